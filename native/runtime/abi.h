@@ -1,0 +1,60 @@
+// The contract between generated machine code and the runtime.
+//
+// Generated code holds no process addresses: all that it needs arrives through a Context. The
+// order of Context's fields is mirrored in spile/_impl/backends/cpu/abi.py.
+#pragma once
+
+#include <cstdint>
+
+namespace spile {
+
+// Any status but kOk makes generated code return that status at once.
+enum Status : int32_t {
+  kOk = 0,
+  kOutOfMemory = 1,
+  kHostError = 2,  // A callback or a signal handler raised; the host holds the exception.
+  kLibraryUnavailable = 3,
+};
+
+struct Context;
+
+// `buffers` holds the arguments, then the constants, then the results: dense, row-major, and
+// aligned to their element. Results overlap nothing. Only results are written.
+using Entry = int32_t (*)(Context*, void** buffers);
+
+// One share of a parallel loop. `scratch` is private to the thread and aligned to 64 bytes.
+using Chunk = void (*)(void** arguments, int64_t chunk, void* scratch);
+
+// A library call. `buffers` holds its operands, then its results.
+using Routine = int32_t (*)(Context*, void** buffers, const int64_t* parameters);
+
+struct Context {
+  // Scratch memory, aligned to 64 bytes, that lasts until the entry point returns. Null if there
+  // is none, or if `bytes` is negative, which is how generated code reports an overflow.
+  void* (*acquire)(Context*, int64_t bytes);
+
+  // Runs chunks 0 to count - 1, each once, on the caller and on whichever workers are free.
+  int32_t (*parallel)(Context*, Chunk, void** arguments, int64_t count, int64_t scratch_bytes);
+
+  // Called from loops about every millisecond. Runs the host's signal handlers now and then.
+  int32_t (*poll)(Context*);
+
+  // Indexed by a name's position in spile._native.ROUTINES.
+  const Routine* routines;
+};
+
+// The routines, with their buffers and parameters. `type` is 0 to 3 for f32, f64, c64 and c128.
+//
+// gemm(a, b -> c)            type, m, n, k, a_row, a_col, b_row, b_col, c_row, rank,
+//                            then (extent, a_step, b_step, c_step) for each of `rank` batch axes.
+//     c[m, n] = a[m, k] @ b[k, n]. Strides count elements. One stride of each of a and b is 1, and
+//     c's columns are adjacent. The result does not depend on the number of threads.
+// cholesky(a -> l)           type, batch, n
+//     Reads the lower triangle. The upper one of l is zero, and its lower one is NaN on failure.
+// triangular_solve(a, b -> x)  type, batch, m, n, left_side, lower, transpose, conjugate, unit
+//     b and x are [batch, m, n].
+// argsort(keys -> order)     key_bytes (4 or 8), rows, length
+//     The stable ascending order of each row of unsigned keys, as int32.
+// callback(operands -> results)  slot
+
+}  // namespace spile

@@ -1,0 +1,1 @@
+"""spile: an array compiler with the API of JAX."""

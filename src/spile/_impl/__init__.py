@@ -1,0 +1,1 @@
+"""spile's internals. Each package imports only those before it in docs/architecture.md."""

@@ -1,0 +1,1 @@
+"""Dtypes, configuration, errors and source locations."""

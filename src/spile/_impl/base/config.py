@@ -1,0 +1,108 @@
+"""Options: global values, overridden per thread inside `with` blocks.
+
+`settings()` is a snapshot of all of them. Equal snapshots are one object, so caches key on it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from spile import _native
+
+settings = _native.settings
+
+
+class Settings(SimpleNamespace):
+    """The value of every option, by its name without the `jax_` prefix."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    check: Callable[[Any], Hashable]
+
+    @contextlib.contextmanager
+    def __call__(self, value: Any = True) -> Iterator[None]:
+        """Override the option on this thread, for a block or a decorated function."""
+        outer = _thread.overrides
+        _thread.overrides = {**outer, self.name: self.check(value)}
+        _publish()
+        try:
+            yield
+        finally:
+            _thread.overrides = outer
+            _publish()
+
+    @property
+    def value(self) -> Any:
+        return getattr(settings(), self.name)
+
+    def set(self, value: Any) -> None:
+        _global_values[self.name] = self.check(value)
+        _publish()
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.overrides: dict[str, Hashable] = {}
+
+
+options: dict[str, Option] = {}
+_global_values: dict[str, Hashable] = {}
+_snapshots: dict[tuple[tuple[str, Hashable], ...], Settings] = {}
+_thread = _ThreadState()
+
+
+def _snapshot(values: dict[str, Hashable]) -> Settings:
+    return _snapshots.setdefault(tuple(values.items()), Settings(**values))
+
+
+def _publish() -> None:
+    _native.set_global_settings(_snapshot(_global_values))
+    overrides = _thread.overrides
+    _native.set_thread_settings(_snapshot(_global_values | overrides) if overrides else None)
+
+
+def define(name: str, default: Hashable, check: Callable[[Any], Hashable]) -> Option:
+    """Add an option. It starts from the environment variable `JAX_<NAME>`, if that is set."""
+    option = options[name] = Option(name, check)
+    option.set(os.environ.get(f"JAX_{name.upper()}", default))
+    return option
+
+
+def define_flag(name: str, default: bool) -> Option:
+    def check(value: Any) -> bool:
+        if not isinstance(value, str):
+            return bool(value)
+        if value.lower() in ("1", "true", "t", "yes", "y", "on"):
+            return True
+        if value.lower() in ("0", "false", "f", "no", "n", "off", ""):
+            return False
+        raise ValueError(f"jax_{name} is a switch, and got {value!r}. Use true or false.")
+
+    return define(name, default, check)
+
+
+def define_choice(name: str, default: str | None, choices: tuple[str | None, ...]) -> Option:
+    def check(value: Any) -> str | None:
+        if value not in choices:
+            raise ValueError(f"jax_{name} must be one of {choices}, and got {value!r}.")
+        return value
+
+    return define(name, default, check)
+
+
+enable_x64 = define_flag("enable_x64", False)
+disable_jit = define_flag("disable_jit", False)
+enable_checks = define_flag("enable_checks", False)
+enable_passes = define_flag("spile_enable_passes", True)
+dump_to = define("spile_dump_to", "", os.fspath)

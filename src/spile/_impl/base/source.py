@@ -1,0 +1,31 @@
+"""Where in the user's program something happened."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from types import CodeType
+
+from spile import _native
+
+Location = tuple[CodeType, int] | None
+
+_native.install(internal_prefix=os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep)
+here = _native.user_frame
+
+
+def describe(location: Location) -> str:
+    """For example `train.py:41, in step:  return w, loss`."""
+    if location is None:
+        return "an unknown place"
+    code, offset = location
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    line = next(lines, None) or code.co_firstlineno
+    text = linecache.getline(code.co_filename, line).strip()
+    place = f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
+    return f"{place}:  {text}" if text else place
+
+
+def explain(problem: str, fix: str) -> str:
+    """An error message: the rule that was broken, the user's line, and what to do."""
+    return f"{problem}\n  {describe(here())}\n{fix}"

@@ -1,0 +1,1 @@
+"""Abstract values, symbolic sizes and jaxprs."""

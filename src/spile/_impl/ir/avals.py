@@ -1,0 +1,124 @@
+"""Abstract values: what is known of an array while it is traced."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from spile import _native
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ir.sizes import Poly, Size
+
+Shape = tuple[Size, ...]
+
+_INTERNED_LIMIT = 50_000
+_interned: dict[tuple[Shape, DType, bool], ShapedArray] = {}
+
+
+class AbstractValue:
+    __slots__ = ()
+
+
+class ShapedArray(AbstractValue):
+    """A shape, a dtype and a weak-type flag. Equal ones are nearly always the same object."""
+
+    __slots__ = ("_hash", "_layout", "dtype", "ndim", "shape", "size", "storage_dtype", "weak_type")
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+    ndim: int
+    size: Size
+    storage_dtype: np.dtype
+    _hash: int
+    _layout: Any  # The extension's digest of this type, filled when it first meets it.
+
+    def __new__(cls, shape: Iterable[Size], dtype: Any, weak_type: bool = False) -> ShapedArray:
+        shape = tuple(shape)
+        known = _interned.get((shape, dtype, weak_type))
+        if known is not None:
+            return known
+        shape = tuple(d if type(d) is Poly else operator.index(d) for d in shape)
+        if not isinstance(dtype, dtypes.ExtendedDType):
+            dtype = np.dtype(dtype)
+        self = object.__new__(cls)
+        self.shape, self.dtype, self.weak_type = key = shape, dtype, bool(weak_type)
+        self.ndim, self.size = len(shape), math.prod(shape)
+        self.storage_dtype = dtypes.storage_dtype(dtype)
+        self._hash, self._layout = hash(key), None
+        if len(_interned) >= _INTERNED_LIMIT:
+            _interned.clear()
+        return _interned.setdefault(key, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShapedArray, (self.shape, self.dtype, self.weak_type)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            type(other) is ShapedArray and self.matches(other) and self.weak_type == other.weak_type
+        )
+
+    def matches(self, other: ShapedArray) -> bool:
+        """Equal but for the weak type."""
+        return self.shape == other.shape and self.dtype == other.dtype
+
+    def update(
+        self, shape: Iterable[Size] | None = None, dtype: Any = None, weak_type: bool | None = None
+    ) -> ShapedArray:
+        return ShapedArray(
+            self.shape if shape is None else shape,
+            self.dtype if dtype is None else dtype,
+            self.weak_type if weak_type is None else weak_type,
+        )
+
+    def strip_weak_type(self) -> ShapedArray:
+        return self.update(weak_type=False)
+
+    def to_tangent_aval(self) -> ShapedArray:
+        return self.update(dtype=dtypes.tangent_dtype(self.dtype))
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        name = dtypes.short_name(self.dtype)
+        if not short_dtypes and self.dtype != dtypes.float0:
+            name = self.dtype.name
+        return f"{name}[{','.join(map(str, self.shape))}]"
+
+    def __str__(self) -> str:
+        return "~" * self.weak_type + self.str_short()
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self.str_short()}{', weak_type=True' * self.weak_type})"
+
+
+_native.install(shaped_array=ShapedArray)
+
+
+def get_aval(x: Any) -> ShapedArray:
+    """The type of an array, a tracer, a NumPy value or a Python scalar."""
+    if isinstance(x, _native.Array):
+        return x.aval
+    if isinstance(x, (np.ndarray, np.generic)):
+        return ShapedArray(x.shape, dtypes.canonicalize(x.dtype))
+    for python_type, dtype in dtypes.PYTHON_SCALARS.items():
+        if isinstance(x, python_type):
+            return ShapedArray((), dtypes.canonicalize(dtype), python_type is not bool)
+    problem = f"Argument {x!r:.200} of type {type(x)} is not a valid JAX type."
+    raise TypeError(explain(problem, "Pass an array or a scalar, or mark the argument as static."))
+
+
+def mapped_aval(size: Size, axis: int | None, aval: ShapedArray) -> ShapedArray:
+    """The type of one slice along `axis`."""
+    return aval if axis is None else aval.update(aval.shape[:axis] + aval.shape[axis + 1 :])
+
+
+def unmapped_aval(size: Size, axis: int | None, aval: ShapedArray) -> ShapedArray:
+    """The type of `size` such values, stacked along `axis`."""
+    return aval if axis is None else aval.update((*aval.shape[:axis], size, *aval.shape[axis:]))

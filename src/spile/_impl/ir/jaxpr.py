@@ -1,0 +1,122 @@
+"""The jaxpr: a typed, first-order program in single-assignment form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from spile._impl.base.source import Location
+from spile._impl.ir.avals import ShapedArray
+
+
+class Effect:
+    """Something an equation does besides computing. Effects happen once each, in program order."""
+
+
+Effects = frozenset[Effect]
+no_effects: Effects = frozenset()
+
+
+class Var:
+    __slots__ = ("aval",)
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    def __repr__(self) -> str:
+        return f"Var(id={id(self)}):{self.aval.str_short()}"
+
+
+class Literal:
+    """A scalar operand. `val` is an array made by `make_literal`."""
+
+    __slots__ = ("aval", "val")
+
+    def __init__(self, val: Any, aval: ShapedArray) -> None:
+        self.val, self.aval = val, aval
+
+    def __repr__(self) -> str:
+        return f"Literal({self.val._value})"
+
+
+Operand = Var | Literal
+
+
+class Equation:
+    __slots__ = ("effects", "invars", "location", "outvars", "params", "primitive")
+
+    def __init__(
+        self,
+        primitive: Any,
+        invars: Sequence[Operand],
+        outvars: Sequence[Var],
+        params: dict[str, Any],
+        effects: Effects = no_effects,
+        location: Location = None,
+    ) -> None:
+        self.primitive, self.invars, self.outvars = primitive, invars, outvars
+        self.params, self.effects, self.location = params, effects, location
+
+    def replace(self, **changes: Any) -> Equation:
+        return Equation(**{name: getattr(self, name) for name in self.__slots__} | changes)
+
+    def subjaxprs(self) -> Iterator[ClosedJaxpr]:
+        for value in self.params.values():
+            for item in value if type(value) is tuple else (value,):
+                if type(item) is ClosedJaxpr:
+                    yield item
+
+
+class Jaxpr:
+    """Never changed once built, and compared by identity, so that caches can key on it."""
+
+    __slots__ = ("__weakref__", "constvars", "effects", "eqns", "invars", "outvars")
+
+    def __init__(
+        self,
+        constvars: Sequence[Var],
+        invars: Sequence[Var],
+        outvars: Sequence[Operand],
+        eqns: Sequence[Equation],
+    ) -> None:
+        self.constvars, self.invars = list(constvars), list(invars)
+        self.outvars, self.eqns = list(outvars), list(eqns)
+        self.effects = no_effects.union(*[eqn.effects for eqn in eqns if eqn.effects])
+
+    def __repr__(self) -> str:
+        from spile._impl.ir.printer import format_jaxpr  # The printer imports this module.
+
+        return format_jaxpr(self)
+
+
+class ClosedJaxpr:
+    """A jaxpr and the values of its `constvars`. One that is a parameter has no constants."""
+
+    __slots__ = ("__weakref__", "consts", "jaxpr")
+
+    def __init__(self, jaxpr: Jaxpr, consts: Sequence[Any] = ()) -> None:
+        self.jaxpr, self.consts = jaxpr, list(consts)
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.jaxpr.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.jaxpr.outvars]
+
+    @property
+    def eqns(self) -> list[Equation]:
+        return self.jaxpr.eqns
+
+    @property
+    def effects(self) -> Effects:
+        return self.jaxpr.effects
+
+    def __repr__(self) -> str:
+        return repr(self.jaxpr)
+
+
+def constants_as_inputs(jaxpr: Jaxpr) -> ClosedJaxpr:
+    """The same program, taking its constants as leading arguments."""
+    return ClosedJaxpr(Jaxpr((), jaxpr.constvars + jaxpr.invars, jaxpr.outvars, jaxpr.eqns))

@@ -1,0 +1,1 @@
+"""The loop IR: fusion, tiling, vectorising and memory assignment."""

@@ -1,0 +1,1 @@
+"""The primitives by family, each with all its rules."""

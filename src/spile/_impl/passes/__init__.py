@@ -1,0 +1,1 @@
+"""Optimisations from jaxpr to jaxpr."""

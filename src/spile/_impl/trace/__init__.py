@@ -1,0 +1,1 @@
+"""Primitives, tracers and staging."""

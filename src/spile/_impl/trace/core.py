@@ -1,0 +1,211 @@
+"""Primitives, and the traces that give them meaning. `bind` asks the current trace alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spile import _native
+from spile._impl.base import errors
+from spile._impl.base.source import Location, describe, explain
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.jaxpr import Effects, Jaxpr, Literal, Var, no_effects
+from spile._native import Array, ArrayImpl, current_trace, swap_trace
+
+Value = Any  # An array, a tracer, a NumPy value or a Python scalar.
+Rule = Callable[..., Any]
+
+
+class Primitive:
+    """An operation. Built-in ones are declared with `@primitive`, which explains the fields."""
+
+    multiple_results = False
+    elementwise = False
+    speculable = True
+    result_type: Rule | None = None
+    reference: Rule | None = None
+    element: Rule | None = None
+    reduction: str | None = None
+    cumulation: str | None = None
+    routine: Rule | None = None
+    expand: Rule | None = None
+    split: Rule | None = None
+    prune: Rule | None = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def bind(self, *args: Value, **params: Any) -> Any:
+        return current_trace().process_primitive(self, args, params)
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        return params
+
+    def impl(self, *args: Value, **params: Any) -> Any:
+        raise NotImplementedError(f"Evaluation rule for '{self.name}' not implemented")
+
+    def abstract_eval(self, *avals: ShapedArray, **params: Any) -> tuple[Any, Effects]:
+        raise NotImplementedError(f"Abstract evaluation for '{self.name}' not implemented")
+
+    def def_impl(self, rule: Rule) -> Rule:
+        self.impl = rule  # type: ignore[method-assign]
+        return rule
+
+    def def_abstract_eval(self, rule: Rule) -> Rule:
+        self.def_effectful_abstract_eval(lambda *avals, **kw: (rule(*avals, **kw), no_effects))
+        return rule
+
+    def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
+        self.abstract_eval = rule  # type: ignore[method-assign]
+        return rule
+
+
+class Trace:
+    """An interpretation of primitives. Its tracers are invalid once `ended` is set."""
+
+    ended = False
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        raise NotImplementedError
+
+
+class EagerTrace(Trace):
+    """Runs each primitive at once."""
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        for arg in args:
+            if isinstance(arg, Tracer):
+                raise leaked_tracer_error(arg)
+        return primitive.impl(*args, **params)
+
+
+eager_trace = EagerTrace()
+_native.install(eager_trace=eager_trace)
+
+
+class using_trace:
+    """Make a trace current for a block."""
+
+    __slots__ = ("outer", "trace")
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.outer = swap_trace(self.trace)
+
+    def __exit__(self, *exception: object) -> None:
+        swap_trace(self.outer)
+
+
+class Tracer(Array):
+    """Stands for an array inside a transformation. Subclasses set `_trace` and `aval`."""
+
+    __slots__ = ("_trace", "aval")
+    _trace: Trace
+    aval: ShapedArray
+
+    def to_concrete_value(self) -> Value | None:
+        """The value, if the transformation knows it."""
+        return None
+
+    def _origin(self) -> Location:
+        return None
+
+    def _describe(self) -> str:
+        origin = self._origin()
+        made = f", made at {describe(origin)}" if origin else ""
+        return f"a traced {self.aval.str_short()}{made}"
+
+    def _concrete(self, error: type[Exception], use: str, fix: str) -> Value:
+        value = self.to_concrete_value()
+        if value is None:
+            raise error(explain(f"{use} needs a concrete value, and got {self._describe()}", fix))
+        return value
+
+    def __bool__(self) -> bool:
+        fix = "Use jnp.where, lax.cond or lax.while_loop, or make the argument static."
+        return bool(self._concrete(errors.TracerBoolConversionError, "Python control flow", fix))
+
+    def __int__(self) -> int:
+        return int(self._concrete(errors.ConcretizationTypeError, "int()", _STATIC_FIX))
+
+    def __index__(self) -> int:
+        value = self._concrete(errors.TracerIntegerConversionError, "__index__()", _STATIC_FIX)
+        return value.__index__()
+
+    # Even a known value is refused here: as a Python float it would silently lose its derivative.
+    def __float__(self) -> float:
+        raise self._not_a_number("float()")
+
+    def __complex__(self) -> complex:
+        raise self._not_a_number("complex()")
+
+    def _not_a_number(self, use: str) -> Exception:
+        problem = f"{use} needs a concrete value, and got {self._describe()}"
+        return errors.ConcretizationTypeError(explain(problem, "Use x.astype(...) instead."))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        problem = f"NumPy cannot convert {self._describe()}"
+        fix = "Use the jax.numpy function, or jnp.asarray on the NumPy array being indexed."
+        raise errors.TracerArrayConversionError(explain(problem, fix))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}<{self.aval}>"
+
+
+_STATIC_FIX = "Use NumPy rather than jax.numpy for shape arithmetic, or make the argument static."
+
+
+def leaked_tracer_error(tracer: Tracer) -> Exception:
+    problem = f"A value escaped from the transformation that traced it: {tracer._describe()}"
+    fix = "Return it from the transformed function, rather than storing it outside."
+    return errors.UnexpectedTracerError(explain(problem, fix))
+
+
+def literal(value: Any, dtype: Any, weak_type: bool = False) -> ArrayImpl:
+    """A typed scalar that costs no equation and no constant when it is staged."""
+    return _native.make_literal(ShapedArray((), dtype, weak_type), value)
+
+
+def to_array(x: Value) -> Array:
+    """An array or tracer as it is, and a copy of anything else."""
+    if isinstance(x, Array):
+        return x
+    aval = get_aval(x)
+    if isinstance(x, np.ndarray):
+        return _native.adopt(aval, x.astype(aval.dtype, order="C", subok=False))
+    return _native.make_literal(aval, x)
+
+
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Value], *args: Value) -> list[Value]:
+    """Replay a jaxpr under the current trace."""
+    env: dict[Var, Value] = dict(zip(jaxpr.constvars, consts, strict=True))
+    env.update(zip(jaxpr.invars, args, strict=True))
+
+    def read(operand: Any) -> Value:
+        return operand.val if type(operand) is Literal else env[operand]
+
+    last_use = {operand: eqn for eqn in jaxpr.eqns for operand in eqn.invars}
+    for operand in jaxpr.outvars:
+        last_use.pop(operand, None)
+    for eqn in jaxpr.eqns:
+        primitive = eqn.primitive
+        results = primitive.bind(*map(read, eqn.invars), **primitive.get_bind_params(eqn.params))
+        if primitive.multiple_results:
+            env.update(zip(eqn.outvars, results, strict=True))
+        else:
+            env[eqn.outvars[0]] = results
+        for operand in eqn.invars:
+            if last_use.get(operand) is eqn:
+                env.pop(operand, None)  # type: ignore[arg-type]
+    return [read(operand) for operand in jaxpr.outvars]

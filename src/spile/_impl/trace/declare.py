@@ -1,0 +1,100 @@
+"""`@primitive`: one declaration with all the rules of an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from spile._impl.ir.jaxpr import no_effects
+from spile._impl.trace import rules
+from spile._impl.trace.core import Primitive, Rule, Value, to_array
+from spile._native import adopt
+
+builtin_primitives: dict[str, Primitive] = {}
+
+linear: Any = object()
+"""As a `jvp` rule: the primitive is linear in its only operand."""
+
+_FIELDS = frozenset(
+    "multiple_results elementwise speculable result_type reference impl "
+    "element reduction cumulation routine expand split prune".split()
+)
+
+
+def primitive(name: str) -> Callable[[type], Primitive]:
+    """Turn a class body of plain functions into a primitive.
+
+    Types and values:
+      result_type(*avals, **params)  an aval, or a list if `multiple_results`; rejects bad input
+      effects(*avals, **params)      a set of effects; none by default
+      reference(*ndarrays, **params) the result by NumPy, in storage dtypes; never writes to an
+                                     operand. Higher-order primitives give `impl` instead.
+      speculable                     False if it must not be folded, or run where it might not have
+
+    Transformations, with the signatures in `rules`:
+      jvp, transpose, and `batch(args, axes, **params)` or `fancy_batch`
+      split, prune                   partial evaluation and dead code, for higher-order primitives
+
+    Lowering, one of (see `lowering`):
+      elementwise = True             the back end has a scalar operation of this name; operands are
+                                     scalars, or of the result's rank with axes of size 1 broadcast
+      element(b, index, *operands, **params)    one element of the result
+      reduction = "add"              over `axes`, by the elementwise primitive of that name
+      cumulation = "add"             along `axis`, backwards if `reverse`
+      routine(*avals, **params)      a RoutineCall or a HostCall
+      expand(*args, **params)        the result by other primitives. It is tried first, and may
+                                     return NotImplemented to leave the case to one of the above.
+    """
+
+    def declare(body: type) -> Primitive:
+        fields = {key: value for key, value in vars(body).items() if not key.startswith("__")}
+        new = builtin_primitives[name] = Primitive(name)
+        new.__doc__ = body.__doc__
+        for key in _FIELDS & fields.keys():
+            setattr(new, key, fields[key])
+        new.def_effectful_abstract_eval(_type_rule(fields["result_type"], fields.pop("effects", None)))
+        if "impl" not in fields:
+            new.def_impl(_run_reference(new, fields["result_type"], fields["reference"]))
+        if "jvp" in fields:
+            jvp = fields.pop("jvp")
+            rules.primitive_jvps[new] = _linear_jvp(new) if jvp is linear else jvp
+        if "transpose" in fields:
+            rules.primitive_transposes[new] = fields.pop("transpose")
+        if "batch" in fields:
+            rules.register_batcher(new, fields.pop("batch"))
+        if "fancy_batch" in fields:
+            rules.fancy_primitive_batchers[new] = fields.pop("fancy_batch")
+        if unknown := fields.keys() - _FIELDS:
+            raise TypeError(f"primitive {name} declares unknown rules: {sorted(unknown)}")
+        return new
+
+    return declare
+
+
+def _type_rule(result_type: Rule, effects: Rule | None) -> Rule:
+    if effects is None:
+        return lambda *avals, **params: (result_type(*avals, **params), no_effects)
+    return lambda *avals, **params: (result_type(*avals, **params), effects(*avals, **params))
+
+
+def _run_reference(declared: Primitive, result_type: Rule, reference: Rule) -> Rule:
+    quiet_reference = np.errstate(all="ignore")(reference)
+
+    def impl(*args: Value, **params: Any) -> Any:
+        arrays = [to_array(x) for x in args]
+        aval = result_type(*[x.aval for x in arrays], **params)
+        result = quiet_reference(*[x._value for x in arrays], **params)
+        if declared.multiple_results:
+            return [adopt(*pair) for pair in zip(aval, result, strict=True)]
+        return adopt(aval, result)
+
+    return impl
+
+
+def _linear_jvp(declared: Primitive) -> Rule:
+    def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Value, Value]:
+        return declared.bind(*primals, **params), declared.bind(*tangents, **params)
+
+    return jvp

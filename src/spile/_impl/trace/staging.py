@@ -1,0 +1,92 @@
+"""Recording what a Python function does as a jaxpr. Nothing is folded: constants are staged too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base.source import Location, here
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var, no_effects
+from spile._impl.trace.core import (
+    Primitive,
+    Trace,
+    Tracer,
+    Value,
+    leaked_tracer_error,
+    to_array,
+    using_trace,
+)
+from spile._native import ArrayImpl
+
+
+class StagingTracer(Tracer):
+    __slots__ = ("_location", "_var")
+
+    def __init__(self, trace: StagingTrace, var: Var, location: Location) -> None:
+        self._trace, self.aval, self._var, self._location = trace, var.aval, var, location
+
+    def _origin(self) -> Location:
+        return self._location
+
+
+class StagingTrace(Trace):
+    def __init__(self) -> None:
+        self.eqns: list[Equation] = []
+        self.constvars: list[Var] = []
+        self.consts: list[Value] = []  # In order of first use, one entry per object.
+        self._constvar_by_id: dict[int, Var] = {}
+
+    def new_input(self, aval: ShapedArray) -> StagingTracer:
+        return StagingTracer(self, Var(aval), None)
+
+    def to_operand(self, x: Value) -> Operand:
+        if type(x) is StagingTracer and x._trace is self:
+            return x._var
+        if type(x) is ArrayImpl and x.is_literal:
+            return Literal(x, x.aval)
+        known = self._constvar_by_id.get(id(x))
+        if known is not None:
+            return known
+        if isinstance(x, Tracer):
+            if x._trace.ended:
+                raise leaked_tracer_error(x)
+        elif not isinstance(x, (ArrayImpl, np.ndarray)):
+            scalar = to_array(x)
+            return Literal(scalar, scalar.aval)
+        var = self._constvar_by_id[id(x)] = Var(get_aval(x))
+        self.constvars.append(var)
+        self.consts.append(x)
+        return var
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        invars = [self.to_operand(x) for x in args]
+        avals, effects = primitive.abstract_eval(*[v.aval for v in invars], **params)
+        location = here()
+        outvars = [Var(aval) for aval in avals] if primitive.multiple_results else [Var(avals)]
+        effects = frozenset(effects) if effects else no_effects
+        self.eqns.append(Equation(primitive, invars, outvars, params, effects, location))
+        if primitive.multiple_results:
+            return [StagingTracer(self, var, location) for var in outvars]
+        return StagingTracer(self, outvars[0], location)
+
+    def to_jaxpr(self, inputs: Sequence[StagingTracer], outputs: Sequence[Value]) -> Jaxpr:
+        outvars = [self.to_operand(x) for x in outputs]
+        return Jaxpr(self.constvars, [x._var for x in inputs], outvars, self.eqns)
+
+
+def trace_to_jaxpr(
+    function: Callable[..., Sequence[Value]], in_avals: Sequence[ShapedArray]
+) -> tuple[Jaxpr, list[Value]]:
+    """Stage a function of flat arguments and results. Also returns the values it closed over."""
+    trace = StagingTrace()
+    inputs = [trace.new_input(aval) for aval in in_avals]
+    try:
+        with using_trace(trace):
+            return trace.to_jaxpr(inputs, function(*inputs)), trace.consts
+    finally:
+        trace.ended = True

@@ -1,0 +1,1 @@
+"""Differentiation, partial evaluation, transposition and batching."""

@@ -1,0 +1,139 @@
+"""The C++ extension: arrays, pytrees, per-thread state, and calls into and out of machine code."""
+
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+ROUTINES: tuple[str, ...]
+
+def install(**hooks: Any) -> None:
+    """Hand the extension the Python objects that it needs. Each layer installs its own.
+
+    eager_trace: the trace that is current when no transformation is running.
+    shaped_array: `ShapedArray`, called as `shaped_array(shape, dtype, weak_type)`.
+    internal_prefix: frames of files under this path are not the user's.
+    runtime_error: the exception type that wraps a callback's exception.
+    blas_path: a function that returns the path of the BLAS library, called when first needed.
+    """
+
+# Per-thread state
+
+def current_trace() -> Any: ...
+def swap_trace(trace: Any) -> Any:
+    """Make `trace` current on this thread, and return the one that was."""
+
+def settings() -> Any:
+    """This thread's settings if it has any, or else the global ones. Compared by identity."""
+
+def set_global_settings(settings: Any) -> None: ...
+def set_thread_settings(settings: Any | None) -> None: ...
+def user_frame() -> tuple[CodeType, int] | None:
+    """The code and instruction offset of the innermost frame that is the user's."""
+
+# Arrays
+
+class Array:
+    """The base of concrete arrays and tracers. Unhashable; methods are installed from Python."""
+
+    aval: Any
+    def __getattr__(self, name: str) -> Any: ...
+
+class ArrayImpl(Array):
+    """Immutable, dense, row-major data. A typed key is stored as one uint64."""
+
+    is_literal: bool
+    @property
+    def _value(self) -> np.ndarray:
+        """A read-only view, of dtype `aval.storage_dtype`. RuntimeError once deleted."""
+    def block_until_ready(self) -> ArrayImpl: ...
+    def delete(self) -> None: ...
+    def is_deleted(self) -> bool: ...
+
+def adopt(aval: Any, value: np.ndarray | np.generic) -> ArrayImpl:
+    """Wrap `value`, to which nobody will write again. Copies only if it is not dense and aligned.
+
+    Raises TypeError unless its shape and dtype are `aval.shape` and `aval.storage_dtype`.
+    """
+
+def make_literal(aval: Any, value: Any) -> ArrayImpl:
+    """A scalar, cast to `aval.storage_dtype`, that staging writes into the jaxpr itself."""
+
+# Pytrees
+
+class PyTreeDef:
+    num_leaves: int
+    num_nodes: int
+    def unflatten(self, leaves: Iterable[Any]) -> Any: ...
+    def flatten_up_to(self, tree: Any) -> list[Any]: ...
+    def children(self) -> list[PyTreeDef]: ...
+    def compose(self, inner: PyTreeDef) -> PyTreeDef: ...
+    def node_data(self) -> tuple[type, Any] | None: ...
+
+def flatten(
+    tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], PyTreeDef]: ...
+def treedef_tuple(children: Iterable[PyTreeDef]) -> PyTreeDef: ...
+def register_node(
+    node_type: type, flatten: Callable[..., Any], unflatten: Callable[..., Any]
+) -> None: ...
+
+# Machine code
+
+class HostCallback:
+    """A Python function that compiled code calls, outside every trace, with the GIL held.
+
+    It gets one fresh copy per operand: an `ArrayImpl`, or an `ndarray` if `as_numpy`. It returns a
+    sequence with one array per result, and anything at all if there are none. An `Exception` from
+    it, or a result of the wrong shape or dtype, reaches the caller as `runtime_error`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        in_avals: Sequence[Any],
+        out_avals: Sequence[Any],
+        as_numpy: bool,
+    ) -> None: ...
+
+class Executable:
+    """An entry point (see native/runtime/abi.h). `owner` keeps its machine code loaded."""
+
+    def __init__(
+        self,
+        address: int,
+        owner: Any,
+        in_avals: Sequence[Any],
+        constants: Sequence[ArrayImpl],
+        out_avals: Sequence[Any],
+        callbacks: Sequence[HostCallback],
+        release_gil: bool,
+    ) -> None: ...
+    def __call__(self, *args: Any) -> list[ArrayImpl]:
+        """Run on arrays, NumPy values or Python scalars, which are checked against `in_avals`."""
+
+class PjitFunction:
+    """The callable that `jit` returns. It has a `__dict__`, binds as a method, can be subclassed.
+
+    A call under the eager trace whose signature (settings, static arguments, tree structure, leaf
+    types) is known goes straight to machine code. Any other goes to `miss(*args, **kwargs)`, which
+    returns `(result, plan)`. A plan is None, or `(executable, out_tree, donated)` to be remembered
+    for that signature. The executable takes the leaves of `(dynamic args, dynamic kwargs)`, and
+    `donated` lists the positions of those that are deleted after the call.
+    """
+
+    def __init__(
+        self,
+        miss: Callable[..., tuple[Any, Any]],
+        static_argnums: Sequence[int],
+        static_argnames: Sequence[str],
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def _clear_cache(self) -> None: ...
+    def _cache_size(self) -> int: ...
+
+def thread_count() -> int: ...
+def set_thread_count(count: int) -> None: ...
+def allocation_count() -> int:
+    """How many buffers have been asked of the operating system or malloc so far."""
