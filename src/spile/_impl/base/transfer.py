@@ -1,0 +1,40 @@
+"""Transfer guards: logging or refusing copies between NumPy's memory and arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from spile._impl.base import config
+from spile._impl.base.errors import JaxRuntimeError
+from spile._impl.base.source import describe, explain, here
+
+_LEVELS = (None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")
+
+host_to_device = config.define_choice("transfer_guard_host_to_device", None, _LEVELS)
+# A CPU array is readable where it lies, and there is one device: these two never object.
+device_to_host = config.define_choice("transfer_guard_device_to_host", None, _LEVELS)
+device_to_device = config.define_choice("transfer_guard_device_to_device", None, _LEVELS)
+_any_direction = config.define_choice("transfer_guard", None, _LEVELS)
+
+
+@contextlib.contextmanager
+def transfer_guard(new_val: str) -> Iterator[None]:
+    """Set the guard level of all three directions for a block."""
+    with _any_direction(new_val), host_to_device(new_val):
+        with device_to_host(new_val), device_to_device(new_val):
+            yield
+
+
+def check_host_to_device(explicit: bool) -> None:
+    """Apply the guard to a copy into an array. `device_put` and `jnp.array` are explicit."""
+    current = config.settings()
+    level = current.transfer_guard_host_to_device or current.transfer_guard
+    if level is None or level == "allow" or (explicit and not level.endswith("_explicit")):
+        return
+    if level.startswith("log"):
+        print(f"host-to-device transfer at {describe(here())}", file=sys.stderr)
+        return
+    fix = "Make the array before the guarded block, or lower the transfer guard's level."
+    raise JaxRuntimeError(explain(f"Disallowed host-to-device transfer (guard: {level}).", fix))
