@@ -1,0 +1,155 @@
+"""Single LLVM instructions on values of NumPy dtypes. Scalar operands are spread as needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.backends.cpu.ssa import Function, Value, constant, mangled, type_name
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+
+Operand = Any  # A Value, or a Python number that takes the dtype of the Value beside it.
+
+_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "fadd", "fmul"})
+
+
+def _mask_text(positions: Sequence[int]) -> str:
+    return f"<{len(positions)} x i32> <{', '.join([f'i32 {p}' for p in positions])}>"
+
+
+class Builder(Function):
+    def spread(self, x: Value, lanes: int) -> Value:
+        if x.lanes == lanes:
+            return x
+        if x.constant is not None:
+            return constant(x.constant, x.dtype, lanes)
+        vector = type_name(x.dtype, lanes)
+        one = self.pure(f"insertelement {vector} poison, {x}, i32 0", x.dtype, lanes, [x])
+        text = f"shufflevector {one}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        result = self.pure(text, x.dtype, lanes, [one])
+        result.origin = ("spread", x)
+        return result
+
+    def align(self, *operands: Operand) -> list[Value]:
+        """The operands as values with the same number of lanes."""
+        values = [x for x in operands if type(x) is Value]
+        lanes, dtype = max([x.lanes for x in values]), values[0].dtype
+        return [
+            self.spread(x, lanes) if type(x) is Value else constant(x, dtype, lanes)
+            for x in operands
+        ]
+
+    def binary(self, opcode: str, x: Operand, y: Operand) -> Value:
+        x, y = self.align(x, y)
+        if opcode in _COMMUTATIVE and x.text > y.text:
+            x, y = y, x
+        return self.pure(f"{opcode} {x}, {y.text}", x.dtype, x.lanes, (x, y))
+
+    def arithmetic(self, opcode: str, x: Operand, y: Operand) -> Value:
+        """`add`, `sub` or `mul`, for floats or integers."""
+        is_float = (x if type(x) is Value else y).dtype.kind == "f"
+        return self.binary("f" + opcode if is_float else opcode, x, y)
+
+    def negate(self, x: Value) -> Value:
+        if x.dtype.kind == "f":
+            return self.pure(f"fneg {x}", x.dtype, x.lanes, [x])
+        return self.binary("sub", 0, x)
+
+    def compare(self, relation: str, x: Operand, y: Operand) -> Value:
+        """`relation` is eq, ne, lt, le, gt or ge. Only `ne` holds of a NaN."""
+        x, y = self.align(x, y)
+        if x.dtype.kind == "f":
+            opcode = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
+        elif relation in ("eq", "ne"):
+            opcode = f"icmp {relation}"
+        else:
+            opcode = f"icmp {'s' if x.dtype.kind == 'i' else 'u'}{relation}"
+        return self.pure(f"{opcode} {x}, {y.text}", dtypes.bool_, x.lanes, (x, y))
+
+    def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
+        x, y = self.align(then, otherwise)
+        known = condition.constant
+        if known is not None and (known.all() or not known.any()):
+            return x if known[0] else y
+        if condition.lanes > x.lanes:
+            x, y = self.spread(x, condition.lanes), self.spread(y, condition.lanes)
+        return self.pure(f"select {condition}, {x}, {y}", x.dtype, x.lanes, (condition, x, y))
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        """An LLVM intrinsic whose operands and result have one type, such as `sqrt` or `umin`."""
+        values = self.align(*operands)
+        dtype, lanes = values[0].dtype, values[0].lanes
+        return self.call(f"llvm.{name}.{mangled(dtype, lanes)}", dtype, lanes, *values)
+
+    def fma(self, x: Operand, y: Operand, z: Operand) -> Value:
+        if self.target.has_fma:
+            return self.intrinsic("fma", x, y, z)
+        x, y, z = self.align(x, y, z)
+        return self.binary("fadd", self.binary("fmul", x, y), z)
+
+    def cast(self, opcode: str, x: Value, dtype: DType) -> Value:
+        return self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes, [x])
+
+    def bitcast(self, x: Value, dtype: DType) -> Value:
+        if x.constant is not None:
+            return constant(x.constant.view(dtype), dtype, x.lanes)
+        if type_name(dtype, x.lanes) != x.type:
+            return self.cast("bitcast", x, dtype)
+        renamed = Value(x.text, dtype, x.lanes, x.depth)
+        renamed.origin = x.origin if x.origin[0] == "words" else ("",)
+        return renamed
+
+    def resize(self, x: Value, dtype: DType) -> Value:
+        """An integer or a bool as another integer dtype, wrapping around."""
+        if x.constant is not None:
+            return constant(x.constant.astype(dtype), dtype, x.lanes)
+        if x.dtype != dtypes.bool_ and x.dtype.itemsize >= dtype.itemsize:
+            same = x.dtype.itemsize == dtype.itemsize
+            return self.bitcast(x, dtype) if same else self.cast("trunc", x, dtype)
+        return self.cast("sext" if x.dtype.kind == "i" else "zext", x, dtype)
+
+    def any(self, mask: Value) -> Value:
+        if mask.lanes == 1:
+            return mask
+        name = f"llvm.vector.reduce.or.{mangled(mask.dtype, mask.lanes)}"
+        return self.call(name, dtypes.bool_, 1, mask)
+
+    def extract(self, x: Value, lane: int) -> Value:
+        if x.lanes == 1:
+            return x
+        if x.constant is not None:
+            return constant(x.constant[lane % len(x.constant)], x.dtype)
+        if x.origin[0] == "spread":
+            return x.origin[1]
+        if x.origin[0] == "pack":
+            return x.origin[1][lane]
+        return self.pure(f"extractelement {x}, i32 {lane}", x.dtype, 1, [x])
+
+    def pack(self, scalars: Sequence[Value]) -> Value:
+        dtype, lanes = scalars[0].dtype, len(scalars)
+        if all(x.text == scalars[0].text for x in scalars):
+            return self.spread(scalars[0], lanes)
+        if all(x.constant is not None for x in scalars):
+            return constant(np.concatenate([x.constant for x in scalars]), dtype)  # type: ignore[arg-type]
+        vector = Value("poison", dtype, lanes, 0)
+        for lane, x in enumerate(scalars):
+            text = f"insertelement {vector}, {x}, i32 {lane}"
+            vector = self.pure(text, dtype, lanes, (vector, x))
+        vector.origin = ("pack", scalars)
+        return vector
+
+    def shuffle(self, x: Value, positions: Sequence[int], second: Value | None = None) -> Value:
+        """The lanes at `positions`, where those of `second` follow those of `x`."""
+        if second is None:
+            if x.lanes == 1 or min(positions) == max(positions):
+                return self.extract(x, positions[0])
+            if list(positions) == list(range(x.lanes)):
+                return x
+            if x.constant is not None:
+                return constant(np.broadcast_to(x.constant, x.lanes)[list(positions)], x.dtype)
+            second = Value("poison", x.dtype, x.lanes, 0)
+        text = f"shufflevector {x}, {second}, {_mask_text(positions)}"
+        return self.pure(text, x.dtype, len(positions), (x, second))

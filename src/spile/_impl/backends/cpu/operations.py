@@ -1,0 +1,176 @@
+"""The elementwise primitives, by name, as LLVM instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from spile._impl.backends.cpu import conversions, threefry
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.math import FUNCTIONS
+from spile._impl.backends.cpu.ssa import Value, constant, mangled
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+
+Operation = Callable[..., Value]
+
+# Past this many instructions of inlined math in a module, calls keep compile time linear and low.
+_INLINING_BUDGET = 2500
+
+
+def apply(b: Builder, name: str, dtype: DType, *operands: Value) -> Value:
+    if name == "convert_element_type":
+        return conversions.convert(b, operands[0], dtype)
+    if name == "bitcast_convert_type":
+        return b.bitcast(operands[0], dtype)
+    if name == "select_n":
+        return _select_n(b, *operands)
+    if name == "nextafter":
+        return _nextafter(b, *operands)
+    if operands[0].dtype in conversions.HALVES:
+        wide = [conversions.convert(b, x, dtypes.float32) for x in operands]
+        return conversions.convert(b, apply(b, name, dtypes.float32, *wide), dtype)
+    if name in _SHORT:
+        return _SHORT[name](b, *operands)
+    return b.shared(name, operands, lambda: _inline_or_call(b, name, b.align(*operands)))
+
+
+def _inline_or_call(b: Builder, name: str, operands: list[Value]) -> Value:
+    module, build = b.module, _LONG[name]
+    if module.inlined_instructions < _INLINING_BUDGET:
+        before = b.instruction_count
+        result = build(b, *operands)
+        module.inlined_instructions += b.instruction_count - before
+        return result
+    like = operands[0]
+    key = (name, like.dtype, like.lanes)
+    if key not in module.helpers:
+        helper = Builder(module)
+        result = build(helper, *[helper.parameter(x.dtype, x.lanes) for x in operands])
+        module.helpers[key] = module.define(helper, result)
+    text = f"call {like.type} @{module.helpers[key]}({', '.join(map(str, operands))})"
+    return b.pure(text, like.dtype, like.lanes, operands)
+
+
+def _select_n(b: Builder, which: Value, *cases: Value) -> Value:
+    if which.dtype == dtypes.bool_:
+        return b.select(which, cases[-1], cases[0])
+    result = cases[0]
+    for k, case in enumerate(cases[1:], 1):
+        result = b.select(b.compare("ge", which, k), case, result)
+    return result
+
+
+def _arithmetic(opcode: str, on_bools: str, b: Builder, x: Value, y: Value) -> Value:
+    return b.binary(on_bools, x, y) if x.dtype == dtypes.bool_ else b.arithmetic(opcode, x, y)
+
+
+def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return b.binary("frem" if is_remainder else "fdiv", x, y)
+    signed = x.dtype.kind == "i"
+    opcode = ("s" if signed else "u") + ("rem" if is_remainder else "div")
+    if y.constant is not None and (y.constant > 0).all():
+        return b.binary(opcode, x, y)
+    # The two cases that trap divide by 1 instead, which is already right for MIN / -1.
+    traps = by_zero = b.compare("eq", y, 0)
+    if signed:
+        lowest = b.compare("eq", x, np.iinfo(x.dtype).min)
+        traps = b.binary("or", by_zero, b.binary("and", lowest, b.compare("eq", y, -1)))
+    result = b.binary(opcode, x, b.select(traps, 1, y))
+    return b.select(by_zero, x if is_remainder else _all_ones(x.dtype), result)
+
+
+def _all_ones(dtype: DType) -> Value:
+    return constant(~np.zeros((), dtype), dtype)
+
+
+def _extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return b.intrinsic(f"{name}imum", x, y)
+    if x.dtype == dtypes.bool_:
+        return b.binary("or" if name == "max" else "and", x, y)
+    return b.intrinsic(("s" if x.dtype.kind == "i" else "u") + name, x, y)
+
+
+def _abs(b: Builder, x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return b.intrinsic("fabs", x)
+    return b.intrinsic("smax", x, b.negate(x)) if x.dtype.kind == "i" else x
+
+
+def _sign(b: Builder, x: Value) -> Value:
+    positive = b.select(b.compare("gt", x, 0), 1, x)
+    return positive if x.dtype.kind == "u" else b.select(b.compare("lt", x, 0), -1, positive)
+
+
+def _shift(opcode: str, b: Builder, x: Value, count: Value) -> Value:
+    bits = 8 * x.dtype.itemsize
+    if opcode == "lshr" and x.origin[0] == "words" and count.text == "32":
+        return threefry.join_words(b, x.origin[2], constant(0, dtypes.uint32))
+    count = b.bitcast(count, np.dtype(f"u{x.dtype.itemsize}"))
+    if count.constant is not None and (count.constant < bits).all():
+        return b.binary(opcode, x, count)
+    shifted = b.binary(opcode, x, b.intrinsic("umin", count, bits - 1))
+    return shifted if opcode == "ashr" else b.select(b.compare("lt", count, bits), shifted, 0)
+
+
+def _leading_zeros(b: Builder, x: Value) -> Value:
+    name = f"llvm.ctlz.{mangled(x.dtype, x.lanes)}"
+    return b.call(name, x.dtype, x.lanes, x, constant(False, dtypes.bool_))
+
+
+def _nextafter(b: Builder, x: Value, towards: Value) -> Value:
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    bits, sign = b.bitcast(x, integer), np.iinfo(integer).min
+    u, v = (
+        conversions.convert(b, z, dtypes.float32) if z.dtype in conversions.HALVES else z
+        for z in (x, towards)
+    )
+    grows = b.compare("eq", b.compare("lt", u, v), b.compare("gt", u, 0))
+    stepped = b.binary("add", bits, b.select(grows, constant(1, integer), -1))
+    smallest = b.binary("or", b.binary("and", b.bitcast(towards, integer), sign), 1)
+    moved = b.bitcast(b.select(b.compare("eq", u, 0), smallest, stepped), x.dtype)
+    result = b.select(b.compare("eq", u, v), towards, moved)
+    return b.select(b.compare("ne", u, u), x, b.select(b.compare("ne", v, v), towards, result))
+
+
+def _intrinsic(name: str, b: Builder, *operands: Value) -> Value:
+    return b.intrinsic(name, *operands)
+
+
+def _binary(opcode: str, b: Builder, x: Value, y: Value) -> Value:
+    return b.binary(opcode, x, y)
+
+
+def _compare(relation: str, b: Builder, x: Value, y: Value) -> Value:
+    return b.compare(relation, x, y)
+
+
+_SHORT: dict[str, Operation] = {
+    "add": partial(_arithmetic, "add", "or"),
+    "add_any": partial(_arithmetic, "add", "or"),
+    "sub": partial(_arithmetic, "sub", "xor"),
+    "mul": partial(_arithmetic, "mul", "and"),
+    "div": partial(_divide, False),
+    "rem": partial(_divide, True),
+    "fma": Builder.fma,
+    "neg": Builder.negate,
+    "abs": _abs,
+    "sign": _sign,
+    "max": partial(_extreme, "max"),
+    "min": partial(_extreme, "min"),
+    "round": partial(_intrinsic, "roundeven"),
+    "population_count": partial(_intrinsic, "ctpop"),
+    "clz": _leading_zeros,
+    "not": lambda b, x: b.binary("xor", x, _all_ones(x.dtype)),
+    "shift_left": partial(_shift, "shl"),
+    "shift_right_logical": partial(_shift, "lshr"),
+    "shift_right_arithmetic": partial(_shift, "ashr"),
+    **{name: partial(_intrinsic, name) for name in ("floor", "ceil", "sqrt")},
+    **{name: partial(_binary, name) for name in ("and", "or", "xor")},
+    **{name: partial(_compare, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+}
+_LONG: dict[str, Operation] = {**FUNCTIONS, "threefry2x32": threefry.threefry2x32}

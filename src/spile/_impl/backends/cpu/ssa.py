@@ -1,0 +1,307 @@
+"""LLVM IR as text, in finished SSA form.
+
+No LLVM pass runs on it, so this builder does their work: a pure instruction is emitted once, in
+the outermost loop in which its operands exist.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.backends.cpu.target import Target
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+
+POINTER = np.dtype(object)
+RARELY = "!prof !0"
+
+# The 16-bit floats are held as their bits, and computed on as float32.
+_TYPE_NAMES: dict[DType, str] = {
+    **{t: f"i{8 * t.itemsize}" for t in dtypes.INTEGERS | {dtypes.float16, dtypes.bfloat16}},
+    dtypes.bool_: "i1",
+    dtypes.float32: "float",
+    dtypes.float64: "double",
+    POINTER: "ptr",
+}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    return _TYPE_NAMES[dtype] if lanes == 1 else f"<{lanes} x {_TYPE_NAMES[dtype]}>"
+
+
+def mangled(dtype: DType, lanes: int) -> str:
+    """A type as it appears in the name of an intrinsic."""
+    name = _TYPE_NAMES[dtype]
+    name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(name, name)
+    return name if lanes == 1 else f"v{lanes}{name}"
+
+
+def _constant_texts(values: np.ndarray) -> list[str]:
+    if values.dtype == dtypes.bool_:
+        return ["true" if x else "false" for x in values.tolist()]
+    if values.dtype in (dtypes.float32, dtypes.float64):
+        return ["0x" + struct.pack(">d", x).hex() for x in values.tolist()]
+    return [str(x) for x in values.view(f"i{values.itemsize}").tolist()]
+
+
+class Value:
+    """A scalar (`lanes == 1`) or a vector. A scalar stands for the same value in every lane."""
+
+    __slots__ = ("constant", "depth", "dtype", "lanes", "origin", "text", "type")
+
+    def __init__(self, text: str, dtype: DType, lanes: int, depth: int) -> None:
+        self.text, self.dtype, self.lanes, self.depth = text, dtype, lanes, depth
+        self.type = type_name(dtype, lanes)
+        self.constant: np.ndarray | None = None  # One entry per lane, or one for all.
+        self.origin: tuple[Any, ...] = ("",)  # How it was made, where a peephole can use that.
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+def constant(value: Any, dtype: DType, lanes: int = 1) -> Value:
+    """A scalar repeated `lanes` times, or a vector with the entries of an array."""
+    values = np.array(value, dtype, ndmin=1)
+    texts = _constant_texts(values)
+    lanes, name = max(lanes, len(texts)), _TYPE_NAMES[dtype]
+    if lanes == 1:
+        text = texts[0]
+    elif len(texts) == 1:
+        text = f"splat ({name} {texts[0]})"
+    else:
+        text = "<" + ", ".join([f"{name} {entry}" for entry in texts]) + ">"
+    result = Value(text, dtype, lanes, 0)
+    result.constant = values
+    return result
+
+
+def int64(value: int) -> Value:
+    return constant(value, dtypes.int64)
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self.helpers: dict[Any, str] = {}  # Shared functions, by what they compute.
+        self.inlined_instructions = 0
+        self._names: dict[str, str] = {}
+        self._definitions: list[str] = []
+
+    def define(self, function: Function, result: Value | None = None, name: str = "") -> str:
+        """Add a function, unless the same one is there already, and return its name."""
+        body = function.finish(result)
+        if body not in self._names:
+            linkage = "" if name else "internal "
+            self._names[body] = name = name or f"f{len(self._names)}"
+            returns = result.type if result else "void"
+            self._definitions.append(f"define {linkage}{returns} @{name}{body}")
+        return self._names[body]
+
+    def global_constant(self, values: np.ndarray) -> Value:
+        """A pointer to read-only data."""
+        data = "".join([f"\\{byte:02X}" for byte in values.tobytes()])
+        body = f'private constant [{values.nbytes} x i8] c"{data}", align 64'
+        if body not in self._names:
+            self._names[body] = f"c{len(self._names)}"
+            self._definitions.append(f"@{self._names[body]} = {body}")
+        return Value(f"@{self._names[body]}", POINTER, 1, 0)
+
+    def __str__(self) -> str:
+        attributes = 'attributes #0 = { nounwind noinline "probe-stack"="inline-asm" }'
+        weights = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+        header = f'target triple = "{self.target.triple}"'
+        parts = [header, *self._definitions, *self.declarations.values(), attributes, weights]
+        return "\n\n".join(parts) + "\n"
+
+
+class _Scope:
+    """A function body, loop body or branch. `floor` is the depth above which nothing may move."""
+
+    __slots__ = ("block", "floor", "known", "lines")
+
+    def __init__(self, block: str, floor: int) -> None:
+        self.block, self.floor = block, floor
+        self.lines: list[str] = []
+        self.known: dict[Any, Any] = {}
+
+
+class Function:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.target = module.target
+        self.instruction_count = 0
+        self._parameters: list[Value] = []
+        self._allocas: list[str] = []
+        self._scopes = [_Scope("entry", 0)]
+
+    def finish(self, result: Value | None) -> str:
+        lines = [*self._allocas, *self._scopes[0].lines, f"ret {result or 'void'}"]
+        parameters = ", ".join(map(str, self._parameters))
+        return f"({parameters}) #0 {{\nentry:\n  " + "\n  ".join(lines) + "\n}"
+
+    @property
+    def depth(self) -> int:
+        return len(self._scopes) - 1
+
+    def _fresh(self, prefix: str = "%v") -> str:
+        self.instruction_count += 1
+        return f"{prefix}{self.instruction_count}"
+
+    def parameter(self, dtype: DType, lanes: int = 1) -> Value:
+        self._parameters.append(Value(self._fresh(), dtype, lanes, 0))
+        return self._parameters[-1]
+
+    def stack(self, size: int) -> Value:
+        pointer = Value(self._fresh(), POINTER, 1, 0)
+        self._allocas.append(f"{pointer.text} = alloca [{size} x i8], align {min(size & -size, 64)}")
+        return pointer
+
+    def token(self) -> Value:
+        """Stands for the present state of some memory. Loads that name it stay after this point."""
+        return Value(self._fresh(), POINTER, 1, self.depth)
+
+    def pure(
+        self, text: str, dtype: DType, lanes: int, operands: Sequence[Value], state: Any = None
+    ) -> Value:
+        """The value of an instruction that can run early, or be shared. `state` is a token."""
+        scopes = self._scopes
+        depth = state.depth if state else 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
+        key = (text, state) if state else text
+        for scope in scopes[depth:]:
+            if key in scope.known:
+                return scope.known[key]
+        depth = max(depth, scopes[-1].floor)
+        result = scopes[depth].known[key] = Value(self._fresh(), dtype, lanes, depth)
+        scopes[depth].lines.append(f"{result.text} = {text}")
+        return result
+
+    def shared(self, key: Any, operands: Sequence[Value], build: Callable[[], Value]) -> Value:
+        """Like `pure`, for many instructions that read only `operands`, and that may branch."""
+        depth = max(operand.depth for operand in operands)
+        key = (key, *map(str, operands))
+        for scope in self._scopes[depth:]:
+            if key in scope.known:
+                return scope.known[key]
+        with self.at(max(depth, self._scopes[-1].floor)):
+            result = self._scopes[-1].known[key] = build()
+        return result
+
+    def impure(self, text: str, dtype: DType, lanes: int = 1) -> Value:
+        result = Value(self._fresh(), dtype, lanes, self.depth)
+        self._scopes[-1].lines.append(f"{result.text} = {text}")
+        return result
+
+    def statement(self, text: str) -> None:
+        self._scopes[-1].lines.append(text)
+
+    def declare(self, name: str, returns: str, argument_types: Sequence[str]) -> None:
+        self.module.declarations[name] = f"declare {returns} @{name}({', '.join(argument_types)})"
+
+    def call(self, name: str, dtype: DType, lanes: int, *args: Value, state: Any = None) -> Value:
+        """Call an intrinsic or a C function that has no effects."""
+        returns = type_name(dtype, lanes)
+        self.declare(name, returns, [arg.type for arg in args])
+        text = f"call {returns} @{name}({', '.join(map(str, args))})"
+        return self.pure(text, dtype, lanes, args, state)
+
+    def call_for_effect(self, name: str, *args: Value) -> None:
+        self.declare(name, "void", [arg.type for arg in args])
+        self.statement(f"call void @{name}({', '.join(map(str, args))})")
+
+    @contextlib.contextmanager
+    def at(self, depth: int) -> Iterator[None]:
+        """Emit into an enclosing scope, just before the inner ones begin."""
+        scopes = self._scopes
+        self._scopes = scopes[: depth + 1]
+        try:
+            yield
+        finally:
+            self._scopes = scopes
+
+    def _begin_block(self, label: str) -> None:
+        self._scopes[-1].lines.append(f"{label}:")
+        self._scopes[-1].block = label
+
+    def leave_if(self, condition: Value, status: Value) -> None:
+        """Return `status` from the function if `condition`, which is rare."""
+        leave, stay = self._fresh("leave"), self._fresh("stay")
+        self.statement(f"br {condition}, label %{leave}, label %{stay}, {RARELY}")
+        self.statement(f"{leave}:\n  ret {status}")
+        self._begin_block(stay)
+
+    def loop(
+        self,
+        initial: Sequence[Value],
+        body: Callable[[list[Value]], tuple[Sequence[Value], Value]],
+    ) -> list[Value]:
+        """A do-while loop. `body` returns the next values, and whether to go round again."""
+        head, done = self._fresh("loop"), self._fresh("done")
+        self._scopes.append(_Scope(head, self._scopes[-1].floor))
+        phis = [Value(self._fresh(), x.dtype, x.lanes, self.depth) for x in initial]
+        following, again = body(phis)
+        inner, outer = self._scopes.pop(), self._scopes[-1]
+        outer.lines += [f"br label %{head}", f"{head}:"]
+        for phi, first, later in zip(phis, initial, following, strict=True):
+            edges = f"[{first.text}, %{outer.block}], [{later.text}, %{inner.block}]"
+            outer.lines.append(f"{phi.text} = phi {phi.type} {edges}")
+        outer.lines += inner.lines
+        self.statement(f"br {again}, label %{head}, label %{done}")
+        self._begin_block(done)
+        return [Value(x.text, x.dtype, x.lanes, self.depth) for x in following]
+
+    def branch(
+        self, index: Value, cases: Sequence[Callable[[], Sequence[Value]]], rare: bool = False
+    ) -> list[Value]:
+        """Run the case with that number; a bool picks among two. If `rare`, case 1 seldom runs."""
+        labels, join = [self._fresh("case") for _ in cases], self._fresh("join")
+        arms = []
+        for label, case in zip(labels, cases, strict=True):
+            self._scopes.append(_Scope(label, self.depth + 1))
+            results = case()
+            arms.append((self._scopes.pop(), results))
+        if index.dtype == dtypes.bool_:
+            weights = f", {RARELY}" if rare else ""
+            self.statement(f"br {index}, label %{labels[1]}, label %{labels[0]}{weights}")
+        else:
+            table = " ".join(f"{index.type} {k}, label %{x}" for k, x in enumerate(labels[:-1]))
+            self.statement(f"switch {index}, label %{labels[-1]} [{table}]")
+        for label, (scope, _) in zip(labels, arms, strict=True):
+            self._scopes[-1].lines += [f"{label}:", *scope.lines, f"br label %{join}"]
+        self._begin_block(join)
+        merged = []
+        for k, first in enumerate(arms[0][1]):
+            edges = ", ".join(f"[{results[k].text}, %{scope.block}]" for scope, results in arms)
+            merged.append(self.impure(f"phi {first.type} {edges}", first.dtype, first.lanes))
+        return merged
+
+    def repeat(
+        self,
+        count: Value,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """`for i in range(count)`, carrying values."""
+
+        def step(values: list[Value]) -> tuple[list[Value], Value]:
+            following = body(values[0], values[1:])
+            i = self.impure(f"add nuw nsw {values[0]}, 1", dtypes.int64)
+            return [i, *following], self.impure(f"icmp slt {i}, {count.text}", dtypes.bool_)
+
+        def run() -> list[Value]:
+            return self.loop([int64(0), *initial], step)[1:]
+
+        if count.constant is None:
+            some = self.pure(f"icmp sgt {count}, 0", dtypes.bool_, 1, [count])
+            return self.branch(some, [lambda: initial, run])
+        if count.constant[0] <= 1:
+            return list(body(int64(0), list(initial)) if count.constant[0] == 1 else initial)
+        return run()

@@ -1,0 +1,41 @@
+"""Threefry-2x32 with 20 rounds (Salmon et al., 2011), on pairs of words held in a uint64."""
+
+from __future__ import annotations
+
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.ssa import Value
+from spile._impl.base.dtypes import uint32, uint64
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+
+
+def split_words(b: Builder, x: Value) -> tuple[Value, Value]:
+    """The low and the high half."""
+    if x.origin[0] == "words":
+        return x.origin[1], x.origin[2]
+    if x.origin[0] == "spread":
+        return split_words(b, x.origin[1])
+    return b.resize(x, uint32), b.resize(b.binary("lshr", x, 32), uint32)
+
+
+def join_words(b: Builder, low: Value, high: Value) -> Value:
+    """A uint64 that remembers its halves, so that taking it apart again costs nothing."""
+    low, high = b.align(low, high)
+    joined = b.binary("or", b.resize(low, uint64), b.binary("shl", b.resize(high, uint64), 32))
+    joined.origin = ("words", low, high)
+    return joined
+
+
+def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:
+    k0, k1 = split_words(b, key)
+    schedule = (k0, k1, b.binary("xor", b.binary("xor", k0, k1), _KEY_PARITY))
+    x, y = split_words(b, counter)
+    x, y = b.binary("add", x, k0), b.binary("add", y, k1)
+    for group in range(1, 6):
+        for rotation in _ROTATIONS[(group - 1) % 2]:
+            x = b.binary("add", x, y)
+            y = b.binary("xor", b.intrinsic("fshl", y, y, rotation), x)
+        x = b.binary("add", x, schedule[group % 3])
+        y = b.binary("add", y, b.binary("add", schedule[(group + 1) % 3], group))
+    return join_words(b, *(b.spread(z, max(key.lanes, counter.lanes)) for z in (x, y)))
