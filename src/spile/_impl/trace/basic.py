@@ -16,7 +16,7 @@ from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
 from spile._impl.trace import checks
 from spile._impl.trace.core import Primitive, Value, literal, to_array
-from spile._impl.trace.declare import linear, primitive
+from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.lowering import Element, ElementBuilder, Index
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
@@ -142,7 +142,12 @@ def batch_elementwise(
 
 
 def batch_reduction(
-    declared: Primitive, args: Sequence[Value], batch_axes: Sequence[int], *, axes: Axes, **rest: Any
+    declared: Primitive,
+    args: Sequence[Value],
+    batch_axes: Sequence[int],
+    *,
+    axes: Axes,
+    **rest: Any,
 ) -> tuple[Value, int]:
     (x,), (axis,) = args, batch_axes
     result = declared.bind(x, axes=axes_past(axes, axis), **rest)
@@ -155,7 +160,7 @@ def reduction_type(name: str, x: ShapedArray, axes: Axes) -> ShapedArray:
 
 
 @primitive("add_any")
-class add_any_p:
+class add_any_p(Rules):
     """Accumulates tangents and cotangents."""
 
     elementwise = True
@@ -187,7 +192,7 @@ def transpose_sum(cotangent: Value, *terms: Value) -> list[Value]:
 
 
 @primitive("broadcast_in_dim")
-class broadcast_in_dim_p:
+class broadcast_in_dim_p(Rules):
     """Add axes, and stretch those of size 1."""
 
     jvp = linear
@@ -199,7 +204,9 @@ class broadcast_in_dim_p:
         checks.require_valid_shape("broadcast_in_dim", shape)
         fits = all(size in (1, shape[d]) for size, d in zip(x.shape, dimensions, strict=True))
         if not fits or list(dimensions) != sorted(dimensions):
-            problem = f"broadcast_in_dim cannot place {x.shape} on the axes {dimensions} of {shape}."
+            problem = (
+                f"broadcast_in_dim cannot place {x.shape} on the axes {dimensions} of {shape}."
+            )
             raise TypeError(explain(problem, "List axes in order, each of the same size or 1."))
         return x.update(shape)
 
@@ -228,7 +235,7 @@ class broadcast_in_dim_p:
 
 
 @primitive("transpose")
-class transpose_p:
+class transpose_p(Rules):
     """Permute axes."""
 
     jvp = linear
@@ -253,7 +260,7 @@ class transpose_p:
 
 
 @primitive("reshape")
-class reshape_p:
+class reshape_p(Rules):
     """The same elements, in row-major order, under another shape."""
 
     jvp = linear
@@ -309,7 +316,7 @@ def _read_reshaped(b: ElementBuilder, index: Index, x: Any, new_sizes: Shape) ->
 
 
 @primitive("reduce_sum")
-class reduce_sum_p:
+class reduce_sum_p(Rules):
     """Sum over `axes`."""
 
     reduction = "add"

@@ -1,0 +1,102 @@
+"""Running sums, products and extremes along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ops.compare import eq, select
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import add, mul
+from spile._impl.ops.indexing import take_along
+from spile._impl.ops.pointwise import REALS, named
+from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
+from spile._impl.trace import checks
+from spile._impl.trace.basic import accumulator_dtype
+from spile._impl.trace.core import Primitive, Rule, Value
+from spile._impl.trace.declare import primitive
+
+
+def shifted(x: Value, distance: int, fill: int, axis: int, reverse: bool = False) -> Value:
+    """Move elements in the direction of accumulation, dropping those that pass the end."""
+    step = -distance if reverse else distance
+    return pad_in_dim(x, fill, axis, (step, -step, 0))
+
+
+def _cumulation(
+    name: str,
+    operation: str,
+    accepted: Collection[DType],
+    ufunc: np.ufunc,
+    tangent: Rule,
+    **rules: Any,
+) -> Primitive:
+    def result_type(x: ShapedArray, *, axis: int, reverse: bool) -> ShapedArray:
+        checks.require_dtype(name, x.dtype, accepted)
+        checks.require_distinct_axes(name, [axis], x.ndim, ValueError)
+        return x
+
+    def reference(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
+        flipped = axis if reverse else ()
+        running = ufunc.accumulate(np.flip(x, flipped), axis, accumulator_dtype(x.dtype))
+        return np.flip(running, flipped).astype(x.dtype, copy=False)
+
+    def jvp(primals: Sequence[Value], tangents: Sequence[Value], **params: Any) -> Any:
+        out = declared.bind(*primals, **params)
+        return out, tangent(*tangents, out, *primals, **params) if out.size != 0 else tangents[0]
+
+    def batch(args: Sequence[Value], axes: Sequence[int], *, axis: int, reverse: bool) -> Any:
+        return declared.bind(*args, axis=axis + (axis >= axes[0]), reverse=reverse), axes[0]
+
+    rules |= {"result_type": result_type, "reference": reference, "jvp": jvp, "batch": batch}
+    declared = primitive(name)(type(name, (), {"cumulation": operation, **rules}))
+    return declared
+
+
+def _product_tangent(t: Value, out: Value, x: Value, axis: int, reverse: bool) -> Value:
+    """Solve `d[i] = x[i] * d[i - 1] + out[i - 1] * t[i]` by doubling, so that nothing divides."""
+    total, factor, distance = mul(t, shifted(out, 1, 1, axis, reverse)), x, 1
+    while distance < get_aval(x).shape[axis]:
+        total = add(total, mul(factor, shifted(total, distance, 0, axis, reverse)))
+        factor = mul(factor, shifted(factor, distance, 1, axis, reverse))
+        distance *= 2
+    return total
+
+
+def _extreme_tangent(t: Value, out: Value, x: Value, axis: int, reverse: bool) -> Value:
+    """The tangent of the latest element that equals the running extreme."""
+    shape = get_aval(x).shape
+    start = convert_element_type(shape[axis] - 1 if reverse else 0, dtypes.int32)
+    records = select(eq(x, out), broadcasted_iota(dtypes.int32, shape, axis), start)
+    return take_along(t, (cummin if reverse else cummax)(records, axis, reverse), axis)
+
+
+cumsum_p = _cumulation(
+    "cumsum",
+    "add",
+    dtypes.NUMBERS,
+    np.add,
+    lambda t, out, x, axis, reverse: cumsum(t, axis, reverse),
+    transpose=lambda ct, x, *, axis, reverse: [cumsum(ct, axis, not reverse)],
+)
+cumprod_p = _cumulation("cumprod", "mul", dtypes.NUMBERS, np.multiply, _product_tangent)
+cummax_p = _cumulation("cummax", "max", REALS, np.maximum, _extreme_tangent)
+cummin_p = _cumulation("cummin", "min", REALS, np.minimum, _extreme_tangent)
+
+
+def _function(declared: Primitive, what: str) -> Callable[..., Value]:
+    def function(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+        return declared.bind(operand, axis=int(axis), reverse=bool(reverse))
+
+    return named(function, declared.name, f"The running {what}, from the end if `reverse`.")
+
+
+cumsum = _function(cumsum_p, "sum")
+cumprod = _function(cumprod_p, "product")
+cummax = _function(cummax_p, "maximum")
+cummin = _function(cummin_p, "minimum")

@@ -1,0 +1,214 @@
+"""Contractions of two arrays."""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import config, dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.trace import checks
+from spile._impl.trace.basic import (
+    Axes,
+    add_any,
+    axes_past,
+    inverse_permutation,
+    transpose,
+    without,
+)
+from spile._impl.trace.core import Primitive, Value
+from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.rules import Zero, is_undefined_primal
+
+DotDimensionNumbers = tuple[
+    tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]
+]
+
+
+class Precision(enum.Enum):
+    """How much accuracy a product may trade for speed. On a CPU it trades none."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+    @classmethod
+    def _missing_(cls, value: object) -> Precision | None:
+        return cls(_PRECISION_NAMES[value]) if value in _PRECISION_NAMES else None
+
+    def __repr__(self) -> str:
+        return f"Precision.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_PRECISION_NAMES: dict[Any, int] = {
+    **dict.fromkeys([None, "default", "bfloat16", "fastest"], 0),
+    **dict.fromkeys(["high", "tensorfloat32", "bfloat16_3x"], 1),
+    **dict.fromkeys(["highest", "float32"], 2),
+}
+PrecisionLike = None | str | Precision | tuple[str, str] | tuple[Precision, Precision]
+default_matmul_precision = config.define_choice(
+    "default_matmul_precision", None, tuple(_PRECISION_NAMES)
+)
+
+
+def precision_pair(precision: Any) -> tuple[Precision, Precision] | None:
+    precision = default_matmul_precision.value if precision is None else precision
+    if precision is None:
+        return None
+    pair = precision if isinstance(precision, (tuple, list)) else (precision, precision)
+    if len(pair) != 2 or not all(type(p) is Precision or p in list(_PRECISION_NAMES) for p in pair):
+        problem = f"Precision argument must be a Precision, its name, or a pair: got {precision!r}."
+        raise ValueError(explain(problem, 'Use None, "default", "high" or "highest".'))
+    return Precision(pair[0]), Precision(pair[1])
+
+
+def dot_general(
+    lhs: Value,
+    rhs: Value,
+    dimension_numbers: DotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Value:
+    """Multiply, and sum over pairs of axes.
+
+    `dimension_numbers` is `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`. The
+    result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
+    """
+    numbers = tuple(
+        tuple(tuple(map(operator.index, axes)) for axes in pair) for pair in dimension_numbers
+    )
+    preferred = (
+        None if preferred_element_type is None else dtypes.canonicalize(preferred_element_type)
+    )
+    params = {"dimension_numbers": numbers, "precision": precision_pair(precision)}
+    return bind_product(
+        dot_general_p, lhs, rhs, preferred, preferred_element_type=preferred, **params
+    )
+
+
+def bind_product(
+    declared: Primitive, lhs: Value, rhs: Value, result: DType, **params: Any
+) -> Value:
+    """Bind a sum of products on operands of one dtype, wide enough for them and for the result."""
+    left, right = get_aval(lhs), get_aval(rhs)
+    dtype = left.dtype
+    if dtype == right.dtype and dtype != dtypes.bool_ and (result is None or result == dtype):
+        return declared.bind(lhs, rhs, **params)
+    dtype, weak_type = dtypes.promote((dtype, left.weak_type), (right.dtype, right.weak_type))
+    result = dtype if result is None else result
+    dtype = dtypes.promote((dtype, False), (result, False))[0]
+    dtype = dtypes.int32 if dtype == dtypes.bool_ else dtype
+    if params.get("preferred_element_type") is not None:
+        params["preferred_element_type"] = dtype
+    operands = [convert_element_type(x, dtype, weak_type) for x in (lhs, rhs)]
+    return convert_element_type(declared.bind(*operands, **params), result, weak_type)
+
+
+def bilinear_jvp(
+    declared: Primitive, primals: Sequence[Value], tangents: Sequence[Value], **params: Any
+) -> Any:
+    (x, y), (dx, dy) = primals, tangents
+    out = declared.bind(x, y, **params)
+    if type(dx) is Zero:
+        return out, declared.bind(x, dy, **params)
+    if type(dy) is Zero:
+        return out, declared.bind(dx, y, **params)
+    return out, add_any(declared.bind(dx, y, **params), declared.bind(x, dy, **params))
+
+
+def _free_axes(ndim: int, contracting: Axes, batch: Axes) -> Axes:
+    return without(range(ndim), contracting + batch)
+
+
+def _as_matrices(x: np.ndarray, *groups: Axes) -> np.ndarray:
+    shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
+    x = x.transpose(sum(groups, ())).reshape(shape)
+    return x.astype(np.float32) if x.dtype in (dtypes.float16, dtypes.bfloat16) else x
+
+
+@primitive("dot_general")
+class dot_general_p(Rules):
+    """A batched contraction of operands that have the result's dtype."""
+
+    def result_type(lhs, rhs, *, dimension_numbers, precision, preferred_element_type):
+        (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
+        dtype = checks.require_same_dtype("dot_general", lhs, rhs)
+        checks.require_dtype("dot_general", dtype, dtypes.NUMBERS)
+        checks.require_distinct_axes("dot_general", lhs_sum + lhs_batch, lhs.ndim)
+        checks.require_distinct_axes("dot_general", rhs_sum + rhs_batch, rhs.ndim)
+        for kind, pair in zip(("contracting", "batch"), dimension_numbers, strict=True):
+            left, right = (
+                tuple(x.shape[d] for d in axes) for x, axes in zip((lhs, rhs), pair, strict=True)
+            )
+            if left != right:
+                problem = f"dot_general requires {kind} dimensions to have the same shape, got {left} and {right}."
+                raise TypeError(explain(problem, f"The operands are {lhs.shape} and {rhs.shape}."))
+        shape = (
+            *[lhs.shape[axis] for axis in lhs_batch],
+            *without(lhs.shape, lhs_sum + lhs_batch),
+            *without(rhs.shape, rhs_sum + rhs_batch),
+        )
+        return ShapedArray(shape, dtype, lhs.weak_type and rhs.weak_type)
+
+    def reference(lhs, rhs, *, dimension_numbers, **params):
+        (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
+        rows = _free_axes(lhs.ndim, lhs_sum, lhs_batch)
+        columns = _free_axes(rhs.ndim, rhs_sum, rhs_batch)
+        out = _as_matrices(lhs, lhs_batch, rows, lhs_sum) @ _as_matrices(
+            rhs, rhs_batch, rhs_sum, columns
+        )
+        shape = [lhs.shape[d] for d in lhs_batch + rows] + [rhs.shape[d] for d in columns]
+        return out.reshape(shape).astype(lhs.dtype, copy=False)
+
+    def jvp(primals, tangents, **params):
+        return bilinear_jvp(dot_general_p, primals, tangents, **params)
+
+    def transpose(cotangent, lhs, rhs, *, dimension_numbers, **params):
+        (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
+        left, right = (x.aval if is_undefined_primal(x) else get_aval(x) for x in (lhs, rhs))
+        rows = _free_axes(left.ndim, lhs_sum, lhs_batch)
+        columns = _free_axes(right.ndim, rhs_sum, rhs_batch)
+        every = tuple(range(get_aval(cotangent).ndim))
+        batch, middle = every[: len(lhs_batch)], len(lhs_batch) + len(rows)
+        # The operands keep their sides, so that a plain matrix product needs no transposition.
+        if is_undefined_primal(lhs):
+            numbers = (every[middle:], columns), (batch, rhs_batch)
+            out = dot_general_p.bind(cotangent, rhs, dimension_numbers=numbers, **params)
+            order = lhs_batch + rows + _in_order_of(rhs_sum, lhs_sum)
+            return [transpose(out, inverse_permutation(order)), None]
+        numbers = (rows, every[len(batch) : middle]), (lhs_batch, batch)
+        out = dot_general_p.bind(lhs, cotangent, dimension_numbers=numbers, **params)
+        order = rhs_batch + _in_order_of(lhs_sum, rhs_sum) + columns
+        return [None, transpose(out, inverse_permutation(order))]
+
+    def batch(args, axes, *, dimension_numbers, **params):
+        (lhs, rhs), (left, right) = args, axes
+        (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
+        if left is not None:
+            lhs_sum, lhs_batch = axes_past(lhs_sum, left), axes_past(lhs_batch, left)
+        if right is not None:
+            rhs_sum, rhs_batch = axes_past(rhs_sum, right), axes_past(rhs_batch, right)
+        if right is None:
+            target = len(lhs_batch) + _free_axes(lhs.ndim, lhs_sum, lhs_batch).index(left)
+        elif left is None:
+            target = get_aval(lhs).ndim - len(lhs_sum)
+            target += _free_axes(rhs.ndim, rhs_sum, rhs_batch).index(right)
+        else:
+            lhs_batch, rhs_batch, target = (left, *lhs_batch), (right, *rhs_batch), 0
+        numbers = (lhs_sum, rhs_sum), (lhs_batch, rhs_batch)
+        return dot_general_p.bind(lhs, rhs, dimension_numbers=numbers, **params), target
+
+
+def _in_order_of(keys: Axes, partners: Axes) -> Axes:
+    return tuple(partner for _, partner in sorted(zip(keys, partners, strict=True)))

@@ -1,0 +1,300 @@
+"""Arithmetic, rounding, and the parts of complex numbers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, NUMBERS, UNSIGNED
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import get_aval
+from spile._impl.ops.bitwise import bitwise_and, bitwise_or
+from spile._impl.ops.compare import boolean, eq, ge, gt, lt, select
+from spile._impl.ops.pointwise import REALS, adapt, binary, pointwise, scalar_like, unary
+from spile._impl.trace.basic import broadcast_to, transpose_sum, unbroadcast
+from spile._impl.trace.core import Primitive, Value
+from spile._impl.trace.rules import Zero, is_undefined_primal
+
+
+def _same(t: Value, *_: Value) -> Value:
+    return t
+
+
+def _sum_jvp(declared: Primitive, primals: Sequence[Value], tangents: Sequence[Value]) -> Any:
+    out = declared.bind(*primals)
+    dx, dy = tangents
+    if type(dy) is Zero:
+        return out, broadcast_to(dx, out.aval.shape)
+    if type(dx) is Zero:
+        return out, broadcast_to(dy if declared is add_p else neg(dy), out.aval.shape)
+    return out, declared.bind(dx, dy)
+
+
+def _transpose_sub(cotangent: Value, x: Value, y: Value) -> list[Value]:
+    for_x, for_y = transpose_sum(cotangent, x, y)
+    return [for_x, None if for_y is None else neg(for_y)]
+
+
+def _transpose_mul(cotangent: Value, x: Value, y: Value) -> list[Value]:
+    if is_undefined_primal(x):
+        return [unbroadcast(mul(cotangent, y), x.aval.shape), None]
+    return [None, unbroadcast(mul(x, cotangent), y.aval.shape)]
+
+
+def _remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(y == 0, x, np.fmod(x, y)) if x.dtype in INTEGERS else np.fmod(x, y)
+
+
+def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype not in INTEGERS:
+        return np.divide(x, y)
+    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
+
+
+add_p = pointwise(
+    "add", NUMBERS, np.add, jvp=lambda xs, ts: _sum_jvp(add_p, xs, ts), transpose=transpose_sum
+)
+sub_p = pointwise(
+    "sub",
+    NUMBERS,
+    np.subtract,
+    jvp=lambda xs, ts: _sum_jvp(sub_p, xs, ts),
+    transpose=_transpose_sub,
+)
+neg_p = pointwise(
+    "neg", NUMBERS, np.negative, lambda t, out, x: neg(t), transpose=lambda ct, x: [neg(ct)]
+)
+mul_p = pointwise(
+    "mul",
+    NUMBERS,
+    np.multiply,
+    lambda t, out, x, y: mul(t, y),
+    lambda t, out, x, y: mul(x, t),
+    transpose=_transpose_mul,
+)
+div_p = pointwise(
+    "div",
+    NUMBERS,
+    _divide,
+    lambda t, out, x, y: div(t, y),
+    lambda t, out, x, y: mul(t, neg(div(out, y))),  # Unlike x / y**2, it cannot overflow early.
+    transpose=lambda ct, x, y: [unbroadcast(div(ct, y), x.aval.shape), None],
+)
+rem_p = pointwise(
+    "rem", REALS, _remainder, _same, lambda t, out, x, y: mul(t, round_even(div(sub(out, x), y)))
+)
+
+add = binary(add_p, "Elementwise `x + y`.")
+sub = binary(sub_p, "Elementwise `x - y`.")
+neg = unary(neg_p, "Elementwise `-x`.")
+mul = binary(mul_p, "Elementwise `x * y`.")
+div = binary(div_p, "Elementwise `x / y`. Integers round toward zero, and `x / 0` is all ones.")
+rem = binary(rem_p, "The remainder, with the sign of `x`. For integers `rem(x, 0)` is `x`.")
+
+
+def _abs_partial(t: Value, out: Value, x: Value) -> Value:
+    if get_aval(x).dtype in COMPLEXES:
+        return real(mul(t, conj(sign(x))))
+    return mul(t, select(ge(x, 0), scalar_like(x, 1), -1))
+
+
+def _sign(x: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, x, np.sign(x))
+
+
+def _extremum(ufunc: np.ufunc, merge_signs: np.ufunc) -> Any:
+    """NumPy leaves open which of two zeros wins; equal floats differ in their sign bit at most."""
+
+    def reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        out = ufunc(x, y)
+        if x.dtype in FLOATS and (tied := x == y).any():
+            bits = f"u{x.itemsize}"
+            return np.where(tied, merge_signs(x.view(bits), y.view(bits)).view(x.dtype), out)
+        return out
+
+    return reference
+
+
+def _winner_partial(t: Value, out: Value, own: Value, other: Value) -> Value:
+    """Operands that tie share the derivative."""
+    share = select(eq(other, out), 0.5, scalar_like(out, 1))
+    return mul(t, select(eq(own, out), share, 0))
+
+
+def _second_winner_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
+    return _winner_partial(t, out, y, x)
+
+
+_WINNER_PARTIALS = _winner_partial, _second_winner_partial
+
+abs_p = pointwise("abs", NUMBERS - UNSIGNED, np.abs, _abs_partial, result_dtype=dtypes.real_dtype)
+sign_p = pointwise("sign", NUMBERS, _sign)
+max_p = pointwise("max", NUMBERS, _extremum(np.maximum, np.bitwise_and), *_WINNER_PARTIALS)
+min_p = pointwise("min", NUMBERS, _extremum(np.minimum, np.bitwise_or), *_WINNER_PARTIALS)
+floor_p = pointwise("floor", FLOATS, np.floor)
+ceil_p = pointwise("ceil", FLOATS, np.ceil)
+round_p = pointwise("round", FLOATS, np.rint)
+nextafter_p = pointwise("nextafter", FLOATS, np.nextafter, _same)
+
+abs = unary(abs_p, "The magnitude of each element.")
+sign = unary(sign_p, "Elementwise `x / abs(x)`. Zeros and NaN stay as they are.")
+floor = unary(floor_p, "Round down.")
+ceil = unary(ceil_p, "Round up.")
+round_even = unary(round_p, "Round to the nearest integer, and halves to the even one.")
+nextafter = binary(nextafter_p, "The float next to `x` in the direction of `y`.")
+
+
+def max(x: Value, y: Value) -> Value:
+    """The larger of each pair of elements. NaN wins."""
+    if get_aval(x).dtype == dtypes.bool_:
+        return bitwise_or(x, y)
+    return max_p.bind(adapt(x, y), adapt(y, x))
+
+
+def min(x: Value, y: Value) -> Value:
+    """The smaller of each pair of elements. NaN wins."""
+    if get_aval(x).dtype == dtypes.bool_:
+        return bitwise_and(x, y)
+    return min_p.bind(adapt(x, y), adapt(y, x))
+
+
+def truncate(x: Value) -> Value:
+    """Round toward zero."""
+    return select(lt(x, 0), ceil(x), floor(x))
+
+
+def _clamp(low: np.ndarray, x: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return min_p.reference(np.asarray(max_p.reference(low, x)), high)  # type: ignore[misc]
+
+
+clamp_p = pointwise(
+    "clamp",
+    REALS,
+    _clamp,
+    lambda t, out, low, x, high: select(bitwise_and(gt(low, x), lt(low, high)), t, 0),
+    lambda t, out, low, x, high: select(bitwise_and(gt(x, low), lt(x, high)), t, 0),
+    lambda t, out, low, x, high: select(lt(high, max(low, x)), t, 0),
+    expand=lambda low, x, high: min(max(low, x), high),
+)
+
+
+def clamp(min: Value, x: Value, max: Value) -> Value:
+    """Limit each element to `min` .. `max`."""
+    return clamp_p.bind(adapt(min, x), x, adapt(max, x))
+
+
+def _by_squaring(x: Any, exponent: int, multiply: Any) -> Any:
+    if exponent == 1:
+        return x
+    half = _by_squaring(x, exponent // 2, multiply)
+    even = multiply(half, half)
+    return multiply(even, x) if exponent % 2 else even
+
+
+def _integer_pow(x: np.ndarray, *, y: int) -> np.ndarray:
+    if y == 0:
+        return np.ones_like(x)
+    power = _by_squaring(x, operator.abs(y), np.multiply)
+    return power if y > 0 else x.dtype.type(1) / power
+
+
+def _expand_integer_pow(x: Value, *, y: int) -> Value:
+    if y == 0:
+        return broadcast_to(scalar_like(x, 1), get_aval(x).shape)
+    power = _by_squaring(x, operator.abs(y), mul)
+    return power if y > 0 else div(1, power)
+
+
+def _integer_pow_partial(t: Value, out: Value, x: Value, *, y: int) -> Value:
+    if y == 0:
+        return scalar_like(out, 0)
+    return mul(t, mul(y, x if y == 2 else integer_pow(x, y - 1)))
+
+
+integer_pow_p = pointwise(
+    "integer_pow", NUMBERS, _integer_pow, _integer_pow_partial, expand=_expand_integer_pow
+)
+square_p = pointwise(
+    "square", NUMBERS, np.square, lambda t, out, x: mul(t, mul(2, x)), expand=lambda x: mul(x, x)
+)
+is_finite_p = pointwise(
+    "is_finite", FLOATS, np.isfinite, result_dtype=boolean, expand=lambda x: lt(abs(x), np.inf)
+)
+stop_gradient_p = pointwise(
+    "stop_gradient", dtypes.ALL | {dtypes.key}, lambda x: x, expand=lambda x: x
+)
+
+square = unary(square_p, "Elementwise `x * x`.")
+is_finite = unary(is_finite_p, "Whether each element is neither infinite nor NaN.")
+stop_gradient = unary(stop_gradient_p, "The same values, which differentiation sees as constant.")
+
+
+def integer_pow(x: Value, y: int) -> Value:
+    """Elementwise `x ** y` by repeated multiplication, for a static integer `y`."""
+    y = operator.index(y)
+    if y < 0 and get_aval(x).dtype not in INEXACT:
+        problem = f"Integers cannot be raised to negative powers, got integer_pow(x, {y})."
+        raise TypeError(explain(problem, "Convert the base to a float."))
+    return integer_pow_p.bind(x, y=y)
+
+
+def reciprocal(x: Value) -> Value:
+    """Elementwise `1 / x`."""
+    return integer_pow(x, -1)
+
+
+def _complex_dtype(dtype: dtypes.DType) -> dtypes.DType:
+    return np.dtype(f"c{2 * dtype.itemsize}")
+
+
+def _complex(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    out = np.empty(np.broadcast_shapes(x.shape, y.shape), _complex_dtype(x.dtype))
+    out.real, out.imag = x, y
+    return out
+
+
+def _transpose_complex(cotangent: Value, x: Value, y: Value) -> list[Value]:
+    return [*transpose_sum(real(cotangent), x), *transpose_sum(neg(imag(cotangent)), y)]
+
+
+real_p = pointwise(
+    "real",
+    COMPLEXES,
+    np.real,
+    lambda t, out, x: real(t),
+    result_dtype=dtypes.real_dtype,
+    transpose=lambda ct, x: [complex(ct, 0)],
+)
+imag_p = pointwise(
+    "imag",
+    COMPLEXES,
+    np.imag,
+    lambda t, out, x: imag(t),
+    result_dtype=dtypes.real_dtype,
+    transpose=lambda ct, x: [complex(0, neg(ct))],
+)
+complex_p = pointwise(
+    "complex",
+    {dtypes.float32, dtypes.float64},
+    _complex,
+    lambda t, out, x, y: complex(t, 0),
+    lambda t, out, x, y: complex(0, t),
+    result_dtype=_complex_dtype,
+    transpose=_transpose_complex,
+)
+conj_p = pointwise(
+    "conj", COMPLEXES, np.conj, lambda t, out, x: conj(t), transpose=lambda ct, x: [conj(ct)]
+)
+
+real = unary(real_p, "The real part of each complex element.")
+imag = unary(imag_p, "The imaginary part of each complex element.")
+complex = binary(complex_p, "Elementwise `x + iy`.")
+
+
+def conj(x: Value) -> Value:
+    """The complex conjugate. The result is complex even if `x` is real."""
+    return complex(x, 0) if get_aval(x).dtype in FLOATS else conj_p.bind(x)

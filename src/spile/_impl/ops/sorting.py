@@ -1,0 +1,89 @@
+"""Sorting: order-preserving maps to unsigned keys, one argsort primitive, and gathers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ops.bitwise import bitwise_not, bitwise_or, bitwise_xor, shift_right_arithmetic
+from spile._impl.ops.compare import eq, ne, select
+from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
+from spile._impl.ops.elementwise import imag, real, stop_gradient
+from spile._impl.ops.indexing import take_along
+from spile._impl.ops.pointwise import constant_jvp
+from spile._impl.ops.shape import filled
+from spile._impl.trace import checks
+from spile._impl.trace.basic import move_axis
+from spile._impl.trace.core import Value
+from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.lowering import RoutineCall
+
+
+def ordering_keys(x: Value, merge_zeros: bool = True) -> list[Value]:
+    """Unsigned arrays, the most significant first, that order as `x` does. NaN comes last."""
+    x, dtype = stop_gradient(x), get_aval(x).dtype
+    if dtype in dtypes.COMPLEXES:
+        return ordering_keys(real(x)) + ordering_keys(imag(x))
+    checks.require_dtype("sort", dtype, dtypes.ALL)
+    if dtype.itemsize < 4:
+        x = convert_element_type(
+            x, dtype := dtypes.float32 if dtype in dtypes.FLOATS else dtypes.int32
+        )
+    if dtype in dtypes.UNSIGNED:
+        return [x]
+    top = 8 * dtype.itemsize - 1
+    if dtype in dtypes.SIGNED:
+        return [bitwise_xor(bitcast(x, unsigned_like(dtype)), 1 << top)]
+    bits = bitcast(select(eq(x, 0), 0, x) if merge_zeros else x, unsigned_like(dtype))
+    flipped = bitwise_xor(bits, bitwise_or(shift_right_arithmetic(bits, top), 1 << top))
+    return [select(ne(x, x), (2 << top) - 1, flipped)]
+
+
+def stable_order(keys: Sequence[Value], axis: int, descending: bool = False) -> Value:
+    """The int32 positions that sort by unsigned `keys`, the first key being the most significant."""
+    if get_aval(keys[0]).size == 0:
+        return filled(np.int32(0), 0, get_aval(keys[0]).shape)
+    last = get_aval(keys[0]).ndim - 1
+    order = None
+    for key in reversed(keys):
+        key = move_axis(bitwise_not(key) if descending else key, axis, last)
+        if order is None:
+            order = argsort_p.bind(key)
+        else:
+            order = take_along(order, argsort_p.bind(take_along(key, order, last)), last)
+    return move_axis(order, last, axis)
+
+
+def permute(x: Value, order: Value, axis: int) -> Value:
+    """Arrange `x` along `axis` as `order` says."""
+    if get_aval(order).size == 0:
+        return filled(x, 0, get_aval(order).shape)
+    return take_along(x, order, axis)
+
+
+@primitive("argsort")
+class argsort_p(Rules):
+    """The stable ascending order of unsigned keys, along the last axis."""
+
+    def result_type(keys):
+        checks.require_dtype("argsort", keys.dtype, [dtypes.uint32, dtypes.uint64])
+        checks.require_distinct_axes("argsort", [keys.ndim - 1], keys.ndim)
+        return ShapedArray(keys.shape, dtypes.int32)
+
+    def reference(keys):
+        return np.argsort(keys, kind="stable").astype(np.int32)
+
+    def jvp(primals, tangents):
+        return constant_jvp(argsort_p, primals)
+
+    def batch(args, axes):
+        return argsort_p.bind(move_axis(args[0], axes[0], 0)), 0
+
+    def routine(keys):
+        return RoutineCall(
+            "argsort", [keys.dtype.itemsize, math.prod(keys.shape[:-1]), keys.shape[-1]]
+        )

@@ -1,0 +1,189 @@
+"""Roots, exponentials, trigonometry and the error function.
+
+Derivatives are written so that they keep their relative accuracy in the tails.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS
+from spile._impl.ir.avals import get_aval
+from spile._impl.ops.bitwise import bitwise_and
+from spile._impl.ops.compare import eq, select
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import abs, add, clamp, div, max, mul, neg, stop_gradient, sub
+from spile._impl.ops.pointwise import adapt, binary, named, pointwise, unary
+from spile._impl.trace.core import Primitive, Value
+
+
+def _special(name: str) -> Callable[[np.ndarray], np.ndarray]:
+    def reference(x: np.ndarray) -> np.ndarray:
+        import scipy.special  # Slow to import, and rarely needed.
+
+        return getattr(scipy.special, name)(x)
+
+    return _in_single(reference)
+
+
+def _in_single(reference: Callable[..., Any]) -> Callable[[np.ndarray], np.ndarray]:
+    """Compute 16-bit floats in 32 bits, and round once."""
+    return lambda x: reference(x if x.itemsize > 2 else x.astype("f4")).astype(x.dtype, copy=False)
+
+
+def _log1p(x: np.ndarray) -> np.ndarray:
+    if x.dtype not in COMPLEXES:
+        return np.log1p(x)
+    # NumPy forms 1 + x for complex numbers, which loses the real part of small ones.
+    near_zero = np.log1p(x.real * (2 + x.real) + x.imag**2) / 2 + 1j * np.angle(1 + x)
+    return np.where(np.abs(x) < 0.5, near_zero, np.log(1 + x)).astype(x.dtype)
+
+
+def _square(x: Value) -> Value:
+    return mul(x, x)
+
+
+def _one_minus_square(x: Value) -> Value:
+    return mul(sub(1, x), add(1, x))
+
+
+def _is_complex(x: Value) -> bool:
+    return get_aval(x).dtype in COMPLEXES
+
+
+def _tanh_partial(t: Value, out: Value, x: Value) -> Value:
+    if _is_complex(x):
+        return mul(t, _one_minus_square(out))
+    decay = exp(mul(-2, abs(x)))
+    return mul(t, div(mul(4, decay), _square(add(1, decay))))
+
+
+def _scale(magnitude: Value, least: float | None = None) -> Value:
+    """A constant near `magnitude`, to divide by so that squares stay in range."""
+    limits = ml_dtypes.finfo(get_aval(magnitude).dtype)
+    return clamp(least or float(limits.tiny), stop_gradient(magnitude), float(limits.max))
+
+
+def _asinh_partial(t: Value, out: Value, x: Value) -> Value:
+    if _is_complex(x):
+        return div(t, cosh(out))
+    scale = _scale(abs(x), least=1)
+    inverse = div(1, scale)
+    return mul(t, mul(inverse, rsqrt(add(_square(div(x, scale)), _square(inverse)))))
+
+
+def _over_squared_radius(numerator: Value, x: Value, y: Value) -> Value:
+    scale = _scale(max(abs(x), abs(y)))
+    radius = add(_square(div(x, scale)), _square(div(y, scale)))
+    return div(div(div(numerator, scale), radius), scale)
+
+
+def _pow_base_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
+    base = select(bitwise_and(eq(x, 0), eq(y, 0)), 1, x)  # x ** 0 is flat at 0 too.
+    return mul(t, mul(y, pow_p.bind(base, sub(y, 1))))
+
+
+def _pow_exponent_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
+    return mul(t, mul(out, log(select(eq(x, 0), 1, x))))
+
+
+def _bell(x: Value) -> Value:
+    return mul(2 / math.sqrt(math.pi), exp(neg(_square(x))))
+
+
+sqrt_p = pointwise("sqrt", INEXACT, np.sqrt, lambda t, y, x: mul(t, div(0.5, y)))
+cbrt_p = pointwise("cbrt", FLOATS, np.cbrt, lambda t, y, x: mul(t, div(1 / 3, _square(y))))
+exp_p = pointwise("exp", INEXACT, np.exp, lambda t, y, x: mul(t, y))
+exp2_p = pointwise("exp2", INEXACT, np.exp2, lambda t, y, x: mul(t, mul(math.log(2), y)))
+expm1_p = pointwise("expm1", INEXACT, np.expm1, lambda t, y, x: mul(t, exp(x)))
+log_p = pointwise("log", INEXACT, np.log, lambda t, y, x: div(t, x))
+log1p_p = pointwise("log1p", INEXACT, _log1p, lambda t, y, x: div(t, add(x, 1)))
+sin_p = pointwise("sin", INEXACT, np.sin, lambda t, y, x: mul(t, cos(x)))
+cos_p = pointwise("cos", INEXACT, np.cos, lambda t, y, x: mul(t, neg(sin(x))))
+tan_p = pointwise("tan", INEXACT, np.tan, lambda t, y, x: mul(t, add(1, _square(y))))
+asin_p = pointwise("asin", INEXACT, np.arcsin, lambda t, y, x: mul(t, rsqrt(_one_minus_square(x))))
+acos_p = pointwise(
+    "acos", INEXACT, np.arccos, lambda t, y, x: mul(t, neg(rsqrt(_one_minus_square(x))))
+)
+atan_p = pointwise("atan", INEXACT, np.arctan, lambda t, y, x: div(t, add(1, _square(x))))
+sinh_p = pointwise("sinh", INEXACT, np.sinh, lambda t, y, x: mul(t, cosh(x)))
+cosh_p = pointwise("cosh", INEXACT, np.cosh, lambda t, y, x: mul(t, sinh(x)))
+tanh_p = pointwise("tanh", INEXACT, np.tanh, _tanh_partial)
+asinh_p = pointwise("asinh", INEXACT, np.arcsinh, _asinh_partial)
+acosh_p = pointwise(
+    "acosh", INEXACT, np.arccosh, lambda t, y, x: div(t, mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
+)
+atanh_p = pointwise("atanh", INEXACT, np.arctanh, lambda t, y, x: div(t, _one_minus_square(x)))
+erf_p = pointwise("erf", FLOATS, _special("erf"), lambda t, y, x: mul(t, _bell(x)))
+erfc_p = pointwise("erfc", FLOATS, _special("erfc"), lambda t, y, x: mul(t, neg(_bell(x))))
+erf_inv_p = pointwise("erf_inv", FLOATS, _special("erfinv"), lambda t, y, x: div(t, _bell(y)))
+pow_p = pointwise("pow", INEXACT, np.power, _pow_base_partial, _pow_exponent_partial)
+atan2_p = pointwise(
+    "atan2",
+    FLOATS,
+    np.arctan2,
+    lambda t, out, y, x: mul(t, _over_squared_radius(x, x, y)),
+    lambda t, out, y, x: mul(t, _over_squared_radius(neg(y), x, y)),
+)
+rsqrt_p = pointwise(
+    "rsqrt",
+    INEXACT,
+    _in_single(lambda x: 1 / np.sqrt(x)),
+    lambda t, y, x: mul(t, mul(-0.5, div(y, x))),
+    expand=lambda x: div(1, sqrt(x)),
+)
+logistic_p = pointwise(
+    "logistic",
+    INEXACT,
+    _in_single(lambda x: 1 / (1 + np.exp(-x))),
+    lambda t, y, x: mul(t, mul(y, logistic(neg(x)))),
+    expand=lambda x: div(1, add(1, exp(neg(x)))),
+)
+
+
+def _with_accuracy(declared: Primitive, doc: str) -> Callable[..., Value]:
+    def function(x: Value, *, accuracy: Any = None) -> Value:
+        return declared.bind(x)
+
+    return named(function, declared.name, f"{doc} Any `accuracy` gets the most accurate version.")
+
+
+sqrt = _with_accuracy(sqrt_p, "The square root.")
+rsqrt = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
+cbrt = _with_accuracy(cbrt_p, "The cube root.")
+exp = _with_accuracy(exp_p, "`e ** x`.")
+exp2 = _with_accuracy(exp2_p, "`2 ** x`.")
+expm1 = _with_accuracy(expm1_p, "`exp(x) - 1`, accurate near 0.")
+log = _with_accuracy(log_p, "The natural logarithm.")
+log1p = _with_accuracy(log1p_p, "`log(1 + x)`, accurate near 0.")
+logistic = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
+sin = _with_accuracy(sin_p, "The sine.")
+cos = _with_accuracy(cos_p, "The cosine.")
+tan = _with_accuracy(tan_p, "The tangent.")
+tanh = _with_accuracy(tanh_p, "The hyperbolic tangent.")
+asin = unary(asin_p, "The inverse sine.")
+acos = unary(acos_p, "The inverse cosine.")
+atan = unary(atan_p, "The inverse tangent.")
+atan2 = binary(atan2_p, "The angle of the point whose ordinate is `x` and abscissa is `y`.")
+sinh = unary(sinh_p, "The hyperbolic sine.")
+cosh = unary(cosh_p, "The hyperbolic cosine.")
+asinh = unary(asinh_p, "The inverse hyperbolic sine.")
+acosh = unary(acosh_p, "The inverse hyperbolic cosine.")
+atanh = unary(atanh_p, "The inverse hyperbolic tangent.")
+erf = unary(erf_p, "The error function.")
+erfc = unary(erfc_p, "`1 - erf(x)`, accurate for large `x`.")
+erf_inv = unary(erf_inv_p, "The inverse of the error function.")
+
+
+def pow(x: Value, y: Value) -> Value:
+    """Elementwise `x ** y`, for an inexact `x`. `y` has the same dtype, or is an integer."""
+    x, y = adapt(x, y), adapt(y, x)
+    base = get_aval(x)
+    if get_aval(y).dtype in INTEGERS and base.dtype in INEXACT:
+        y = convert_element_type(y, base.dtype, weak_type=True)
+    return pow_p.bind(x, y)
