@@ -65,6 +65,8 @@ def make_literal(aval: Any, value: Any) -> ArrayImpl:
 class PyTreeDef:
     num_leaves: int
     num_nodes: int
+    def __init__(self, nodes: Iterable[tuple[type | None, Any, int]]) -> None:
+        """From `(type, data, number of children)` in preorder. A leaf's type is None."""
     def unflatten(self, leaves: Iterable[Any]) -> Any: ...
     def flatten_up_to(self, tree: Any) -> list[Any]: ...
     def children(self) -> list[PyTreeDef]: ...
@@ -74,6 +76,9 @@ class PyTreeDef:
 def flatten(
     tree: Any, is_leaf: Callable[[Any], bool] | None = None
 ) -> tuple[list[Any], PyTreeDef]: ...
+def open_node(node: Any) -> tuple[list[Any], Any] | None:
+    """The children and the data of a container, or None for a leaf."""
+
 def treedef_tuple(children: Iterable[PyTreeDef]) -> PyTreeDef: ...
 def register_node(
     node_type: type, flatten: Callable[..., Any], unflatten: Callable[..., Any]

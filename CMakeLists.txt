@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.18)
+project(spile LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(FATAL_ERROR
+    "spile needs a C++20 compiler, and none was found. Install one with `apt install g++` "
+    "(Debian, Ubuntu), `dnf install gcc-c++` (Fedora) or `xcode-select --install` (macOS).")
+endif()
+enable_language(CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# No contraction: a kernel gives the same bits whichever vector width it was compiled for.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Threads REQUIRED)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS native/runtime/*.cpp)
+add_library(runtime STATIC ${runtime_sources})
+target_include_directories(runtime PUBLIC native)
+target_link_libraries(runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB extension_sources CONFIGURE_DEPENDS native/extension/*.cpp)
+python_add_library(_native MODULE WITH_SOABI ${extension_sources})
+target_link_libraries(_native PRIVATE runtime Python::NumPy)
+install(TARGETS _native LIBRARY DESTINATION spile)

@@ -1,0 +1,46 @@
+// Concrete arrays: immutable, dense and row-major.
+#pragma once
+
+#include "extension/layout.h"
+#include "extension/python.h"
+
+namespace spile {
+
+struct ArrayBase {
+  PyObject_HEAD
+  PyObject* weak_references;
+};
+
+struct ArrayImpl : ArrayBase {
+  static constexpr size_t kInlineBytes = 64;
+
+  ArrayType type;
+  char* data;  // Null once deleted.
+  Ref buffer;  // Owns `data`, unless that is `inline_data`.
+  bool is_literal;
+  alignas(16) char inline_data[kInlineBytes];
+
+  // The elements. Raises if the array has been deleted.
+  char* read() const;
+  // What keeps the elements alive, even if the array is deleted meanwhile.
+  Ref owner() { return buffer ? buffer : Ref::share(this); }
+  void mark_deleted();
+};
+
+extern PyTypeObject* array_base_type;
+extern PyTypeObject* array_impl_type;
+
+// Null unless `object` is a concrete array.
+inline ArrayImpl* as_array(PyObject* object) {
+  return Py_IS_TYPE(object, array_impl_type) ? reinterpret_cast<ArrayImpl*>(object) : nullptr;
+}
+
+// A new array, which the caller fills.
+Ref allocate_array(const ArrayType& type);
+
+// A Python or NumPy scalar, cast to a scalar type. Integers out of range raise OverflowError.
+Ref cast_scalar(const ArrayType& type, PyObject* value);
+
+void add_arrays(PyObject* module);
+
+}  // namespace spile

@@ -1,0 +1,31 @@
+// What Python hands to the extension, and what each thread is in the middle of.
+#pragma once
+
+#include "extension/python.h"
+
+namespace spile {
+
+// See `install` in _native.pyi. Null until installed.
+struct Hooks {
+  PyObject* eager_trace;
+  PyObject* shaped_array;
+  PyObject* internal_prefix;
+  PyObject* runtime_error;
+  PyObject* blas_path;
+};
+extern Hooks hooks;
+
+// Whether no transformation is running on this thread.
+bool is_eager();
+
+// Makes `trace` current, and returns the one that was. Null stands for the eager trace.
+Ref swap_trace(Ref trace);
+
+// A borrowed reference.
+PyObject* current_settings();
+
+bool x64_enabled();
+
+void add_state(PyObject* module);
+
+}  // namespace spile

@@ -1,0 +1,10 @@
+// One build runs on every CPU, so a kernel is compiled for each vector width and chosen at load.
+#pragma once
+
+#include <cstdint>  // Defines __GLIBC__.
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define SPILE_FOR_EACH_TARGET __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define SPILE_FOR_EACH_TARGET
+#endif
