@@ -52,12 +52,8 @@ Ref get_is_literal(PyObject* self, void*) { return boolean(self_of(self).is_lite
 
 Ref get_value(PyObject* self, void*) {
   ArrayImpl& array = self_of(self);
-  const Layout& layout = *array.type;
-  char* data = array.read();
   Ref owner = array.owner();
-  Ref view = Ref::own(PyArray_NewFromDescr(
-      &PyArray_Type, reinterpret_cast<PyArray_Descr*>(Py_NewRef(layout.dtype.get())),
-      int(layout.shape.size()), layout.shape.data(), nullptr, data, NPY_ARRAY_CARRAY_RO, nullptr));
+  Ref view = new_ndarray(*array.type, array.read());
   check(PyArray_SetBaseObject(view.as<PyArrayObject>(), owner.release()));
   return view;
 }
@@ -141,6 +137,13 @@ Ref allocate_array(const ArrayType& type) {
   }
   char* data = block.data();
   return new_array(type, data, Boxed<Buffer>::make(buffer_type, {std::move(block), {}}));
+}
+
+Ref new_ndarray(const Layout& layout, char* data) {
+  Py_INCREF(layout.dtype.get());  // The next call takes a reference.
+  return Ref::own(PyArray_NewFromDescr(&PyArray_Type, layout.descr(), int(layout.shape.size()),
+                                       layout.shape.data(), nullptr, data,
+                                       data ? NPY_ARRAY_CARRAY_RO : 0, nullptr));
 }
 
 Ref cast_scalar(const ArrayType& type, PyObject* value) {

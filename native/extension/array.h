@@ -38,6 +38,9 @@ inline ArrayImpl* as_array(PyObject* object) {
 // A new array, which the caller fills.
 Ref allocate_array(const ArrayType& type);
 
+// A read-only NumPy view of `data`, or with null a new NumPy array, which the caller fills.
+Ref new_ndarray(const Layout& layout, char* data);
+
 // A Python or NumPy scalar, cast to a scalar type. Integers out of range raise OverflowError.
 Ref cast_scalar(const ArrayType& type, PyObject* value);
 

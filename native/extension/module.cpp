@@ -1,18 +1,50 @@
 // spile._native. Its interface is documented in src/spile/_native.pyi.
 #define SPILE_IMPORTS_NUMPY
 #include "extension/array.h"
+#include "extension/callback.h"
+#include "extension/dispatch.h"
+#include "extension/executable.h"
 #include "extension/state.h"
+#include "extension/threefry.h"
 #include "extension/treedef.h"
+#include "runtime/call.h"
+#include "runtime/threads.h"
 
 namespace spile {
 namespace {
 
+Ref py_thread_count(PyObject*, PyObject*) { return integer(thread_count()); }
+
+Ref py_set_thread_count(PyObject*, PyObject* args) {
+  int count;
+  parse(args, "i:set_thread_count", &count);
+  if (count < 1) fail(PyExc_ValueError, "The thread count must be at least 1, and got %d.", count);
+  set_thread_count(count);
+  return none();
+}
+
+Ref py_allocation_count(PyObject*, PyObject*) { return integer(allocation_count()); }
+
+void add_runtime(PyObject* module) {
+  static PyMethodDef functions[] = {method<py_thread_count>("thread_count", METH_NOARGS),
+                                    method<py_set_thread_count>("set_thread_count", METH_VARARGS),
+                                    method<py_allocation_count>("allocation_count", METH_NOARGS),
+                                    {}};
+  check(PyModule_AddFunctions(module, functions));
+  RefList names;
+  for (const char* name : kRoutineNames) names.push_back(Ref::own(PyUnicode_FromString(name)));
+  check(PyModule_AddObjectRef(module, "ROUTINES", make_tuple(names)));
+}
+
 Ref create_module() {
   static PyModuleDef definition = {
-      PyModuleDef_HEAD_INIT, "spile._native", nullptr, -1, nullptr, nullptr, nullptr, nullptr, nullptr};
+      PyModuleDef_HEAD_INIT, "spile._native", nullptr, -1, {}, {}, {}, {}, {}};
   check(PyArray_ImportNumPyAPI());
   Ref module = Ref::own(PyModule_Create(&definition));
-  for (auto add : {add_state, add_layout, add_arrays, add_pytrees}) add(module);
+  for (auto add : {add_state, add_layout, add_arrays, add_pytrees, add_callbacks, add_executables,
+                   add_dispatch, add_threefry, add_runtime}) {
+    add(module);
+  }
   return module;
 }
 

@@ -13,6 +13,8 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include <unistd.h>
+
 #include <new>
 #include <span>
 #include <stdexcept>
@@ -113,6 +115,17 @@ Ref call(PyObject* function, const Args&... args) {
   PyObject* stack[] = {nullptr, static_cast<PyObject*>(args)...};
   const size_t count = sizeof...(args) | PY_VECTORCALL_ARGUMENTS_OFFSET;
   return Ref::own(PyObject_Vectorcall(function, stack + 1, count, nullptr));
+}
+
+// Makes a call of the C API that may wait for the GIL. While the interpreter shuts down, that ends
+// a daemon thread by unwinding it, which would release references without the GIL. Park it instead.
+template <class Body>
+auto park_on_shutdown(Body body) noexcept {
+  try {
+    return body();
+  } catch (...) {
+    while (true) pause();
+  }
 }
 
 inline size_t mix_hash(size_t seed, size_t value) {

@@ -21,6 +21,16 @@ bool is_eager();
 // Makes `trace` current, and returns the one that was. Null stands for the eager trace.
 Ref swap_trace(Ref trace);
 
+// Makes the eager trace current for a scope.
+class OutsideTraces {
+ public:
+  OutsideTraces() : outer_(swap_trace({})) {}
+  ~OutsideTraces() { swap_trace(std::move(outer_)); }
+
+ private:
+  Ref outer_;
+};
+
 // A borrowed reference.
 PyObject* current_settings();
 

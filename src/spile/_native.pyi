@@ -60,6 +60,12 @@ def adopt(aval: Any, value: np.ndarray | np.generic) -> ArrayImpl:
 def make_literal(aval: Any, value: Any) -> ArrayImpl:
     """A scalar, cast to `aval.storage_dtype`, that staging writes into the jaxpr itself."""
 
+threefry2x32: np.ufunc
+"""`(key, counter) -> bits`, all uint64, each with its first word in the low half."""
+
+def split_key(aval: Any, key: ArrayImpl) -> ArrayImpl:
+    """As many new keys as fill `aval`, from one key. Either may be typed or raw."""
+
 # Pytrees
 
 class PyTreeDef:

@@ -1,0 +1,182 @@
+#include "extension/executable.h"
+
+#include <pthread.h>
+
+#include "extension/array.h"
+#include "extension/callback.h"
+#include "extension/state.h"
+#include "runtime/blas.h"
+#include "runtime/call.h"
+
+namespace spile {
+namespace {
+
+PyTypeObject* executable_type;
+unsigned long main_thread;  // The only one on which Python runs signal handlers.
+
+// Runs machine code with Python as its host.
+class PythonCall final : public Call {
+ public:
+  explicit PythonCall(const Executable& executable) : executable_(executable) {}
+
+  int32_t enter(void** buffers) {
+    release_gil();
+    const int32_t status = executable_.entry(this, buffers);
+    take_gil();
+    return status;
+  }
+
+  int32_t handle_signals() noexcept override {
+    if (PyThread_get_thread_ident() != main_thread) return kOk;
+    return in_python([] { check(PyErr_CheckSignals()); });
+  }
+
+  int32_t run_callback(int64_t slot, void** buffers) noexcept override {
+    return in_python([&] {
+      spile::run_callback(Ref::own(PySequence_GetItem(executable_.callbacks, slot)), buffers);
+    });
+  }
+
+  int32_t provide_blas() noexcept override {
+    return in_python([] {
+      if (!hooks.blas_path) fail(PyExc_RuntimeError, "No BLAS library has been installed.");
+      const Ref path = Ref::own(PyUnicode_EncodeFSDefault(call(hooks.blas_path)));
+      if (const char* problem = load_blas(PyBytes_AS_STRING(path.get()))) {
+        fail(PyExc_ImportError, "OpenBLAS cannot be loaded: %s. Reinstall scipy-openblas32.",
+             problem);
+      }
+    });
+  }
+
+ private:
+  void release_gil() {
+    if (executable_.release_gil) thread_ = PyEval_SaveThread();
+  }
+
+  void take_gil() {
+    if (executable_.release_gil) park_on_shutdown([&] { PyEval_RestoreThread(thread_); });
+  }
+
+  // No C++ exception may unwind through machine code, so each becomes a status.
+  template <class Body>
+  int32_t in_python(Body body) {
+    take_gil();
+    int32_t status = kOk;
+    try {
+      body();
+    } catch (const PythonError&) {
+      status = kHostError;
+    } catch (const std::bad_alloc&) {
+      status = kOutOfMemory;
+    }
+    release_gil();
+    return status;
+  }
+
+  const Executable& executable_;
+  PyThreadState* thread_ = nullptr;
+};
+
+[[noreturn]] void fail_with_status(int32_t status) {
+  if (PyErr_Occurred()) throw PythonError{};
+  if (status == kOutOfMemory) {
+    fail(PyExc_MemoryError,
+         "Out of memory: a compiled program's temporaries do not fit. Use smaller arrays, or "
+         "jax.checkpoint to store fewer of them.");
+  }
+  fail(PyExc_RuntimeError, "A compiled program failed with status %d.", int(status));
+}
+
+Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
+  static const char* names[] = {"address",   "owner",     "in_avals",    "constants",
+                                "out_avals", "callbacks", "release_gil", nullptr};
+  unsigned long long address;
+  PyObject *owner, *in_avals, *constants, *out_avals, *callbacks;
+  int release_gil;
+  parse(args, kwargs, "KOOOOOp:Executable", names, &address, &owner, &in_avals, &constants,
+        &out_avals, &callbacks, &release_gil);
+  if (!address) fail(PyExc_ValueError, "An entry point cannot be at address 0.");
+  Executable executable{reinterpret_cast<Entry>(address),
+                        Ref::share(owner),
+                        to_array_types(in_avals),
+                        to_array_types(out_avals),
+                        {},
+                        to_tuple(callbacks),
+                        release_gil != 0};
+  for (PyObject* callback : items(executable.callbacks)) {
+    if (!is_callback(callback)) fail(PyExc_TypeError, "%R is not a HostCallback.", callback);
+  }
+  const Ref arrays = to_tuple(constants);
+  for (PyObject* constant : items(arrays)) {
+    if (!as_array(constant)) {
+      fail(PyExc_TypeError, "A constant must be a concrete array, and got %R.", Py_TYPE(constant));
+    }
+    executable.constants.push_back(read_as(as_array(constant)->type, constant));
+  }
+  return Boxed<Executable>::make(type, std::move(executable));
+}
+
+Ref py_call(PyObject* self, PyObject* args, PyObject* kwargs) {
+  if (kwargs && PyDict_GET_SIZE(kwargs)) {
+    fail(PyExc_TypeError, "An executable takes no keyword arguments.");
+  }
+  RefList inputs, outputs;
+  for (PyObject* input : items(args)) inputs.push_back(Ref::share(input));
+  as_executable(self).run(inputs, outputs);
+  return make_list(outputs);
+}
+
+}  // namespace
+
+void Executable::run(std::span<const Ref> inputs, RefList& outputs) const {
+  if (inputs.size() != arguments.size()) {
+    fail(PyExc_TypeError, "This program was compiled for %zu arguments, and got %zu.",
+         arguments.size(), inputs.size());
+  }
+  SmallVector<void*, 64> buffers;
+  RefList owners;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Elements elements = read_as(arguments[i], inputs[i]);
+    if (elements.problem) {
+      fail(PyExc_TypeError, "Argument %zu of this program was compiled as %S, and got %U.", i,
+           arguments[i].aval(), describe_value(inputs[i]).get());
+    }
+    buffers.push_back(elements.data);
+    owners.push_back(std::move(elements.owner));
+  }
+  for (const Elements& constant : constants) buffers.push_back(constant.data);
+  for (const ArrayType& type : results) {
+    outputs.push_back(allocate_array(type));
+    buffers.push_back(as_array(outputs.back())->data);
+  }
+  if (const int32_t status = PythonCall(*this).enter(buffers.data())) fail_with_status(status);
+}
+
+int Executable::traverse(visitproc visit, void* arg) const {
+  Py_VISIT(owner.get());
+  Py_VISIT(callbacks.get());
+  return 0;
+}
+
+const Executable& as_executable(PyObject* object) {
+  if (!Py_IS_TYPE(object, executable_type)) {
+    fail(PyExc_TypeError, "Expected an Executable, and got %R.", Py_TYPE(object));
+  }
+  return Boxed<Executable>::of(object);
+}
+
+void add_executables(PyObject* module) {
+  const Ref threading = Ref::own(PyImport_ImportModule("threading"));
+  main_thread = PyLong_AsUnsignedLong(attribute(call(attribute(threading, "main_thread")), "ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+
+  PyType_Slot slots[] = {Boxed<Executable>::dealloc_slot(),
+                         Boxed<Executable>::traverse_slot(),
+                         {Py_tp_new, slot<create>()},
+                         {Py_tp_call, slot<py_call>()},
+                         {}};
+  executable_type = add_type(module, "spile._native.Executable", sizeof(Boxed<Executable>),
+                             Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE, slots);
+}
+
+}  // namespace spile

@@ -1,0 +1,31 @@
+// Executable: calls from Python into machine code.
+#pragma once
+
+#include <vector>
+
+#include "extension/pytree.h"
+#include "extension/values.h"
+#include "runtime/abi.h"
+
+namespace spile {
+
+struct Executable {
+  Entry entry;
+  Ref owner;
+  std::vector<ArrayType> arguments, results;
+  std::vector<Elements> constants;
+  Ref callbacks;  // A tuple.
+  bool release_gil;
+
+  // Appends the results to `outputs`. The caller keeps this object alive meanwhile.
+  void run(std::span<const Ref> inputs, RefList& outputs) const;
+
+  int traverse(visitproc visit, void* arg) const;
+};
+
+// Raises TypeError unless `object` is an Executable.
+const Executable& as_executable(PyObject* object);
+
+void add_executables(PyObject* module);
+
+}  // namespace spile

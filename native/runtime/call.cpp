@@ -1,0 +1,36 @@
+#include "runtime/call.h"
+
+#include "runtime/routines.h"
+#include "runtime/threads.h"
+
+namespace spile {
+namespace {
+
+// Handling signals may wait for the host's lock, so it is done only as often as a person notices.
+constexpr auto kSignalInterval = std::chrono::milliseconds(50);
+
+int32_t callback(Context* context, void** buffers, const int64_t* parameters) {
+  return Call::of(context).run_callback(parameters[0], buffers);
+}
+
+constexpr std::array<Routine, kRoutineNames.size()> kRoutines = {gemm, cholesky, triangular_solve,
+                                                                 argsort, callback};
+
+}  // namespace
+
+Call::Call() {
+  acquire = [](Context* context, int64_t bytes) { return of(context).scratch_.acquire(bytes); };
+  parallel = run_parallel;
+  poll = [](Context* context) { return of(context).poll_signals(); };
+  routines = kRoutines.data();
+}
+
+int32_t Call::poll_signals() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_signal_check_) return kOk;
+  const bool is_first = next_signal_check_ == decltype(now){};
+  next_signal_check_ = now + kSignalInterval;
+  return is_first ? kOk : handle_signals();
+}
+
+}  // namespace spile

@@ -1,0 +1,34 @@
+// The library calls of generated code. abi.h gives their buffers and parameters.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/abi.h"
+#include "runtime/threads.h"
+
+namespace spile {
+
+int32_t gemm(Context*, void** buffers, const int64_t* parameters);
+int32_t cholesky(Context*, void** buffers, const int64_t* parameters);
+int32_t triangular_solve(Context*, void** buffers, const int64_t* parameters);
+int32_t argsort(Context*, void** buffers, const int64_t* parameters);
+
+// The multiply-adds, about 10 microseconds' worth, that pay for handing a chunk to another thread.
+constexpr double kChunkWork = 1 << 20;
+
+inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Runs `body(task, scratch)` for independent tasks, several to a chunk if they are small.
+template <class Body>
+int32_t for_each_task(Context* context, int64_t count, double work_per_task, int64_t scratch_bytes,
+                      Body body) {
+  const auto group = static_cast<int64_t>(std::clamp(kChunkWork / (work_per_task + 1), 1.0, 256.0));
+  return parallel_for(context, divide_up(count, group), scratch_bytes,
+                      [&](int64_t chunk, void* scratch) {
+                        const int64_t end = std::min(count, (chunk + 1) * group);
+                        for (int64_t task = chunk * group; task < end; ++task) body(task, scratch);
+                      });
+}
+
+}  // namespace spile

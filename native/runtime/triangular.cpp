@@ -1,0 +1,175 @@
+// Triangular solves and the Cholesky factorisation, arranged so that products do most of the work.
+#include <limits>
+
+#include "runtime/blas.h"
+#include "runtime/routines.h"
+
+namespace spile {
+namespace {
+
+using blas::Matrix;
+
+constexpr int64_t kDirectSolve = 32;    // Larger triangles are halved.
+constexpr int64_t kSolveWidth = 128;    // Right-hand sides per task.
+constexpr int64_t kCholeskyBlock = 96;  // Rows and columns per step.
+
+struct SolveKind {
+  bool left, lower;
+  blas::Op op;
+  bool unit;
+};
+
+// Overwrites b with x, where op(a) @ x = b on the left and x @ op(a) = b on the right. `order` is
+// the size of a, and `width` the other size of b.
+template <class T>
+void solve(SolveKind kind, int64_t order, int64_t width, Matrix<T> a, Matrix<T> b) {
+  using L = blas::Library<T>;
+  if (order <= kDirectSolve) {
+    const T one = 1;
+    return L::trsm(blas::kRowMajor, kind.left ? blas::kLeft : blas::kRight,
+                   kind.lower ? blas::kLower : blas::kUpper, kind.op,
+                   kind.unit ? blas::kUnit : blas::kGeneral, kind.left ? order : width,
+                   kind.left ? width : order, L::pass(one), a.data, a.stride, b.data, b.stride);
+  }
+  struct Half {
+    int64_t order;
+    Matrix<T> a, b;
+  };
+  const int64_t split = divide_up(order, 32) * 16;
+  Half first{split, a, b};
+  Half second{order - split, a.at(split, split), kind.left ? b.at(split, 0) : b.at(0, split)};
+  const bool transposed = kind.op == blas::kTranspose || kind.op == blas::kAdjoint;
+  if ((kind.lower != transposed) != kind.left) std::swap(first, second);
+
+  const Matrix<T> corner = kind.lower ? a.at(split, 0) : a.at(0, split);
+  solve(kind, first.order, width, first.a, first.b);
+  if (kind.left) {
+    blas::multiply<T>(second.order, width, first.order, -1, kind.op, corner, blas::kPlain, first.b,
+                      1, second.b);
+  } else {
+    blas::multiply<T>(width, second.order, first.order, -1, blas::kPlain, first.b, kind.op, corner,
+                      1, second.b);
+  }
+  solve(kind, second.order, width, second.a, second.b);
+}
+
+template <class T>
+blas::Op operation(bool transpose, bool conjugate) {
+  if (conjugate && !blas::Library<T>::kIsReal) return transpose ? blas::kAdjoint : blas::kConjugate;
+  return transpose ? blas::kTranspose : blas::kPlain;
+}
+
+template <class T>
+int32_t run_solve(Context* context, void** buffers, const int64_t* p) {
+  const int64_t batch = p[1], m = p[2], n = p[3];
+  const SolveKind kind{p[4] != 0, p[5] != 0, operation<T>(p[6], p[7]), p[8] != 0};
+  if (m == 0 || n == 0) return kOk;
+  if (std::max(m, n) > blas::kLargestSize) return kOutOfMemory;
+  const int64_t order = kind.left ? m : n, width = kind.left ? n : m;
+  const int64_t strips = divide_up(width, kSolveWidth);
+
+  const auto solve_strip = [&](int64_t task, void*) {
+    const int64_t member = task / strips, start = task % strips * kSolveWidth;
+    const int64_t size = std::min(kSolveWidth, width - start);
+    const int64_t offset = member * m * n + (kind.left ? start : start * n);
+    const Matrix<T> a{static_cast<T*>(buffers[0]) + member * order * order, order};
+    const Matrix<T> b{static_cast<T*>(buffers[1]) + offset, n};
+    const Matrix<T> x{static_cast<T*>(buffers[2]) + offset, n};
+    for (int64_t row = 0; row < (kind.left ? m : size); ++row) {
+      std::copy_n(b.at(row, 0).data, kind.left ? size : n, x.at(row, 0).data);
+    }
+    solve(kind, order, size, a, x);
+  };
+  const double work = double(order) * order * (std::min(width, kSolveWidth) + 16);
+  return for_each_task(context, batch * strips, work, 0, solve_strip);
+}
+
+// Whether the block was positive definite.
+template <class T>
+bool factor_block(int order, Matrix<T> a) {
+  const int stride = a.stride;
+  int info;
+  // LAPACK counts by columns, so its upper triangle is our lower one.
+  blas::Library<T>::potrf("U", &order, a.data, &stride, &info, 1);
+  return info == 0;
+}
+
+// Factors the lower triangle in place, a block of columns at a time. `for_each(count, body)` runs
+// independent tasks, and says whether to go on.
+template <class T, class ForEach>
+bool factor(int64_t n, Matrix<T> l, ForEach for_each) {
+  const blas::Op adjoint = operation<T>(true, true);
+  for (int64_t j = 0; j < n; j += kCholeskyBlock) {
+    const int64_t width = std::min(kCholeskyBlock, n - j), below = j + width;
+    const auto subtract_earlier_columns = [&](int64_t row, int64_t rows) {
+      if (j == 0) return;
+      blas::multiply<T>(rows, width, j, -1, blas::kPlain, l.at(row, 0), adjoint, l.at(j, 0), 1,
+                        l.at(row, j));
+    };
+    subtract_earlier_columns(j, width);
+    if (!factor_block(width, l.at(j, j))) return false;
+    const auto finish_rows = [&](int64_t task, void*) {
+      const int64_t row = below + task * kCholeskyBlock, rows = std::min(kCholeskyBlock, n - row);
+      subtract_earlier_columns(row, rows);
+      solve({false, true, adjoint, false}, width, rows, l.at(j, j), l.at(row, j));
+    };
+    if (!for_each(divide_up(n - below, kCholeskyBlock), finish_rows)) return false;
+  }
+  return true;
+}
+
+template <class T>
+T not_a_number() {
+  const auto nan = std::numeric_limits<decltype(std::real(T{}))>::quiet_NaN();
+  if constexpr (blas::Library<T>::kIsReal) {
+    return nan;
+  } else {
+    return {nan, nan};
+  }
+}
+
+template <class T>
+int32_t run_cholesky(Context* context, void** buffers, const int64_t* p) {
+  const int64_t batch = p[1], n = p[2];
+  const auto factor_member = [&](int64_t member, auto for_each) {
+    const Matrix<T> l{static_cast<T*>(buffers[1]) + member * n * n, n};
+    std::copy_n(static_cast<const T*>(buffers[0]) + member * n * n, n * n, l.data);
+    const bool succeeded = factor(n, l, for_each);
+    for (int64_t row = 0; row < n; ++row) {
+      if (!succeeded) std::fill_n(l.at(row, 0).data, row + 1, not_a_number<T>());
+      std::fill_n(l.at(row, row + 1).data, n - row - 1, T{});
+    }
+  };
+
+  // Threads share either the members of the batch or the rows of each, with the same arithmetic.
+  if (batch >= thread_count()) {
+    const auto in_order = [](int64_t count, auto body) {
+      for (int64_t task = 0; task < count; ++task) body(task, nullptr);
+      return true;
+    };
+    return for_each_task(context, batch, double(n) * n * (n + 64), 0,
+                         [&](int64_t member, void*) { factor_member(member, in_order); });
+  }
+  int32_t status = kOk;
+  const auto in_parallel = [&](int64_t count, auto body) {
+    return (status = parallel_for(context, count, 0, body)) == kOk;
+  };
+  for (int64_t member = 0; member < batch && status == kOk; ++member) {
+    factor_member(member, in_parallel);
+  }
+  return status;
+}
+
+}  // namespace
+
+int32_t triangular_solve(Context* context, void** buffers, const int64_t* parameters) {
+  return blas::with_type(context, parameters[0],
+                         [&]<class T>(T) { return run_solve<T>(context, buffers, parameters); });
+}
+
+int32_t cholesky(Context* context, void** buffers, const int64_t* parameters) {
+  return blas::with_type(context, parameters[0],
+                         [&]<class T>(T) { return run_cholesky<T>(context, buffers, parameters); });
+}
+
+}  // namespace spile

@@ -1,0 +1,5 @@
+"""Running programs that were written for JAX."""
+
+from spile.compat._alias import install
+
+__all__ = ["install"]
