@@ -1,4 +1,8 @@
-"""Transcendental functions of float32 and float64 values, for any number of lanes."""
+"""Transcendental functions of float32 and float64 values, for any power-of-two number of lanes.
+
+A result has the same bits whatever the number of lanes, and whatever is in the other lanes.
+NaN, infinities, signed zeros and subnormal numbers are treated as C treats them.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,51 @@ from collections.abc import Callable
 from functools import partial
 
 from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.math import (
+    error_function,
+    exponential,
+    logarithmic,
+    powers,
+    trigonometric,
+)
+from spile._impl.backends.cpu.math.number import Number
+from spile._impl.backends.cpu.math.rare import libm
 from spile._impl.backends.cpu.ssa import Value
-from spile._impl.base.dtypes import float32
 
-
-def call_libm(name: str, b: Builder, *operands: Value) -> Value:
-    dtype, lanes = operands[0].dtype, operands[0].lanes
-    symbol = name + "f" * (dtype == float32)
-    return b.pack(
-        [b.call(symbol, dtype, 1, *[b.extract(x, k) for x in operands]) for k in range(lanes)]
-    )
-
-
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    name: partial(call_libm, name)
-    for name in "exp expm1 log log1p sin cos tan tanh asin acos atan atan2 sinh cosh asinh acosh "
-    "atanh cbrt exp2 erf erfc pow".split()
+# Each formula, and a bound on its error in units in the last place, for either dtype.
+FORMULAS: dict[str, tuple[Callable[..., Number], float]] = {
+    "exp": (exponential.exp, 1.5),
+    "exp2": (exponential.exp2, 1.5),
+    "expm1": (exponential.expm1, 2),
+    "sinh": (exponential.sinh, 2),
+    "cosh": (exponential.cosh, 2),
+    "tanh": (exponential.tanh, 2.5),
+    "log": (logarithmic.log, 1.5),
+    "log1p": (logarithmic.log1p, 1.5),
+    "asinh": (logarithmic.asinh, 2),
+    "acosh": (logarithmic.acosh, 2.5),
+    "atanh": (logarithmic.atanh, 2),
+    "pow": (powers.power, 2),
+    "cbrt": (powers.cbrt, 1.5),
+    "sin": (trigonometric.sin, 1.6),
+    "cos": (trigonometric.cos, 1.6),
+    "tan": (trigonometric.tan, 2.5),
+    "asin": (trigonometric.asin, 2),
+    "acos": (trigonometric.acos, 1.5),
+    "atan": (trigonometric.atan, 2),
+    "atan2": (trigonometric.atan2, 2),
+    "erf": (error_function.erf, 1.5),
+    "erfc": (error_function.erfc, 2.5),
+    "erf_inv": (error_function.erf_inv, 2.5),
 }
+
+
+def _emit(name: str, b: Builder, *operands: Value) -> Value:
+    numbers = [Number(b, x) for x in operands]
+    # The formulas rest on fused multiply-adds. Where those are emulated, libm is faster.
+    if not b.target.has_fma and name != "erf_inv":
+        return libm(name, *numbers).value
+    return FORMULAS[name][0](*numbers).value
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {name: partial(_emit, name) for name in FORMULAS}

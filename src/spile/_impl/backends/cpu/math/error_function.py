@@ -1,0 +1,69 @@
+"""The error function, its complement and its inverse."""
+
+from __future__ import annotations
+
+import math
+
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.math.coefficients import ERF, ERF_INV, ERF_INV_TAIL, ERF_TAIL, ERFC
+from spile._impl.backends.cpu.math.exponential import reduce_by_ln2, reduce_by_one, small_expm1
+from spile._impl.backends.cpu.math.floats import power_of_two, scale
+from spile._impl.backends.cpu.math.logarithmic import log_of_normal
+from spile._impl.backends.cpu.math.number import (
+    Number,
+    at_most,
+    copysign,
+    estrin,
+    fma,
+    polynomial,
+    sqrt,
+    where,
+)
+from spile._impl.backends.cpu.math.rare import out_of_line, patch
+from spile._impl.backends.cpu.ssa import Value
+
+_CENTER_ENDS = math.exp(-6.25)  # Of 1 - x^2. One uniform sample in a thousand lies beyond.
+
+
+def _careful_polynomial(x: Number, coefficients: tuple[float, ...]) -> Number:
+    """Adds the two largest terms last, so that each is rounded only once."""
+    return fma(x, fma(x, estrin(x, coefficients[2:]), coefficients[1]), coefficients[0])
+
+
+def erf(x: Number) -> Number:
+    a = abs(x)
+    center = fma(a, _careful_polynomial(a * a, ERF[x.dtype]), a)
+    n, mantissa = reduce_by_one(polynomial(at_most(a, x.by_width(4, 6)) - 1, ERF_TAIL))
+    return copysign(where(a < 1, center, fma(-mantissa, power_of_two(n), 1)), x)
+
+
+def erfc(x: Number) -> Number:
+    """2^n (1 + q) (1 + p) / (1 + 2 a), with the small `p` and `q` apart from their ones."""
+    a = at_most(abs(x), x.by_width(10.2, 27.4))
+    square = a * a
+    n, r = reduce_by_ln2(-square)
+    q = small_expm1(r - fma(a, a, -square))
+    inverse = 1 / fma(a, 2, 1)
+    division_error = fma(-(a + a), inverse, 1 - inverse)
+    t = a / (a + 4)
+    p = fma(t, _careful_polynomial(t - 0.375, ERFC[x.dtype]), division_error)
+    result = scale(fma(inverse, fma(p, q, q) + p, inverse), n)
+    return where(x < 0, 2 - result, result)
+
+
+def erf_inv(x: Number) -> Number:
+    gap = fma(-x, x, 1)
+    w = -log_of_normal(gap)
+    center = x * fma(w, _careful_polynomial(w - 3, ERF_INV[x.dtype]), math.sqrt(math.pi) / 2)
+
+    def tail() -> Number:
+        return Number(x.b, out_of_line(x.b, _erf_inv_tail, _erf_inv_tail, x.value, w.value))
+
+    return patch(gap > _CENTER_ENDS, center, tail)
+
+
+def _erf_inv_tail(b: Builder, argument: Value, w: Value) -> Value:
+    x, v = Number(b, argument), sqrt(Number(b, w))
+    inside = fma(x, v, x * polynomial(v - 4, ERF_INV_TAIL))
+    outside = where(abs(x) > 1, math.nan, x * math.inf)
+    return where(abs(x) < 1, inside, outside).value

@@ -1,0 +1,81 @@
+"""Exponentials and hyperbolic functions, from `x = n ln 2 + r` with a whole `n` and a small `r`."""
+
+from __future__ import annotations
+
+from spile._impl.backends.cpu.math.coefficients import EXP, EXP2, EXPM1
+from spile._impl.backends.cpu.math.floats import LN2, power_of_two, round_product, scale, words
+from spile._impl.backends.cpu.math.number import (
+    Number,
+    at_most,
+    clamp,
+    copysign,
+    estrin,
+    fma,
+    polynomial,
+)
+from spile._impl.backends.cpu.math.rare import or_libm
+
+_LOG2_E = float(1 / LN2)
+
+
+def reduce_by_ln2(x: Number) -> tuple[Number, Number]:
+    n, _ = round_product(x, _LOG2_E)
+    high, low = words(LN2, x.dtype, 2)
+    return n, fma(n, -low, fma(n, -high, x))
+
+
+def small_expm1(r: Number) -> Number:
+    return fma(r * r, polynomial(r, EXPM1), r)
+
+
+def reduce_by_one(x: Number) -> tuple[Number, Number]:
+    """The nearest whole `n`, and `2 ** (x - n)`."""
+    n, _ = round_product(x, 1)
+    r = x - n
+    return n, fma(r, polynomial(r, EXP2), 1)
+
+
+def exp(x: Number) -> Number:
+    limit = x.by_width(110, 750)
+    n, r = reduce_by_ln2(clamp(x, -limit, limit))
+    return scale(fma(r * r, polynomial(r, EXP), 1 + r), n)
+
+
+def exp2(x: Number) -> Number:
+    limit = x.by_width(160, 1080)
+    n, mantissa = reduce_by_one(clamp(x, -limit, limit))
+    return scale(mantissa, n)
+
+
+def expm1(x: Number) -> Number:
+    n, r = reduce_by_ln2(clamp(x, -45, x.by_width(110, 750)))
+    offset = 1 - power_of_two(-at_most(n, 64))
+    return copysign(scale(fma(r * r, polynomial(r, EXPM1), r + offset), n), x)
+
+
+def tanh(x: Number) -> Number:
+    """(e^2a - 1) / (e^2a + 1). One word of ln 2 is enough: its error grows as its effect fades."""
+    a = at_most(abs(x), 20)
+    n, _ = round_product(a, 2 * _LOG2_E)
+    q, power = small_expm1(fma(n, -float(LN2), a + a)), power_of_two(n)
+    growth = fma(power, q, power - 1)
+    return copysign(growth / (growth + 2), x)
+
+
+def _hyperbolic(a: Number, is_sine: bool) -> Number:
+    """By the addition theorem: f(n ln 2 + r) = f(n ln 2) cosh r + f'(n ln 2) sinh r."""
+    n, r = reduce_by_ln2(a)
+    up, down = power_of_two(n, -1), power_of_two(-n, -1)
+    value, slope = (up - down, up + down) if is_sine else (up + down, up - down)
+    z, coefficients = r * r, EXPM1[a.dtype]
+    rest = fma(slope * r, estrin(z, coefficients[1::2]), value * estrin(z, coefficients[::2]))
+    return fma(z, rest, fma(slope, r, value)) if is_sine else value + fma(slope, r, z * rest)
+
+
+def sinh(x: Number) -> Number:
+    result = copysign(_hyperbolic(abs(x), is_sine=True), x)
+    return or_libm(abs(x) < x.by_width(86, 707), result, "sinh", x)
+
+
+def cosh(x: Number) -> Number:
+    return or_libm(abs(x) < x.by_width(86, 707), _hyperbolic(abs(x), is_sine=False), "cosh", x)

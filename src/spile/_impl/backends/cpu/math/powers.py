@@ -1,0 +1,53 @@
+"""Powers and cube roots."""
+
+from __future__ import annotations
+
+from spile._impl.backends.cpu.math.coefficients import CBRT, EXP2, POW
+from spile._impl.backends.cpu.math.floats import (
+    LN2,
+    is_positive_normal,
+    power_of_two,
+    round_product,
+    split_normal,
+    words,
+)
+from spile._impl.backends.cpu.math.number import Number, copysign, fma, polynomial, where
+from spile._impl.backends.cpu.math.rare import or_libm
+
+
+def power(x: Number, y: Number) -> Number:
+    """2 ** (y log2 x), where log2 x = e + c s + s^3 P(s^2) and s = (m - 1) / (m + 1).
+
+    `e + c s` is held in two words and the cubic term in one, which is enough while `y s^3` is
+    small. That is so for every `|y| < 49`, and for larger ones when `x` is near a power of two.
+    """
+    m, e = split_normal(x, low=0.5**0.5)
+    f = m - 1
+    s = f / (m + 1)
+    z = s * s
+    c, c_low = words(2 / LN2, x.dtype, 2)
+    high = fma(s, c, e)
+    division_error = fma(-s, f, fma(s, -2, f))
+    low = fma(division_error, fma(z - s, c / 2, c / 2), fma(s, c_low, fma(s, c, e - high)))
+
+    cubic = (y * s) * z
+    n, _ = round_product(fma(cubic, POW[x.dtype][0], y * high), 1)
+    r = fma(y, high, -n) + fma(cubic, polynomial(z, POW), y * low)
+    whole = power_of_two(n)
+    result = fma(whole * r, polynomial(r, EXP2), whole)
+    # The limit on `n` also keeps `whole * r` clear of the subnormal numbers, where it matters.
+    usual = is_positive_normal(x) & (abs(cubic) < 0.25) & (abs(n) < x.format.maxexp - 8)
+    return or_libm(usual, result, "pow", x, y)
+
+
+def cbrt(x: Number) -> Number:
+    """A rough root of the mantissa, and one step of Halley's method."""
+    m, e = split_normal(abs(x))
+    third, _ = round_product(e, 1 / 3)
+    left = fma(third, -3, e)
+    cube = m * power_of_two(left)
+    factor = where(left < 0, 2 ** (-1 / 3), where(left > 0, 2 ** (1 / 3), x.like(1)))
+    y = polynomial(m - 1, CBRT) * factor
+    square = y * y
+    root = fma(y, fma(-square, y, cube) / fma(square, y + y, cube), y)
+    return or_libm(is_positive_normal(abs(x)), copysign(root * power_of_two(third), x), "cbrt", x)
