@@ -1,0 +1,64 @@
+# Every target sets up what it needs, in .venv (spile) and .peers (three releases of JAX).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SPILE := $(BIN)/python -m spile run
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/*)
+
+# No one release of JAX is the fastest on every workload. The first is the reference for results.
+PEERS := 0.10.2 0.4.30 0.12.1
+PEER_PYTHON_0.10.2 := 3.11
+PEER_PYTHON_0.4.30 := 3.11
+PEER_PYTHON_0.12.1 := 3.13
+PEER_PINS_0.4.30 := "numpy<2"
+CONTENDERS := $(foreach v,$(PEERS),jax-$(v)=.peers/$(v)/bin/python) spile="$(SPILE)"
+
+.PHONY: demo test lint bench install clean
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.dev install
+	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install $(PEERS:%=.peers/%/.installed)
+	$(BIN)/python benchmarks/run.py $(CONTENDERS) $(BENCH_ARGS)
+	$(BIN)/python benchmarks/compare_micro.py $(CONTENDERS)
+
+install: $(VENV)/.installed
+
+clean:
+	rm -rf build .venv .peers
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "spile needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $(BIN)/python; exit 1; }
+
+$(VENV)/.installed: $(NATIVE) | $(BIN)/python
+	@command -v $(firstword $(CXX)) >/dev/null || { \
+	  echo "spile needs a C++20 compiler, and $(CXX) was not found. Install one:"; \
+	  echo "  Debian, Ubuntu:  sudo apt install g++ python3-dev"; \
+	  echo "  Fedora:          sudo dnf install gcc-c++ python3-devel"; \
+	  echo "  macOS:           xcode-select --install"; exit 1; }
+	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+
+# uv finds or fetches each peer's Python. Without bytecode, their imports would look slow.
+.peers/%/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PEER_PYTHON_$*) $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) jax==$* jaxlib==$* $(PEER_PINS_$*)
+	@touch $@

@@ -1,0 +1,58 @@
+"""The counter-based generator behind every random stream: Threefry-2x32.
+
+A key, a counter and a block of output are each two 32-bit words, held in one uint64 with the first
+word in its low half.
+"""
+
+from __future__ import annotations
+
+import math
+
+from spile import _native
+from spile._impl.base.dtypes import DType, uint32, uint64
+from spile._impl.ir.avals import Shape
+from spile._impl.ir.sizes import is_static
+from spile._impl.ops.bitwise import bitwise_or, bitwise_xor, shift_left, shift_right_logical
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.pointwise import binary, pointwise
+from spile._impl.ops.shape import broadcasted_iota
+from spile._impl.trace.basic import reshape
+from spile._impl.trace.core import Value
+
+threefry2x32_p = pointwise("threefry2x32", [uint64], _native.threefry2x32)
+threefry2x32 = binary(threefry2x32_p, "The block of random bits that key `x` gives counter `y`.")
+
+
+def words(pair: Value) -> tuple[Value, Value]:
+    second = shift_right_logical(pair, 32)
+    return convert_element_type(pair, uint32), convert_element_type(second, uint32)
+
+
+def as_second_word(word: Value) -> Value:
+    return shift_left(convert_element_type(word, uint64), 32)
+
+
+def join_words(first: Value, second: Value) -> Value:
+    return bitwise_or(convert_element_type(first, uint64), as_second_word(second))
+
+
+def swap_words(pair: Value) -> Value:
+    """Converts between a pair and the number that has its first word as the high half."""
+    return join_words(*reversed(words(pair)))
+
+
+def blocks(key: Value, shape: Shape) -> Value:
+    """One block for each element, with its row-major position as the counter."""
+    size = math.prod(shape)
+    if is_static(size) and size <= 2**32:
+        counters = as_second_word(broadcasted_iota(uint32, (size,), 0))
+    else:
+        counters = swap_words(broadcasted_iota(uint64, (size,), 0))
+    return threefry2x32(key, reshape(counters, shape))
+
+
+def random_bits(key: Value, shape: Shape, dtype: DType) -> Value:
+    """Uniformly distributed unsigned integers."""
+    if dtype == uint64:
+        return swap_words(blocks(key, shape))
+    return convert_element_type(bitwise_xor(*words(blocks(key, shape))), dtype)

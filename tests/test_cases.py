@@ -1,0 +1,19 @@
+"""Whole programs that could crash, hang or exhaust memory, each run in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
+ADDRESS_SPACE_KIB = 8 * 2**20
+# macOS has no limit on address space.
+LIMITS = "ulimit -c 0" if sys.platform == "darwin" else f"ulimit -c 0 -v {ADDRESS_SPACE_KIB}"
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
+def test_case(case):
+    command = ["bash", "-c", f'{LIMITS} && exec "$@"', "-", sys.executable, "-m", "spile", "run"]
+    child = subprocess.run([*command, case], capture_output=True, text=True, timeout=120)
+    assert child.returncode == 0, child.stdout + child.stderr
