@@ -17,8 +17,8 @@ import mpmath as mp
 Real = Any  # mp.mpf
 OUTPUT = Path(__file__).parents[1] / "src/spile/_impl/backends/cpu/math/coefficients.py"
 PRECISIONS = {"float32": 24, "float64": 53}
-NODES = 200
-mp.mp.dps = 100
+NODES = 120
+mp.mp.dps = 80
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,20 @@ def fits(precision: int) -> Iterator[Fit]:
             "LOG_RATIO", "2 atanh(s) = 2 s + s^3 P(s^2)", 0, 0.04,
             lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, lambda z: z / 2,
         )  # fmt: skip
-    yield Fit(
-        "POW", "2 atanh(s) / ln 2 = 2 s / ln 2 + s^3 P(s^2)", 0, 0.0295,
-        lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z / mp.ln2,
-        lambda z: mp.ln2 / 4, tolerance=0.3,
-    )  # fmt: skip
+        yield Fit(
+            "POW", "2 atanh(s) / ln 2 = 2 s / ln 2 + s^3 P(s^2)", 0, 0.0295,
+            lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z / mp.ln2,
+            lambda z: mp.ln2 / 4, tolerance=0.3,
+        )  # fmt: skip
+        yield Fit(
+            "SHORT_LOG2", "2 atanh(s) / ln 2 = s P(s^2), to 34 bits", 0, 0.04,
+            lambda z: 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) / mp.ln2,
+            lambda z: mp.ln2 / 2, tolerance=2**19,
+        )  # fmt: skip
+        yield Fit(
+            "SHORT_EXP2", "2^r = 1 + r P(r), to 28 bits", -0.5, 0.5,
+            lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, tolerance=2**25,
+        )  # fmt: skip
     yield Fit(
         "CBRT", "cbrt(1 + f) = P(f), to a third of the precision", -0.25, 0.5,
         lambda f: mp.cbrt(1 + f), lambda f: 1 / mp.cbrt(1 + f),

@@ -13,7 +13,6 @@ from spile._impl.backends.cpu.math.number import (
     Number,
     at_most,
     copysign,
-    estrin,
     fma,
     polynomial,
     sqrt,
@@ -25,14 +24,9 @@ from spile._impl.backends.cpu.ssa import Value
 _CENTER_ENDS = math.exp(-6.25)  # Of 1 - x^2. One uniform sample in a thousand lies beyond.
 
 
-def _careful_polynomial(x: Number, coefficients: tuple[float, ...]) -> Number:
-    """Adds the two largest terms last, so that each is rounded only once."""
-    return fma(x, fma(x, estrin(x, coefficients[2:]), coefficients[1]), coefficients[0])
-
-
 def erf(x: Number) -> Number:
     a = abs(x)
-    center = fma(a, _careful_polynomial(a * a, ERF[x.dtype]), a)
+    center = fma(a, polynomial(a * a, ERF, leading=2), a)
     n, mantissa = reduce_by_one(polynomial(at_most(a, x.by_width(4, 6)) - 1, ERF_TAIL))
     return copysign(where(a < 1, center, fma(-mantissa, power_of_two(n), 1)), x)
 
@@ -46,7 +40,7 @@ def erfc(x: Number) -> Number:
     inverse = 1 / fma(a, 2, 1)
     division_error = fma(-(a + a), inverse, 1 - inverse)
     t = a / (a + 4)
-    p = fma(t, _careful_polynomial(t - 0.375, ERFC[x.dtype]), division_error)
+    p = fma(t, polynomial(t - 0.375, ERFC, leading=2), division_error)
     result = scale(fma(inverse, fma(p, q, q) + p, inverse), n)
     return where(x < 0, 2 - result, result)
 
@@ -54,7 +48,7 @@ def erfc(x: Number) -> Number:
 def erf_inv(x: Number) -> Number:
     gap = fma(-x, x, 1)
     w = -log_of_normal(gap)
-    center = x * fma(w, _careful_polynomial(w - 3, ERF_INV[x.dtype]), math.sqrt(math.pi) / 2)
+    center = x * fma(w, polynomial(w - 3, ERF_INV, leading=2), math.sqrt(math.pi) / 2)
 
     def tail() -> Number:
         return Number(x.b, out_of_line(x.b, _erf_inv_tail, _erf_inv_tail, x.value, w.value))

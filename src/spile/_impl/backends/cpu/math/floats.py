@@ -72,9 +72,11 @@ def split_normal(x: Number, low: float = 0.75) -> tuple[Number, Number]:
     return mantissa, exponent
 
 
-def split_any(x: Number) -> tuple[Number, Number]:
-    """`split_normal` by AVX-512. For 0 and infinity `e` is infinite, and below 0 `m` is NaN."""
+def split_positive(x: Number) -> tuple[Number, Number]:
+    """`split_normal`. AVX-512 takes any number: 0 and infinity show in `e`, and NaN in `m`."""
     b = x.b
+    if not b.target.has_masks:
+        return split_normal(x)
     mantissa = _avx512(b, "getmant", [x.value], _NEAR_ONE_OR_NAN)
     whole, part = (Number(b, _avx512(b, "getexp", [v])) for v in (x.value, mantissa))
     return Number(b, mantissa), whole - part

@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from spile._impl.backends.cpu.math.coefficients import LOG, LOG_RATIO
-from spile._impl.backends.cpu.math.floats import (
-    LN2,
-    is_positive_normal,
-    power_of_two,
-    split_any,
-    split_normal,
-)
+from spile._impl.backends.cpu.math.floats import LN2, is_positive_normal, power_of_two, split_positive
 from spile._impl.backends.cpu.math.number import Number, copysign, fma, polynomial, sqrt
 from spile._impl.backends.cpu.math.rare import or_libm
 from spile._impl.base.dtypes import float32
@@ -29,7 +23,7 @@ def _from_parts(f: Number, e: Number) -> Number:
 
 def log_of_normal(x: Number) -> Number:
     """For positive normal numbers; with AVX-512, for all."""
-    m, e = split_any(x) if x.b.target.has_masks else split_normal(x)
+    m, e = split_positive(x)
     return _from_parts(m - 1, e)
 
 
@@ -40,7 +34,7 @@ def log(x: Number) -> Number:
 
 def _log1p(x: Number) -> Number:
     """The rounded `1 + x` only chooses the exponent, so none of the digits of `x` are lost."""
-    _, e = split_any(1 + x) if x.b.target.has_masks else split_normal(1 + x)
+    _, e = split_positive(1 + x)
     shrink = power_of_two(-e)
     return _from_parts(fma(x, shrink, shrink - 1), e)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from spile._impl.backends.cpu.conversions import convert
 from spile._impl.backends.cpu.instructions import Builder, Operand
 from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base.dtypes import DType, float32
@@ -36,6 +37,9 @@ class Number:
 
     def like(self, value: float) -> Number:
         return Number(self.b, constant(value, self.dtype, self.value.lanes))
+
+    def astype(self, dtype: DType) -> Number:
+        return Number(self.b, convert(self.b, self.value, dtype))
 
     @property
     def bits(self) -> Number:
@@ -136,8 +140,13 @@ def flip_sign(x: Number, bits: Number) -> Number:
     return (x.bits ^ (bits & x.like(-0.0).bits)).as_float()
 
 
-def polynomial(x: Number, table: Mapping[DType, Sequence[float]]) -> Number:
-    return estrin(x, table[x.dtype])
+def polynomial(x: Number, table: Mapping[DType, Sequence[float]], leading: int = 0) -> Number:
+    """The `leading` terms are added last, one at a time, which is slower and rounds less."""
+    coefficients = table[x.dtype]
+    result = estrin(x, coefficients[leading:])
+    for coefficient in reversed(coefficients[:leading]):
+        result = fma(x, result, coefficient)
+    return result
 
 
 def estrin(x: Number, coefficients: Sequence[float]) -> Number:

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-from spile._impl.backends.cpu.math.coefficients import CBRT, EXP2, POW
+from spile._impl.backends.cpu.math.coefficients import CBRT, EXP2, POW, SHORT_EXP2, SHORT_LOG2
 from spile._impl.backends.cpu.math.floats import (
     LN2,
     is_positive_normal,
     power_of_two,
     round_product,
     split_normal,
+    split_positive,
     words,
 )
 from spile._impl.backends.cpu.math.number import Number, copysign, fma, polynomial, where
 from spile._impl.backends.cpu.math.rare import or_libm
+from spile._impl.base.dtypes import float32, float64
 
 
 def power(x: Number, y: Number) -> Number:
+    return _single_power(x, y) if x.dtype == float32 else _double_power(x, y)
+
+
+def _single_power(x: Number, y: Number) -> Number:
+    """2 ** (y log2 x) in float64 with short polynomials, so that exact powers come out exact."""
+    wide_y = y.astype(float64)
+    m, e = split_positive(x.astype(float64))
+    s = (m - 1) / (m + 1)
+    exponent = fma(wide_y * s, polynomial(s * s, SHORT_LOG2), wide_y * e)
+    n, _ = round_product(exponent, 1)
+    r, whole = exponent - n, power_of_two(n)
+    result = fma(whole * r, polynomial(r, SHORT_EXP2), whole).astype(float32)
+    return or_libm(is_positive_normal(x) & (abs(n) < 1000), result, "pow", x, y)
+
+
+def _double_power(x: Number, y: Number) -> Number:
     """2 ** (y log2 x), where log2 x = e + c s + s^3 P(s^2) and s = (m - 1) / (m + 1).
 
     `e + c s` is held in two words and the cubic term in one, which is enough while `y s^3` is
@@ -34,9 +52,9 @@ def power(x: Number, y: Number) -> Number:
     n, _ = round_product(fma(cubic, POW[x.dtype][0], y * high), 1)
     r = fma(y, high, -n) + fma(cubic, polynomial(z, POW), y * low)
     whole = power_of_two(n)
-    result = fma(whole * r, polynomial(r, EXP2), whole)
+    result = fma(whole * r, polynomial(r, EXP2, leading=1), whole)
     # The limit on `n` also keeps `whole * r` clear of the subnormal numbers, where it matters.
-    usual = is_positive_normal(x) & (abs(cubic) < 0.25) & (abs(n) < x.format.maxexp - 8)
+    usual = is_positive_normal(x) & (abs(cubic) < 0.25) & (abs(n) < 1000)
     return or_libm(usual, result, "pow", x, y)
 
 
