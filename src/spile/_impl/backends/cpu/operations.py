@@ -67,6 +67,14 @@ def _arithmetic(opcode: str, on_bools: str, b: Builder, x: Value, y: Value) -> V
     return b.binary(on_bools, x, y) if x.dtype == dtypes.bool_ else b.arithmetic(opcode, x, y)
 
 
+def _add_tangents(b: Builder, x: Value, y: Value) -> Value:
+    """Transposed slices are mostly zeros, and the sign of a zero tangent means nothing."""
+    for term, other in ((x, y), (y, x)):
+        if term.constant is not None and not term.constant.any():
+            return other
+    return _arithmetic("add", "or", b, x, y)
+
+
 def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return b.binary("frem" if is_remainder else "fdiv", x, y)
@@ -151,12 +159,14 @@ def _compare(relation: str, b: Builder, x: Value, y: Value) -> Value:
 
 _SHORT: dict[str, Operation] = {
     "add": partial(_arithmetic, "add", "or"),
-    "add_any": partial(_arithmetic, "add", "or"),
+    "add_any": _add_tangents,
     "sub": partial(_arithmetic, "sub", "xor"),
     "mul": partial(_arithmetic, "mul", "and"),
     "div": partial(_divide, False),
     "rem": partial(_divide, True),
     "fma": Builder.fma,
+    "fms": lambda b, x, y, z: b.fma(x, y, b.negate(z)),
+    "fnma": lambda b, x, y, z: b.fma(b.negate(x), y, z),
     "neg": Builder.negate,
     "abs": _abs,
     "sign": _sign,

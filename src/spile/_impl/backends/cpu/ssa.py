@@ -238,25 +238,39 @@ class Function:
         self.statement(f"{leave}:\n  ret {status}")
         self._begin_block(stay)
 
-    def loop(
-        self,
-        initial: Sequence[Value],
-        body: Callable[[list[Value]], tuple[Sequence[Value], Value]],
-    ) -> list[Value]:
-        """A do-while loop. `body` returns the next values, and whether to go round again."""
-        head, done = self._fresh("loop"), self._fresh("done")
+    def _open_loop(self, initial: Sequence[Value]) -> tuple[str, list[Value]]:
+        head = self._fresh("loop")
         self._scopes.append(_Scope(head, self._scopes[-1].floor))
-        phis = [Value(self._fresh(), x.dtype, x.lanes, self.depth) for x in initial]
-        following, again = body(phis)
+        return head, [Value(self._fresh(), x.dtype, x.lanes, self.depth) for x in initial]
+
+    def _close_loop(
+        self, head: str, phis: list[Value], initial: Sequence[Value], following: Sequence[Value]
+    ) -> None:
         inner, outer = self._scopes.pop(), self._scopes[-1]
         outer.lines += [f"br label %{head}", f"{head}:"]
         for phi, first, later in zip(phis, initial, following, strict=True):
             edges = f"[{first.text}, %{outer.block}], [{later.text}, %{inner.block}]"
             outer.lines.append(f"{phi.text} = phi {phi.type} {edges}")
         outer.lines += inner.lines
-        self.statement(f"br {again}, label %{head}, label %{done}")
+
+    def _after_loop(self, done: str, values: Sequence[Value]) -> list[Value]:
         self._begin_block(done)
-        return [Value(x.text, x.dtype, x.lanes, self.depth) for x in following]
+        return [Value(x.text, x.dtype, x.lanes, self.depth) for x in values]
+
+    def while_loop(
+        self,
+        initial: Sequence[Value],
+        test: Callable[[list[Value]], Value],
+        body: Callable[[list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        head, phis = self._open_loop(initial)
+        again, done = self._fresh("body"), self._fresh("done")
+        self.statement(f"br {test(phis)}, label %{again}, label %{done}")
+        self._begin_block(again)
+        following = body(phis)
+        self.statement(f"br label %{head}")
+        self._close_loop(head, phis, initial, following)
+        return self._after_loop(done, phis)
 
     def branch(
         self, index: Value, cases: Sequence[Callable[[], Sequence[Value]]], rare: bool = False
@@ -291,13 +305,15 @@ class Function:
     ) -> list[Value]:
         """`for i in range(count)`, carrying values."""
 
-        def step(values: list[Value]) -> tuple[list[Value], Value]:
-            following = body(values[0], values[1:])
-            i = self.impure(f"add nuw nsw {values[0]}, 1", dtypes.int64)
-            return [i, *following], self.impure(f"icmp slt {i}, {count.text}", dtypes.bool_)
-
         def run() -> list[Value]:
-            return self.loop([int64(0), *initial], step)[1:]
+            start, done = [int64(0), *initial], self._fresh("done")
+            head, phis = self._open_loop(start)
+            following = body(phis[0], phis[1:])
+            i = self.impure(f"add nuw nsw {phis[0]}, 1", dtypes.int64)
+            again = self.impure(f"icmp slt {i}, {count.text}", dtypes.bool_)
+            self.statement(f"br {again}, label %{head}, label %{done}")
+            self._close_loop(head, phis, start, [i, *following])
+            return self._after_loop(done, following)
 
         if count.constant is None:
             some = self.pure(f"icmp sgt {count}, 0", dtypes.bool_, 1, [count])

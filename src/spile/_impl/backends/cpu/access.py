@@ -1,0 +1,202 @@
+"""Reading and writing the lanes of a vector, by the cheapest means that their offsets allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.ssa import POINTER, Value, constant, int64, mangled, type_name
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+
+_MAX_SHUFFLED_LOADS = 5
+
+
+class Offset(NamedTuple):
+    """The sum of scalars, a number or one number per lane known now, and a vector."""
+
+    uniform: tuple[Value, ...]
+    fixed: Any
+    varying: Value | None
+
+
+class Memory(NamedTuple):
+    """`state` is a token that changes whenever the contents do."""
+
+    address: Value
+    dtype: DType
+    state: Value
+
+    @property
+    def stored_dtype(self) -> DType:
+        return dtypes.uint8 if self.dtype == dtypes.bool_ else self.dtype
+
+
+class Lanes(NamedTuple):
+    """Which of `width` lanes count: those that are `active`, known now, and in `mask`."""
+
+    width: int
+    active: np.ndarray | None = None
+    mask: Value | None = None
+
+    def condition(self, b: Builder) -> Value | None:
+        if self.active is None:
+            return self.mask
+        active = constant(self.active, dtypes.bool_)
+        return active if self.mask is None else b.binary("and", active, self.mask)
+
+    def positions(self, fixed: Any) -> list[int]:
+        """The known offsets, where idle lanes repeat an active one."""
+        if not isinstance(fixed, np.ndarray):
+            return [fixed] * self.width
+        if self.active is not None:
+            fixed = np.where(self.active, fixed, fixed[self.active.argmax()])
+        return list(fixed.tolist())
+
+    def run(self, fixed: Any) -> tuple[int, int] | None:
+        """`(lowest, direction)` if the active lanes are part of one run of adjacent elements."""
+        for direction in (1, -1) if isinstance(fixed, np.ndarray) else ():
+            starts = fixed - np.arange(self.width)[::direction]
+            starts = starts if self.active is None else starts[self.active]
+            if (starts == starts[0]).all():
+                return int(starts[0]), direction
+        return None
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def advance(b: Builder, address: Value, dtype: DType, *steps: Value | int) -> Value:
+    for step in steps:
+        if isinstance(step, Value) or step:
+            step = step if isinstance(step, Value) else int64(step)
+            text = f"getelementptr {type_name(dtype)}, {address}, {step}"
+            address = b.pure(text, POINTER, step.lanes, (address, step))
+    return address
+
+
+def permute(b: Builder, fetch: Callable[[int], Value], width: int, positions: list[int]) -> Value:
+    """The elements at `positions` of an array whose k-th `width` elements are `fetch(k)`."""
+    parts = list(dict.fromkeys([position // width for position in positions]))
+    if len(parts) == 1:
+        return b.shuffle(fetch(parts[0]), [position % width for position in positions])
+    if width == 1:
+        return b.pack([fetch(position) for position in positions])
+    first, second = (b.spread(fetch(part), width) for part in parts[:2])
+    result = b.shuffle(first, [p % width + width * (p // width == parts[1]) for p in positions], second)
+    lanes = len(positions)
+    for part in parts[2:]:
+        source, taken = fetch(part), [p % width for p in positions]
+        if width != lanes:
+            source, taken = b.shuffle(source, taken), list(range(lanes))
+        merged = [lanes + taken[k] if p // width == part else k for k, p in enumerate(positions)]
+        result = b.shuffle(result, merged, b.spread(source, lanes))
+    return result
+
+
+def load_run(b: Builder, memory: Memory, address: Value, count: int, width: int) -> Value:
+    """`count` adjacent elements, in the first of `width` lanes."""
+    dtype, lanes = memory.stored_dtype, next_power_of_two(count)
+    if lanes != count and b.target.has_masks:
+        mask = constant(np.arange(lanes) < count, dtypes.bool_)
+        loaded = _masked_load(b, "load", memory, address, mask)
+    else:
+        text = f"load {type_name(dtype, count)}, {address}, align {dtype.itemsize or 1}"
+        loaded = b.pure(text, dtype, count, [address], memory.state)
+    return b.shuffle(loaded, [min(k, count - 1) for k in range(width)]) if loaded.lanes < width else loaded
+
+
+def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Value) -> Value:
+    dtype, lanes = memory.stored_dtype, mask.lanes
+    name = f"llvm.masked.{kind}.{mangled(dtype, lanes)}.{mangled(POINTER, address.lanes)}"
+    zero = constant(0, dtype, lanes)
+    b.declare(name, zero.type, [address.type, mask.type, zero.type])
+    text = f"call {zero.type} @{name}({address.type} align 1 {address.text}, {mask}, {zero})"
+    return b.pure(text, dtype, lanes, (address, mask), memory.state)
+
+
+def _masked_store(b: Builder, kind: str, address: Value, value: Value, mask: Value) -> None:
+    name = f"llvm.masked.{kind}.{mangled(value.dtype, value.lanes)}.{mangled(POINTER, address.lanes)}"
+    b.declare(name, "void", [value.type, address.type, mask.type])
+    b.statement(f"call void @{name}({value}, {address.type} align 1 {address.text}, {mask})")
+
+
+def _lane_addresses(b: Builder, memory: Memory, base: Value, at: Offset, lanes: Lanes) -> Value:
+    offsets = constant(lanes.positions(at.fixed), dtypes.int64)
+    if at.varying is not None:
+        is_zero = not np.any(at.fixed)
+        offsets = at.varying if is_zero else b.binary("add", at.varying, offsets)
+    return advance(b, base, memory.stored_dtype, offsets)
+
+
+def load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None = None) -> Value:
+    """Touches no element that only idle lanes name. Knowing the `size` lets loads be shared."""
+    value = _load(b, memory, at, lanes, size)
+    return b.compare("ne", value, 0) if memory.dtype == dtypes.bool_ else value
+
+
+def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None) -> Value:
+    dtype, width = memory.stored_dtype, lanes.width
+    base = advance(b, memory.address, dtype, *at.uniform)
+
+    def run_at(start: int, count: int, width: int) -> Value:
+        return load_run(b, memory, advance(b, base, dtype, start), count, width)
+
+    if at.varying is None:
+        positions = lanes.positions(at.fixed)
+        low, end = min(positions), max(positions) + 1
+        if end - low == 1 and (lanes.mask is None or not isinstance(at.fixed, np.ndarray)):
+            return run_at(low, 1, 1)
+        run = lanes.run(at.fixed)
+        if lanes.mask is None:
+            part = width
+            if size is not None and not run and not at.uniform:
+                part = min(next_power_of_two(size), max(b.target.vector_bytes // max(dtype.itemsize, 4), 2))
+                low, end = 0, size
+            if len({(p - low) // part for p in positions}) > min(_MAX_SHUFFLED_LOADS, max(width // 2, 1)):
+                return b.pack([run_at(position, 1, 1) for position in positions])
+
+            def fetch(k: int) -> Value:
+                return run_at(low + k * part, min(part, end - low - k * part), part)
+
+            return permute(b, fetch, part, [position - low for position in positions])
+        if run:
+            order = list(range(width))[:: run[1]]
+            mask = b.spread(b.shuffle(lanes.condition(b), order), width)  # type: ignore[arg-type]
+            address = advance(b, base, dtype, run[0])
+            return b.shuffle(_masked_load(b, "load", memory, address, mask), order)
+    mask = b.spread(lanes.condition(b) or constant(True, dtypes.bool_), width)
+    return _masked_load(b, "gather", memory, _lane_addresses(b, memory, base, at, lanes), mask)
+
+
+def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) -> None:
+    dtype, width = memory.stored_dtype, lanes.width
+    value = b.spread(b.resize(value, dtype) if memory.dtype == dtypes.bool_ else value, width)
+    base = advance(b, memory.address, dtype, *at.uniform)
+
+    def store_at(start: int, value: Value) -> None:
+        b.statement(f"store {value}, {advance(b, base, dtype, start)}, align {dtype.itemsize}")
+
+    run = None if at.varying else lanes.run(at.fixed)
+    live = list(range(width)) if lanes.active is None else np.flatnonzero(lanes.active).tolist()
+    condition = lanes.condition(b)
+    if run:
+        order = list(range(width))[:: run[1]]
+        is_plain = not b.target.has_masks or len(live) == next_power_of_two(len(live))
+        if condition is None or (lanes.mask is None and is_plain):
+            live = live[:: run[1]]  # Idle lanes of a store are only ever the last ones.
+            store_at(int(at.fixed[live[0]]), b.spread(b.shuffle(value, live), len(live)))
+        else:
+            value, mask = (b.spread(b.shuffle(x, order), width) for x in (value, condition))
+            _masked_store(b, "store", advance(b, base, dtype, run[0]), value, mask)
+    elif at.varying is None and lanes.mask is None:
+        positions = lanes.positions(at.fixed)
+        for lane in live:
+            store_at(positions[lane], b.extract(value, lane))
+    else:
+        mask = b.spread(condition or constant(True, dtypes.bool_), width)
+        _masked_store(b, "scatter", _lane_addresses(b, memory, base, at, lanes), value, mask)

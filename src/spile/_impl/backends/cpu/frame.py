@@ -1,0 +1,135 @@
+"""Where each tensor is while one function is generated: in registers, in memory, or both."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spile._impl.backends.cpu import access
+from spile._impl.backends.cpu.access import Lanes, Memory, Offset
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.ssa import POINTER, Value, constant, type_name
+from spile._impl.base import dtypes
+from spile._impl.ir.sizes import Atom
+from spile._impl.loops.nodes import Tensor
+
+MAX_SCALARS = 4  # Arrays this small are kept as separate scalars, which need no shuffles.
+
+
+@dataclass
+class Held:
+    """`parts` are the elements in row-major order, `width` to each. A scalar part fills its lanes."""
+
+    depth: int
+    parts: list[Value] | None = None
+    width: int = 1
+    memory: Memory | None = None
+
+
+def pieces(count: int, width: int) -> list[tuple[np.ndarray, Lanes]]:
+    """range(count) in vectors. Idle lanes repeat the last element, so that they are in range too."""
+    result = []
+    for start in range(0, count, width):
+        numbers = np.arange(start, start + width)
+        active = None if start + width <= count else numbers < count
+        result.append((np.minimum(numbers, count - 1), Lanes(width, active)))
+    return result
+
+
+class Frame:
+    def __init__(self, b: Builder, dimensions: list[Atom], table: Value, position: int) -> None:
+        """If there are symbolic `dimensions`, that entry of `table` points to their values."""
+        self.b = b
+        self.held: dict[Tensor, Held] = {}
+        self.dimension_table = [self.entry(table, position)] if dimensions else []
+        self.dimensions = {
+            name: self.entry(self.dimension_table[0], k, dtypes.int64)
+            for k, name in enumerate(dimensions)
+        }
+
+    def entry(self, table: Value, position: int, dtype: dtypes.DType = POINTER) -> Value:
+        """An entry of a table that never changes."""
+        address = access.advance(self.b, table, dtype, position)
+        return self.b.pure(f"load {type_name(dtype)}, {address}", dtype, 1, [address])
+
+    def place(self, tensor: Tensor, address: Value) -> Memory:
+        """From here on the tensor is what `address` holds."""
+        memory = Memory(address, tensor.dtype, self.b.token())
+        self.held[tensor] = Held(self.b.depth, memory=memory)
+        return memory
+
+    def place_on_stack(self, tensor: Tensor) -> Memory:
+        return self.place(tensor, self.b.stack(max(tensor.nbytes, 1)))
+
+    def hold(self, tensor: Tensor, parts: list[Value], width: int) -> None:
+        self.held[tensor] = Held(self.b.depth, parts, width)
+
+    def alias(self, tensor: Tensor, source: Tensor) -> None:
+        if source in self.held:
+            self.held[tensor] = self.held[source]
+        else:
+            self.held.pop(tensor, None)
+            tensor.value = source.value
+
+    def memory(self, tensor: Tensor) -> Memory:
+        """The tensor in memory. One in registers is spilled once, where it was computed."""
+        b = self.b
+        if tensor.value is not None or tensor.size == 0:
+            value = np.zeros(0) if tensor.value is None else tensor.value
+            address = b.module.global_constant(value)
+            return Memory(address, tensor.dtype, address)
+        held = self.held[tensor]
+        if held.memory is None:
+            with b.at(held.depth):
+                address = b.stack(tensor.nbytes)
+                self.write(tensor, address)
+                held.memory = Memory(address, tensor.dtype, b.token())
+        return held.memory
+
+    def read(self, tensor: Tensor, at: Offset, lanes: Lanes) -> Value:
+        if tensor.size == 0:
+            return constant(0, tensor.dtype)
+        if not tensor.in_registers:
+            return access.load(self.b, self.memory(tensor), at, lanes)
+        if at.uniform or at.varying:
+            return access.load(self.b, self.memory(tensor), at, lanes)
+        last = tensor.size - 1
+        positions = [0] if last == 0 else [min(max(p, 0), last) for p in lanes.positions(at.fixed)]
+        if tensor.value is not None:
+            is_uniform = min(positions) == max(positions)
+            return constant(tensor.value.ravel()[positions[: 1 if is_uniform else None]], tensor.dtype)
+        held = self.held[tensor]
+        if held.parts is None:
+            at, lanes = Offset((), np.array(positions), None), lanes._replace(mask=None)
+            lanes = Lanes(1) if last == 0 else lanes
+            return access.load(self.b, self.memory(tensor), at, lanes, tensor.size)
+        if lanes.active is not None and last and positions[0] % held.width == 0:
+            # Idle lanes may hold anything, so a part that starts right is taken as it is.
+            live = int(lanes.active.sum())
+            in_order = positions[:live] == list(range(positions[0], positions[0] + live))
+            if held.width == lanes.width and in_order and lanes.active[:live].all():
+                return held.parts[positions[0] // held.width]
+        return access.permute(self.b, held.parts.__getitem__, held.width, positions)
+
+    def natural_width(self, tensor: Tensor) -> int:
+        """How a tensor is split into registers when it crosses a loop or a branch."""
+        if tensor.size <= MAX_SCALARS:
+            return 1
+        lanes = self.b.target.vector_bytes // max(tensor.dtype.itemsize, 4)
+        return min(lanes, access.next_power_of_two(tensor.size))
+
+    def parts(self, tensor: Tensor, width: int | None = None) -> list[Value]:
+        width = width or self.natural_width(tensor)
+        return [
+            self.b.spread(self.read(tensor, Offset((), numbers, None), lanes), width)
+            for numbers, lanes in pieces(tensor.size, width)
+        ]
+
+    def write(self, tensor: Tensor, address: Value) -> None:
+        """Store a tensor that is in registers."""
+        held = self.held.get(tensor)
+        width = held.width if held and held.parts else self.natural_width(tensor)
+        memory = Memory(address, tensor.dtype, address)
+        for (numbers, lanes), part in zip(pieces(tensor.size, width), self.parts(tensor, width), strict=True):
+            access.store(self.b, memory, Offset((), numbers, None), lanes, part)

@@ -1,0 +1,180 @@
+"""A scheduled nest as machine loops, with vectors, tails and accumulators."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spile._impl.backends.cpu.access import Lanes
+from spile._impl.backends.cpu.frame import Frame, pieces
+from spile._impl.backends.cpu.points import Indexing, Number, Point
+from spile._impl.backends.cpu.ssa import Value, constant, int64
+from spile._impl.base import dtypes
+from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
+
+_COPIED_TAIL_COST = 60  # A dearer body is emitted once, under a mask, rather than again for a tail.
+
+# An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
+Slot = tuple[Assignment, tuple[Any, ...], int]
+Totals = dict[Slot, Value]
+
+
+class Place(NamedTuple):
+    """The counters of the loops entered so far, and the vectors of the present block."""
+
+    counters: dict[Any, Number]
+    vectors: list[tuple[Number, Lanes]]
+
+
+class NestEmitter:
+    def __init__(self, frame: Frame, schedule: Schedule) -> None:
+        self.frame, self.b, self.schedule = frame, frame.b, schedule
+        self.indexing = Indexing(schedule.substitution)
+        self.assignments = schedule.nest.assignments
+        self.vector_covers = schedule.vector.covers if schedule.vector else frozenset()
+        counters = [loop.counter for loop in schedule.unrolled]
+        values = itertools.product(*[range(loop.extent) for loop in schedule.unrolled])
+        self.copies = [dict(zip(counters, copy, strict=True)) for copy in values]
+
+    def emit(self, counters: dict[Any, Number]) -> None:
+        self._level(0, Place(counters, [(0, Lanes(1))]), {})
+
+    def _level(self, level: int, place: Place, totals: Totals) -> Totals:
+        schedule = self.schedule
+        begun = [a for a in self.assignments if a.reduced and schedule.accumulation_level(a) == level]
+        inner = dict(totals)
+        for assignment in begun:
+            inner.update(self._start(assignment, place))
+        if level == len(schedule.loops):
+            inner = self._body(place, inner)
+        elif schedule.loops[level] is schedule.vector:
+            inner = self._vector_loop(level, place, inner)
+        else:
+            loop = schedule.loops[level]
+            count = self._point(place).integer(loop.extent)
+            inner = self._repeat(level, count, inner, lambda i: self._enter(place, loop, i))
+        for assignment in begun:
+            if assignment.kind is Kind.REDUCE and assignment.is_stored:
+                self._finish(assignment, place, inner)
+        return {slot: inner[slot] for slot in totals}
+
+    def _enter(self, place: Place, loop: Loop, counter: Number) -> Place:
+        if type(counter) is Value and counter.constant is not None:
+            counter = int(counter.constant[0])
+        return place._replace(counters=place.counters | {loop.counter: counter})
+
+    def _repeat(
+        self, level: int, count: Value, totals: Totals, enter: Callable[[Value], Place]
+    ) -> Totals:
+        def body(counter: Value, values: list[Value]) -> list[Value]:
+            after = self._level(level + 1, enter(counter), dict(zip(totals, values, strict=True)))
+            return [self.b.spread(after[s], x.lanes) for s, x in zip(totals, values, strict=True)]
+
+        initial = [self.b.spread(x, self._slot_width(slot[0])) for slot, x in totals.items()]
+        return dict(zip(totals, self.b.repeat(count, initial, body), strict=True))
+
+    def _vector_loop(self, level: int, place: Place, totals: Totals) -> Totals:
+        b, schedule, loop = self.b, self.schedule, self.schedule.loops[level]
+        block, width = schedule.block, schedule.width
+        whole: list[tuple[Number, Lanes]] = list(pieces(block, width))
+        extent = self._point(place).number(loop.extent)
+        if type(extent) is not Value:
+            blocks, rest = divmod(int(extent), block)
+            if not rest or not blocks or schedule.nest.cost * len(self.copies) <= _COPIED_TAIL_COST:
+                inside = place._replace(vectors=whole)
+                totals = self._repeat(level, int64(blocks), totals, lambda i: self._enter(inside, loop, i))
+                if rest:
+                    tail = place._replace(vectors=list(pieces(rest, width)))
+                    totals = self._level(level + 1, self._enter(tail, loop, blocks), totals)
+                return totals
+            extent, count = int64(extent), int64(blocks + 1)
+        else:
+            count = b.binary("sdiv", b.binary("add", extent, block - 1), block)
+
+        def enter_masked(counter: Value) -> Place:
+            left = b.binary("sub", extent, b.binary("mul", counter, block))
+            left = b.resize(b.intrinsic("smin", left, block), dtypes.int32)
+            masks = [b.compare("lt", constant(lane, dtypes.int32), left) for lane, _ in whole]
+            vectors = [(lane, Lanes(width, None, m)) for (lane, _), m in zip(whole, masks, strict=True)]
+            return self._enter(place._replace(vectors=vectors), loop, counter)
+
+        return self._repeat(level, count, totals, enter_masked)
+
+    def _point(self, place: Place, copy: Any = (), vector: int | None = None) -> Point:
+        lane, lanes = (0, Lanes(1)) if vector is None else place.vectors[vector]
+        counters = {**place.counters, **dict(copy), self.schedule.lane: lane}
+        return Point(self.frame, counters, lanes, self.indexing)
+
+    def _is_across_lanes(self, assignment: Assignment) -> bool:
+        return not self.vector_covers.isdisjoint(assignment.reduced)
+
+    def _slot_width(self, assignment: Assignment) -> int:
+        is_scalar = assignment.kind is Kind.CUMULATE and self._is_across_lanes(assignment)
+        return 1 if is_scalar else self.schedule.width
+
+    def _slot(self, assignment: Assignment, copy: dict[Any, int], vector: int) -> Slot:
+        loops = [loop for loop in self.schedule.unrolled if not loop.covers <= assignment.reduced]
+        kept = tuple((loop.counter, copy[loop.counter]) for loop in loops)
+        return assignment, kept, vector if self._slot_width(assignment) > 1 else 0
+
+    def _start(self, assignment: Assignment, place: Place) -> Totals:
+        dtype, schedule = assignment.target.dtype, self.schedule
+        across = self._is_across_lanes(assignment)
+        vectors = range(schedule.block // schedule.width if across else len(place.vectors))
+        slots = [self._slot(assignment, copy, k) for copy in self.copies for k in vectors]
+        return dict.fromkeys(slots, constant(identity(assignment.combine, dtype), dtype))
+
+    def _finish(self, reduction: Assignment, place: Place, totals: Totals) -> None:
+        across, by_element = self._is_across_lanes(reduction), {}
+        for (owner, kept, vector), total in totals.items():
+            if owner is reduction:
+                by_element.setdefault((kept, None if across else vector), []).append(total)
+        for (kept, vector), parts in by_element.items():
+            point = self._point(place, kept, vector)
+            total = reduce(lambda x, y, p=point: p.combine(reduction, x, y), parts)
+            if across:
+                total = point.fold(reduction, total, self.schedule.width)
+            point.store(reduction, total, self.schedule.accumulates_in_memory(reduction))
+
+    def _body(self, place: Place, totals: Totals) -> Totals:
+        totals = dict(totals)
+        for copy in self.copies:
+            for vector in range(len(place.vectors)):
+                point = self._point(place, copy, vector)
+                for assignment in self.assignments:
+                    self._assign(assignment, point, self._slot(assignment, copy, vector), totals)
+        return totals
+
+    def _assign(self, assignment: Assignment, point: Point, slot: Slot, totals: Totals) -> None:
+        if assignment.kind is Kind.REDUCE:
+            totals[slot] = point.accumulate(assignment, totals[slot])
+            return
+        value = point.value(assignment.value)
+        if assignment.kind is Kind.UPDATE:
+            point.store(assignment, value, combining=assignment.combine is not None)
+            return
+        if assignment.kind is Kind.CUMULATE and self._is_across_lanes(assignment):
+            # The running total takes one operation a vector, off the path of the shuffles.
+            prefixes, before = self._prefixes(assignment, point, value), totals[slot]
+            value = point.combine(assignment, before, prefixes)
+            last = self.b.extract(prefixes, self.schedule.width - 1)
+            totals[slot] = point.combine(assignment, before, last)
+        elif assignment.kind is Kind.CUMULATE:
+            value = totals[slot] = point.combine(assignment, totals[slot], value)
+        point.forwarded[assignment.target] = value
+        if assignment.is_stored:
+            point.store(assignment, value)
+
+    def _prefixes(self, assignment: Assignment, point: Point, vector: Value) -> Value:
+        width, dtype = self.schedule.width, vector.dtype
+        neutral = constant(identity(assignment.combine, dtype), dtype, width)
+        vector, shift = self.b.spread(vector, width), 1
+        while shift < width:
+            positions = (np.arange(width) + width - shift).tolist()
+            vector = point.combine(assignment, self.b.shuffle(neutral, positions, vector), vector)
+            shift *= 2
+        return vector

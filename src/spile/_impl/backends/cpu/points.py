@@ -1,0 +1,289 @@
+"""Evaluates nodes and indices at one point of a domain, or at one vector of points."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from spile._impl.backends.cpu import access, operations, threefry
+from spile._impl.backends.cpu.access import Lanes, Memory, Offset
+from spile._impl.backends.cpu.frame import Frame
+from spile._impl.backends.cpu.ssa import Value, constant, int64
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Poly, Size
+from spile._impl.loops.nodes import (
+    Apply,
+    Choose,
+    Clamped,
+    Constant,
+    FromIndex,
+    Load,
+    Node,
+    Tensor,
+)
+from spile._impl.loops.steps import Assignment
+
+Number = Any  # An int, an array with one int per lane, or an int64 Value.
+
+_ON_NUMBERS: dict[str | None, Callable[[Any, Any], Any]] = {
+    "floordiv": lambda a, b: a // b,
+    "mod": lambda a, b: a % b,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+class Indexing:
+    """A nest's indices in terms of the counters of the loops that run it."""
+
+    def __init__(self, substitution: dict[Atom, Size]) -> None:
+        self._substitution = substitution
+        self._sizes: dict[Size, Size] = {}
+        self._offsets: dict[Any, Size] = {}
+
+    def size(self, size: Size) -> Size:
+        if not self._substitution or type(size) is not Poly:
+            return size
+        if size not in self._sizes:
+            self._sizes[size] = sizes.recombine(sizes.substitute(size, self._substitution))
+        return self._sizes[size]
+
+    def offset(self, tensor: Tensor, index: tuple[Size, ...]) -> Size:
+        if (tensor, index) not in self._offsets:
+            self._offsets[tensor, index] = self.size(tensor.offset(index))
+        return self._offsets[tensor, index]
+
+
+class Point:
+    def __init__(
+        self,
+        frame: Frame,
+        bindings: dict[Any, Number],
+        lanes: Lanes = Lanes(1),
+        indexing: Indexing | None = None,
+    ) -> None:
+        self.frame, self.b, self.lanes = frame, frame.b, lanes
+        self.indexing = indexing or Indexing({})
+        self.forwarded: dict[Tensor, Value] = {}  # What earlier assignments made at this point.
+        self._numbers = bindings | frame.dimensions
+        self._values: dict[Node, Value] = {}
+
+    # Indices
+
+    def offset(self, size: Size) -> Offset:
+        if type(size) is not Poly:
+            return Offset((), size, None)
+        fixed: Any = 0
+        uniform, varying = [], None
+        for monomial, factor in size.terms.items():
+            product = None
+            for atom in monomial:
+                number = self._atom(atom)
+                if type(number) is not Value:
+                    factor = number * factor
+                else:
+                    product = number if product is None else self.b.binary("mul", product, number)
+            if product is None:
+                fixed = fixed + factor
+                continue
+            if isinstance(factor, np.ndarray) or factor != 1:
+                product = self.b.binary("mul", product, constant(factor, dtypes.int64))
+            if product.lanes == 1:
+                uniform.append(product)
+            else:
+                varying = product if varying is None else self.b.binary("add", varying, product)
+        # Outer terms come first, so that their sum leaves the inner loops.
+        return Offset(tuple(sorted(uniform, key=lambda term: term.depth)), fixed, varying)
+
+    def _sum(self, at: Offset, dtype: DType = dtypes.int64) -> Value:
+        terms = [*at.uniform, *([at.varying] if at.varying else [])]
+        terms = [self.b.resize(term, dtype) for term in terms]
+        if not terms or np.any(at.fixed):
+            terms.insert(len(at.uniform), constant(np.asarray(at.fixed).astype(dtype), dtype))
+        return reduce(lambda x, y: self.b.binary("add", x, y), terms)
+
+    def number(self, size: Size) -> Number:
+        at = self.offset(size)
+        return self._sum(at) if at.uniform or at.varying else at.fixed
+
+    def integer(self, size: Size) -> Value:
+        return self._sum(self.offset(size))
+
+    def _atom(self, atom: Atom) -> Number:
+        if atom not in self._numbers:
+            number = self._clamp(atom.payload) if atom.payload else self._derived(atom)
+            if isinstance(number, np.generic) or (isinstance(number, np.ndarray) and not np.ptp(number)):
+                number = int(number.flat[0])
+            self._numbers[atom] = number
+        return self._numbers[atom]
+
+    def _clamp(self, clamped: Clamped) -> Number:
+        b, x = self.b, self.value(clamped.node)
+        high = self.number(clamped.high)
+        is_narrow = type(high) is int and high <= np.iinfo(x.dtype).max
+        if x.constant is not None and is_narrow:
+            return np.clip(x.constant, 0, high).astype(np.int64)
+        if x.dtype.kind == "i":
+            x = b.intrinsic("smax", x, 0)
+        x = b.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
+        if is_narrow:
+            return b.resize(b.intrinsic("umin", x, high), dtypes.int64)
+        return b.intrinsic("umin", b.resize(x, dtypes.int64), high)
+
+    def _derived(self, atom: Atom) -> Number:
+        b, (x, y) = self.b, map(self.number, atom.operands)
+        if type(x) is not Value and type(y) is not Value:
+            return _ON_NUMBERS[atom.operation](x, y)
+        x, y = (z if type(z) is Value else constant(z, dtypes.int64) for z in (x, y))
+        if atom.operation in ("max", "min"):
+            return b.intrinsic("s" + atom.operation, x, y)
+        if y.constant is None:
+            y = b.intrinsic("smax", y, 1)  # An empty axis must not trap.
+        low, high = sizes.bounds(atom.operands[0])
+        if low < 0:
+            below = b.select(b.compare("lt", x, 0), b.binary("sub", y, 1), 0)
+            quotient = b.binary("sdiv", b.binary("sub", x, below), y)
+        elif high < 2**32 and sizes.bounds(atom.operands[1])[1] < 2**32:
+            narrow = b.binary("udiv", b.resize(x, dtypes.uint32), b.resize(y, dtypes.uint32))
+            quotient = b.resize(narrow, dtypes.int64)
+        else:
+            quotient = b.binary("udiv", x, y)
+        return b.binary("sub", x, b.binary("mul", quotient, y)) if atom.operation == "mod" else quotient
+
+    def _narrowest(self, size: Size) -> DType:
+        low, high = sizes.bounds(size)
+        return dtypes.int32 if -(2**31) <= low and high < 2**31 else dtypes.int64
+
+    # Nodes
+
+    def value(self, node: Node) -> Value:
+        value = self._values.get(node)
+        if value is None:
+            value = self._values[node] = self._evaluate(node)
+        return value
+
+    def _evaluate(self, node: Node) -> Value:
+        if type(node) is Apply:
+            return operations.apply(self.b, node.operation, node.dtype, *map(self.value, node.operands))
+        if type(node) is Load:
+            return self.forwarded.get(node.tensor) or self._load(node)
+        if type(node) is Constant:
+            return constant(node.value, node.dtype)
+        if type(node) is FromIndex:
+            return self._from_index(self.indexing.size(node.index), node.dtype)
+        assert type(node) is Choose
+        return self._choose(node)
+
+    def _from_index(self, size: Size, dtype: DType) -> Value:
+        at, narrowest = self.offset(size), self._narrowest(size)
+        if dtype == dtypes.uint64 and narrowest == dtypes.int32 and sizes.bounds(size)[0] >= 0:
+            return threefry.join_words(self.b, self._sum(at, dtypes.uint32), constant(0, dtypes.uint32))
+        if dtype in dtypes.INTEGERS:
+            return self._sum(at, dtype)
+        return operations.apply(self.b, "convert_element_type", dtype, self._sum(at, narrowest))
+
+    def _load(self, node: Load) -> Value:
+        tensor, lanes = node.tensor, self.lanes
+        size = self.indexing.offset(tensor, node.index)
+        at = self.offset(size)
+        if lanes.mask is not None:
+            last = tensor.size - 1
+            if sizes.is_nonnegative(size) and sizes.is_nonnegative(last - size):
+                lanes = lanes._replace(mask=None)
+            elif at.varying is None and not isinstance(at.fixed, np.ndarray):
+                # A scalar has no mask, so one that may not be needed is read from somewhere safe.
+                at, lanes = self._scalar_within(at, last), Lanes(1)
+                if type(last) is Poly and not sizes.is_nonnegative(last):
+                    at, lanes = at._replace(fixed=np.arange(2) * 0), self._if_nonempty(last)
+                    return self.b.extract(self.frame.read(tensor, at, lanes), 0)
+        return self.frame.read(tensor, at, lanes)
+
+    def _scalar_within(self, at: Offset, last: Size) -> Offset:
+        if not at.uniform and sizes.is_static(last):
+            return Offset((), min(max(at.fixed, 0), last), None)
+        return Offset((self.b.intrinsic("umin", self._sum(at), self.integer(last)),), 0, None)
+
+    def _if_nonempty(self, last: Size) -> Lanes:
+        return Lanes(2, np.array([True, False]), self.b.compare("ge", self.integer(last), 0))
+
+    def _choose(self, node: Choose) -> Value:
+        b, lanes = self.b, self.lanes
+        holds, condition = np.ones(lanes.width, bool), None
+        for test in map(self.indexing.size, node.tests):
+            answer = sizes.is_nonnegative(test)
+            at = self.offset(test) if answer is None else Offset((), answer - 1, None)
+            if at.uniform or at.varying:
+                passes = b.compare("ge", self._sum(at, self._narrowest(test)), 0)
+                condition = passes if condition is None else b.binary("and", condition, passes)
+            else:
+                holds &= at.fixed >= 0
+        active = np.ones(lanes.width, bool) if lanes.active is None else lanes.active
+        if not (holds & active).any():
+            return self.value(node.otherwise)
+        everywhere = not (active & ~holds).any()
+        if condition is None and everywhere:
+            return self.value(node.then)
+        chosen = Lanes(lanes.width, None if everywhere else holds, condition).condition(b)
+        assert chosen is not None
+        then = self._within(lanes.active if everywhere else holds & active, condition)
+        if condition is None:
+            otherwise = self._within(active & ~holds, None)
+        else:
+            otherwise = self._within(lanes.active, b.binary("xor", chosen, True))
+        return b.select(chosen, then.value(node.then), otherwise.value(node.otherwise))
+
+    def _within(self, active: np.ndarray | None, mask: Value | None) -> Point:
+        """This point with fewer lanes. What it learns is not true of the others, so stays in it."""
+        inner = copy.copy(self)
+        if self.lanes.mask is not None:
+            mask = self.b.binary("and", self.lanes.mask, mask) if mask else self.lanes.mask
+        inner.lanes = Lanes(self.lanes.width, active, mask)
+        inner._values, inner._numbers = dict(self._values), dict(self._numbers)
+        return inner
+
+    # Assignments
+
+    def combine(self, assignment: Assignment, x: Value, y: Value) -> Value:
+        assert assignment.combine
+        return operations.apply(self.b, assignment.combine, assignment.target.dtype, x, y)
+
+    def accumulate(self, assignment: Assignment, total: Value) -> Value:
+        """`total` combined with the assignment's value, in the lanes that count."""
+        node = assignment.value
+        is_product = type(node) is Apply and node.operation == "mul" and node.dtype.kind == "f"
+        if is_product and assignment.combine == "add" and node.dtype.itemsize >= 4:
+            more = self.b.fma(*map(self.value, node.children), total)
+        else:
+            more = self.combine(assignment, total, self.value(node))
+        counts = self.lanes.condition(self.b)
+        return more if counts is None else self.b.select(counts, more, total)
+
+    def fold(self, assignment: Assignment, vector: Value, width: int, down_to: int = 1) -> Value:
+        """Combine the two halves of `width` lanes until `down_to` are left."""
+        while width > down_to:
+            width //= 2
+            halves = (self.b.shuffle(vector, range(k, k + width)) for k in (0, width))
+            vector = self.combine(assignment, *halves)
+        return vector
+
+    def store(self, assignment: Assignment, value: Value, combining: bool = False) -> None:
+        """Write to the target, after combining with what it holds if asked to."""
+        b, target = self.b, assignment.target
+        at = self.offset(self.indexing.offset(target, assignment.index))
+        memory = self.frame.memory(target)
+        condition = assignment.condition and self.value(assignment.condition)
+        if combining or condition:
+            old = access.load(b, Memory(memory.address, memory.dtype, b.token()), at, self.lanes)
+            value = self.combine(assignment, old, value) if combining else value
+            value = b.select(condition, value, old) if condition else value
+        access.store(b, memory, at, self.lanes, value)
+
+
+def evaluate_size(frame: Frame, size: Size) -> Value:
+    return int64(size) if sizes.is_static(size) else Point(frame, {}).integer(size)

@@ -1,0 +1,247 @@
+"""The entry point of a program: its steps in order, with loops and branches as machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from spile._impl.backends.cpu import abi, access
+from spile._impl.backends.cpu.frame import Frame
+from spile._impl.backends.cpu.inline import emit_inline
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.kernels import arguments_of, define_kernel
+from spile._impl.backends.cpu.points import evaluate_size
+from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
+from spile._impl.backends.cpu.target import Target
+from spile._impl.base import dtypes
+from spile._impl.ir.sizes import Atom, Size
+from spile._impl.loops.memory import Buffer
+from spile._impl.loops.nodes import Tensor, estimate
+from spile._impl.loops.pipeline import LoopProgram
+from spile._impl.loops.steps import (
+    Block,
+    Call,
+    Copy,
+    Kernel,
+    Nest,
+    Repeat,
+    Segment,
+    Step,
+    Switch,
+    block_cost,
+)
+
+ENTRY = "entry"
+_POLL_COST = 2_000_000  # Instructions between two looks at Ctrl-C.
+_NULL = Value("null", POINTER, 1, 0)
+
+
+def emit_program(program: LoopProgram, dimensions: list[Atom], target: Target) -> str:
+    """LLVM IR. The values of `dimensions`, if any, arrive as one more constant."""
+    module = Module(target)
+    b, block = Builder(module), program.block
+    context, buffers = b.parameter(POINTER), b.parameter(POINTER)
+    frame = Frame(b, dimensions, buffers, len(block.parameters))
+    emitter = _Emitter(frame, context, program.arena_bytes)
+    for k, parameter in enumerate(block.parameters):
+        emitter.bind(parameter, frame.entry(buffers, k))
+    first = len(block.parameters) + bool(dimensions)
+    addresses = [frame.entry(buffers, first + k) for k in range(len(block.results))]
+    emitter.run_into(block, list(zip(block.results, addresses, strict=True)))
+    module.define(b, abi.OK, ENTRY)
+    return str(module)
+
+
+class _Emitter:
+    def __init__(self, frame: Frame, context: Value, arena_bytes: Size) -> None:
+        self.frame, self.b = frame, frame.b
+        self.runtime = abi.Runtime(frame, context)
+        self.size = partial(evaluate_size, frame)
+        self.arena = _NULL if arena_bytes == 0 else self.runtime.acquire(self.size(arena_bytes))
+        self.given: dict[Buffer, Value] = {}
+
+    # Memory
+
+    def address(self, tensor: Tensor) -> Value:
+        """Where a tensor that is not in registers is, or will be."""
+        buffer = tensor.buffer.home
+        return self.given[buffer] if buffer.given else self._advance(self.arena, self.size(buffer.offset))
+
+    def _advance(self, address: Value, nbytes: Value) -> Value:
+        return access.advance(self.b, address, dtypes.uint8, nbytes)
+
+    def bind(self, parameter: Tensor, address: Value) -> None:
+        self.frame.place(parameter, address)
+        if parameter.buffer:
+            self.given[parameter.buffer] = address
+
+    def _pass(self, parameters: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+        for parameter, operand in zip(parameters, operands, strict=True):
+            self.frame.alias(parameter, operand)
+            if parameter.buffer and parameter.buffer is not operand.buffer:
+                self.given[parameter.buffer] = self.address(operand)
+
+    def _prepare(self, tensor: Tensor) -> Value:
+        """Memory for a tensor that is about to be written."""
+        if tensor.in_registers:
+            return self.frame.place_on_stack(tensor).address
+        return self.frame.place(tensor, self.address(tensor)).address
+
+    def _copy(self, target: Value, source: Value, nbytes: Size) -> list[Value]:
+        volatile = constant(False, dtypes.bool_)
+        self.b.call_for_effect("llvm.memcpy.p0.p0.i64", target, source, self.size(nbytes), volatile)
+        return []
+
+    # Steps
+
+    def run_into(self, block: Block, destinations: Sequence[tuple[Tensor, Value]]) -> None:
+        """Run a block, and leave these of its results at these addresses."""
+        for result, address in destinations:
+            if result.buffer:
+                self.given[result.buffer.home] = address
+        for step in block.steps:
+            self._step(step)
+        for result, address in destinations:
+            if result.in_registers:
+                self.frame.write(result, address)
+
+    def _step(self, step: Step) -> None:
+        if isinstance(step, Nest):
+            self._begin_updates(step)
+            emit_inline(self.frame, step)
+        elif isinstance(step, (Kernel, Segment)):
+            self._kernel(step)
+        elif isinstance(step, Call):
+            self._call(step)
+        elif isinstance(step, Copy):
+            self._copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
+        elif isinstance(step, Repeat):
+            self._loop(step)
+        elif isinstance(step, Switch):
+            self._switch(step)
+
+    def _begin_updates(self, nest: Nest) -> None:
+        for update in nest.assignments:
+            if update.base:
+                address = self._prepare(update.target)
+                if update.target.in_registers:
+                    self.frame.write(update.base, address)
+
+    def _kernel(self, step: Kernel | Segment) -> None:
+        function = Value("@" + define_kernel(self.frame, step), POINTER, 1, 0)
+        if isinstance(step, Kernel) and step.consumes:
+            self._begin_updates(step.body[0].nest)
+        else:
+            for tensor in step.writes:
+                self._prepare(tensor)
+        addresses = [self.frame.memory(tensor).address for tensor in arguments_of(step)]
+        table = self.runtime.table(addresses + self.frame.dimension_table)
+        if isinstance(step, Kernel) and step.tiling:
+            chunks, scratch = int64(step.tiling.chunks), self.size(step.scratch_bytes)
+            self.runtime.parallel(function, table, chunks, scratch)
+        else:
+            self.b.statement(f"call void {function.text}({table}, i64 0, ptr null)")
+
+    def _call(self, call: Call) -> None:
+        operands = [
+            self._advance(self.frame.memory(x).address, self.size(offset * x.dtype.itemsize))
+            for x, offset in zip(call.reads, call.offsets, strict=True)
+        ]
+        buffers = operands + [self._prepare(tensor) for tensor in call.writes]
+        self.runtime.routine(call.routine, buffers, [self.size(x) for x in call.parameters])
+
+    # Control flow
+
+    def _flatten(self, tensors: Sequence[Tensor]) -> list[Value]:
+        return [part for x in tensors if x.in_registers for part in self.frame.parts(x)]
+
+    def _unflatten(self, tensors: Sequence[Tensor], values: Iterator[Value]) -> None:
+        for tensor in tensors:
+            if tensor.in_registers:
+                width = self.frame.natural_width(tensor)
+                self.frame.hold(tensor, [next(values) for _ in range(0, tensor.size, width)], width)
+
+    def _define_results(self, tensors: Sequence[Tensor], values: Iterator[Value]) -> None:
+        self._unflatten(tensors, values)
+        for tensor in tensors:
+            if not tensor.in_registers:
+                self._prepare(tensor)
+
+    def _switch(self, switch: Switch) -> None:
+        def run(block: Block) -> list[Value]:
+            self._pass(block.parameters, switch.reads[1:])
+            self.run_into(block, [])
+            return self._flatten(block.results)
+
+        (index,) = self.frame.parts(switch.reads[0])
+        results = self.b.branch(index, [partial(run, block) for block in switch.blocks])
+        self._define_results(switch.writes, iter(results))
+
+    def _loop(self, loop: Repeat) -> None:
+        """A carry in memory stays in place, or trades places with its spare after each step."""
+        b, carries = self.b, loop.consumes
+        homes = {k: self.address(x) for k, x in enumerate(carries) if not x.in_registers}
+        pairs = [p for k, spare in loop.spares.items() for p in (homes[k], self.address(spare))]
+        initial = [*pairs, *self._flatten(carries)]
+        stacked = [self.frame.memory(x).address for x in loop.reads[loop.first_carry + loop.carries :]]
+        stacked += [self._prepare(x) for x in loop.writes[loop.carries :]]
+        step = partial(self._loop_step, loop, homes, stacked)
+        if loop.length is None:
+            final = self._while(loop, homes, initial, step)
+        else:
+            final = b.repeat(self.size(loop.length), initial, step)
+        for k, current in zip(loop.spares, final[::2], strict=False):
+            moved = b.impure(f"icmp ne {current}, {homes[k].text}", dtypes.bool_)
+            b.branch(moved, [list, partial(self._copy, homes[k], current, carries[k].nbytes)])
+        self._define_results(loop.writes[: loop.carries], iter(final[len(pairs) :]))
+
+    def _enter(
+        self, loop: Repeat, homes: dict[int, Value], carries: Sequence[Tensor], state: list[Value]
+    ) -> None:
+        for k, address in (homes | dict(zip(loop.spares, state[::2], strict=False))).items():
+            self.bind(carries[k], address)
+        self._unflatten(carries, iter(state[2 * len(loop.spares) :]))
+
+    def _loop_step(
+        self, loop: Repeat, homes: dict[int, Value], stacked: list[Value], i: Value, state: list[Value]
+    ) -> list[Value]:
+        b, body, end = self.b, loop.blocks[-1], loop.constants + loop.carries
+        self._poll(loop, i)
+        self._pass(body.parameters[: loop.constants], loop.reads[loop.test_constants : loop.first_carry])
+        self._enter(loop, homes, body.parameters[loop.constants : end], state)
+        if loop.reverse:
+            i = b.binary("sub", self.size(loop.length - 1), i)
+        inputs, outputs = body.parameters[end:], body.results[loop.carries :]
+        slices = [
+            (x, self._advance(address, b.binary("mul", i, self.size(x.nbytes))))
+            for x, address in zip([*inputs, *outputs], stacked, strict=True)
+        ]
+        for parameter, address in slices[: len(inputs)]:
+            self.bind(parameter, address)
+        spares = [(body.results[k], state[2 * n + 1]) for n, k in enumerate(loop.spares)]
+        self.run_into(body, spares + slices[len(inputs) :])
+        swapped = [state[n ^ 1] for n in range(2 * len(loop.spares))]
+        return swapped + self._flatten(body.results[: loop.carries])
+
+    def _while(
+        self, loop: Repeat, homes: dict[int, Value], initial: list[Value], step: partial[list[Value]]
+    ) -> list[Value]:
+        def test(state: list[Value]) -> Value:
+            block = loop.blocks[0]
+            self._pass(block.parameters[: loop.test_constants], loop.reads[: loop.test_constants])
+            self._enter(loop, homes, block.parameters[loop.test_constants :], state)
+            self.run_into(block, [])
+            return self.frame.parts(block.results[0])[0]
+
+        def body(state: list[Value]) -> list[Value]:
+            return [self.b.binary("add", state[0], 1), *step(state[0], state[1:])]
+
+        return self.b.while_loop([int64(0), *initial], lambda state: test(state[1:]), body)[1:]
+
+    def _poll(self, loop: Repeat, i: Value) -> None:
+        cost = 1 + sum(map(block_cost, loop.blocks))
+        period = access.next_power_of_two(max(_POLL_COST // cost, 1))
+        if type(loop.length) is int and estimate(loop.length) < period:
+            return
+        due = self.b.compare("eq", self.b.binary("and", i, period - 1), period - 1)
+        self.b.branch(due, [list, self.runtime.poll], rare=True)

@@ -1,0 +1,43 @@
+"""Checks the stages of a compilation, and writes them to numbered files, when options ask for it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from spile._impl.base.config import settings
+from spile._impl.ir.jaxpr import Jaxpr
+from spile._impl.ir.verify import verify_jaxpr
+
+_program_numbers = itertools.count()
+
+
+class Dump:
+    def __init__(self, name: str) -> None:
+        self._folder = None
+        self._stages = itertools.count()
+        self._since = time.perf_counter()
+        if root := settings().spile_dump_to:
+            safe_name = re.sub(r"\W", "_", name)[:60]
+            self._folder = Path(root, f"{next(_program_numbers):03}_{safe_name}")
+            self._folder.mkdir(parents=True, exist_ok=True)
+
+    def jaxpr(self, stage: str, jaxpr: Jaxpr) -> None:
+        self.write(f"{stage}.jaxpr", jaxpr.pretty_print)
+        if settings().enable_checks:
+            try:
+                verify_jaxpr(jaxpr)
+            except Exception as error:
+                error.add_note(f"Found after the stage '{stage}' of compilation.")
+                raise
+
+    def write(self, file_name: str, text: Callable[[], str]) -> None:
+        if self._folder is None:
+            return
+        with open(self._folder / "times.txt", "a") as times:
+            times.write(f"{file_name:<20}{1000 * (time.perf_counter() - self._since):8.1f} ms\n")
+        (self._folder / f"{next(self._stages)}_{file_name}").write_text(text() + "\n")
+        self._since = time.perf_counter()

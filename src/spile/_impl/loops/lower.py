@@ -1,0 +1,267 @@
+"""From a simplified jaxpr to loop nests: decides which arrays are stored, and fuses the rest."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base.dtypes import DType
+from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
+from spile._impl.ir.sizes import Size
+from spile._impl.loops import control, products, updates
+from spile._impl.loops.elements import Array, Deferred, Elements
+from spile._impl.loops.nodes import Index, Node, Tensor, domain_index, estimate, operation_cost
+from spile._impl.loops.steps import (
+    Assignment,
+    Block,
+    Call,
+    Fence,
+    Kind,
+    Nest,
+    Step,
+    identity,
+    variables_of,
+)
+from spile._impl.trace.lowering import HostCall
+
+_REGISTER_VECTORS = 8  # Arrays of up to this many vectors live in registers.
+_INLINE_COST = 160  # A nest with a small result is unrolled if that takes fewer instructions.
+_RECOMPUTE_COST = 3  # Cheaper than a store and a load, so done again by each reader.
+_MAX_DEPTH = 24  # Bounds the recursion of `Elements.read`; merging rejoins the pieces.
+
+_OWN_LOWERINGS = {
+    "dot_general": products.lower_dot,
+    "scatter": updates.lower_scatter,
+    "scan": control.lower_scan,
+    "while": control.lower_while,
+    "cond": control.lower_cond,
+}
+
+
+@dataclass
+class Context:
+    """What the blocks of one program share."""
+
+    vector_bytes: int
+    elements: Elements = field(default_factory=Elements)
+    host_calls: list[tuple[HostCall, Equation]] = field(default_factory=list)
+
+    def fits_registers(self, shape: Sequence[Size], dtype: DType) -> bool:
+        limit = _REGISTER_VECTORS * self.vector_bytes // max(dtype.itemsize, 4)
+        return 0 in shape or (sizes.is_static(*shape) and math.prod(shape) <= limit)
+
+    def tensor(self, shape: Sequence[Size], dtype: DType) -> Tensor:
+        if dtype.itemsize == 0:
+            shape, dtype = (0,), np.dtype(np.uint8)
+        return Tensor(tuple(shape), dtype, self.fits_registers(shape, dtype))
+
+    def lower(self, jaxpr: Jaxpr) -> Block:
+        return Lowering(self, jaxpr).run()
+
+
+class Lowering:
+    def __init__(self, context: Context, jaxpr: Jaxpr) -> None:
+        self.context, self.elements, self.jaxpr = context, context.elements, jaxpr
+        self.steps: list[Step] = []
+        self._arrays: dict[Var, Array] = {}
+        self._readers: Counter[Operand] = Counter(jaxpr.outvars)
+        self._reduced: set[Operand] = set()
+        self._updated: set[Operand] = set()
+        for eqn in jaxpr.eqns:
+            self._readers.update(set(eqn.invars))
+            if eqn.primitive.reduction:
+                self._reduced.add(eqn.invars[0])
+            elif eqn.primitive.name == "scatter":
+                self._updated.add(eqn.invars[0])
+            elif eqn.primitive.name in ("scan", "while", "cond"):
+                self._updated.update(eqn.invars)
+
+    def run(self) -> Block:
+        parameters = self.define([*self.jaxpr.invars, *self.jaxpr.constvars])
+        for eqn in self.jaxpr.eqns:
+            self._lower(eqn)
+        return Block(parameters, self.steps, [self.stored(self[x]) for x in self.jaxpr.outvars])
+
+    def __getitem__(self, operand: Operand) -> Array:
+        if isinstance(operand, Literal):
+            dtype = operand.aval.storage_dtype
+            if dtype.itemsize == 0:
+                return self.context.tensor((), dtype)
+            return Tensor((), dtype, True, value=operand.val._value)
+        return self._arrays[operand]
+
+    def __setitem__(self, var: Var, array: Array) -> None:
+        self._arrays[var] = array
+
+    def define(self, variables: Sequence[Var]) -> list[Tensor]:
+        tensors = [self.context.tensor(v.aval.shape, v.aval.storage_dtype) for v in variables]
+        self._arrays.update(zip(variables, tensors, strict=True))
+        return tensors
+
+    def _lower(self, eqn: Equation) -> None:
+        primitive = eqn.primitive
+        if not eqn.effects and all(_is_empty(v.aval) for v in eqn.outvars):
+            self.define(eqn.outvars)
+        elif primitive.name in _OWN_LOWERINGS and primitive.result_type:
+            _OWN_LOWERINGS[primitive.name](self, eqn)
+        elif primitive.name == "optimization_barrier":
+            self._barrier(eqn)
+        elif primitive.name == "known_array":
+            self._known_array(eqn)
+        elif primitive.elementwise or primitive.element:
+            self._defer(eqn)
+        elif primitive.reduction:
+            self._reduction(eqn)
+        elif primitive.cumulation:
+            self._cumulation(eqn)
+        elif primitive.routine:
+            self._call(eqn)
+        else:
+            raise NotImplementedError(
+                f"The primitive '{primitive.name}' cannot be compiled: it has no lowering. "
+                "Register one with mlir.register_lowering(primitive, mlir.lower_fun(function))."
+            )
+
+    def _known_array(self, eqn: Equation) -> None:
+        value = eqn.params["value"].array
+        tensor = Tensor(value.shape, value.dtype, True, value=value)
+        view = Deferred(value.shape, value.dtype, partial(self.elements.read, tensor))
+        self[eqn.outvars[0]] = tensor if self.context.fits_registers(value.shape, value.dtype) else view
+
+    def _barrier(self, eqn: Equation) -> None:
+        """Keeps a recomputation where it is, so that what it makes is not held from earlier on."""
+        for operand, var in zip(eqn.invars, eqn.outvars, strict=True):
+            array = self[operand]
+            self[var] = self.stored(array) if isinstance(array, Deferred) and array.cost else array
+        self.steps.append(Fence())
+
+    def _defer(self, eqn: Equation) -> None:
+        primitive, (var,) = eqn.primitive, eqn.outvars
+        shape, dtype, count = var.aval.shape, var.aval.storage_dtype, estimate(var.aval.size)
+        operands = [self[x] for x in eqn.invars]
+        if primitive.name not in ("concatenate", "pad"):
+            operands = [self.for_reuse(x, count) for x in operands]
+        if primitive.elementwise:
+            element = partial(self._elementwise, primitive.name, dtype, operands)
+            cost = operation_cost(primitive.name)
+        else:
+            element = partial(self._element, eqn, operands)
+            cost = max(len(operands) - 1, 0)  # A view of one array is free.
+        result = Deferred(shape, dtype, element, cost)
+        for source, operand in zip(eqn.invars, operands, strict=True):
+            result.reads_updated |= source in self._updated and not _in_registers(operand)
+            if isinstance(operand, Deferred) and operand.stored is None:
+                result.cost += operand.cost
+                result.depth = max(result.depth, operand.depth + 1)
+                result.reads_updated |= operand.reads_updated
+        # A slice taken before an update is stored now; read later, it would force a whole copy.
+        is_part = bool(operands) and count < estimate(math.prod(operands[0].shape))
+        self.bind(var, result, store=result.reads_updated and is_part)
+
+    def bind(self, var: Var, array: Deferred, store: bool = False) -> None:
+        readers = self._readers[var]
+        if self.context.fits_registers(array.shape, array.dtype):
+            store |= array.cost > 0 and not (readers == 1 and var in self._reduced)
+        else:
+            store |= readers > 1 and array.cost > _RECOMPUTE_COST
+        self[var] = self.stored(array) if store or array.depth >= _MAX_DEPTH else array
+
+    def _elementwise(self, name: str, dtype: DType, operands: list[Array], index: Index) -> Node:
+        read = self.elements.read
+        return self.elements.apply(name, dtype, *[read(x, index if x.shape else ()) for x in operands])
+
+    def _element(self, eqn: Equation, operands: list[Array], index: Index) -> Node:
+        return eqn.primitive.element(self.elements, index, *operands, **eqn.params)
+
+    def for_reuse(self, array: Array, reads: int) -> Array:
+        """The array, stored if `reads` would otherwise compute its elements several times."""
+        if isinstance(array, Deferred) and array.cost and reads > estimate(math.prod(array.shape)):
+            return self.stored(array)
+        return array
+
+    def stored(self, array: Array) -> Tensor:
+        if isinstance(array, Tensor):
+            return array
+        if array.stored is None:
+            array.stored = self._evaluate(array)
+        return array.stored
+
+    def to_overwrite(self, array: Array) -> Tensor:
+        """The array as a tensor: one of its own, where that is as cheap as a copy."""
+        if isinstance(array, Deferred) and array.stored is None and not array.cost:
+            return self._evaluate(array)
+        return self.stored(array)
+
+    def _evaluate(self, array: Deferred) -> Tensor:
+        target, index = self.context.tensor(array.shape, array.dtype), domain_index(array.shape)
+        self.add_nest(index, Assignment(Kind.STORE, target, index, self.elements.read(array, index)))
+        return target
+
+    def add_nest(self, domain: Index, assignment: Assignment, **options: Any) -> Nest:
+        nest = Nest(variables_of(domain), [assignment], **options)
+        if assignment.kind is Kind.STORE:
+            nest.is_inline = assignment.target.in_registers
+        elif assignment.kind is Kind.REDUCE and assignment.target.in_registers:
+            vectors = -(-nest.points * nest.itemsize // self.context.vector_bytes)
+            is_short = vectors <= _REGISTER_VECTORS or vectors * nest.cost <= _INLINE_COST
+            nest.is_inline = is_short and sizes.is_static(*[v.limit for v in nest.variables])
+        self.steps.append(nest)
+        return nest
+
+    def reduce(self, var: Var, combine: str, domain: Index, index: Index, value: Node) -> None:
+        """Define `var[index]` as `value`, combined over the rest of the domain."""
+        (target,) = self.define([var])
+        reduced = frozenset(variables_of(domain)) - frozenset(variables_of(index))
+        kind = Kind.REDUCE if reduced else Kind.STORE
+        self.add_nest(domain, Assignment(kind, target, index, value, combine, reduced))
+
+    def fill(self, var: Var, value: np.ndarray) -> None:
+        node = self.elements.constant(value, value.dtype)
+        self[var] = Deferred(var.aval.shape, value.dtype, lambda index: node)
+
+    def _reduction(self, eqn: Equation) -> None:
+        (operand,), (var,), combine = eqn.invars, eqn.outvars, eqn.primitive.reduction
+        if _is_empty(operand.aval):
+            self.fill(var, identity(combine, var.aval.dtype))
+            return
+        domain = domain_index(operand.aval.shape)
+        index = tuple(i for axis, i in enumerate(domain) if axis not in eqn.params["axes"])
+        self.reduce(var, combine, domain, index, self.elements.read(self[operand], domain))
+
+    def _cumulation(self, eqn: Equation) -> None:
+        operand, axis = self[eqn.invars[0]], eqn.params["axis"]
+        (target,) = self.define(eqn.outvars)
+        domain = index = domain_index(target.shape)
+        if eqn.params["reverse"]:
+            index = (*domain[:axis], target.shape[axis] - 1 - domain[axis], *domain[axis + 1 :])
+        along, value = frozenset(sizes.atoms(domain[axis])), self.elements.read(operand, index)
+        kind = Kind.CUMULATE if along else Kind.STORE
+        self.add_nest(domain, Assignment(kind, target, index, value, eqn.primitive.cumulation, along))
+
+    def _call(self, eqn: Equation) -> None:
+        call = eqn.primitive.routine(*[x.aval for x in eqn.invars], **eqn.params)
+        reads, writes = [self.stored(self[x]) for x in eqn.invars], self.define(eqn.outvars)
+        cost = 1000 + 20 * sum(estimate(tensor.size) for tensor in reads)
+        if isinstance(call, HostCall):
+            name, parameters = "callback", [len(self.context.host_calls)]
+            self.context.host_calls.append((call, eqn))
+        else:
+            name, parameters = call
+        offsets = [0] * len(reads)
+        self.steps.append(Call(name, parameters, reads, offsets, writes, cost, name == "callback"))
+
+
+def _is_empty(aval: ShapedArray) -> bool:
+    return aval.size == 0 or aval.storage_dtype.itemsize == 0
+
+
+def _in_registers(array: Array) -> bool:
+    return isinstance(array, Tensor) and array.in_registers

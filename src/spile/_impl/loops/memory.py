@@ -1,0 +1,234 @@
+"""Gives each tensor its memory: an operand's if it can be overwritten, a result's, or the arena's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Size
+from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.steps import Block, Copy, Kernel, Nest, Repeat, Step, Switch
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that is `given` by a caller or a loop, or else lies at `offset` in an arena."""
+
+    nbytes: Size
+    given: bool = False
+    within: Buffer | None = None  # Set when it turns out to hold a result.
+    offset: Size = 0
+    first: int = -1
+    last: int = -1
+
+    @property
+    def home(self) -> Buffer:
+        return self.within.home if self.within else self
+
+
+def _given(tensor: Tensor) -> Buffer | None:
+    return None if tensor.in_registers else Buffer(tensor.nbytes, given=True)
+
+
+def assign_memory(program: Block) -> Size:
+    """Returns the size of the arena. The parameters and results get given buffers of their own."""
+    for parameter in program.parameters:
+        parameter.buffer = _given(parameter)
+    planner = _Planner(program, owned=())
+    planner.deliver([_given(result) for result in program.results])
+    lifetimes = _Lifetimes()
+    lifetimes.visit(program)
+    return _pack(lifetimes.buffers)
+
+
+class _Planner:
+    """Plans the steps of a block, whose parameters have their buffers."""
+
+    def __init__(self, block: Block, owned: Collection[Buffer]) -> None:
+        self.block = block
+        self.owned = set(owned)  # What this block may overwrite.
+        self.fresh: set[Buffer] = set()  # What it made, and so may place where it likes.
+        self.last_reader: dict[Tensor, Step | None] = {
+            tensor: step for step in block.steps for tensor in step.reads
+        }
+        self.last_reader.update(dict.fromkeys(block.results))
+        steps, block.steps = block.steps, []
+        for step in steps:
+            self._plan(step)
+            block.steps.append(step)
+
+    def _allocate(self, tensor: Tensor) -> Tensor:
+        if not tensor.in_registers:
+            tensor.buffer = Buffer(tensor.nbytes)
+            self.owned.add(tensor.buffer)
+            self.fresh.add(tensor.buffer)
+        return tensor
+
+    def _copy(self, source: Tensor, reason: str, buffer: Buffer | None = None) -> Tensor:
+        target = replace(source, buffer=buffer, value=None)
+        self.block.steps.append(Copy(source, target if buffer else self._allocate(target), reason))
+        return target
+
+    def _obstacle(self, tensor: Tensor, step: Step, reads: Sequence[Tensor]) -> str | None:
+        """Why `step`, which reads `reads`, cannot overwrite the tensor."""
+        if tensor.buffer not in self.owned:
+            return "it belongs to the caller"
+        if self.last_reader[tensor] is not step:
+            return "it is read again later"
+        return "the same step also reads it" if reads.count(tensor) > 1 else None
+
+    def _take(self, tensor: Tensor, step: Step, reads: Sequence[Tensor]) -> Tensor:
+        obstacle = None if tensor.in_registers else self._obstacle(tensor, step, reads)
+        return self._copy(tensor, f"updated, but {obstacle}") if obstacle else tensor
+
+    def _plan(self, step: Step) -> None:
+        if isinstance(step, Repeat):
+            self._plan_loop(step)
+        elif isinstance(step, Switch):
+            self._plan_switch(step)
+        elif step.consumes:
+            assert isinstance(step, (Nest, Kernel))
+            nest = step if isinstance(step, Nest) else step.body[0].nest
+            (update,) = nest.assignments
+            assert update.base
+            reads = [update.base, *[load.tensor for load in nest.loads]]
+            update.base = self._take(update.base, step, reads)
+            update.target.buffer = update.base.buffer
+        else:
+            for tensor in step.writes:
+                self._allocate(tensor)
+            if isinstance(step, Kernel):
+                step.scratch_bytes = _pack_locals(step)
+
+    def _plan_loop(self, loop: Repeat) -> None:
+        first, body, reads = loop.first_carry, loop.blocks[-1], list(loop.reads)
+        for k in range(loop.carries):
+            loop.reads[first + k] = self._take(reads[first + k], loop, reads)
+            loop.writes[k].buffer = loop.reads[first + k].buffer
+        for stacked in loop.writes[loop.carries :]:
+            self._allocate(stacked)
+        for block in loop.blocks:
+            for parameter in block.parameters:
+                parameter.buffer = _given(parameter)
+        if loop.length is None:
+            _Planner(loop.blocks[0], owned=())
+        carries = [x.buffer for x in body.parameters[loop.constants :][: loop.carries]]
+        planner = _Planner(body, owned=[buffer for buffer in carries if buffer])
+        destinations = [_given(result) for result in body.results]
+        for k, buffer in enumerate(carries):
+            if body.results[k].buffer is buffer:
+                destinations[k] = buffer
+            else:
+                loop.spares[k] = self._allocate(replace(loop.writes[k]))
+        planner.deliver(destinations)
+
+    def _plan_switch(self, switch: Switch) -> None:
+        operands = switch.reads[1:]
+        spent = [x.buffer for x in operands if not self._obstacle(x, switch, switch.reads)]
+        planners = []
+        for block in switch.blocks:
+            for parameter, operand in zip(block.parameters, operands, strict=True):
+                parameter.buffer = operand.buffer
+            planners.append(_Planner(block, spent))
+        for k, result in enumerate(switch.writes):
+            reused = [b.results[k].buffer for b in switch.blocks if b.results[k].buffer in spent]
+            if reused:
+                result.buffer = reused[0]
+                spent.remove(reused[0])
+            else:
+                self._allocate(result)
+        for planner in planners:
+            planner.deliver([result.buffer for result in switch.writes])
+
+    def deliver(self, destinations: Sequence[Buffer | None]) -> None:
+        """Have the results end up in `destinations`, by being made there wherever that is safe."""
+        results = self.block.results
+        in_use = {parameter.buffer for parameter in self.block.parameters}
+        moves = []
+        for k, destination in enumerate(destinations):
+            source = results[k].buffer
+            if destination is None or source is destination:
+                continue
+            if source in self.fresh and source.within is None and destination not in in_use:
+                source.within = destination
+            else:
+                moves.append((k, destination))
+        overwritten = {destination for _, destination in moves}
+        for k, _ in moves:
+            if results[k].buffer in overwritten:
+                results[k] = self._copy(results[k], "results trade places")
+        for k, destination in moves:
+            results[k] = self._copy(results[k], "a result is held elsewhere", destination)
+
+
+class _Lifetimes:
+    def __init__(self) -> None:
+        self.time = 0
+        self.buffers: list[Buffer] = []
+
+    def touch(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            buffer = tensor.buffer and tensor.buffer.home
+            if buffer and not buffer.given:
+                if buffer.first < 0:
+                    buffer.first = self.time
+                    self.buffers.append(buffer)
+                buffer.last = self.time
+
+    def visit(self, block: Block) -> None:
+        for step in block.steps:
+            self.time += 1
+            used = [*step.reads, *step.writes]
+            if isinstance(step, Repeat):
+                used += step.spares.values()
+            self.touch(used)
+            if isinstance(step, (Repeat, Switch)):
+                for inner in step.blocks:
+                    self.visit(inner)
+                self.touch(used)
+
+
+def _pack_locals(kernel: Kernel) -> Size:
+    for tensor in kernel.locals:
+        tensor.buffer = Buffer(tensor.nbytes)
+    lifetimes = _Lifetimes()
+    for lifetimes.time, schedule in enumerate(kernel.body):
+        nest = schedule.nest
+        lifetimes.touch([x for x in (*nest.reads, *nest.writes) if x.origin is not None])
+    return _pack(lifetimes.buffers)
+
+
+@dataclass(eq=False)
+class _Slot:
+    nbytes: Size
+    busy_until: int
+
+
+def _pack(buffers: list[Buffer]) -> Size:
+    """Give offsets to buffers, which come in order of first use. Returns the bytes needed."""
+    slots: list[_Slot] = []
+    chosen = []
+    for buffer in buffers:
+        need = buffer.nbytes
+        idle = [slot for slot in slots if slot.busy_until < buffer.first]
+        if sizes.is_static(need):
+            idle = [slot for slot in idle if sizes.is_static(slot.nbytes)]
+            idle.sort(key=lambda slot: (slot.nbytes < need, abs(slot.nbytes - need)))
+        else:
+            idle = [slot for slot in idle if slot.nbytes == need]
+        if not idle:
+            idle.append(_Slot(need, 0))
+            slots += idle
+        slot = idle[0]
+        slot.nbytes, slot.busy_until = sizes.maximum(slot.nbytes, need), buffer.last
+        chosen.append(slot)
+    total: Size = 0
+    offsets = {}
+    for slot in slots:
+        offsets[slot] = total
+        # The extra line keeps arrays of the same power-of-two size from sharing cache sets.
+        total += (slot.nbytes + 63) // 64 * 64 + 64
+    for buffer, slot in zip(buffers, chosen, strict=True):
+        buffer.offset = offsets[slot]
+    return total

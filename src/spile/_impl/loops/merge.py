@@ -1,0 +1,87 @@
+"""Merges nests over one domain, so that they share loads and pass values on in registers."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from spile._impl.loops.cluster import cluster
+from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
+
+_MAX_COST = 500  # Larger bodies spill registers, and take LLVM more than linear time.
+_MAX_STREAMS = 24
+
+
+class _Merger:
+    def __init__(self, nest: Nest) -> None:
+        self.variables = nest.variables
+        self.nests: list[Nest] = []
+        self.assignments: dict[Tensor, Assignment] = {}
+        self.streams: set[Tensor] = set()
+        self.cost = 0
+        self._add(nest)
+
+    def _add(self, nest: Nest) -> None:
+        self.nests.append(nest)
+        self.assignments.update((a.target, a) for a in nest.assignments)
+        self.streams |= _streams(nest)
+        self.cost += nest.cost
+
+    def admit(self, step: Step) -> bool:
+        if not _can_merge(step):
+            return False
+        assert isinstance(step, Nest)
+        if step.variables != self.variables or self.cost + step.cost > _MAX_COST:
+            return False
+        streams = _streams(step)
+        if streams.isdisjoint(self.streams):
+            return False
+        if len((streams | self.streams) - self.assignments.keys()) > _MAX_STREAMS:
+            return False
+        for load in step.loads:
+            made = self.assignments.get(load.tensor)
+            if made is not None and (made.kind is Kind.REDUCE or made.index != load.index):
+                return False
+        combined = [a for a in (*self.assignments.values(), *step.assignments) if a.reduced]
+        if any(a.kind is Kind.CUMULATE for a in combined) and len({a.reduced for a in combined}) > 1:
+            return False
+        self._add(step)
+        return True
+
+    def merged(self) -> Nest:
+        if len(self.nests) == 1:
+            return self.nests[0]
+        return Nest(self.variables, list(self.assignments.values()))
+
+
+def _can_merge(step: Step) -> bool:
+    return isinstance(step, Nest) and not step.is_inline and not step.consumes
+
+
+def _streams(nest: Nest) -> set[Tensor]:
+    """The tensors that a nest walks through, as opposed to the scalars that it uses."""
+    return {load.tensor for load in nest.loads if load.variables} | set(nest.writes)
+
+
+def _start(step: Step) -> _Merger | None:
+    return _Merger(step) if isinstance(step, Nest) and _can_merge(step) else None
+
+
+def remove_unread(block: Block) -> None:
+    """Drop the nests whose results were stored for readers that turned out not to need them."""
+    needed, kept = set(block.results), []
+    for step in reversed(block.steps):
+        if not isinstance(step, Nest) or not needed.isdisjoint(step.writes):
+            needed.update(step.reads)
+            kept.append(step)
+    block.steps = kept[::-1]
+
+
+def merge_nests(block: Block) -> None:
+    groups = cluster(block.steps, _start)
+    block.steps = [x.merged() if isinstance(x, _Merger) else x for x in groups]
+    readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])
+    for step in block.steps:
+        if isinstance(step, Nest):
+            for assignment in step.assignments:
+                assignment.is_stored = assignment.target in readers

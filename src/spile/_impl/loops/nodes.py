@@ -1,0 +1,176 @@
+"""Tensors, and the scalar expressions that say what one element of a tensor is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base.dtypes import DType
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Poly, Size
+
+Index = tuple[Size, ...]
+
+_TYPICAL_DIMENSION = 1024
+_COSTS = {
+    **dict.fromkeys(("div", "sqrt", "rem"), 6),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"), 20),
+    **dict.fromkeys(("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "cbrt"), 40),
+    **dict.fromkeys(("asinh", "acosh", "atanh", "erfc", "erf_inv", "pow"), 40),
+    "threefry2x32": 75,
+    "bitcast_convert_type": 0,
+}
+
+
+def estimate(size: Size) -> int:
+    """A number to plan with. Plans are right for any size, and fast for sizes near this one."""
+    if type(size) is not Poly:
+        return int(size)
+    typical = {v: min(v.high, _TYPICAL_DIMENSION) if v.low else 0 for v in sizes.variables(size)}
+    return max(int(sizes.substitute(size, typical)), 1)
+
+
+def operation_cost(name: str) -> int:
+    """Roughly how many vector instructions an elementwise primitive takes."""
+    return _COSTS.get(name, 1)
+
+
+@dataclass(eq=False)
+class Tensor:
+    """An array that exists at run time, in registers or in memory.
+
+    Memory is dense. `order` lists the axes from outermost to innermost. A tensor that lives only
+    within one tile has the tile's `shape`, and `origin` is the index at which the tile starts.
+    """
+
+    shape: tuple[Size, ...]
+    dtype: DType
+    in_registers: bool
+    order: tuple[int, ...] | None = None
+    origin: Index | None = None
+    value: np.ndarray | None = None  # Known to the compiler; only for those in registers.
+    buffer: Any = None
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> Size:
+        return self.size * self.dtype.itemsize
+
+    def offset(self, index: Index) -> Size:
+        offset: Size = 0
+        for axis in self.order or range(len(index)):
+            position = index[axis] - self.origin[axis] if self.origin else index[axis]
+            offset = offset * self.shape[axis] + position
+        return sizes.recombine(offset)
+
+
+@dataclass(eq=False)
+class Node:
+    """Equal nodes are one object, which `Elements` sees to."""
+
+    dtype: DType
+    children: tuple[Node, ...] = field(default=(), init=False)
+    variables: frozenset[Atom] = field(default=frozenset(), init=False)
+
+    def _depend(self, nodes: Iterable[Node], indices: Iterable[Size] = ()) -> None:
+        used = frozenset().union(*map(sizes.variables, indices))
+        self.children = (*nodes, *[v.payload.node for v in sorted(used) if v.payload])
+        self.variables = used.union(*[child.variables for child in self.children])
+
+
+@dataclass(frozen=True)
+class Clamped:
+    """The payload of an index variable that is computed from data: `node`, kept in 0 .. high."""
+
+    node: Node
+    high: Size
+
+
+@dataclass(eq=False)
+class Constant(Node):
+    value: np.ndarray
+
+
+@dataclass(eq=False)
+class Load(Node):
+    tensor: Tensor
+    index: Index
+
+    def __post_init__(self) -> None:
+        self._depend((), self.index)
+
+
+@dataclass(eq=False)
+class Apply(Node):
+    operation: str
+    operands: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        self._depend(self.operands)
+
+
+@dataclass(eq=False)
+class FromIndex(Node):
+    index: Size
+
+    def __post_init__(self) -> None:
+        self._depend((), [self.index])
+
+
+@dataclass(eq=False)
+class Choose(Node):
+    """`then` where every test is at least 0. Elsewhere, its loads may be out of range."""
+
+    tests: Index
+    then: Node
+    otherwise: Node
+
+    def __post_init__(self) -> None:
+        self._depend((self.then, self.otherwise), self.tests)
+
+
+def computed_indices(index: Index) -> list[Node]:
+    return [v.payload.node for size in index for v in sorted(sizes.variables(size)) if v.payload]
+
+
+def walk(roots: Iterable[Node]) -> Iterator[Node]:
+    """Each node that the roots depend on, once."""
+    stack, seen = list(roots), set()
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            seen.add(node)
+            stack.extend(node.children)
+            yield node
+
+
+def loop_variable(name: str, extent: Size) -> Size:
+    """Runs over range(extent). Loops of one name and extent share it, and so share nodes."""
+    if extent == 1:
+        return 0
+    return sizes.variable(f"{name}<{extent}", 0, sizes.bounds(extent)[1] - 1, limit=extent)
+
+
+def domain_index(shape: Iterable[Size]) -> Index:
+    """Variables that run over a shape. Axes of size 1 take none, so they do not hinder merging."""
+    index: list[Size] = []
+    count = 0
+    for extent in shape:
+        index.append(loop_variable(f"i{count}", extent))
+        count += extent != 1
+    return tuple(index)
+
+
+def unflatten(position: Size, shape: Iterable[Size]) -> Index:
+    index = []
+    for extent in reversed(list(shape)[1:]):
+        position, remainder = sizes.divide(position, extent)
+        index.append(remainder)
+    return (position, *reversed(index))[: len(list(shape))]

@@ -1,0 +1,155 @@
+"""Lowers dot_general: thin and small products are reductions that fuse, and the rest go to BLAS."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.ir import sizes
+from spile._impl.ir.jaxpr import Equation
+from spile._impl.ir.sizes import Size
+from spile._impl.loops.elements import Array, Deferred
+from spile._impl.loops.nodes import (
+    Index,
+    Load,
+    Node,
+    Tensor,
+    domain_index,
+    estimate,
+    loop_variable,
+    unflatten,
+)
+from spile._impl.loops.steps import Call
+
+if TYPE_CHECKING:
+    from spile._impl.loops.lower import Lowering
+
+_BLAS_TYPES = {dtypes.float32: 0, dtypes.float64: 1}
+_THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
+_SMALL = 16**3
+
+
+class Side(NamedTuple):
+    """An operand, and its axes by role."""
+
+    array: Array
+    batch: Sequence[int]
+    free: Sequence[int]
+    summed: Sequence[int]
+
+    def extents(self, axes: Sequence[int]) -> list[Size]:
+        return [self.array.shape[axis] for axis in axes]
+
+    def index(self, *by_role: Size) -> Index:
+        placed = dict(zip((*self.batch, *self.free, *self.summed), by_role, strict=True))
+        return tuple(placed[axis] for axis in range(len(placed)))
+
+
+class Matrices(NamedTuple):
+    """Where a batch of matrices lies within a tensor."""
+
+    tensor: Tensor
+    offset: Size
+    batch_steps: list[Size]
+    free_step: Size
+    summed_step: Size
+
+
+def lower_dot(lowering: Lowering, eqn: Equation) -> None:
+    sides = []
+    for operand, summed, batch in zip(eqn.invars, *eqn.params["dimension_numbers"], strict=True):
+        free = [axis for axis in range(operand.aval.ndim) if axis not in (*summed, *batch)]
+        sides.append(Side(lowering[operand], batch, free, summed))
+    left, right = sides
+    (var,), k = eqn.outvars, math.prod(left.extents(left.summed))
+    m, n = (math.prod(side.extents(side.free)) for side in sides)
+    extents = [estimate(x) for x in (m, n, k)]
+    if k == 0:
+        lowering.fill(var, np.zeros((), var.aval.dtype))
+    elif var.aval.dtype in _BLAS_TYPES and min(extents) > _THIN and math.prod(extents) > _SMALL:
+        _call_gemm(lowering, eqn, left, right, m, n, k)
+    else:
+        _sum_products(lowering, eqn, left, right)
+
+
+def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> None:
+    b, (var,) = lowering.elements, eqn.outvars
+    shape = (*var.aval.shape, *left.extents(left.summed))
+    domain, count = domain_index(shape), estimate(math.prod(shape))
+    index, summed = domain[: var.aval.ndim], domain[var.aval.ndim :]
+    batch, split = len(left.batch), len(left.batch) + len(left.free)
+    x, y = (
+        b.read(lowering.for_reuse(side.array, count), side.index(*index[:batch], *free, *summed))
+        for side, free in ((left, index[batch:split]), (right, index[split:]))
+    )
+    lowering.reduce(var, "add", domain, index, b.apply("mul", var.aval.dtype, x, y))
+
+
+def _call_gemm(
+    lowering: Lowering, eqn: Equation, left: Side, right: Side, m: Size, n: Size, k: Size
+) -> None:
+    a, b = (_in_place(lowering, side) or _rearranged(lowering, side) for side in (left, right))
+    (c,) = lowering.define(eqn.outvars)
+    batch = left.extents(left.batch)
+    parameters = [_BLAS_TYPES[c.dtype], m, n, k, a.free_step, a.summed_step]
+    parameters += [b.summed_step, b.free_step, n, len(batch)]
+    for axis, extent in enumerate(batch):
+        c_step = math.prod(c.shape[axis + 1 :])
+        parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
+    cost = estimate(c.size * k) // 16
+    reads, offsets = [a.tensor, b.tensor], [a.offset, b.offset]
+    lowering.steps.append(Call("gemm", parameters, reads, offsets, [c], cost))
+
+
+def _in_place(lowering: Lowering, side: Side) -> Matrices | None:
+    """The operand as a strided view that BLAS can read, if it is one or becomes one when stored."""
+    view = _as_view(lowering, side)
+    if view is None and isinstance(side.array, Deferred) and side.array.cost:
+        trial = lowering.context.tensor(side.array.shape, side.array.dtype)
+        if _as_view(lowering, side._replace(array=trial)):
+            return _as_view(lowering, side._replace(array=lowering.stored(side.array)))
+    return view
+
+
+def _as_view(lowering: Lowering, side: Side) -> Matrices | None:
+    free, summed = side.extents(side.free), side.extents(side.summed)
+    extents = [*side.extents(side.batch), math.prod(free), math.prod(summed)]
+    *batch, row, column = counters = [loop_variable(f"g{k}", n) for k, n in enumerate(extents)]
+    index = side.index(*batch, *unflatten(row, free), *unflatten(column, summed))
+    node = lowering.elements.read(side.array, index)
+    if not isinstance(node, Load) or node.children:
+        return None
+    offset = node.tensor.offset(node.index)
+    at_zero = {atom: 0 for counter in counters for atom in sizes.atoms(counter)}
+    start = sizes.substitute(offset, at_zero)
+    steps = [
+        sizes.substitute(offset, at_zero | dict.fromkeys(sizes.atoms(counter), 1)) - start
+        for counter in counters
+    ]
+    if offset != start + sum(step * counter for step, counter in zip(steps, counters, strict=True)):
+        return None
+    *batch_steps, free_step, summed_step = steps
+    by_rows = summed_step == 1 and sizes.is_nonnegative(free_step - extents[-1])
+    by_columns = free_step == 1 and sizes.is_nonnegative(summed_step - extents[-2])
+    if not (by_rows or by_columns):
+        return None
+    return Matrices(node.tensor, start, batch_steps, free_step, summed_step)
+
+
+def _rearranged(lowering: Lowering, side: Side) -> Matrices:
+    """A copy of the operand as a batch of matrices, keeping its innermost axis innermost."""
+    is_summed_last = max(side.summed) > max(side.free)
+    order = [*side.batch, *((*side.free, *side.summed) if is_summed_last else (*side.summed, *side.free))]
+
+    def element(index: Index) -> Node:
+        return lowering.elements.read(side.array, [index[order.index(a)] for a in sorted(order)])
+
+    copy = lowering.stored(Deferred(tuple(side.extents(order)), side.array.dtype, element))
+    batch_steps = [math.prod(copy.shape[axis + 1 :]) for axis in range(len(side.batch))]
+    if is_summed_last:
+        return Matrices(copy, 0, batch_steps, math.prod(side.extents(side.summed)), 1)
+    return Matrices(copy, 0, batch_steps, 1, math.prod(side.extents(side.free)))

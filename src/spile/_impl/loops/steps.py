@@ -1,0 +1,304 @@
+"""The statements of the loop IR. Tensors are assigned once, until memory is assigned."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Size
+from spile._impl.loops.nodes import (
+    Apply,
+    Index,
+    Load,
+    Node,
+    Tensor,
+    computed_indices,
+    estimate,
+    operation_cost,
+    walk,
+)
+
+
+class Kind(enum.Enum):
+    STORE = "store"  # target[index] = value
+    REDUCE = "reduce"  # target[index] = all values, over the `reduced` variables, combined
+    CUMULATE = "cumulate"  # target[index] = the values so far, along the `reduced` one, combined
+    UPDATE = "update"  # target starts as `base`; target[index] is combined with value, if condition
+
+
+@dataclass(eq=False)
+class Assignment:
+    kind: Kind
+    target: Tensor
+    index: Index
+    value: Node
+    combine: str | None = None
+    reduced: frozenset[Atom] = frozenset()
+    base: Tensor | None = None
+    condition: Node | None = None
+    is_stored: bool = True  # False if only later assignments of the same nest read it.
+
+    @property
+    def roots(self) -> list[Node]:
+        roots = [self.value, *computed_indices(self.index)]
+        return [*roots, self.condition] if self.condition else roots
+
+
+def identity(combine: str | None, dtype: DType) -> np.ndarray:
+    """The value that `combine` leaves others unchanged with."""
+    if combine in ("max", "min") and dtype in dtypes.FLOATS:
+        return np.array(-np.inf if combine == "max" else np.inf, dtype)
+    if combine in ("max", "min") and dtype in dtypes.INTEGERS:
+        return np.array(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max, dtype)
+    if combine == "and":
+        return ~np.zeros((), dtype)
+    return np.array(combine in ("mul", "min"), dtype)
+
+
+class Step:
+    is_ordered = False  # Keeps its place among the other such steps.
+    reads: Sequence[Tensor]
+    writes: Sequence[Tensor]
+
+    @property
+    def consumes(self) -> Sequence[Tensor]:
+        """Those of `reads` that the step overwrites if nothing needs them later."""
+        return ()
+
+
+@dataclass(eq=False)
+class Nest(Step):
+    """Assignments made in order at every point of a domain."""
+
+    variables: tuple[Atom, ...]
+    assignments: list[Assignment]
+    is_inline: bool = False  # Unrolled into straight-line code on registers.
+    sequential: frozenset[Atom] = frozenset()  # Their steps may write the same element.
+
+    def __post_init__(self) -> None:
+        self.nodes = list(walk([root for a in self.assignments for root in a.roots]))
+        self.writes = [a.target for a in self.assignments]
+        written = set(self.writes)
+        self.loads = [n for n in self.nodes if type(n) is Load and n.tensor not in written]
+        self.reads = list(dict.fromkeys([*[load.tensor for load in self.loads], *self.consumes]))
+
+    @property
+    def consumes(self) -> Sequence[Tensor]:
+        return [a.base for a in self.assignments if a.base]
+
+    @cached_property
+    def points(self) -> int:
+        return math.prod(estimate(v.limit) for v in self.variables)
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly the instructions at one point."""
+        operations = sum(operation_cost(n.operation) for n in self.nodes if type(n) is Apply)
+        return operations + len(self.loads) + len(self.assignments)
+
+    @cached_property
+    def itemsize(self) -> int:
+        """The width of a vector lane: that of the widest value, and at least 4 bytes."""
+        varying = [n.dtype for n in self.nodes if n.variables]
+        return max(4, *[t.itemsize for t in (*varying, *[x.dtype for x in self.writes])])
+
+
+def variables_of(index: Index) -> tuple[Atom, ...]:
+    return tuple(atom for size in index for atom in sizes.atoms(size))
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`counter` runs over range(extent), and stands for the nest's variables in `covers`."""
+
+    counter: Atom | None
+    extent: Size
+    covers: frozenset[Atom]
+
+
+@dataclass(eq=False)
+class Schedule:
+    """How a nest runs: as `loops`, outermost first, around a body with `unrolled` spelt out.
+
+    One step of the `vector` loop, which is among `loops`, does `block` elements as vectors of
+    `width` lanes, numbered by `lane`. `substitution` gives the nest's variables in these terms.
+    """
+
+    nest: Nest
+    loops: list[Loop]
+    unrolled: list[Loop]
+    substitution: dict[Atom, Size]
+    tiled: Atom | None
+    vector: Loop | None = None
+    lane: Atom | None = None
+    width: int = 1
+    block: int = 1
+
+    def accumulation_level(self, assignment: Assignment) -> int:
+        """The outermost loop from which on a reduction stays in registers."""
+        level = len(self.loops)
+        while level and self.loops[level - 1].covers <= assignment.reduced:
+            level -= 1
+        return level
+
+    def accumulates_in_memory(self, assignment: Assignment) -> bool:
+        """Whether a reduction adds to what its target holds, rather than writing it once."""
+        outer = self.loops[: self.accumulation_level(assignment)]
+        return self.tiled in assignment.reduced or any(x.covers & assignment.reduced for x in outer)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Tile number `tile` runs over range(count). Each of the `chunks` is a share for one thread."""
+
+    tile: Size
+    count: Size
+    chunk: Size
+    chunks: int
+
+
+@dataclass(eq=False)
+class Kernel(Step):
+    """A function of its own, which runs `prologue` once a chunk and `body` once a tile."""
+
+    prologue: list[Schedule]
+    body: list[Schedule]
+    reads: Sequence[Tensor]
+    writes: Sequence[Tensor]
+    tiling: Tiling | None = None
+    locals: Sequence[Tensor] = ()
+    scratch_bytes: Size = 0
+
+    @property
+    def consumes(self) -> Sequence[Tensor]:
+        return [base for schedule in self.body for base in schedule.nest.consumes]
+
+
+@dataclass(eq=False)
+class Segment(Step):
+    """A stretch of inline nests in a function of its own, since LLVM is slow on long ones."""
+
+    nests: list[Nest]
+    reads: Sequence[Tensor]
+    writes: Sequence[Tensor]
+
+
+@dataclass(eq=False)
+class Call(Step):
+    """A routine of the runtime. Each operand starts at its offset, counted in elements."""
+
+    routine: str
+    parameters: Sequence[Size]
+    reads: Sequence[Tensor]
+    offsets: Sequence[Size]
+    writes: Sequence[Tensor]
+    cost: int
+    is_ordered: bool = False
+
+
+class Fence(Step):
+    """Does nothing, but no step is moved across it."""
+
+    reads = writes = ()
+
+
+@dataclass(eq=False)
+class Copy(Step):
+    source: Tensor
+    target: Tensor
+    reason: str
+
+    def __post_init__(self) -> None:
+        self.reads, self.writes = [self.source], [self.target]
+
+
+@dataclass(eq=False)
+class Block:
+    """Reads nothing but its parameters, and constants that the compiler knows."""
+
+    parameters: list[Tensor]
+    steps: list[Step]
+    results: list[Tensor]
+
+
+@dataclass(eq=False)
+class ControlFlow(Step):
+    blocks: list[Block]
+    reads: list[Tensor]
+    writes: list[Tensor]
+    is_ordered: bool
+
+
+@dataclass(eq=False)
+class Repeat(ControlFlow):
+    """A loop whose body, the last block, takes constants, carries and slices of stacked inputs.
+
+    With a `length` it is a scan, whose body gives the carries and then slices of stacked outputs.
+    Otherwise the first block is a test, which takes its own `test_constants` and the carries; those
+    come first in `reads`.
+    """
+
+    constants: int
+    carries: int
+    length: Size | None = None
+    reverse: bool = False
+    test_constants: int = 0
+    spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
+
+    @property
+    def first_carry(self) -> int:
+        return self.test_constants + self.constants
+
+    @property
+    def consumes(self) -> Sequence[Tensor]:
+        return self.reads[self.first_carry : self.first_carry + self.carries]
+
+
+@dataclass(eq=False)
+class Switch(ControlFlow):
+    """Runs the block that `reads[0]` numbers, on the rest of `reads`."""
+
+    @property
+    def consumes(self) -> Sequence[Tensor]:
+        return self.reads[1:]
+
+
+def step_cost(step: Step) -> int:
+    """Roughly the instructions that a step runs. A loop of unknown length counts 1,000 times."""
+    if isinstance(step, Nest):
+        return step.cost * -(-step.points // 8)
+    if isinstance(step, Kernel):
+        return sum(step_cost(schedule.nest) for schedule in step.body)
+    if isinstance(step, Segment):
+        return sum(map(step_cost, step.nests))
+    if isinstance(step, Call):
+        return step.cost
+    if isinstance(step, Copy):
+        return estimate(step.source.nbytes) // 32
+    if not isinstance(step, ControlFlow):
+        return 0
+    once = 1 + sum(block_cost(block) for block in step.blocks)
+    if isinstance(step, Repeat):
+        return once * (1000 if step.length is None else estimate(step.length))
+    return once
+
+
+def block_cost(block: Block) -> int:
+    return sum(map(step_cost, block.steps))
+
+
+def all_steps(block: Block) -> list[Step]:
+    """The steps of a block and of the blocks within it."""
+    found = list(block.steps)
+    for step in found:
+        if isinstance(step, ControlFlow):
+            found.extend(inner for nested in step.blocks for inner in nested.steps)
+    return found

@@ -1,0 +1,215 @@
+"""Runs consecutive nests tile by tile along an axis that they share.
+
+What passes between them then takes one tile of memory and stays in cache, across reductions too,
+and threads split the tiles. A reduction along the tiled axis keeps one partial result per chunk.
+The tiles and chunks follow from the shapes alone, so no result depends on the number of threads.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Poly, Size
+from spile._impl.loops.cluster import cluster
+from spile._impl.loops.lower import Context
+from spile._impl.loops.nodes import Tensor, domain_index, estimate, loop_variable
+from spile._impl.loops.steps import (
+    Assignment,
+    Block,
+    Kernel,
+    Kind,
+    Nest,
+    Schedule,
+    Step,
+    Tiling,
+    identity,
+    variables_of,
+)
+from spile._impl.loops.vectorise import Tile, schedule_nest
+
+_CACHED_BYTES = 48 * 1024  # What one tile's temporaries should fit in.
+_TILE_POINTS = 16 * 1024
+_MIN_ROWS = 4
+_PARALLEL_WORK = 24_000  # Vector instructions, worth several times the hand-off to a thread.
+_MAX_CHUNKS = 128
+_MAX_PARTIALS = 32
+_MAX_COST = 3000
+
+
+def _work(nest: Nest) -> int:
+    return nest.points * nest.cost * nest.itemsize // 64
+
+
+def _tile_variable(nest: Nest) -> Atom | None:
+    """The outermost variable whose range can be cut into independent pieces."""
+    for variable in nest.variables:
+        extent = estimate(variable.limit)
+        if extent >= _MIN_ROWS and all(_can_cut(nest, a, variable) for a in nest.assignments):
+            return variable
+    return None
+
+
+def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
+    if assignment.kind is Kind.UPDATE:
+        return False
+    if variable not in assignment.reduced:
+        return _axis(assignment, variable) is not None
+    partials = estimate(assignment.target.size) * min(estimate(variable.limit), _MAX_PARTIALS)
+    return assignment.kind is Kind.REDUCE and 4 * partials <= nest.points
+
+
+def _axis(assignment: Assignment, variable: Atom) -> int | None:
+    axes = [axis for axis, i in enumerate(assignment.index) if sizes.as_atom(i) == variable]
+    return axes[0] if axes else None
+
+
+class _Group:
+    def __init__(self, nest: Nest, variable: Atom) -> None:
+        self.extent = variable.limit
+        self.nests: dict[Nest, Atom] = {}
+        self.axes: dict[Tensor, int | None] = {}  # None for what is whole only after the last tile.
+        self.cost = 0
+        self._add(nest, variable)
+
+    def _add(self, nest: Nest, variable: Atom) -> None:
+        self.nests[nest] = variable
+        self.axes.update((a.target, _axis(a, variable)) for a in nest.assignments)
+        self.cost += nest.cost
+
+    def admit(self, step: Step) -> bool:
+        if not isinstance(step, Nest) or step.is_inline or self.cost + step.cost > _MAX_COST:
+            return False
+        variable = _tile_variable(step)
+        if variable is None or variable.limit != self.extent:
+            return False
+        for load in step.loads:
+            if load.tensor in self.axes:
+                axis = self.axes[load.tensor]
+                if axis is None or sizes.as_atom(load.index[axis]) != variable:
+                    return False
+        self._add(step, variable)
+        return True
+
+
+def _start(step: Step) -> _Group | None:
+    if not isinstance(step, Nest) or step.is_inline:
+        return None
+    variable = _tile_variable(step)
+    return None if variable is None else _Group(step, variable)
+
+
+class Tiler:
+    """Turns the nests of a block that are not inline into kernels."""
+
+    def __init__(self, context: Context, block: Block) -> None:
+        self.context, self.block = context, block
+        self.readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])
+        # Only tensors that nothing but nests' loads see may have their axes in any order.
+        self.row_major = set(block.results)
+        for step in block.steps:
+            self.row_major.update(step.consumes if isinstance(step, Nest) else step.reads)
+
+    def run(self) -> None:
+        steps: list[Step] = []
+        for item in cluster(self.block.steps, _start):
+            if isinstance(item, _Group):
+                steps += self._tile(item)
+            else:
+                steps.append(self._whole(item) if isinstance(item, Nest) else item)
+        self.block.steps = steps
+
+    def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
+        """The nest, after whatever it accumulates in memory has been given its starting value."""
+        schedule = schedule_nest(nest, tile, self.row_major, self.context.vector_bytes)
+        starts = [
+            self._start_reduction(nest, a, tile)
+            for a in nest.assignments
+            if a.kind is Kind.REDUCE
+            and not (tile and tile.variable in a.reduced)
+            and schedule.accumulates_in_memory(a)
+        ]
+        return [*starts, schedule]
+
+    def _start_reduction(self, nest: Nest, reduction: Assignment, tile: Tile | None) -> Schedule:
+        dtype = reduction.target.dtype
+        start = self.context.elements.constant(identity(reduction.combine, dtype), dtype)
+        kept = tuple(v for v in nest.variables if v not in reduction.reduced)
+        fill = Nest(kept, [Assignment(Kind.STORE, reduction.target, reduction.index, start)])
+        return schedule_nest(fill, tile, {reduction.target}, self.context.vector_bytes)
+
+    def _whole(self, nest: Nest) -> Step:
+        if nest.is_inline:
+            return nest
+        writes = [a.target for a in nest.assignments if a.is_stored]
+        return Kernel([], self._schedule(nest), nest.reads, writes)
+
+    def _tile(self, group: _Group) -> list[Step]:
+        inner_readers = Counter(tensor for nest in group.nests for tensor in nest.reads)
+        stored = [a.target for nest in group.nests for a in nest.assignments if a.is_stored]
+        temporaries = [t for t in stored if inner_readers[t] == self.readers[t]]
+        work = sum(map(_work, group.nests))
+        is_parallel = work >= _PARALLEL_WORK
+        rows = _choose_rows(group, temporaries, is_parallel)
+        if rows >= estimate(group.extent):
+            return [self._whole(nest) for nest in group.nests]
+
+        count = (group.extent + rows - 1) // rows
+        chunks = min(estimate(count), work * 4 // _PARALLEL_WORK) if is_parallel else 1
+        chunks = min(chunks, _MAX_PARTIALS if None in group.axes.values() else _MAX_CHUNKS)
+        tile, chunk = loop_variable("tile", count), loop_variable("chunk", chunks)
+        start = tile * rows
+        height = rows if group.extent % rows == 0 else sizes.minimum(rows, group.extent - start)
+        for tensor in temporaries:
+            axes, cut = range(len(tensor.shape)), group.axes[tensor]
+            tensor.shape = tuple(rows if axis == cut else tensor.shape[axis] for axis in axes)
+            tensor.origin = tuple(start if axis == cut else 0 for axis in axes)
+            tensor.in_registers = False
+
+        prologue, body, totals, writes = [], [], [], []
+        for nest, variable in group.nests.items():
+            assignments = list(nest.assignments)
+            partials = [k for k, a in enumerate(assignments) if variable in a.reduced]
+            for k in partials if chunks > 1 else ():
+                assignments[k], total = self._split_reduction(assignments[k], chunk, chunks)
+                totals.append(total)
+            nest = Nest(nest.variables, assignments)
+            body += self._schedule(nest, Tile(variable, start, height))
+            prologue += [self._start_reduction(nest, assignments[k], None) for k in partials]
+            writes += [a.target for a in assignments if a.is_stored and a.target.origin is None]
+        reads = [tensor for tensor in inner_readers if tensor not in group.axes]
+        tiling = Tiling(tile, count, chunk, chunks)
+        kernel = Kernel(prologue, body, reads, writes, tiling, temporaries)
+        return [kernel, *map(self._whole, totals)]
+
+    def _split_reduction(
+        self, reduction: Assignment, chunk: Size, chunks: int
+    ) -> tuple[Assignment, Nest]:
+        """The reduction into one partial result per chunk, and the nest that combines those."""
+        target = reduction.target
+        partials = self.context.tensor((chunks, *target.shape), target.dtype)
+        domain = domain_index(partials.shape)
+        value, across = self.context.elements.read(partials, domain), frozenset(sizes.atoms(domain[0]))
+        total = Assignment(Kind.REDUCE, target, domain[1:], value, reduction.combine, across)
+        partial = replace(reduction, target=partials, index=(chunk, *reduction.index))
+        return partial, Nest(variables_of(domain), [total], is_inline=partials.in_registers)
+
+
+def _choose_rows(group: _Group, temporaries: list[Tensor], is_parallel: bool) -> int:
+    extent = estimate(group.extent)
+    row_bytes = sum(estimate(tensor.nbytes) for tensor in temporaries) // extent
+    row_points = max(nest.points for nest in group.nests) // extent
+    if not is_parallel and row_bytes * extent <= 4 * _CACHED_BYTES:
+        return extent
+    rows = min(max(_CACHED_BYTES // max(row_bytes, 1), _MIN_ROWS), _TILE_POINTS // row_points)
+    if is_parallel:
+        rows = min(rows, extent // 16)
+    # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
+    step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
+    rows = max(rows // step, 1) * step
+    if type(group.extent) is not Poly:
+        for candidate in range(rows, rows // 2, -step):
+            if extent % candidate == 0:
+                return candidate
+    return rows

@@ -1,0 +1,120 @@
+"""Lowers scatter, of which dynamic_update_slice is the case with one window."""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+from typing import TYPE_CHECKING
+
+from spile._impl.base import dtypes
+from spile._impl.ir import sizes
+from spile._impl.ir.jaxpr import Equation
+from spile._impl.ir.sizes import Size
+from spile._impl.loops.elements import Array, Deferred, Elements
+from spile._impl.loops.nodes import Index, Node, domain_index, estimate
+from spile._impl.loops.steps import Assignment, Kind, variables_of
+
+if TYPE_CHECKING:
+    from spile._impl.loops.lower import Lowering
+
+_SCALAR_COST = 4  # Dearer updates are computed in vectors first, not one by one in the scatter.
+
+
+def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
+    operand, updates, *starts = (lowering[x] for x in eqn.invars)
+    if math.prod(updates.shape) == 0:
+        lowering[eqn.outvars[0]] = operand
+    elif not _lower_as_select(lowering, eqn, operand, updates, starts):
+        _lower_in_place(lowering, eqn, operand, updates, starts)
+
+
+def _locate(
+    b: Elements, eqn: Equation, starts: list[Array], position: Index
+) -> tuple[list[Size], Node | None]:
+    """Where the window at `position` begins, and whether it is written at all."""
+    shape, window = eqn.invars[0].aval.shape, eqn.invars[1].aval.shape[len(position) :]
+    corner: list[Size] = [0] * len(shape)
+    checks = []
+    for axis, start in zip(eqn.params["axes"], starts, strict=True):
+        element, high = b.read(start, position), shape[axis] - window[axis]
+        corner[axis] = b.to_index(element, high)
+        checks.append(b.in_range(element, high))
+    if eqn.params["mode"] == "clip" or not checks:
+        return corner, None
+    return corner, reduce(partial(b.apply, "and", dtypes.bool_), checks)
+
+
+def _lower_as_select(
+    lowering: Lowering, eqn: Equation, operand: Array, updates: Array, starts: list[Array]
+) -> bool:
+    """If at most one known window can reach an element, ask of each element whether it does.
+
+    That costs a pass over the operand, so it is for those in registers or not yet computed.
+    """
+    b, rank = lowering.elements, len(updates.shape) - len(operand.shape)
+    window = updates.shape[rank:]
+    is_computed = isinstance(operand, Deferred) and operand.stored is None
+    if not (is_computed or lowering.context.fits_registers(operand.shape, operand.dtype)):
+        return False
+    position = domain_index(updates.shape[:rank])
+    corner, _ = _locate(b, eqn, starts, position)
+    owners = []  # For each axis of windows, the operand's axis whose index says which one.
+    for variable, count in zip(position, updates.shape, strict=False):
+        axes = [
+            axis
+            for axis, extent in enumerate(operand.shape)
+            if corner[axis] == variable and window[axis] == 1 and extent == count
+        ]
+        if count != 1 and not axes:
+            return False
+        owners.append(None if count == 1 else axes[0])
+    if any(n != 1 and not sizes.is_static(at) for n, at in zip(window, corner, strict=True)):
+        return False
+    count = estimate(math.prod(operand.shape))
+    updates, *starts = (lowering.for_reuse(x, count) for x in (updates, *starts))
+    combine, dtype = eqn.params["combine"], operand.dtype
+
+    def element(index: Index) -> Node:
+        position = tuple(0 if axis is None else index[axis] for axis in owners)
+        corner, condition = _locate(b, eqn, starts, position)
+        within = [i - at for i, at in zip(index, corner, strict=True)]
+        old = b.read(operand, index)
+
+        def updated() -> Node:
+            new = b.read(updates, (*position, *within))
+            new = new if combine == "set" else b.apply(combine, dtype, old, new)
+            return b.apply("select_n", dtype, condition, old, new) if condition else new
+
+        tests = [*within, *[n - 1 - i for i, n in zip(within, window, strict=True)]]
+        return b.choose(tests, updated, lambda: old)
+
+    deferred = [x for x in (operand, updates, *starts) if isinstance(x, Deferred) and not x.stored]
+    cost, depth = 2 + sum(x.cost for x in deferred), 2 + max([x.depth for x in deferred], default=0)
+    result = Deferred(operand.shape, dtype, element, cost, depth)
+    lowering.bind(eqn.outvars[0], result, store=any(x.reads_updated for x in deferred))
+    return True
+
+
+def _lower_in_place(
+    lowering: Lowering, eqn: Equation, operand: Array, updates: Array, starts: list[Array]
+) -> None:
+    b, rank = lowering.elements, len(updates.shape) - len(operand.shape)
+    window = updates.shape[rank:]
+
+    def prepare(x: Array, is_scalar: bool) -> Array:
+        if isinstance(x, Deferred) and (x.reads_updated or (is_scalar and x.cost > _SCALAR_COST)):
+            return lowering.stored(x)
+        return x
+
+    updates = prepare(updates, math.prod(window) == 1)
+    starts = [prepare(start, True) for start in starts]
+    domain = domain_index(updates.shape)
+    corner, condition = _locate(b, eqn, starts, domain[:rank])
+    index = tuple(at + i for at, i in zip(corner, domain[rank:], strict=True))
+    base, (target,) = lowering.to_overwrite(operand), lowering.define(eqn.outvars)
+    combine = None if eqn.params["combine"] == "set" else eqn.params["combine"]
+    value = b.read(updates, domain)
+    update = Assignment(Kind.UPDATE, target, index, value, combine, base=base, condition=condition)
+    sequential = frozenset(variables_of(domain[:rank]))
+    is_inline = not sequential and lowering.context.fits_registers(window, target.dtype)
+    lowering.add_nest(domain, update, is_inline=is_inline, sequential=sequential)

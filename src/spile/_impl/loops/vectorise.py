@@ -1,0 +1,187 @@
+"""Chooses a nest's vector axis and loop order, and the layout of the temporaries that it writes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Size
+from spile._impl.loops.nodes import Index, Tensor, estimate, loop_variable, unflatten
+from spile._impl.loops.steps import Kind, Loop, Nest, Schedule
+
+_UNROLLED_EXTENT = 4
+_UNROLLED_COST = 400
+_BODY_COST = 40  # Cheaper bodies handle several vectors a step, to hide latency and loop overhead.
+_MAX_VECTORS = 4
+
+
+class Tile(NamedTuple):
+    """`variable` runs from `start`, for `height` steps."""
+
+    variable: Atom
+    start: Size
+    height: Size
+
+
+class _Access(NamedTuple):
+    offset: Size
+    computed_from: frozenset[Atom]  # The variables behind indices that come from data.
+    is_store: bool
+    is_free: bool  # Its layout is still to be chosen.
+    reduced: frozenset[Atom] = frozenset()
+
+
+class _Choice(NamedTuple):
+    """Vectors along consecutive `variables`, taken as one. Each step covers whole `period`s."""
+
+    cost: float
+    variables: tuple[Atom, ...]
+    width: int
+    period: int
+
+
+def schedule_nest(
+    nest: Nest, tile: Tile | None, row_major: Container[Tensor], vector_bytes: int
+) -> Schedule:
+    extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
+    variables = [v for v in nest.variables if extents[v] != 1]
+    free = [
+        a
+        for a in nest.assignments
+        if a.is_stored and not (a.target.in_registers or a.target in row_major or a.base)
+    ]
+    accesses = [_access(load.tensor, load.index, False, False) for load in nest.loads] + [
+        _access(a.target, a.index, True, a in free)._replace(reduced=a.reduced)
+        for a in nest.assignments
+        if a.is_stored
+    ]
+    choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.itemsize)
+    best = min(choices, key=lambda choice: choice.cost)
+    for assignment in free:
+        along = [not sizes.variables(i).isdisjoint(best.variables) for i in assignment.index]
+        assignment.target.order = tuple(sorted(range(len(along)), key=along.__getitem__))
+
+    schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tile and tile.variable)
+    copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents)
+    if best.variables:
+        _add_vector_loop(schedule, best, extents, copies)
+    if tile:
+        schedule.substitution[tile.variable] += tile.start
+    _order_loops(schedule)
+    return schedule
+
+
+def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Access:
+    offset = tensor.offset(index)
+    sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
+    return _Access(offset, frozenset().union(*sources), is_store, is_free)
+
+
+def _choices(
+    nest: Nest, variables: list[Atom], extents: dict[Atom, Size], accesses: list[_Access], lanes: int
+) -> Iterator[_Choice]:
+    arithmetic = max(nest.cost - len(accesses), 1)
+    yield _Choice(arithmetic + len(accesses), (), 1, 1)
+    runs = [(v,) for v in reversed(variables)]
+    runs += [tuple(variables[first:]) for first in range(len(variables) - 1)]
+    for run in runs:
+        if not nest.sequential.isdisjoint(run):
+            continue
+        if any(0 < len(a.reduced.intersection(run)) < len(run) for a in nest.assignments):
+            continue
+        run_extents = [extents[v] for v in run]
+        count = math.prod(map(estimate, run_extents))
+        width = min(lanes, 1 << (count - 1).bit_length())
+        period, costs = 1, [_access_cost(access, run, run_extents, width) for access in accesses]
+        if None in costs:  # The axes do not simply join up, so lanes follow a repeating pattern.
+            if not sizes.is_static(*run_extents[1:]):
+                continue
+            period = math.prod(run_extents[1:])
+            if math.lcm(period, width) > 5 * width:
+                continue
+        per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
+        vectors = -(-count // width)
+        for assignment in nest.assignments:
+            if run[0] in assignment.reduced:  # Work across lanes: at each step, or once at the end.
+                across = 2 * math.log2(width)
+                per_vector += across if assignment.kind is Kind.CUMULATE else across / vectors
+        yield _Choice((per_vector * vectors + 2) / count, run, width, period)
+
+
+def _access_cost(
+    access: _Access, run: tuple[Atom, ...], extents: list[Size], width: int
+) -> float | None:
+    """Instructions for one vector of an access; None if its lanes repeat a short pattern."""
+    if access.is_free:
+        return 1
+    if not access.computed_from.isdisjoint(run):
+        return 2 * width
+    strides = dict.fromkeys(run, 0)
+    for monomial, c in sizes.terms_of(access.offset).items():
+        for k, atom in enumerate(monomial):
+            if atom in strides:
+                strides[atom] += sizes.from_terms({monomial[:k] + monomial[k + 1 :]: c})
+            elif not atom.variables.isdisjoint(run):
+                divisor = atom.operands[1]
+                is_aligned = atom.operation in ("mod", "floordiv") and estimate(divisor) % width == 0
+                if not is_aligned or len(run) > 1 or (atom.operation == "mod" and c != 1):
+                    return 2 * width
+    stride = strides[run[-1]]
+    joins = all(strides[v] == stride * math.prod(extents[k + 1 :]) for k, v in enumerate(run))
+    if not joins:
+        reach = max(abs(estimate(s)) / math.prod(map(estimate, extents[k + 1 :])) for k, s in enumerate(strides.values()))
+        return None if reach <= 2 and not access.is_store else 3 * width
+    if stride in (0, 1):
+        return 1
+    if stride == -1:
+        return 2
+    is_near = sizes.is_static(stride) and abs(stride) <= 4 and not access.is_store
+    return 2 * abs(stride) if is_near else 2 * width
+
+
+def _unroll(schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size]) -> int:
+    """Give each variable a loop, short ones unrolled. Returns how often the body is spelt out."""
+    nest, copies = schedule.nest, 1
+    in_order = nest.sequential.union(*[a.reduced for a in nest.assignments if a.kind is Kind.CUMULATE])
+    for number, variable in reversed(list(enumerate(variables))):
+        extent = extents[variable]
+        counter = schedule.substitution[variable] = loop_variable(f"n{number}", extent)
+        loop = Loop(sizes.as_atom(counter), extent, frozenset({variable}))
+        is_short = sizes.is_static(extent) and extent <= _UNROLLED_EXTENT and variable not in in_order
+        if is_short and copies * extent <= 12 and nest.cost * copies * extent <= _UNROLLED_COST:
+            schedule.unrolled.insert(0, loop)
+            copies *= extent
+        else:
+            schedule.loops.insert(0, loop)
+    return copies
+
+
+def _add_vector_loop(
+    schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int
+) -> None:
+    run_extents = [extents[v] for v in choice.variables]
+    extent, block = math.prod(run_extents), math.lcm(choice.width, choice.period)
+    count, cost = estimate(extent), schedule.nest.cost * copies
+    while (
+        2 * block <= _MAX_VECTORS * choice.width
+        and 2 * block // choice.width * cost <= _BODY_COST
+        and (count % (2 * block) == 0 or count >= 16 * block)
+    ):
+        block *= 2
+    counter = loop_variable("block", (extent + block - 1) // block)
+    lane = loop_variable("lane", block)
+    positions = unflatten(counter * block + lane, run_extents)
+    schedule.substitution.update(zip(choice.variables, positions, strict=True))
+    schedule.vector = Loop(sizes.as_atom(counter), extent, frozenset(choice.variables))
+    schedule.loops.append(schedule.vector)
+    schedule.lane, schedule.width, schedule.block = sizes.as_atom(lane), choice.width, block
+
+
+def _order_loops(schedule: Schedule) -> None:
+    """The vector loop is innermost, unless all reductions can then stay in registers inside it."""
+    reductions = {a.reduced for a in schedule.nest.assignments if a.reduced}
+    if len(reductions) == 1:
+        (reduced,) = reductions
+        schedule.loops.sort(key=lambda loop: loop.covers <= reduced)

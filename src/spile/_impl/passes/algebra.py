@@ -1,0 +1,139 @@
+"""Rewrites of arithmetic. All are exact, apart from the sign of a zero tangent and NaN payloads."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import add, mul, neg, sub
+from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
+from spile._impl.trace.basic import broadcast_to, reshape
+from spile._impl.trace.core import Primitive, Value, literal
+from spile._impl.trace.declare import builtin_primitives
+
+
+def joint_shape(*operands: Value) -> tuple[Any, ...]:
+    shapes = [x.aval.shape for x in operands if x.aval.ndim]
+    return tuple(next((n for n in axis if n != 1), 1) for axis in zip(*shapes, strict=True))
+
+
+def _equals(graph: Graph, x: Value, number: float) -> bool:
+    """Whether `x` is real and known to be exactly `number`, with the same sign if that is zero."""
+    value = graph.scalar(x)
+    if value is None or x.aval.dtype not in dtypes.FLOATS | dtypes.INTEGERS or value != number:
+        return False
+    return x.aval.dtype in dtypes.INTEGERS or math.copysign(1, value) == math.copysign(1, number)
+
+
+def is_zero(graph: Graph, x: Value) -> bool:
+    value = graph.scalar(x)
+    return value is not None and x.aval.dtype in dtypes.NUMBERS and bool(value == 0)
+
+
+@rule(ELEMENTWISE)
+def compute_before_broadcast(graph: Graph, primitive: Primitive, *args: Value, **params: Any) -> Value:
+    """Elementwise primitives broadcast by themselves, and then do no more work than is needed."""
+    spreads = [graph.producer(x, "broadcast_in_dim") for x in args]
+    if not any(spreads):
+        return None
+    narrow = list(args)
+    for k, spread in enumerate(spreads):
+        if spread:
+            (source,), dimensions = spread.args, spread.params["broadcast_dimensions"]
+            extents = dict(zip(dimensions, source.aval.shape, strict=True))
+            shape = [extents.get(axis, 1) for axis in range(args[k].aval.ndim)]
+            narrow[k] = reshape(source, shape if source.aval.size != 1 else ())
+    return broadcast_to(primitive.bind(*narrow, **params), joint_shape(*args))
+
+
+@rule("mul")
+def multiply_by_one(graph: Graph, x: Value, y: Value) -> Value:
+    for factor, other in ((x, y), (y, x)):
+        if _equals(graph, factor, 1):
+            return other
+        if _equals(graph, factor, -1):
+            return neg(other)
+    return None
+
+
+@rule("div")
+def divide_by_power_of_two(graph: Graph, x: Value, y: Value) -> Value:
+    value = graph.scalar(y)
+    if value is None or y.aval.dtype not in (dtypes.float32, dtypes.float64):
+        return None
+    mantissa, exponent = math.frexp(value)
+    if abs(mantissa) != 0.5 or abs(exponent) > 100:
+        return None
+    return mul(x, literal(1 / value, y.aval.dtype))
+
+
+@rule("add")
+def add_zero(graph: Graph, x: Value, y: Value) -> Value:
+    """Adding 0.0 would turn -0.0 into 0.0, so among floats only -0.0 can be dropped."""
+    return x if _equals(graph, y, -0.0) else y if _equals(graph, x, -0.0) else None
+
+
+@rule("sub")
+def subtract_zero(graph: Graph, x: Value, y: Value) -> Value:
+    return x if _equals(graph, y, 0.0) else None
+
+
+@rule("add_any")
+def add_zero_tangent(graph: Graph, x: Value, y: Value) -> Value:
+    return x if is_zero(graph, y) else y if is_zero(graph, x) else None
+
+
+@rule("add", "add_any")
+def add_negated(graph: Graph, x: Value, y: Value) -> Value:
+    for term, other in ((y, x), (x, y)):
+        if negated := graph.producer(term, "neg"):
+            return sub(other, *negated.args)
+    return None
+
+
+@rule("sub")
+def subtract_negated(graph: Graph, x: Value, y: Value) -> Value:
+    negated = graph.producer(y, "neg")
+    return negated and add(x, *negated.args)
+
+
+@rule("neg")
+def negate_twice(graph: Graph, x: Value) -> Value:
+    negated = graph.producer(x, "neg")
+    return negated and negated.args[0]
+
+
+@rule("convert_element_type")
+def convert_to_same(graph: Graph, x: Value, *, new_dtype: Any, weak_type: bool) -> Value:
+    """Weak types have done their work once the program is traced."""
+    return x if x.aval.dtype == new_dtype else None
+
+
+@rule("select_n")
+def select_known(graph: Graph, which: Value, *cases: Value) -> Value:
+    value = graph.scalar(which)
+    if value is None:
+        return None
+    return broadcast_to(cases[min(max(int(value), 0), len(cases) - 1)], joint_shape(which, *cases))
+
+
+def _in_float32(name: str) -> None:
+    def accumulate_in_float32(graph: Graph, *args: Value, **params: Any) -> Value:
+        """Sums and products of 16-bit floats are rounded once, at the end."""
+        dtype = args[0].aval.dtype
+        if dtype not in (dtypes.float16, dtypes.bfloat16):
+            return None
+        if "preferred_element_type" in params:
+            params = params | {"preferred_element_type": np.dtype(np.float32)}
+        wide = [convert_element_type(x, dtypes.float32) for x in args]
+        return convert_element_type(builtin_primitives[name].bind(*wide, **params), dtype)
+
+    rule(name, required=True)(accumulate_in_float32)
+
+
+for _name in ("reduce_sum", "reduce_prod", "cumsum", "cumprod", "dot_general"):
+    _in_float32(_name)

@@ -1,0 +1,45 @@
+"""Forms fused multiply-adds, once and before fusion, so that a value has the same bits everywhere."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from spile._impl.base import dtypes
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand
+from spile._impl.passes.primitives import fma_p, fms_p, fnma_p
+
+# By the sum, and by which of its operands is the product.
+_FUSED = {"add": (fma_p, fma_p), "add_any": (fma_p, fma_p), "sub": (fms_p, fnma_p)}
+
+
+def contract(jaxpr: Jaxpr) -> Jaxpr:
+    """A product that anything else reads keeps its own rounding, so that `x*y - x*y` stays 0."""
+    readers = Counter([*jaxpr.outvars, *[x for eqn in jaxpr.eqns for x in eqn.invars]])
+    products: dict[Operand, int] = {}
+    eqns: list[Equation | None] = []
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name if eqn.primitive.elementwise else ""
+        if name == "mul" and eqn.outvars[0].aval.dtype in (dtypes.float32, dtypes.float64):
+            if readers[eqn.outvars[0]] == 1:
+                products[eqn.outvars[0]] = len(eqns)
+        elif name in _FUSED:
+            aval = eqn.outvars[0].aval
+            terms = [x for x in eqn.invars if x in products and x.aval.shape == aval.shape]
+            if terms:
+                term = max(terms, key=products.__getitem__)  # The later one is on the longer path.
+                side, product = eqn.invars.index(term), eqns[products[term]]
+                assert product is not None
+                eqns[products[term]] = None
+                invars = [*product.invars, eqn.invars[1 - side]]
+                eqn = eqn.replace(primitive=_FUSED[name][side], invars=invars, params={"like": aval})
+        elif eqn.primitive.name in ("scan", "while", "cond"):
+            eqn = eqn.replace(params={key: _in_bodies(x) for key, x in eqn.params.items()})
+        eqns.append(eqn)
+    return Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, [eqn for eqn in eqns if eqn])
+
+
+def _in_bodies(parameter: Any) -> Any:
+    if type(parameter) is tuple:
+        return tuple(map(_in_bodies, parameter))
+    return ClosedJaxpr(contract(parameter.jaxpr)) if type(parameter) is ClosedJaxpr else parameter

@@ -1,0 +1,48 @@
+"""Rewrites that let a small update to a large array stay small."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spile._impl.ops.compare import select_n
+from spile._impl.ops.elementwise import add
+from spile._impl.ops.indexing import gather, scatter, scatter_p
+from spile._impl.passes.algebra import is_zero
+from spile._impl.passes.rewrite import Graph, rule
+from spile._impl.trace.basic import broadcast_to
+from spile._impl.trace.core import Value
+
+
+@rule("add_any")
+def accumulate_in_place(graph: Graph, x: Value, y: Value) -> Value:
+    """A transposed gather adds into zeros; it can as well add into the other tangent."""
+    for term, other in ((y, x), (x, y)):
+        made = graph.producer(term, "scatter")
+        if made and is_zero(graph, made.args[0]) and other.aval.shape == term.aval.shape:
+            is_sum = made.params["combine"] == "add"
+            if is_sum or (made.params["combine"] == "set" and not made.args[2].aval.ndim):
+                return scatter_p.bind(other, *made.args[1:], **made.params | {"combine": "add"})
+    return None
+
+
+@rule("select_n")
+def select_inside_update(graph: Graph, which: Value, *cases: Value) -> Value:
+    """Choosing between an array and its update is choosing between the old window and the new."""
+    if which.aval.ndim or len(cases) != 2:
+        return None
+    for k in (0, 1):
+        made = graph.producer(cases[k], "scatter")
+        if made and graph.same(made.args[0], cases[1 - k]) and not made.args[2].aval.ndim:
+            return _choose_window(which, k, *made.args, **made.params)
+    return None
+
+
+def _choose_window(
+    which: Value, case: int, array: Value, update: Value, *starts: Value, **params: Any
+) -> Value:
+    if params["combine"] not in ("set", "add"):
+        return None
+    old = gather(array, starts, params["axes"], update.aval.shape)
+    new = update if params["combine"] == "set" else add(old, update)
+    chosen = select_n(which, *((new, old) if case == 0 else (old, new)))
+    return scatter(array, broadcast_to(chosen, old.aval.shape), starts, params["axes"], "set", params["mode"])

@@ -1,0 +1,45 @@
+"""Primitives that only the compiler's private copy of a program holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.trace.core import Primitive
+
+
+class Known:
+    """A small array as a parameter: compared and hashed by its contents."""
+
+    def __init__(self, aval: ShapedArray, array: np.ndarray) -> None:
+        self.aval, self.array = aval, array
+        self._key = (aval, array.tobytes())
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Known) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return " ".join(str(self.array).split())
+
+
+known_array_p = Primitive("known_array")
+known_array_p.def_abstract_eval(lambda *, value: value.aval)
+
+
+def _fused(name: str) -> Primitive:
+    def result_type(*avals: ShapedArray, like: Any) -> ShapedArray:
+        return like
+
+    primitive = Primitive(name)
+    primitive.elementwise = True
+    primitive.def_abstract_eval(result_type)
+    return primitive
+
+
+# With one rounding: x * y + z, x * y - z and z - x * y.
+fma_p, fms_p, fnma_p = map(_fused, ("fma", "fms", "fnma"))

@@ -1,0 +1,47 @@
+"""Rewrites of reshapes, transposes and broadcasts. Exact for every dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spile._impl.passes.rewrite import Graph, rule
+from spile._impl.trace.basic import broadcast_in_dim, reshape, transpose
+from spile._impl.trace.core import Value
+
+
+@rule("reshape")
+def merge_reshapes(graph: Graph, x: Value, *, new_sizes: Any) -> Value:
+    inner = graph.producer(x, "reshape")
+    return inner and reshape(inner.args[0], new_sizes)
+
+
+@rule("reshape")
+def reshape_broadcast(graph: Graph, x: Value, *, new_sizes: Any) -> Value:
+    """Adding or dropping axes of size 1, or any reshape of a repeated scalar, stays a broadcast."""
+    inner = graph.producer(x, "broadcast_in_dim")
+    if inner is None:
+        return None
+    (source,), dimensions = inner.args, inner.params["broadcast_dimensions"]
+    if source.aval.size == 1:
+        return broadcast_in_dim(reshape(source, ()), new_sizes, ())
+    old, new = ([a for a, n in enumerate(shape) if n != 1] for shape in (x.aval.shape, new_sizes))
+    if [x.aval.shape[a] for a in old] != [new_sizes[a] for a in new]:
+        return None
+    kept = [(a, n) for a, n in zip(dimensions, source.aval.shape, strict=True) if n != 1]
+    squeezed = reshape(source, [n for _, n in kept])
+    return broadcast_in_dim(squeezed, new_sizes, [new[old.index(a)] for a, _ in kept])
+
+
+@rule("transpose")
+def merge_transposes(graph: Graph, x: Value, *, permutation: Any) -> Value:
+    inner = graph.producer(x, "transpose")
+    return inner and transpose(inner.args[0], [inner.params["permutation"][d] for d in permutation])
+
+
+@rule("broadcast_in_dim")
+def merge_broadcasts(graph: Graph, x: Value, *, shape: Any, broadcast_dimensions: Any) -> Value:
+    inner = graph.producer(x, "broadcast_in_dim")
+    if inner is None:
+        return None
+    dimensions = [broadcast_dimensions[d] for d in inner.params["broadcast_dimensions"]]
+    return broadcast_in_dim(inner.args[0], shape, dimensions)
