@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from spile._impl.base.dtypes import DType
+from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.sizes import Size
 
 Element = Any  # One scalar of the back end's, with a `dtype`.
@@ -49,3 +50,6 @@ class HostCall(NamedTuple):
 
     function: Callable[..., Any]
     as_numpy: bool
+    # The types that `function` sees, where they are not the equation's own. The bytes are the same.
+    in_avals: Sequence[ShapedArray] | None = None
+    out_avals: Sequence[ShapedArray] | None = None
