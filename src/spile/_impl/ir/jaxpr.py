@@ -12,6 +12,12 @@ from spile._impl.ir.avals import ShapedArray
 class Effect:
     """Something an equation does besides computing. Effects happen once each, in program order."""
 
+    repeatable = True  # Whether a checkpoint may make it happen again in the backward pass.
+
+    def silence(self, eqn: Equation) -> list[Equation]:
+        """Equations that give the results of `eqn` without this effect. None, if none can."""
+        return []
+
 
 Effects = frozenset[Effect]
 no_effects: Effects = frozenset()
@@ -43,7 +49,7 @@ Operand = Var | Literal
 
 
 class Equation:
-    __slots__ = ("effects", "invars", "location", "outvars", "params", "primitive")
+    __slots__ = ("effects", "invars", "location", "outvars", "params", "primitive", "scope")
 
     def __init__(
         self,
@@ -53,9 +59,11 @@ class Equation:
         params: dict[str, Any],
         effects: Effects = no_effects,
         location: Location = None,
+        scope: str = "",
     ) -> None:
         self.primitive, self.invars, self.outvars = primitive, invars, outvars
         self.params, self.effects, self.location = params, effects, location
+        self.scope = scope  # The enclosing named scopes, as in "outer/inner/".
 
     def replace(self, **changes: Any) -> Equation:
         return Equation(**{name: getattr(self, name) for name in self.__slots__} | changes)
@@ -70,7 +78,7 @@ class Equation:
 class Jaxpr:
     """Never changed once built, and compared by identity, so that caches can key on it."""
 
-    __slots__ = ("__weakref__", "constvars", "effects", "eqns", "invars", "outvars")
+    __slots__ = ("__weakref__", "constvars", "effects", "eqns", "forms", "invars", "outvars")
 
     def __init__(
         self,
@@ -82,11 +90,15 @@ class Jaxpr:
         self.constvars, self.invars = list(constvars), list(invars)
         self.outvars, self.eqns = list(outvars), list(eqns)
         self.effects = no_effects.union(*[eqn.effects for eqn in eqns if eqn.effects])
+        self.forms: dict[Any, Any] = {}  # What was derived from this jaxpr, and dies with it.
 
     def __repr__(self) -> str:
+        return self.pretty_print()
+
+    def pretty_print(self, *, source_info: bool = False, name_stack: bool = False) -> str:
         from spile._impl.ir.printer import format_jaxpr  # The printer imports this module.
 
-        return format_jaxpr(self)
+        return format_jaxpr(self, source_info=source_info, name_stack=name_stack)
 
 
 class ClosedJaxpr:
@@ -113,8 +125,15 @@ class ClosedJaxpr:
     def effects(self) -> Effects:
         return self.jaxpr.effects
 
+    @property
+    def forms(self) -> dict[Any, Any]:
+        return self.jaxpr.forms
+
     def __repr__(self) -> str:
         return repr(self.jaxpr)
+
+    def pretty_print(self, **options: bool) -> str:
+        return self.jaxpr.pretty_print(**options)
 
 
 def constants_as_inputs(jaxpr: Jaxpr) -> ClosedJaxpr:

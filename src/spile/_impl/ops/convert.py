@@ -17,6 +17,7 @@ from spile._impl.trace.declare import Rules, linear, primitive
 from spile._native import ArrayImpl, adopt
 
 _BIT_PATTERNS = REALS | {dtypes.key}
+_INTEGER_RANGES = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in dtypes.INTEGERS}
 
 
 def convert_element_type(x: Value, dtype: DType, weak_type: bool = False) -> Value:
@@ -39,11 +40,14 @@ def cast_scalar(x: complex, dtype: DType) -> Value:
     """A Python number as one that `dtype` holds."""
     if dtype in dtypes.INEXACT and type(x) is not complex:
         return x
-    if type(x) is int and not -(2**63) <= x < 2**64:
-        problem = f"Python int {x} is too large to convert to {dtype}."
-        raise OverflowError(explain(problem, "Use a float."))
-    if type(x) is int and 0 <= x < 128 and dtype in dtypes.INTEGERS:
-        return x
+    if type(x) is int and dtype in dtypes.INTEGERS:
+        low, high = _INTEGER_RANGES[dtype]
+        if low <= x <= high:
+            return x
+        low, high = _INTEGER_RANGES[dtypes.canonicalize(int)]
+        if not low <= x <= high:
+            problem = f"Python int {x} is too large to convert to {dtype}."
+            raise OverflowError(explain(problem, "Use a float, or a wider integer dtype."))
     with np.errstate(all="ignore"):
         return cast(np.asarray(x), dtypes.storage_dtype(dtype))[()]
 

@@ -152,8 +152,9 @@ class dot_general_p(Rules):
                 tuple(x.shape[d] for d in axes) for x, axes in zip((lhs, rhs), pair, strict=True)
             )
             if left != right:
-                problem = f"dot_general requires {kind} dimensions to have the same shape, got {left} and {right}."
-                raise TypeError(explain(problem, f"The operands are {lhs.shape} and {rhs.shape}."))
+                problem = f"dot_general requires {kind} dimensions to have the same shape"
+                fix = f"Check the operands, which have the shapes {lhs.shape} and {rhs.shape}."
+                raise TypeError(explain(f"{problem}, got {left} and {right}.", fix))
         shape = (
             *[lhs.shape[axis] for axis in lhs_batch],
             *without(lhs.shape, lhs_sum + lhs_batch),

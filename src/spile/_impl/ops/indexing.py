@@ -52,7 +52,7 @@ def gather(
     mode: str = "clip",
     fill_value: Any = None,
 ) -> Value:
-    """Read windows. One that sticks out is moved inside ("clip"), or is all `fill_value` ("fill")."""
+    """Read windows. One out of range is moved inside ("clip") or all `fill_value` ("fill")."""
     if not axes:
         return to_array(operand)
     return gather_p.bind(

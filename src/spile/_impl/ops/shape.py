@@ -16,6 +16,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.arguments import as_size, normalize_axes, normalize_axis
 from spile._impl.ops.compare import select
 from spile._impl.ops.pointwise import adapt, scalar_like
 from spile._impl.trace import checks
@@ -42,29 +43,6 @@ NO_PADDING: Padding = (0, 0, 0)
 
 def replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
     return (*items[:position], item, *items[position + 1 :])
-
-
-def normalize_axis(axis: Any, ndim: int) -> int:
-    """An axis that may count from the end, as one that does not."""
-    axis = operator.index(axis)
-    if not -ndim <= axis < ndim:
-        problem = f"axis {axis} is out of bounds for array of dimension {ndim}"
-        raise ValueError(explain(problem, "Check the array's shape."))
-    return axis % ndim
-
-
-def normalize_axes(axes: Any, ndim: int) -> Axes:
-    """One axis, or a sequence of distinct ones."""
-    if type(axes) is int or np.ndim(axes) == 0:
-        return (normalize_axis(axes, ndim),)
-    normal = tuple(normalize_axis(axis, ndim) for axis in axes)
-    if len(set(normal)) != len(normal):
-        raise ValueError(explain(f"repeated axis in {tuple(axes)}", "Name each axis once."))
-    return normal
-
-
-def as_size(size: Any) -> Size:
-    return size if type(size) is sizes.Poly else operator.index(size)
 
 
 def dilated_size(size: Size, dilation: int) -> Size:

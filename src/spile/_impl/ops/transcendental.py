@@ -17,7 +17,7 @@ from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import abs, add, clamp, div, max, mul, neg, stop_gradient, sub
+from spile._impl.ops.elementwise import abs, add, clamp, complex, div, imag, max, min, mul, neg, real, stop_gradient, sub
 from spile._impl.ops.pointwise import adapt, binary, named, pointwise, unary
 from spile._impl.trace.core import Primitive, Value
 
@@ -187,3 +187,35 @@ def pow(x: Value, y: Value) -> Value:
     if get_aval(y).dtype in INTEGERS and base.dtype in INEXACT:
         y = convert_element_type(y, base.dtype, weak_type=True)
     return pow_p.bind(x, y)
+
+
+def _logaddexp_partial(t: Value, out: Value, own: Value, other: Value) -> Value:
+    # Equal infinities have no difference, and share the derivative.
+    tied = bitwise_and(eq(own, other), eq(abs(own), math.inf))
+    return mul(t, logistic(select(tied, 0, sub(own, other))))
+
+
+def _expand_logaddexp(x: Value, y: Value) -> Value:
+    gap = select(eq(x, y), 0, sub(min(x, y), max(x, y)))
+    total = add(max(x, y), log1p(exp(gap)))
+    if not _is_complex(x):
+        return total
+    return complex(real(total), atan2(sin(imag(total)), cos(imag(total))))
+
+
+def _logaddexp(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype not in COMPLEXES:
+        return np.logaddexp(x, y)
+    larger = np.maximum(x.real, y.real)
+    return larger + np.log(np.exp(x - larger) + np.exp(y - larger))
+
+
+logaddexp_p = pointwise(
+    "logaddexp",
+    INEXACT,
+    _logaddexp,
+    _logaddexp_partial,
+    lambda t, out, x, y: _logaddexp_partial(t, out, y, x),
+    expand=_expand_logaddexp,
+)
+logaddexp = binary(logaddexp_p, "`log(exp(x) + exp(y))`, without overflow.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from spile import _native
 from spile._impl.base import errors
 from spile._impl.base.source import Location, describe, explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.jaxpr import Effects, Jaxpr, Literal, Var, no_effects
+from spile._impl.ir.jaxpr import Effects, Equation, Jaxpr, Literal, Var, no_effects
 from spile._native import Array, ArrayImpl, current_trace, swap_trace
 
 Value = Any  # An array, a tracer, a NumPy value or a Python scalar.
@@ -24,6 +26,9 @@ class Primitive:
     multiple_results = False
     elementwise = False
     speculable = True
+    is_call = False
+    transparent = False
+    only_transposed = False
     result_type: Rule | None = None
     reference: Rule | None = None
     element: Rule | None = None
@@ -33,6 +38,8 @@ class Primitive:
     expand: Rule | None = None
     split: Rule | None = None
     prune: Rule | None = None
+    stage: Rule | None = None
+    guard: Rule | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -107,6 +114,38 @@ class using_trace:
         swap_trace(self.outer)
 
 
+class _ConcreteFirstTrace(Trace):
+    """Runs at once what involves no tracer, and hands the rest to its parent."""
+
+    def __init__(self, parent: Trace) -> None:
+        self.parent = parent
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        trace = self.parent if any(isinstance(x, Tracer) for x in args) else eager_trace
+        with using_trace(trace):
+            return trace.process_primitive(primitive, args, params)
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Inside this block, operations on concrete values run now even while a function is traced."""
+    trace = current_trace()
+    with using_trace(trace if trace is eager_trace else _ConcreteFirstTrace(trace)):
+        yield
+
+
+class _Provenance(threading.local):
+    """What new equations are attributed to."""
+
+    location: Location = None  # Set while an equation is replayed, whose line is then inherited.
+    scope = ""
+
+
+provenance = _Provenance()
+
+
 class Tracer(Array):
     """Stands for an array inside a transformation. Subclasses set `_trace` and `aval`."""
 
@@ -166,7 +205,16 @@ class Tracer(Array):
 _STATIC_FIX = "Use NumPy rather than jax.numpy for shape arithmetic, or make the argument static."
 
 
+def concrete_value(x: Value) -> Value | None:
+    """The value of `x` if it is known while tracing."""
+    return x.to_concrete_value() if isinstance(x, Tracer) else x
+
+
 def leaked_tracer_error(tracer: Tracer) -> Exception:
+    if not tracer._trace.ended:
+        problem = f"A function closed over a value that it cannot see: {tracer._describe()}"
+        fix = "Custom derivatives and callbacks need such a value as an explicit argument."
+        return errors.UnexpectedTracerError(explain(problem, fix))
     problem = f"A value escaped from the transformation that traced it: {tracer._describe()}"
     fix = "Return it from the transformed function, rather than storing it outside."
     return errors.UnexpectedTracerError(explain(problem, fix))
@@ -187,6 +235,16 @@ def to_array(x: Value) -> Array:
     return _native.make_literal(aval, x)
 
 
+def on_behalf_of(eqn: Equation, function: Rule, args: Any, params: dict[str, Any]) -> Any:
+    """Call `function`, attributing the equations that it makes to the source of `eqn`."""
+    outer_location, outer_scope = provenance.location, provenance.scope
+    provenance.location, provenance.scope = eqn.location, outer_scope + eqn.scope
+    try:
+        return function(*args, **params)
+    finally:
+        provenance.location, provenance.scope = outer_location, outer_scope
+
+
 def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Value], *args: Value) -> list[Value]:
     """Replay a jaxpr under the current trace."""
     env: dict[Var, Value] = dict(zip(jaxpr.constvars, consts, strict=True))
@@ -200,7 +258,8 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Value], *args: Value) -> list[Valu
         last_use.pop(operand, None)
     for eqn in jaxpr.eqns:
         primitive = eqn.primitive
-        results = primitive.bind(*map(read, eqn.invars), **primitive.get_bind_params(eqn.params))
+        params = primitive.get_bind_params(eqn.params)
+        results = on_behalf_of(eqn, primitive.bind, map(read, eqn.invars), params)
         if primitive.multiple_results:
             env.update(zip(eqn.outvars, results, strict=True))
         else:

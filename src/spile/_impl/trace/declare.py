@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +11,20 @@ import numpy as np
 from spile._impl.ir.jaxpr import no_effects
 from spile._impl.trace import rules
 from spile._impl.trace.core import Primitive, Rule, Value, to_array
-from spile._native import adopt
+from spile._native import ArrayImpl, adopt
 
 builtin_primitives: dict[str, Primitive] = {}
 
 linear: Any = object()
 """As a `jvp` rule: the primitive is linear in its only operand."""
 
+Rules: Any = object
+"""The base of a declaration. It tells type checkers that the class is replaced by a primitive."""
+
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
-    "element reduction cumulation routine expand split prune".split()
+    "element reduction cumulation routine expand split prune "
+    "stage guard is_call transparent only_transposed".split()
 )
 
 
@@ -36,6 +41,11 @@ def primitive(name: str) -> Callable[[type], Primitive]:
     Transformations, with the signatures in `rules`:
       jvp, transpose, and `batch(args, axes, **params)` or `fancy_batch`
       split, prune                   partial evaluation and dead code, for higher-order primitives
+      guard(live, *args, **params)   the same, skipping callbacks where `live` is false
+      stage(args, params)            both again, with Python functions in `params` made jaxprs
+      is_call                        True if it means no more than its `jaxpr`, run once
+      transparent                    True for an identity that staging records no equation for
+      only_transposed                True if it cannot be run, so partial evaluation defers it
 
     Lowering, one of (see `lowering`):
       elementwise = True             the back end has a scalar operation of this name; operands are
@@ -79,13 +89,21 @@ def _type_rule(result_type: Rule, effects: Rule | None) -> Rule:
     return lambda *avals, **params: (result_type(*avals, **params), effects(*avals, **params))
 
 
-def _run_reference(declared: Primitive, result_type: Rule, reference: Rule) -> Rule:
-    quiet_reference = np.errstate(all="ignore")(reference)
+# NumPy keeps its error state in a context variable. Entering a copy of a context that ignores
+# floating-point errors costs a tenth of `np.errstate`, and is as safe across threads.
+_quiet = contextvars.Context()
+_quiet.run(np.seterr, all="ignore")
 
+
+def _run_reference(declared: Primitive, result_type: Rule, reference: Rule) -> Rule:
     def impl(*args: Value, **params: Any) -> Any:
-        arrays = [to_array(x) for x in args]
-        aval = result_type(*[x.aval for x in arrays], **params)
-        result = quiet_reference(*[x._value for x in arrays], **params)
+        avals, values = [], []
+        for x in args:
+            array = x if type(x) is ArrayImpl else to_array(x)
+            avals.append(array.aval)
+            values.append(array._value)
+        aval = result_type(*avals, **params)
+        result = _quiet.copy().run(reference, *values, **params)
         if declared.multiple_results:
             return [adopt(*pair) for pair in zip(aval, result, strict=True)]
         return adopt(aval, result)

@@ -16,6 +16,7 @@ from spile._impl.trace.core import (
     Tracer,
     Value,
     leaked_tracer_error,
+    provenance,
     to_array,
     using_trace,
 )
@@ -25,11 +26,22 @@ from spile._native import ArrayImpl
 class StagingTracer(Tracer):
     __slots__ = ("_location", "_var")
 
-    def __init__(self, trace: StagingTrace, var: Var, location: Location) -> None:
+    def __init__(self, trace: StagingTrace, var: Any, location: Location) -> None:
         self._trace, self.aval, self._var, self._location = trace, var.aval, var, location
 
     def _origin(self) -> Location:
         return self._location
+
+
+def new_equation(
+    primitive: Primitive, invars: Sequence[Operand], params: dict[str, Any]
+) -> Equation:
+    """An equation with fresh results, typed by the primitive's rule."""
+    avals, effects = primitive.abstract_eval(*[v.aval for v in invars], **params)
+    outvars = [Var(aval) for aval in avals] if primitive.multiple_results else [Var(avals)]
+    effects = frozenset(effects) if effects else no_effects
+    location = provenance.location or here()
+    return Equation(primitive, invars, outvars, params, effects, location, provenance.scope)
 
 
 class StagingTrace(Trace):
@@ -64,15 +76,15 @@ class StagingTrace(Trace):
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
-        invars = [self.to_operand(x) for x in args]
-        avals, effects = primitive.abstract_eval(*[v.aval for v in invars], **params)
-        location = here()
-        outvars = [Var(aval) for aval in avals] if primitive.multiple_results else [Var(avals)]
-        effects = frozenset(effects) if effects else no_effects
-        self.eqns.append(Equation(primitive, invars, outvars, params, effects, location))
+        if primitive.transparent:
+            return StagingTracer(self, self.to_operand(args[0]), here())
+        if primitive.stage is not None:
+            args, params = primitive.stage(args, params)
+        eqn = new_equation(primitive, [self.to_operand(x) for x in args], params)
+        self.eqns.append(eqn)
         if primitive.multiple_results:
-            return [StagingTracer(self, var, location) for var in outvars]
-        return StagingTracer(self, outvars[0], location)
+            return [StagingTracer(self, var, eqn.location) for var in eqn.outvars]
+        return StagingTracer(self, eqn.outvars[0], eqn.location)
 
     def to_jaxpr(self, inputs: Sequence[StagingTracer], outputs: Sequence[Value]) -> Jaxpr:
         outvars = [self.to_operand(x) for x in outputs]
@@ -85,8 +97,9 @@ def trace_to_jaxpr(
     """Stage a function of flat arguments and results. Also returns the values it closed over."""
     trace = StagingTrace()
     inputs = [trace.new_input(aval) for aval in in_avals]
+    outer_scope, provenance.scope = provenance.scope, ""
     try:
         with using_trace(trace):
             return trace.to_jaxpr(inputs, function(*inputs)), trace.consts
     finally:
-        trace.ended = True
+        trace.ended, provenance.scope = True, outer_scope

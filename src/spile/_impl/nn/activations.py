@@ -1,0 +1,166 @@
+"""Activation functions, which act on each element by itself."""
+
+from __future__ import annotations
+
+import math
+
+from spile._impl.base.source import explain
+from spile._impl.ops.shape import normalize_axis, split
+from spile._impl.ops.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt, tanh
+from spile._impl.trace.core import Value
+
+_SELU_ALPHA = 1.6732632423543772848
+_SELU_SCALE = 1.0507009873554804934
+
+
+def identity(x: Value) -> Value:
+    """`x` as an array."""
+    (x,) = promote("identity", x)
+    return x
+
+
+@custom_jvp
+def relu(x: Value) -> Value:
+    """`max(x, 0)`, with a derivative of 0 at 0."""
+    return jnp.maximum(x, 0)
+
+
+@relu.defjvp
+def _relu_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
+    return relu(*primals), jnp.where(primals[0] > 0, tangents[0], 0)
+
+
+@custom_jvp
+def relu6(x: Value) -> Value:
+    """`x` clipped to [0, 6], with a derivative of 0 at both ends."""
+    return jnp.minimum(jnp.maximum(x, 0), 6.0)
+
+
+@relu6.defjvp
+def _relu6_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
+    (x,), (t,) = primals, tangents
+    return relu6(x), jnp.where((x > 0) & (x < 6), t, 0)
+
+
+def leaky_relu(x: Value, negative_slope: Value = 0.01) -> Value:
+    """`x` where it is at least 0, and `negative_slope * x` elsewhere."""
+    (x,) = promote("leaky_relu", x)
+    return jnp.where(x >= 0, x, negative_slope * x)
+
+
+def elu(x: Value, alpha: Value = 1.0) -> Value:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    (x,) = promote_inexact("elu", x)
+    return jnp.where(x > 0, x, alpha * expm1(jnp.where(x > 0, 0, x)))
+
+
+def celu(x: Value, alpha: Value = 1.0) -> Value:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    (x,) = promote_inexact("celu", x)
+    return jnp.where(x > 0, x, alpha * expm1(jnp.where(x > 0, 0, x) / alpha))
+
+
+def selu(x: Value) -> Value:
+    """`elu`, scaled so that activations keep a mean of 0 and a variance of 1."""
+    return _SELU_SCALE * elu(x, _SELU_ALPHA)
+
+
+def gelu(x: Value, approximate: bool = True) -> Value:
+    """`x` times the normal distribution function of `x`, or its usual approximation by `tanh`."""
+    (x,) = promote_inexact("gelu", x)
+    if not approximate:
+        return 0.5 * x * erfc(x * -math.sqrt(0.5))
+    # (1 + tanh(z)) / 2 is the sigmoid of 2 z, which is cheaper, and exact in the lower tail.
+    slope = math.sqrt(8 / math.pi)
+    return x * logistic(x * (slope + 0.044715 * slope * (x * x)))
+
+
+def sigmoid(x: Value) -> Value:
+    """`1 / (1 + exp(-x))`."""
+    return logistic(*promote_inexact("sigmoid", x))
+
+
+def silu(x: Value) -> Value:
+    """`x * sigmoid(x)`."""
+    (x,) = promote_inexact("silu", x)
+    return x * logistic(x)
+
+
+def glu(x: Value, axis: int = -1) -> Value:
+    """The first half of `axis`, times the sigmoid of the second half."""
+    (x,) = promote_inexact("glu", x)
+    size = x.shape[normalize_axis(axis, x.ndim)]
+    if size % 2:
+        raise ValueError(explain(f"glu cannot halve an axis of size {size}.", "Use an even size."))
+    values, gates = split(x, [size // 2] * 2, axis)
+    return values * logistic(gates)
+
+
+def softplus(x: Value) -> Value:
+    """`log(1 + exp(x))`."""
+    return jnp.logaddexp(x, 0)
+
+
+def log_sigmoid(x: Value) -> Value:
+    """`log(sigmoid(x))`."""
+    return -softplus(-promote_inexact("log_sigmoid", x)[0])
+
+
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))`."""
+    (x,) = promote_inexact("mish", x)
+    return x * tanh(softplus(x))
+
+
+def squareplus(x: Value, b: Value = 4) -> Value:
+    """`(x + sqrt(x**2 + b)) / 2`."""
+    x, b = promote_inexact("squareplus", x, b)
+    return (x + sqrt(x * x + b)) / 2
+
+
+def soft_sign(x: Value) -> Value:
+    """`x / (1 + abs(x))`."""
+    (x,) = promote_inexact("soft_sign", x)
+    return x / (1 + abs(x))
+
+
+def sparse_plus(x: Value) -> Value:
+    """0 below -1, `x` above 1, and the parabola `(x + 1)**2 / 4` between."""
+    (x,) = promote_inexact("sparse_plus", x)
+    return jnp.where(x <= -1, 0, jnp.where(x >= 1, x, (x + 1) ** 2 / 4))
+
+
+def sparse_sigmoid(x: Value) -> Value:
+    """The derivative of `sparse_plus`."""
+    (x,) = promote_inexact("sparse_sigmoid", x)
+    return jnp.clip(x + 1, 0, 2) / 2
+
+
+def hard_tanh(x: Value) -> Value:
+    """`x` clipped to [-1, 1]."""
+    (x,) = promote("hard_tanh", x)
+    return jnp.where(x > 1, 1, jnp.where(x < -1, -1, x))
+
+
+def hard_sigmoid(x: Value) -> Value:
+    """`relu6(x + 3) / 6`."""
+    (x,) = promote_inexact("hard_sigmoid", x)
+    return relu6(x + 3) / 6
+
+
+def hard_silu(x: Value) -> Value:
+    """`x * hard_sigmoid(x)`."""
+    (x,) = promote_inexact("hard_silu", x)
+    return x * hard_sigmoid(x)
+
+
+@custom_jvp
+def log1mexp(x: Value) -> Value:
+    """`log(1 - exp(-x))`, accurate for small and for large `x`."""
+    (x,) = promote_inexact("log1mexp", x)
+    return jnp.where(x < math.log(2), log(-expm1(-x)), log1p(-exp(-x)))
+
+
+@log1mexp.defjvp
+def _log1mexp_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
+    return log1mexp(*primals), tangents[0] / expm1(*primals)

@@ -1,0 +1,120 @@
+"""Functions that look along whole axes: the softmax family, standardising and one-hot codes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops.elementwise import stop_gradient
+from spile._impl.ops.shape import broadcasted_iota, expand_dims, normalize_axis
+from spile._impl.ops.transcendental import exp, log, rsqrt
+from spile._impl.trace.basic import inserted
+from spile._impl.trace.core import Value
+
+
+def _masked(x: Value, where: Value | None, fill: float) -> Value:
+    return x if where is None else jnp.where(where, x, fill)
+
+
+def _peak(x: Value, axis: Any) -> Value:
+    """Subtracting it keeps exponentials in range. It cancels, so it needs no derivative."""
+    x = stop_gradient(x)
+    return x.max(axis, keepdims=True, initial=-math.inf if x.size == 0 else None)
+
+
+def softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
+    """`exp(x)`, scaled to sum to 1 over `axis`. Elements outside `where` give 0."""
+    (x,) = promote_inexact("softmax", x)
+    return _masked(_softmax(_masked(x, where, -math.inf), axis), where, 0)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
+def _softmax(x: Value, axis: Any) -> Value:
+    weights = exp(x - _peak(x, axis))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@_softmax.defjvp
+def _softmax_jvp(axis: Any, primals: Value, tangents: Value) -> tuple[Value, Value]:
+    y, (t,) = _softmax(*primals, axis), tangents  # The result is all that this needs to keep.
+    return y, y * (t - (y * t).sum(axis, keepdims=True))
+
+
+def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
+    """The logarithm of `softmax`. Elements outside `where` give minus infinity."""
+    x = _masked(promote_inexact("log_softmax", x)[0], where, -math.inf)
+    shifted = x - _peak(x, axis)
+    return _masked(shifted - log(exp(shifted).sum(axis, keepdims=True)), where, -math.inf)
+
+
+def logsumexp(
+    a: Value,
+    axis: Any = None,
+    b: Value | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: Value | None = None,
+) -> Any:
+    """`log(sum(b * exp(a)))` over `axis`, without overflow.
+
+    A negative sum gives NaN, unless `return_sign` asks for `(log(abs(sum)), sign(sum))`.
+    """
+    if b is None:
+        (a,) = promote_inexact("logsumexp", a)
+    else:
+        a, b = promote_inexact("logsumexp", a, b)
+        b = _masked(b, where, 0)
+        where = b != 0
+    a = _masked(a, where, -math.inf)
+    peak = _peak(a.real, axis)
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    terms = exp(a - peak)
+    total = (terms if b is None else terms * b).sum(axis, keepdims=keepdims)
+    result = jnp.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
+    return (result, jnp.sign(total)) if return_sign else result
+
+
+def logmeanexp(
+    x: Value, axis: Any = None, where: Value | None = None, keepdims: bool = False
+) -> Value:
+    """`log(mean(exp(x)))` over `axis`, without overflow."""
+    total = logsumexp(x, axis, keepdims=keepdims, where=where)
+    count = jnp.ones_like(x, total.dtype).sum(axis, keepdims=keepdims, where=where)
+    return total - log(count)
+
+
+def standardize(
+    x: Value,
+    axis: Any = -1,
+    mean: Value | None = None,
+    variance: Value | None = None,
+    epsilon: Value = 1e-5,
+    where: Value | None = None,
+    *,
+    algorithm: str = "fast",
+) -> Value:
+    """`(x - mean) / sqrt(variance + epsilon)`, with the moments over `axis` unless given.
+
+    The "fast" algorithm needs one pass, and loses accuracy if the mean is large. "stable" does not.
+    """
+    if algorithm not in ("fast", "stable"):
+        raise ValueError(explain(f"Unknown algorithm {algorithm!r}.", "Use 'fast' or 'stable'."))
+    (x,) = promote_inexact("standardize", x)
+    average = functools.partial(jnp.mean, axis=axis, keepdims=True, where=where)
+    mean = average(x) if mean is None else mean
+    if variance is None and algorithm == "fast":
+        variance = jnp.maximum(average(x * x) - mean * mean, 0)
+    elif variance is None:
+        variance = average(jnp.square(x - mean))
+    return (x - mean) * rsqrt(jnp.add(variance, epsilon))
+
+
+def one_hot(x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Value:
+    """Along a new `axis`, 1 at position `x` and 0 elsewhere. A class out of range gives all 0."""
+    x, (size,) = jnp.asarray(x), canonical_shape(num_classes)
+    axis = normalize_axis(axis, x.ndim + 1)
+    classes = broadcasted_iota(dtypes.int32, inserted((1,) * x.ndim, axis, size), axis)
+    return (expand_dims(x, [axis]) == classes).astype(float if dtype is None else dtype)

@@ -1,0 +1,1 @@
+"""Random keys, and samplers whose streams equal those of JAX."""

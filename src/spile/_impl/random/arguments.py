@@ -1,0 +1,40 @@
+"""The arguments that the samplers have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import Shape
+
+
+def sample_dtype(name: str, dtype: Any, default: DType, accepted: Collection[DType]) -> DType:
+    dtype = dtypes.canonicalize(default if dtype is None else dtype)
+    if dtype not in accepted:
+        names = ", ".join(sorted(map(str, accepted)))
+        error = TypeError if accepted is dtypes.INTEGERS else ValueError
+        raise error(explain(f"{name} cannot sample the dtype {dtype}.", f"Use one of {names}."))
+    return dtype
+
+
+def float_dtype(name: str, dtype: Any) -> DType:
+    return sample_dtype(name, dtype, dtypes.float64, dtypes.FLOATS)
+
+
+def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
+    """`shape`, to which the parameters' shapes must broadcast. With None, their common shape."""
+    if shape is None:
+        return jnp.broadcast_shapes(*parameters)
+    shape = canonical_shape(shape)
+    if any(parameters) and jnp.broadcast_shapes(shape, *parameters) != shape:
+        problem = f"{name} got parameters of shapes {parameters}, and a sample of shape {shape}."
+        raise ValueError(explain(problem, "Pass a shape to which the parameters broadcast."))
+    return shape
+
+
+def require_mode(name: str, mode: Any, modes: tuple[Any, ...]) -> None:
+    if mode not in modes:
+        raise ValueError(explain(f"{name} has no mode {mode!r}.", f"Use one of {modes}."))

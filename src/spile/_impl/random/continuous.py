@@ -1,0 +1,133 @@
+"""Random bits, and continuous distributions as functions of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.ir.avals import Shape
+from spile._impl.ops.bitwise import bitwise_not, bitwise_or, shift_right_logical
+from spile._impl.ops.compare import ge, lt, select
+from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
+from spile._impl.ops.elementwise import add, complex, div, max, mul, neg, nextafter, stop_gradient, sub
+from spile._impl.ops.pointwise import scalar_like
+from spile._impl.ops.random import random_bits
+from spile._impl.ops.transcendental import erf, erf_inv, log, log1p
+from spile._impl.random.arguments import float_dtype, require_mode, sample_dtype, sample_shape
+from spile._impl.random.keys import single_key, split
+from spile._impl.trace.core import Value
+
+_ROOT_TWO = math.sqrt(2)
+
+
+def bits(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Uniformly distributed unsigned integers."""
+    dtype = sample_dtype("bits", dtype, dtypes.uint64, dtypes.UNSIGNED)
+    return random_bits(single_key("bits", key), sample_shape("bits", shape), dtype)
+
+
+def unit_interval(pair: Value, shape: Shape, dtype: DType) -> Value:
+    """Floats in [0, 1): random bits fill the fraction of a number in [1, 2)."""
+    fraction, unsigned = ml_dtypes.finfo(dtype).nmant, unsigned_like(dtype)
+    drawn = dtypes.uint8 if fraction < 8 else unsigned
+    leading = shift_right_logical(random_bits(pair, shape, drawn), 8 * drawn.itemsize - fraction)
+    one = int(np.ones((), dtype).view(unsigned))
+    return sub(bitcast(bitwise_or(convert_element_type(leading, unsigned), one), dtype), 1)
+
+
+def _stretch(unit: Value, low: Value, high: Value) -> Value:
+    """From [0, 1) to [low, high). Single precision rounds once, as a fused multiply-add does."""
+    low, high = (jnp.broadcast_to(x, unit.shape) if x.ndim else x for x in (low, high))
+    wide = dtypes.float64 if unit.dtype == dtypes.float32 else unit.dtype
+    factor, span, offset = (convert_element_type(x, wide) for x in (unit, sub(high, low), low))
+    return max(low, convert_element_type(add(mul(factor, span), offset), unit.dtype))
+
+
+def uniform(
+    key: Value,
+    shape: Sequence[int] = (),
+    dtype: Any = None,
+    minval: Value = 0.0,
+    maxval: Value = 1.0,
+) -> Value:
+    """Floats that are uniform on [minval, maxval)."""
+    pair, dtype = single_key("uniform", key), float_dtype("uniform", dtype)
+    if type(minval) in (int, float) and type(maxval) in (int, float) and (minval, maxval) == (0, 1):
+        return unit_interval(pair, sample_shape("uniform", shape), dtype)
+    low, high = (convert_element_type(x, dtype) for x in (minval, maxval))
+    shape = sample_shape("uniform", shape, low.shape, high.shape)
+    return _stretch(unit_interval(pair, shape, dtype), low, high)
+
+
+def normal(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Standard normal values. Complex ones have a variance of one half in each part."""
+    pair = single_key("normal", key)
+    dtype = sample_dtype("normal", dtype, dtypes.float64, dtypes.INEXACT)
+    if dtype in dtypes.COMPLEXES:
+        parts = [normal(part, shape, dtypes.real_dtype(dtype)) for part in split(key)]
+        return complex(*[div(part, _ROOT_TWO) for part in parts])
+    unit = unit_interval(pair, sample_shape("normal", shape), dtype)
+    just_above_minus_one = float(ml_dtypes.finfo(dtype).epsneg) - 1
+    return mul(_ROOT_TWO, erf_inv(add(mul(unit, 2), just_above_minus_one)))
+
+
+def truncated_normal(
+    key: Value, lower: Value, upper: Value, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """Standard normal values, given that they lie strictly between `lower` and `upper`."""
+    pair, dtype = single_key("truncated_normal", key), float_dtype("truncated_normal", dtype)
+    lower, upper = (convert_element_type(x, dtype) for x in (lower, upper))
+    shape = sample_shape("truncated_normal", shape, lower.shape, upper.shape)
+    limits = erf(div(lower, _ROOT_TWO)), erf(div(upper, _ROOT_TWO))
+    sample = mul(_ROOT_TWO, erf_inv(_stretch(unit_interval(pair, shape, dtype), *limits)))
+    least, greatest = (
+        nextafter(stop_gradient(bound), scalar_like(bound, inward))
+        for bound, inward in ((lower, math.inf), (upper, -math.inf))
+    )
+    return jnp.clip(sample, least, greatest)
+
+
+def exponential(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Exponentially distributed values with a mean of 1."""
+    pair, dtype = single_key("exponential", key), float_dtype("exponential", dtype)
+    return neg(log1p(neg(unit_interval(pair, sample_shape("exponential", shape), dtype))))
+
+
+def gumbel(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, mode: str | None = None
+) -> Value:
+    """Standard Gumbel values.
+
+    With the `mode` "high" twice as many bits are drawn, so that the upper tail reaches further.
+    With "highest" both tails do.
+    """
+    pair, dtype = single_key("gumbel", key), float_dtype("gumbel", dtype)
+    shape, limits = sample_shape("gumbel", shape), ml_dtypes.finfo(dtype)
+    require_mode("gumbel", mode, (None, "low", "high", "highest"))
+    if mode == "highest":
+        logarithm = _log_of_long_fraction(*random_bits(pair, (2, *shape), unsigned_like(dtype)))
+        return convert_element_type(neg(log(neg(logarithm))), dtype)
+    if mode == "high":
+        coarse, fine = unit_interval(pair, (2, *shape), dtype)
+        refined = add(add(coarse, mul(fine, float(limits.eps))), float(limits.tiny))
+        return neg(log(neg(log1p(neg(select(ge(coarse, 0.5), coarse, refined))))))
+    return neg(log(neg(log(max(unit_interval(pair, shape, dtype), float(limits.tiny))))))
+
+
+def _log_of_long_fraction(high: Value, low: Value) -> Value:
+    """`log(1 - u)` for the fraction u of two words, by its distance from the nearer of 0 and 1."""
+    width = 8 * high.dtype.itemsize
+    dtype = dtypes.float64 if width == 64 else dtypes.float32
+    near_zero = lt(high, 1 << (width - 1))
+    high, low = (
+        convert_element_type(select(near_zero, word, bitwise_not(word)), dtype)
+        for word in (high, low)
+    )
+    distance = mul(add(high, mul(add(low, 0.5), 2.0**-width)), 2.0**-width)
+    return select(near_zero, log1p(neg(distance)), log(distance))

@@ -1,0 +1,186 @@
+"""Discrete distributions, and sampling from arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import Shape, get_aval
+from spile._impl.ir.sizes import Size
+from spile._impl.ops.compare import eq, select
+from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
+from spile._impl.ops.elementwise import add, mul, rem
+from spile._impl.ops.random import random_bits
+from spile._impl.ops.shape import expand_dims, normalize_axis, slice_in_dim
+from spile._impl.ops.sorting import ordering_keys, permute, stable_order
+from spile._impl.random.arguments import require_mode, sample_dtype, sample_shape
+from spile._impl.random.continuous import gumbel, uniform, unit_interval
+from spile._impl.random.keys import single_key, split
+from spile._impl.trace.basic import inserted, move_axis, without
+from spile._impl.trace.core import Value, literal, to_array
+
+
+def bernoulli(
+    key: Value, p: Value = 0.5, shape: Sequence[int] | None = None, mode: str = "low"
+) -> Value:
+    """Booleans that are true with probability `p`. The `mode` "high" suits a very small `p`."""
+    pair, p = single_key("bernoulli", key), to_array(p)
+    require_mode("bernoulli", mode, ("low", "high"))
+    if p.dtype not in dtypes.FLOATS:
+        problem = f"bernoulli probability `p` must have a floating dtype, got {p.dtype}."
+        raise TypeError(explain(problem, "Convert it with astype."))
+    shape = sample_shape("bernoulli", shape, p.shape)
+    if mode == "low":
+        return unit_interval(pair, shape, p.dtype) < p
+    coarse, fine = unit_interval(pair, (2, *shape), p.dtype)
+    return fine * float(ml_dtypes.finfo(p.dtype).eps) < p - coarse
+
+
+def randint(
+    key: Value, shape: Sequence[int], minval: Value, maxval: Value, dtype: Any = None
+) -> Value:
+    """Integers that are uniform on [minval, maxval), or `minval` where that range is empty."""
+    single_key("randint", key)
+    dtype = sample_dtype("randint", dtype, dtypes.int64, dtypes.INTEGERS)
+    low, _ = _saturate(minval, dtype)
+    high, overflowed = _saturate(maxval, dtype)
+    shape = sample_shape("randint", shape, low.shape, high.shape)
+    unsigned = dtypes.uint64 if dtype.itemsize == 8 else dtypes.uint32
+    distance = convert_element_type(bitcast(high - low, unsigned_like(dtype)), unsigned)
+    span = jnp.where(high > low, distance + overflowed, 1)
+    span = expand_dims(span, range(len(shape) - span.ndim)) if span.ndim else span
+    offset = _below(key, shape, span)
+    return low + convert_element_type(offset, dtype)
+
+
+def _saturate(bound: Value, dtype: DType) -> tuple[Value, Value]:
+    """The nearest value of `dtype`, and whether the bound lay above all of them."""
+    limits = np.iinfo(dtype)
+    if type(bound) is int:
+        return literal(min(max(bound, limits.min), limits.max), dtype), bound > limits.max
+    if get_aval(bound).dtype not in dtypes.INTEGERS:
+        bound = convert_element_type(bound, dtypes.canonicalize(int))
+    bound = to_array(bound)
+    own = np.iinfo(bound.dtype)
+    least = literal(max(own.min, limits.min), bound.dtype)
+    greatest = literal(min(own.max, limits.max), bound.dtype)
+    return convert_element_type(jnp.clip(bound, least, greatest), dtype), bound > greatest
+
+
+def _below(key: Value, shape: Shape, span: Value) -> Value:
+    """A number of two words modulo `span`, where a span of 0 stands for the whole of one word."""
+    high, low = (random_bits(single_key("randint", k), shape, span.dtype) for k in split(key))
+    half_word = rem(1 << 4 * span.dtype.itemsize, span)
+    word = rem(mul(half_word, half_word), span)
+    return select(eq(span, 0), low, rem(add(mul(rem(high, span), word), rem(low, span)), span))
+
+
+def categorical(
+    key: Value,
+    logits: Value,
+    axis: int = -1,
+    shape: Sequence[int] | None = None,
+    replace: bool = True,
+    mode: str | None = None,
+) -> Value:
+    """Positions along `axis`, each drawn with probability `softmax(logits, axis)`."""
+    single_key("categorical", key)
+    logits = to_array(logits)
+    axis = normalize_axis(axis, logits.ndim)
+    batch, categories = without(logits.shape, [axis]), logits.shape[axis]
+    shape = sample_shape("categorical", shape, batch)
+    draws = shape[: len(shape) - len(batch)]
+    if replace:
+        axis += len(draws)
+        noise = gumbel(key, inserted(shape, axis, categories), logits.dtype, mode)
+        return jnp.argmax(noise + logits, axis)
+    _require_enough(math.prod(draws), categories)
+    best = _largest(logits + gumbel(key, logits.shape, logits.dtype, mode), math.prod(draws), axis)
+    return move_axis(best, axis, 0).reshape(shape)
+
+
+def _require_enough(wanted: Size, population: Size) -> None:
+    if wanted > population:
+        problem = f"Cannot take a larger sample (size {wanted}) than population (size {population})."
+        raise ValueError(explain(problem, "Take fewer, or pass replace=True."))
+
+
+def _largest(scores: Value, count: Size, axis: int) -> Value:
+    order = stable_order(ordering_keys(scores), axis, descending=True)
+    return slice_in_dim(order, 0, count, axis=axis)
+
+
+def permutation(key: Value, x: Value, axis: int = 0, independent: bool = False) -> Value:
+    """Shuffle `x` along `axis`, each line by itself if `independent`. An int is `arange(x)`."""
+    single_key("permutation", key)
+    aval = get_aval(x)
+    axis = normalize_axis(axis, aval.ndim or 1)
+    if not aval.ndim:
+        if aval.dtype not in dtypes.INTEGERS:
+            problem = "x must be an integer or at least 1-dimensional."
+            raise TypeError(explain(problem, "Pass an array to shuffle, or a count."))
+        return _shuffle(key, jnp.arange(int(x)), 0)
+    if independent or aval.ndim == 1:
+        return _shuffle(key, to_array(x), axis)
+    return jnp.take(x, _shuffle(key, jnp.arange(aval.shape[axis]), 0), axis)
+
+
+def _shuffle(key: Value, x: Value, axis: int) -> Value:
+    """Sort by random words, often enough that a tie in all rounds is unlikely."""
+    for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
+        key, current = split(key)
+        words = random_bits(single_key("permutation", current), x.shape, dtypes.uint32)
+        x = permute(x, stable_order([words], axis), axis)
+    return x
+
+
+def choice(
+    key: Value,
+    a: Value,
+    shape: Sequence[int] = (),
+    replace: bool = True,
+    p: Value | None = None,
+    axis: int = 0,
+    mode: str | None = None,
+) -> Value:
+    """Draw slices of `a` along `axis`, in proportion to `p` if given. An int is `arange(a)`."""
+    single_key("choice", key)
+    aval, shape = get_aval(a), sample_shape("choice", shape)
+    axis = normalize_axis(axis, aval.ndim) if aval.ndim else 0
+    population = aval.shape[axis] if aval.ndim else int(a)
+    if math.prod(shape) == 0:
+        return jnp.zeros((*aval.shape[:axis], *shape, *aval.shape[axis + 1 :]), aval.dtype)
+    if population <= 0:
+        problem = "a must be greater than 0 unless no samples are taken."
+        raise ValueError(explain(problem, "Give something to choose from."))
+    if p is not None:
+        (p,) = promote_inexact("choice", p)
+        if p.shape != (population,):
+            problem = f"p must be None or a vector of length {population}, and has shape {p.shape}."
+            raise ValueError(explain(problem, "Give one weight for each item."))
+    positions = _positions(key, population, shape, replace, p, mode)
+    return jnp.take(a, positions, axis) if aval.ndim else positions
+
+
+def _positions(
+    key: Value, population: int, shape: Shape, replace: bool, p: Value | None, mode: str | None
+) -> Value:
+    if replace and p is None:
+        return randint(key, shape, 0, population)
+    if replace:
+        totals = jnp.cumsum(p)
+        points = totals[-1] * (1 - uniform(key, shape, totals.dtype))
+        return jnp.searchsorted(totals, points).astype(int)
+    count = math.prod(shape)
+    _require_enough(count, population)
+    if p is None:
+        return permutation(key, population)[:count].reshape(shape)
+    scores = gumbel(key, p.shape, p.dtype, mode) + jnp.log(p)
+    return _largest(scores, count, 0).astype(int).reshape(shape)

@@ -1,0 +1,137 @@
+"""Keys. A typed key is one opaque element, and a raw one is its two words along a last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile import _native
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ops.convert import bitcast, convert_element_type
+from spile._impl.ops.random import (
+    as_second_word,
+    blocks,
+    join_words,
+    swap_words,
+    threefry2x32,
+    words,
+)
+from spile._impl.ops.shape import concatenate, expand_dims, index_in_dim
+from spile._impl.trace.core import Value, current_trace, eager_trace, to_array
+
+_IMPLEMENTATION = "threefry2x32"
+
+
+def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Value:
+    """A typed key from an integer seed."""
+    _require_threefry(impl, dtype)
+    return bitcast(_seed("key", seed), dtypes.key)
+
+
+def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
+    """A raw key, of type `uint32[2]`, from an integer seed. It gives the same stream as `key`."""
+    _require_threefry(impl, None)
+    return _to_raw(_seed("PRNGKey", seed))
+
+
+def key_data(keys: Value) -> Value:
+    """The words of each key, along a new last axis."""
+    return _to_raw(_to_pairs(keys))
+
+
+def wrap_key_data(key_bits_array: Value, *, impl: Any = None, dtype: Any = None) -> Value:
+    """The inverse of `key_data`."""
+    _require_threefry(impl, dtype)
+    return bitcast(_from_raw(key_bits_array), dtypes.key)
+
+
+def key_impl(keys: Value) -> str:
+    """The name of the generator that the keys belong to."""
+    _to_pairs(keys)
+    return _IMPLEMENTATION
+
+
+def clone(key: Value) -> Value:
+    """The same key, for a use that is meant to repeat its stream."""
+    return _like(key, _to_pairs(key))
+
+
+def split(key: Value, num: int | Sequence[int] = 2) -> Value:
+    """An array of independent keys, of shape `num`."""
+    shape = canonical_shape(num)
+    if type(key) is _native.ArrayImpl and current_trace() is eager_trace:
+        aval = key.aval
+        if aval is _ONE_TYPED or aval is _ONE_RAW:
+            return _native.split_key(ShapedArray(shape + aval.shape, aval.dtype), key)
+    return _like(key, blocks(single_key("split", key), shape))
+
+
+def fold_in(key: Value, data: Value) -> Value:
+    """A new key that depends on `key` and on a 32-bit integer."""
+    pair = single_key("fold_in", key)
+    _require_scalar("fold_in", data)
+    word = np.uint32(data) if type(data) is int else convert_element_type(data, dtypes.uint32)
+    return _like(key, threefry2x32(pair, as_second_word(word)))
+
+
+def single_key(name: str, key: Value) -> Value:
+    """One key of either kind, as the uint64 that the generator takes."""
+    pair = _to_pairs(key)
+    if pair.ndim:
+        problem = f"{name} accepts a single key, and got a key array of shape {key.shape}."
+        raise ValueError(explain(problem, "Use jax.vmap for a batch of keys."))
+    return pair
+
+
+_ONE_TYPED = ShapedArray((), dtypes.key)
+_ONE_RAW = ShapedArray((2,), dtypes.uint32)
+
+
+def _require_threefry(impl: Any, dtype: Any) -> None:
+    if impl is not None and dtype is not None:
+        raise ValueError(explain("A key cannot be given both impl and dtype.", "Pass one."))
+    chosen = dtype if impl is None else impl
+    if chosen not in (None, _IMPLEMENTATION, dtypes.key):
+        problem = f"unrecognized PRNG implementation {chosen!r}."
+        raise ValueError(explain(problem, f"Use {_IMPLEMENTATION!r}, which is the default."))
+
+
+def _require_scalar(name: str, x: Value) -> None:
+    if shape := get_aval(x).shape:
+        problem = f"{name} accepts a scalar, and got an array of shape {shape}."
+        raise TypeError(explain(problem, "Use jax.vmap for a batch."))
+
+
+def _seed(name: str, seed: Value) -> Value:
+    seed = to_array(np.int64(seed) if isinstance(seed, int) else seed)
+    _require_scalar(name, seed)
+    if seed.dtype not in dtypes.INTEGERS:
+        problem = f"PRNG key seed must be an integer, and got dtype {seed.dtype}."
+        raise TypeError(explain(problem, "Pass an int. To derive keys from a key, use split."))
+    if seed.dtype.itemsize < 8:
+        return as_second_word(convert_element_type(seed, dtypes.uint32))
+    return swap_words(convert_element_type(seed, dtypes.uint64))
+
+
+def _to_pairs(keys: Value) -> Value:
+    return bitcast(keys, dtypes.uint64) if get_aval(keys).dtype is dtypes.key else _from_raw(keys)
+
+
+def _from_raw(raw: Value) -> Value:
+    aval = get_aval(raw)
+    if aval.dtype != dtypes.uint32 or aval.shape[-1:] != (2,):
+        problem = f"Expected a PRNG key, or its data as uint32[..., 2], and got {aval.str_short()}."
+        raise TypeError(explain(problem, "Make a key with jax.random.key(seed)."))
+    return join_words(*[index_in_dim(raw, word, -1, keepdims=False) for word in (0, 1)])
+
+
+def _to_raw(pairs: Value) -> Value:
+    return concatenate([expand_dims(word, [-1]) for word in words(pairs)], pairs.ndim)
+
+
+def _like(key: Value, pairs: Value) -> Value:
+    return bitcast(pairs, dtypes.key) if key.dtype is dtypes.key else _to_raw(pairs)

@@ -1,0 +1,1 @@
+"""Linear algebra, special functions and distributions."""

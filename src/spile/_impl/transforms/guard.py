@@ -1,0 +1,60 @@
+"""Keeping callbacks quiet for the members of a batch that did not take a path.
+
+Batching a branch or a loop on a mapped predicate runs its code for every member. Before that, the
+code is given a boolean `live`, which each primitive's `guard` rule carries down to the callbacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from spile._impl.base import dtypes
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.trace.core import Primitive, Trace, Value, using_trace
+from spile._impl.transforms.forms import FlatFunction, cached_form, call_jaxpr, jaxpr_has, stage
+from spile._native import current_trace
+
+LIVE = ShapedArray((), dtypes.bool_)
+
+
+class _GuardTrace(Trace):
+    def __init__(self, parent: Trace, live: Value) -> None:
+        self.parent, self.live = parent, live
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        with using_trace(self.parent):
+            if primitive.guard is None:
+                return self.parent.process_primitive(primitive, args, params)
+            return primitive.guard(self.live, *args, **params)
+
+
+def call_guarded(live: Value, function: FlatFunction, *args: Value) -> Any:
+    with using_trace(_GuardTrace(current_trace(), live)):
+        return function(*args)
+
+
+def _is_skippable(eqn: Equation) -> bool:
+    return eqn.primitive.guard is not None and not any(eqn.subjaxprs())
+
+
+def _may_become_skippable(eqn: Equation) -> bool:
+    return _is_skippable(eqn) or eqn.primitive.stage is not None
+
+
+def needs_guard(closed: ClosedJaxpr, differentiated: bool = False) -> bool:
+    """Once `differentiated`, any custom derivative rule may turn out to hold a callback."""
+    return jaxpr_has(closed, _may_become_skippable if differentiated else _is_skippable)
+
+
+@cached_form
+def guard_jaxpr(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """The same program, with `live` as a new first input."""
+
+    def guarded(live: Value, *args: Value) -> Any:
+        return call_guarded(live, call_jaxpr, closed, *args)
+
+    return stage(guarded, [LIVE, *closed.in_avals]).jaxpr

@@ -1,0 +1,109 @@
+"""Tracing the user's functions, which take and return pytrees, once per signature."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from spile._impl.base.config import settings
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.verify import verify_jaxpr
+from spile._impl.trace.core import Tracer, Value
+from spile._impl.transforms.forms import Staged, stage
+from spile._native import PyTreeDef, flatten
+
+Traced = tuple[Staged, PyTreeDef]
+
+_MAX_FUNCTIONS = 4096
+_MAX_SIGNATURES = 2048
+# By the function's id: it need not be hashable, and equal functions may close over other values.
+_traces: dict[int, tuple[weakref.ref[Any], dict[Any, Traced]]] = {}
+
+
+def require_callable(function: Any, role: str) -> None:
+    if not callable(function):
+        problem = f"Expected a callable value as {role}, got {function!r:.200}."
+        raise TypeError(explain(problem, "Pass the function itself, without calling it."))
+
+
+def function_name(function: Any) -> str:
+    while not hasattr(function, "__name__") and hasattr(function, "func"):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def flatten_results(results: Any, function: Any) -> tuple[list[Value], PyTreeDef]:
+    leaves, tree = flatten(results)
+    for leaf in leaves:
+        try:
+            get_aval(leaf)
+        except TypeError:
+            name = function_name(function)
+            problem = f"{name} returned {leaf!r:.200}, which is not a valid JAX type."
+            raise TypeError(explain(problem, "Return arrays, or pytrees of them.")) from None
+    return leaves, tree
+
+
+def make_room(cache: dict[Any, Any], limit: int) -> None:
+    """Drop the oldest entries of a full cache. Other threads may be using it."""
+    if len(cache) >= limit:
+        for key in list(cache)[: limit // 8]:
+            cache.pop(key, None)
+
+
+def _signatures_of(function: Callable[..., Any]) -> dict[Any, Traced]:
+    key, traces = id(function), _traces
+    entry = traces.get(key)
+    if entry is None:
+        try:
+            entry = weakref.ref(function, lambda _: traces.pop(key, None)), {}
+        except TypeError:
+            return {}
+        make_room(traces, _MAX_FUNCTIONS)
+        traces[key] = entry
+    return entry[1]
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def trace_function(
+    function: Callable[..., Any],
+    in_tree: PyTreeDef,
+    avals: Sequence[ShapedArray],
+    caller: Callable[..., Any] = _call,
+) -> Traced:
+    """Stage `caller(function, *args)`, where `in_tree` is the structure of `args`.
+
+    `caller` is part of the cache key. It lets a fresh wrapper find the trace of the same function.
+    """
+    signatures, key = _signatures_of(function), (caller, in_tree, settings(), *avals)
+    traced = signatures.get(key)
+    if traced is not None:
+        return traced
+    out_trees = []
+
+    def flat_function(*leaves: Value) -> list[Value]:
+        results, tree = flatten_results(caller(function, *in_tree.unflatten(leaves)), function)
+        out_trees.append(tree)
+        return results
+
+    staged = stage(flat_function, avals)
+    if settings().enable_checks:
+        verify_jaxpr(staged.jaxpr)
+    traced = staged, out_trees[0]
+    if not any(isinstance(const, Tracer) for const in staged.consts):
+        make_room(signatures, _MAX_SIGNATURES)
+        signatures[key] = traced
+    return traced
+
+
+def forget_traces(function: Callable[..., Any] | None = None) -> None:
+    """Forget the traces of one function, or of all."""
+    if function is None:
+        _traces.clear()
+    else:
+        _traces.pop(id(function), None)

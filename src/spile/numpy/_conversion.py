@@ -1,0 +1,159 @@
+"""Making arrays from Python and NumPy data, and changing their dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.base.transfer import check_host_to_device
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.sizes import Poly
+from spile._impl.ops.arguments import requested_dtype, warn
+from spile._impl.ops.convert import cast, convert_element_type, stage
+from spile._impl.ops.shape import concatenate
+from spile._impl.trace.basic import reshape
+from spile._impl.trace.core import Tracer, Value, eager_trace, literal, to_array
+from spile._native import Array, ArrayImpl, adopt, current_trace
+from spile.numpy._operands import ArrayLike, as_array, promote
+
+
+def placed(x: Value, device: Any) -> Value:
+    """`x` on `device`, if one is named."""
+    if device is None:
+        return x
+    from spile._impl.api.devices import device_put
+
+    return device_put(x, device)
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Value:
+    """An array from nested sequences, a NumPy array, a scalar or an array. It shares no memory."""
+    if order not in (None, "K"):
+        problem = f"Arrays are always row-major, so order cannot be {order!r}."
+        raise NotImplementedError(explain(problem, 'Leave it as "K".'))
+    out = _convert(object, requested_dtype(dtype))
+    if copy and out is object and type(out) is ArrayImpl:
+        out = adopt(out.aval, out._value)  # Deleting or donating one leaves the other.
+    if out.aval.ndim < ndmin:
+        out = reshape(out, (1,) * (ndmin - out.ndim) + out.shape)
+    return placed(out, device)
+
+
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Value:
+    """Like `array`, but an array of the right dtype is returned as it is."""
+    return array(a, dtype, copy, order, device=device)
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Value:
+    """An equal array that outlives the deletion of `a`."""
+    return array(as_array("copy", a), order=order)
+
+
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Value:
+    """Convert to `dtype`, or to the default float if that is None."""
+    x, dtype = as_array("astype", x), requested_dtype(dtype, float)
+    if x.aval.dtype in dtypes.COMPLEXES and dtype not in dtypes.COMPLEXES | {dtypes.bool_}:
+        warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning)
+    out = convert_element_type(x, dtype)
+    return array(out, device=device) if copy else placed(out, device)
+
+
+def _convert(x: Any, dtype: DType) -> Value:
+    if isinstance(x, Array):
+        x = x if isinstance(x, Tracer) else stage(x)
+        return x if dtype is None else convert_element_type(x, dtype)
+    if type(x) in dtypes.PYTHON_SCALARS:
+        if dtype is None:
+            return stage(x)
+        exact = type(x) is int and dtype in dtypes.NUMBERS  # One that does not fit is an error.
+        return stage(literal(x, dtype) if exact else convert_element_type(x, dtype))
+    if type(x) is Poly or hasattr(x, "__jax_array__"):
+        return _convert(as_array("array", x), dtype)
+    if isinstance(x, (list, tuple)):
+        return _from_sequence(x, dtype)
+    if x is None:
+        raise ValueError(explain("None is not a valid value for jnp.array", "Use jnp.nan."))
+    host = np.asarray(x)
+    if host.dtype == dtypes.float0 and dtype is not None:
+        host = np.zeros(host.shape, dtype)
+    own = dtypes.canonicalize(host.dtype)
+    if dtype is None or dtype == own:
+        return stage(host)
+    with np.errstate(all="ignore"):
+        return _from_fresh(cast(host, dtype))
+
+
+def _from_fresh(host: np.ndarray) -> Value:
+    """Take over a NumPy array that nobody else holds."""
+    if current_trace() is not eager_trace:
+        return stage(host)
+    check_host_to_device(explicit=True)
+    return adopt(ShapedArray(host.shape, host.dtype), host)
+
+
+def _leaf_types(items: Any) -> set[type]:
+    kinds = set(map(type, items))
+    nested = {kind for kind in kinds if issubclass(kind, (list, tuple))}
+    if not nested:
+        return kinds
+    return (kinds - nested).union(*[_leaf_types(x) for x in items if type(x) in nested])
+
+
+def _leaves(items: Any) -> Iterator[Any]:
+    for x in items:
+        yield from _leaves(x) if isinstance(x, (list, tuple)) else [x]
+
+
+def _from_sequence(items: Any, dtype: DType) -> Value:
+    kinds = _leaf_types(items)
+    if type(None) in kinds:
+        return _convert(None, dtype)
+    if kinds <= dtypes.PYTHON_SCALARS.keys():
+        widest = next((kind for kind in (complex, float, int, bool) if kind in kinds), float)
+        own = dtypes.canonicalize(widest)
+        if dtype is not None and widest in (float, complex) and dtype not in dtypes.COMPLEXES:
+            return _convert(np.array(items, widest), dtype)
+        return _from_fresh(np.array(items, own if dtype is None else dtype))
+    leaves = [x if type(x) in dtypes.PYTHON_SCALARS else _leaf(x) for x in _leaves(items)]
+    if dtype is None:
+        avals = {get_aval(x) for x in leaves}
+        dtype = dtypes.promote(*[(aval.dtype, aval.weak_type) for aval in avals])[0]
+    on_host = all(issubclass(kind, (np.ndarray, np.generic, int, float, complex)) for kind in kinds)
+    if on_host:
+        return _convert(np.array(items), dtype)
+    return _stack_nested(items, iter(leaves), dtype)
+
+
+def _leaf(x: Any) -> Any:
+    return x if isinstance(x, (Array, np.ndarray, np.generic)) else _convert(x, None)
+
+
+def _stack_nested(items: Any, leaves: Iterator[Any], dtype: DType) -> Value:
+    if not isinstance(items, (list, tuple)):
+        return convert_element_type(next(leaves), dtype)
+    if not items:
+        return _from_fresh(np.zeros(0, dtype))
+    rows = [_stack_nested(x, leaves, dtype) for x in items]
+    return concatenate([reshape(row, (1, *row.shape)) for row in rows], 0)

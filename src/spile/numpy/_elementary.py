@@ -1,0 +1,85 @@
+"""Roots, exponentials, logarithms and trigonometry. Integers are converted to floats."""
+
+from __future__ import annotations
+
+import math
+
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops import elementwise, transcendental
+from spile._impl.ops.compare import eq, select
+from spile._impl.ops.pointwise import pointwise
+from spile._impl.trace.core import Primitive, Value
+from spile.numpy._arithmetic import Operation, imag, one_operand, real, two_operands
+from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted
+
+
+def _inexact(name: str, declared: Primitive, doc: str) -> Operation:
+    return one_operand(name, declared.bind, TO_INEXACT, doc)
+
+
+sqrt = _inexact("sqrt", transcendental.sqrt_p, "The square root.")
+cbrt = _inexact("cbrt", transcendental.cbrt_p, "The cube root.")
+exp = _inexact("exp", transcendental.exp_p, "`e ** x`.")
+exp2 = _inexact("exp2", transcendental.exp2_p, "`2 ** x`.")
+expm1 = _inexact("expm1", transcendental.expm1_p, "`exp(x) - 1`, accurate near 0.")
+log = _inexact("log", transcendental.log_p, "The natural logarithm.")
+log1p = _inexact("log1p", transcendental.log1p_p, "`log(1 + x)`, accurate near 0.")
+sin = _inexact("sin", transcendental.sin_p, "The sine.")
+cos = _inexact("cos", transcendental.cos_p, "The cosine.")
+tan = _inexact("tan", transcendental.tan_p, "The tangent.")
+arcsin = _inexact("arcsin", transcendental.asin_p, "The inverse sine.")
+arccos = _inexact("arccos", transcendental.acos_p, "The inverse cosine.")
+arctan = _inexact("arctan", transcendental.atan_p, "The inverse tangent.")
+sinh = _inexact("sinh", transcendental.sinh_p, "The hyperbolic sine.")
+cosh = _inexact("cosh", transcendental.cosh_p, "The hyperbolic cosine.")
+tanh = _inexact("tanh", transcendental.tanh_p, "The hyperbolic tangent.")
+arcsinh = _inexact("arcsinh", transcendental.asinh_p, "The inverse hyperbolic sine.")
+arccosh = _inexact("arccosh", transcendental.acosh_p, "The inverse hyperbolic cosine.")
+arctanh = _inexact("arctanh", transcendental.atanh_p, "The inverse hyperbolic tangent.")
+
+
+def _hypot(x: Value, y: Value) -> Value:
+    if x.dtype in dtypes.COMPLEXES:
+        raise ValueError(explain("hypot is for real numbers.", "Take magnitudes first."))
+    x, y = abs(x), abs(y)
+    large, small = elementwise.max(x, y), elementwise.min(x, y)
+    length = large * sqrt(1 + elementwise.square(small / select(eq(large, 0), 1, large)))
+    return select((x == math.inf) | (y == math.inf), math.inf, length)
+
+
+def _logaddexp2(x: Value, y: Value) -> Value:
+    larger = elementwise.stop_gradient(elementwise.max(x, y))
+    shift = select(elementwise.is_finite(larger), larger, 0)
+    return shift + transcendental.logaddexp((x - shift) * _LN2, (y - shift) * _LN2) / _LN2
+
+
+_LN2 = math.log(2)
+
+log2 = one_operand("log2", lambda x: log(x) / _LN2, TO_INEXACT, "The logarithm to base 2.")
+log10 = one_operand("log10", lambda x: log(x) / math.log(10), TO_INEXACT, "The logarithm to base 10.")
+deg2rad = one_operand("deg2rad", lambda x: x * (math.pi / 180), TO_INEXACT, "Degrees as radians.")
+rad2deg = one_operand("rad2deg", lambda x: x * (180 / math.pi), TO_INEXACT, "Radians as degrees.")
+arctan2 = two_operands("arctan2", transcendental.atan2, TO_INEXACT, "The angle of `(x2, x1)`.")
+hypot = two_operands("hypot", _hypot, TO_INEXACT, "`sqrt(x1**2 + x2**2)`, without overflow.")
+logaddexp = two_operands("logaddexp", transcendental.logaddexp, TO_INEXACT, "`log(exp(x1) + exp(x2))`.")
+logaddexp2 = two_operands("logaddexp2", _logaddexp2, TO_INEXACT, "`log2(2**x1 + 2**x2)`.")
+
+
+def angle(z: ArrayLike, deg: bool = False) -> Value:
+    """The argument of a complex number."""
+    z = lifted("angle", z, TO_INEXACT)
+    radians = arctan2(imag(z), real(z))
+    return rad2deg(radians) if deg else radians
+
+
+def sinc(x: ArrayLike, /) -> Value:
+    """`sin(pi x) / (pi x)`."""
+    angle = lifted("sinc", x, TO_INEXACT) * math.pi
+    # Near 0 the quotient's derivative cancels, and the Taylor series' does not.
+    near = abs(angle) < 1
+    small, large = select(near, angle, 0), select(near, 1, angle)
+    series, squared = 1, small * small
+    for k in range(10, 0, -1):
+        series = 1 - series * squared * (1 / (2 * k * (2 * k + 1)))
+    return select(near, series, sin(large) / large)

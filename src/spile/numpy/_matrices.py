@@ -1,0 +1,157 @@
+"""Diagonals and triangles."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ir import sizes
+from spile._impl.ops.arguments import as_shape, normalize_axes, requested_dtype, static_size
+from spile._impl.ops.compare import select
+from spile._impl.ops.pointwise import scalar_like
+from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
+from spile._impl.trace.basic import broadcast_in_dim, broadcast_to
+from spile._impl.trace.core import Tracer, Value
+from spile._impl.ops.cumulative import shifted
+from spile.numpy._conversion import asarray, placed
+from spile.numpy._creation import arange
+from spile.numpy._operands import ArrayLike, as_array, reject_out, strong
+from spile.numpy._reductions import sum
+from spile.numpy._shapes import moveaxis, ravel
+
+
+def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Value]:
+    """Each element's row plus `k`, and its column."""
+    shape = as_shape([rows, rows if columns is None else columns])
+    if False in map(sizes.is_nonnegative, shape):
+        raise ValueError(explain(f"negative dimensions are not allowed, got {shape}", "Use 0 or more."))
+    row, column = (broadcasted_iota(dtypes.int32, shape, axis) for axis in (0, 1))
+    return row if type(k) is int and k == 0 else row + k, column
+
+
+def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None) -> Value:
+    """Ones on diagonal `k`, and zeros elsewhere."""
+    return placed(strong(operator.eq(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float)), device)
+
+
+def identity(n: int, dtype: Any = None) -> Value:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)
+
+
+def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None) -> Value:
+    """Ones on and below diagonal `k`, and zeros above."""
+    return strong(operator.ge(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float))
+
+
+def _lower_mask(name: str, m: Value, k: ArrayLike) -> Value:
+    if m.ndim < 2:
+        raise ValueError(explain(f"Argument to jax.numpy.{name} must be at least 2D", "Pass a matrix."))
+    return broadcast_to(tri(*m.shape[-2:], k, bool), m.shape)
+
+
+def tril(m: ArrayLike, k: ArrayLike = 0) -> Value:
+    """Zero what is above diagonal `k`."""
+    m = as_array("tril", m)
+    return select(_lower_mask("tril", m, k), m, scalar_like(m, 0))
+
+
+def triu(m: ArrayLike, k: ArrayLike = 0) -> Value:
+    """Zero what is below diagonal `k`."""
+    m = as_array("triu", m)
+    return select(_lower_mask("triu", m, k - 1), scalar_like(m, 0), m)
+
+
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    """A diagonal of two axes, which becomes the last axis."""
+    a, offset = as_array("diagonal", a), static_size(offset, "The offset of diagonal")
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    *batch, rows, columns = a.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    count = sizes.maximum(sizes.minimum(rows - row, columns - column), 0)
+    if sizes.is_static(columns):
+        start = row * columns + column
+        return a.reshape(*batch, rows * columns)[..., start : start + count * (columns + 1) : columns + 1]
+    return a[..., arange(count) + row, arange(count) + column]
+
+
+def diag(v: ArrayLike, k: int = 0) -> Value:
+    """Diagonal `k` of a matrix, or the matrix that has a vector as that diagonal."""
+    v, k = as_array("diag", v), static_size(k, "The offset of diag")
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError(explain("diag input must be 1d or 2d", "Use diagonal or diagflat."))
+    size = v.size + abs(k)
+    by_column = broadcast_in_dim(pad_in_dim(v, 0, 0, (max(k, 0), max(-k, 0), 0)), (size, size), [1])
+    return select(eye(size, k=k, dtype=bool), by_column, scalar_like(v, 0))
+
+
+def diagflat(v: ArrayLike, k: int = 0) -> Value:
+    """The matrix that has the flattened array as diagonal `k`."""
+    return diag(ravel(v), k)
+
+
+def trace(
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
+) -> Value:
+    """The sum of a diagonal."""
+    reject_out("trace", out)
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    on_diagonal = eye(*a.shape[-2:], offset, bool)
+    return sum(a, (-2, -1), dtype, where=on_diagonal) if isinstance(offset, Tracer) else sum(diagonal(a, offset, -2, -1), -1, dtype)
+
+
+def _static_positions(find: Any, *arguments: Any) -> tuple[Value, ...]:
+    static = [x if x is None else static_size(x, find.__name__) for x in arguments]
+    return tuple(map(asarray, find(*static)))
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Value, ...]:
+    """The rows and columns of the elements on and below diagonal `k`."""
+    return _static_positions(np.tril_indices, n, k, m)
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Value, ...]:
+    """The rows and columns of the elements on and above diagonal `k`."""
+    return _static_positions(np.triu_indices, n, k, m)
+
+
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Value, ...]:
+    """`tril_indices` for the shape of a matrix."""
+    rows, columns = np.shape(arr)
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Value, ...]:
+    """`triu_indices` for the shape of a matrix."""
+    rows, columns = np.shape(arr)
+    return triu_indices(rows, k, columns)
+
+
+def diag_indices(n: int, ndim: int = 2) -> tuple[Value, ...]:
+    """The index of the main diagonal of a cube."""
+    return (arange(n),) * ndim
+
+
+def diag_indices_from(arr: ArrayLike) -> tuple[Value, ...]:
+    """`diag_indices` for the shape of a cube."""
+    shape = np.shape(arr)
+    if len(shape) < 2 or len(set(shape)) != 1:
+        raise ValueError(explain(f"An array of shape {shape} has no main diagonal.", "Pass a square one."))
+    return diag_indices(shape[0], len(shape))
+
+
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Value:
+    """The matrix whose columns are the first `N` powers of a vector."""
+    x = as_array("vander", x)
+    count = x.size if N is None else static_size(N, "The columns of vander")
+    if x.ndim != 1 or count < 0:
+        problem = f"vander got an array of shape {x.shape} and N = {N}."
+        raise ValueError(explain(problem, "Pass a vector, and a nonnegative N."))
+    powers = shifted(broadcast_in_dim(x, (x.size, count), [0]), min(count, 1), 1, 1).cumprod(1)
+    return powers if increasing else powers[:, ::-1]

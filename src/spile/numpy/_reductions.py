@@ -1,0 +1,307 @@
+"""Sums, extremes and moments over axes, and their running forms."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ops import cumulative, elementwise, reductions
+from spile._impl.ops.arguments import normalize_axes, requested_dtype
+from spile._impl.ops.compare import select
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.shape import expand_dims, pad_in_dim
+from spile._impl.ops.transcendental import sqrt
+from spile._impl.trace.basic import Axes, reduce_sum, reshape
+from spile._impl.trace.core import Value
+from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, promote, reject_out, strong, truth
+from spile.numpy._shapes import axis_or_flat, broadcast_to
+
+Axis = Any  # None for all, one axis, or a sequence of them.
+
+
+def _accumulator(dtype: DType) -> DType:
+    return dtypes.float32 if dtype in dtypes.FLOATS and dtype.itemsize < 4 else dtype
+
+
+def _mask(name: str, where: ArrayLike, like: Value) -> Value:
+    where = as_array(name, where)
+    if where.dtype != dtypes.bool_:
+        problem = f"jnp.{name}: where must be None or a boolean array; got {where.dtype}."
+        raise ValueError(explain(problem, "Compare it with 0."))
+    return broadcast_to(where, like.shape)
+
+
+def _reduce(
+    name: str,
+    a: Value,
+    reduce: Callable[[Value, Axes], Value],
+    combine: Callable[[Value, Value], Value],
+    identity: Any,
+    axis: Axis,
+    keepdims: bool,
+    initial: ArrayLike,
+    where: ArrayLike,
+) -> Value:
+    axes = normalize_axes(axis, a.ndim)
+    if where is not None:
+        a = select(_mask(name, where, a), a, convert_element_type(identity, a.dtype))
+    out = reduce(a, axes if len(axes) < 2 else tuple(sorted(axes)))
+    if initial is not None:
+        initial = as_array(name, initial)
+        if initial.ndim:
+            raise ValueError(explain("The initial value must be a scalar.", "Combine it after."))
+        out = combine(strong(initial, a.dtype), out)
+    return expand_dims(out, axes) if keepdims else out
+
+
+def _total_dtype(a: Value, dtype: Any, promote_integers: bool) -> DType:
+    if dtype is not None:
+        return requested_dtype(dtype)
+    if a.dtype in dtypes.INEXACT or not promote_integers:
+        return a.dtype
+    return dtypes.canonicalize(dtypes.uint64 if a.dtype in dtypes.UNSIGNED else dtypes.int64)
+
+
+def sum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+    promote_integers: bool = True,
+) -> Value:
+    """The sum. Narrow integers are widened to the default ones, unless a dtype is given."""
+    reject_out("sum", out)
+    a = as_array("sum", a)
+    dtype = _total_dtype(a, dtype, promote_integers)
+    operations = (reductions.reduce_or, elementwise.max) if dtype == dtypes.bool_ else (reduce_sum, elementwise.add)
+    a = strong(a, _accumulator(dtype))
+    return strong(_reduce("sum", a, *operations, 0, axis, keepdims, initial, where), dtype)
+
+
+def prod(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+    promote_integers: bool = True,
+) -> Value:
+    """The product. Narrow integers are widened to the default ones, unless a dtype is given."""
+    reject_out("prod", out)
+    a = as_array("prod", a)
+    dtype = _total_dtype(a, dtype, promote_integers)
+    operations = (reductions.reduce_and, elementwise.min) if dtype == dtypes.bool_ else (reductions.reduce_prod, elementwise.mul)
+    a = strong(a, _accumulator(dtype))
+    return strong(_reduce("prod", a, *operations, 1, axis, keepdims, initial, where), dtype)
+
+
+def _extreme_operand(name: str, a: ArrayLike, axis: Axis, out: None, initial: Any, where: Any) -> Value:
+    reject_out(name, out)
+    a = strong(as_array(name, a))
+    if initial is None:
+        reductions.require_elements(name, a.shape, normalize_axes(axis, a.ndim))
+        if where is not None:
+            problem = f"reduction operation {name} does not have an identity."
+            raise ValueError(explain(problem, "To use a where mask, pass `initial`."))
+    return a
+
+
+def max(
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, initial: ArrayLike = None, where: ArrayLike = None
+) -> Value:
+    """The maximum. NaN wins."""
+    a = _extreme_operand("max", a, axis, out, initial, where)
+    operations = reductions.reduce_max, elementwise.max, reductions.lowest(a.dtype)
+    return _reduce("max", a, *operations, axis, keepdims, initial, where)
+
+
+def min(
+    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, initial: ArrayLike = None, where: ArrayLike = None
+) -> Value:
+    """The minimum. NaN wins."""
+    a = _extreme_operand("min", a, axis, out, initial, where)
+    operations = reductions.reduce_min, elementwise.min, reductions.highest(a.dtype)
+    return _reduce("min", a, *operations, axis, keepdims, initial, where)
+
+
+def all(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None) -> Value:
+    """Whether every element is nonzero."""
+    reject_out("all", out)
+    return min(truth("all", a), axis, keepdims=keepdims, initial=_needed(True, a, where), where=where)
+
+
+def any(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None) -> Value:
+    """Whether some element is nonzero."""
+    reject_out("any", out)
+    return max(truth("any", a), axis, keepdims=keepdims, initial=_needed(False, a, where), where=where)
+
+
+def _needed(identity: bool, a: ArrayLike, where: ArrayLike) -> bool | None:
+    return identity if where is not None or getattr(a, "size", 1) == 0 else None
+
+
+def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Value:
+    """The maximum less the minimum."""
+    return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
+
+
+def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Value:
+    """How many elements are nonzero."""
+    return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
+
+
+def _position(name: str, search: Any, a: ArrayLike, axis: Any, out: None, keepdims: bool | None) -> Value:
+    reject_out(name, out)
+    a = as_array(name, a)
+    position = search(*axis_or_flat(a, axis), int)
+    return expand_dims(position, normalize_axes(axis, a.ndim)) if keepdims else position
+
+
+def argmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Value:
+    """The position of the first maximum."""
+    return _position("argmax", reductions.argmax, a, axis, out, keepdims)
+
+
+def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Value:
+    """The position of the first minimum."""
+    return _position("argmin", reductions.argmin, a, axis, out, keepdims)
+
+
+def _count(name: str, a: Value, axis: Axis, keepdims: bool, where: ArrayLike, dtype: DType) -> Value:
+    if where is not None:
+        return sum(_mask(name, where, a), axis, dtype, keepdims=keepdims)
+    return convert_element_type(math.prod(a.shape[d] for d in normalize_axes(axis, a.ndim)), dtype)
+
+
+def mean(
+    a: ArrayLike, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None
+) -> Value:
+    """The arithmetic mean."""
+    reject_out("mean", out)
+    a = as_array("mean", a)
+    dtype = requested_dtype(dtype, TO_INEXACT.get(a.dtype, a.dtype))
+    wide = _accumulator(dtype)
+    total = sum(a, axis, wide, keepdims=keepdims, where=where)
+    return strong(elementwise.div(total, _count("mean", a, axis, keepdims, where, wide)), dtype)
+
+
+_mean = mean
+
+
+def var(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: Any = None,
+) -> Value:
+    """The sum of squared distances from the mean, over the count less `ddof`."""
+    reject_out("var", out)
+    if correction is not None and not (type(ddof) is int and ddof == 0):
+        raise ValueError(explain("ddof and correction mean the same.", "Pass only one of them."))
+    a = as_array("var", a)
+    own = TO_INEXACT.get(a.dtype, a.dtype)
+    dtype = requested_dtype(dtype, dtypes.real_dtype(own))
+    a = strong(a, _accumulator(dtypes.promote((own, False), (dtype, False))[0]))
+    centred = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else mean)
+    squares = (centred * centred.conj()).real if a.dtype in dtypes.COMPLEXES else elementwise.square(centred)
+    total = sum(squares, axis, keepdims=keepdims, where=where)
+    ddof = ddof if correction is None else correction
+    count = math.prod(a.shape[d] for d in normalize_axes(axis, a.ndim))
+    if where is None and type(ddof) is int and type(count) is int:
+        return strong(total / (count - ddof if count > ddof else math.nan), dtype)
+    freedom = _count("var", a, axis, keepdims, where, total.dtype) - ddof
+    return strong(total / select(freedom > 0, freedom, math.nan), dtype)
+
+
+def std(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: Any = None,
+) -> Value:
+    """The square root of `var`."""
+    return sqrt(var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction))
+
+
+def average(
+    a: ArrayLike, axis: Axis = None, weights: ArrayLike = None, returned: bool = False, keepdims: bool = False
+) -> Any:
+    """The weighted mean, and with `returned` the sum of the weights too."""
+    if weights is None:
+        a = as_array("average", a)
+        out = mean(a, axis, keepdims=keepdims)
+        total = _count("average", a, axis, keepdims, None, out.dtype)
+    else:
+        a, weights = promote("average", a, weights, lift=TO_INEXACT)
+        axes = normalize_axes(axis, a.ndim)
+        if weights.shape != a.shape:
+            if axis is None or weights.shape != tuple(a.shape[d] for d in axes):
+                problem = f"Weights of shape {weights.shape} do not fit axis {axis} of {a.shape}."
+                raise ValueError(explain(problem, "Give them the shape of the array or the axes."))
+            weights = weights.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+            weights = reshape(weights, [n if d in axes else 1 for d, n in enumerate(a.shape)])
+        total = sum(weights, axes, keepdims=keepdims)
+        out = sum(a * weights, axes, keepdims=keepdims) / total
+    return (out, broadcast_to(total, out.shape)) if returned else out
+
+
+def _running(name: str, accumulate: Any, a: ArrayLike, axis: Any, dtype: Any, out: None) -> Value:
+    reject_out(name, out)
+    a, axis = axis_or_flat(as_array(name, a), axis)
+    if dtype is None and a.dtype != dtypes.bool_:
+        return accumulate(a, axis)
+    dtype = requested_dtype(dtype, int)
+    counting = dtypes.canonicalize(int) if dtype == dtypes.bool_ else dtype
+    return strong(accumulate(strong(strong(a, dtype), counting), axis), dtype)
+
+
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+    """The running sum."""
+    return _running("cumsum", cumulative.cumsum, a, axis, dtype, out)
+
+
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+    """The running product."""
+    return _running("cumprod", cumulative.cumprod, a, axis, dtype, out)
+
+
+def _from_identity(accumulate: Any, identity: int | None, x: Value, axis: Any, dtype: Any) -> Value:
+    if x.ndim == 0 or (axis is None and x.ndim > 1):
+        problem = f"Cannot accumulate an array of shape {x.shape} along axis {axis}."
+        raise ValueError(explain(problem, "Pass a vector, or name the axis."))
+    out, axis = axis_or_flat(accumulate(x, axis, dtype), axis)
+    return out if identity is None else pad_in_dim(out, identity, axis, (1, 0, 0))
+
+
+def cumulative_sum(x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Value:
+    """The running sum, which may start with a 0. Narrow integers are widened."""
+    x = as_array("cumulative_sum", x)
+    return _from_identity(cumsum, 0 if include_initial else None, x, axis, _total_dtype(x, dtype, True))
+
+
+def cumulative_prod(x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Value:
+    """The running product, which may start with a 1."""
+    x = as_array("cumulative_prod", x)
+    return _from_identity(cumprod, 1 if include_initial else None, x, axis, dtype)

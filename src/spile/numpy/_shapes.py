@@ -1,0 +1,234 @@
+"""Changing an array's shape and the order of its axes and elements."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import Shape
+from spile._impl.ir.sizes import Size, is_static
+from spile._impl.ops import shape as rearrange
+from spile._impl.ops.arguments import as_shape, normalize_axes, normalize_axis, require_choice
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.indexing import gather
+from spile._impl.trace import basic
+from spile._impl.trace.core import Tracer, Value
+from spile.numpy import _operands
+from spile.numpy._conversion import array, asarray
+from spile.numpy._operands import ArrayLike, as_array
+
+
+def shape(a: Any) -> Shape:
+    """The shape of an array, or of anything that NumPy can make one of."""
+    return np.shape(a.__jax_array__() if hasattr(a, "__jax_array__") else a)
+
+
+def ndim(a: Any) -> int:
+    """The number of axes."""
+    return len(shape(a))
+
+
+def size(a: Any, axis: Any = None) -> Size:
+    """The number of elements, in all or along some axes."""
+    sizes = shape(a)
+    return math.prod(sizes[d] for d in normalize_axes(axis, len(sizes)))
+
+
+def reshape(
+    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None
+) -> Value:
+    """The same elements in another shape, in which one size may be -1."""
+    a, shape = as_array("reshape", a), as_shape(shape)
+    require_choice("order", order, ("C", "F"))
+    if -1 in shape:
+        known = -math.prod(shape)
+        if shape.count(-1) > 1 or known == 0 or a.size % known != 0:
+            problem = f"cannot reshape array of shape {a.shape} into shape {shape}."
+            raise TypeError(explain(problem, "Leave one size open, and make the others divide."))
+        shape = rearrange.replaced(shape, shape.index(-1), a.size // known)
+    out = basic.reshape(a, shape) if order == "C" else basic.reshape(a.T, shape[::-1]).T
+    return array(out) if copy else out
+
+
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Value:
+    """All the elements along one axis."""
+    a = as_array("ravel", a)
+    return reshape(a, (a.size,), order)
+
+
+def axis_or_flat(a: Value, axis: Any) -> tuple[Value, int]:
+    """An array and one of its axes, where None means that of the flattened array."""
+    return (ravel(a), 0) if axis is None else (a, normalize_axis(axis, a.ndim))
+
+
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Value:
+    """Permute the axes, or reverse their order."""
+    a = as_array("transpose", a)
+    axes = range(a.ndim)[::-1] if axes is None else [normalize_axis(d, a.ndim) for d in axes]
+    return basic.transpose(a, axes)
+
+
+def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Value:
+    """Permute the axes."""
+    return transpose(a, axes)
+
+
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Value:
+    """Exchange two axes."""
+    a = as_array("swapaxes", a)
+    order = list(range(a.ndim))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return basic.transpose(a, order)
+
+
+def matrix_transpose(x: ArrayLike, /) -> Value:
+    """Exchange the last two axes."""
+    return moveaxis(x, -1, -2)
+
+
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Value:
+    """Move axes to new places. The others keep their order."""
+    a = as_array("moveaxis", a)
+    source, destination = normalize_axes(source, a.ndim), normalize_axes(destination, a.ndim)
+    if len(source) != len(destination):
+        problem = f"moveaxis got {len(source)} sources and {len(destination)} destinations."
+        raise ValueError(explain(problem, "Give one destination for each source."))
+    order = list(basic.without(range(a.ndim), source))
+    for place, axis in sorted(zip(destination, source, strict=True)):
+        order.insert(place, axis)
+    return basic.transpose(a, order)
+
+
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Value:
+    """Move `axis` to just before the axis that is now at `start`."""
+    a = as_array("rollaxis", a)
+    axis = normalize_axis(axis, a.ndim)
+    start = start if start == a.ndim else normalize_axis(start, a.ndim)
+    return moveaxis(a, axis, start - (start > axis))
+
+
+def squeeze(a: ArrayLike, axis: Any = None) -> Value:
+    """Remove the named axes of size 1, or all of them."""
+    a = as_array("squeeze", a)
+    return rearrange.squeeze(a, [d for d, n in enumerate(a.shape) if n == 1] if axis is None else axis)
+
+
+def expand_dims(a: ArrayLike, axis: Any) -> Value:
+    """Insert axes of size 1."""
+    return rearrange.expand_dims(as_array("expand_dims", a), as_shape(axis))
+
+
+def _reshape_each(arrays: Sequence[ArrayLike], new_shapes: Any) -> Any:
+    results = [asarray(x) for x in arrays]
+    results = [basic.reshape(x, new_shapes(*x.shape)) for x in results]
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*arys: ArrayLike) -> Any:
+    """Make scalars into vectors."""
+    return _reshape_each(arys, lambda *sizes: sizes or (1,))
+
+
+def atleast_2d(*arys: ArrayLike) -> Any:
+    """Make scalars and vectors into rows."""
+    return _reshape_each(arys, lambda *sizes: (1,) * (2 - len(sizes)) + sizes)
+
+
+def atleast_3d(*arys: ArrayLike) -> Any:
+    """Make arrays of lower rank into `[rows, columns, 1]`."""
+    return _reshape_each(arys, lambda *sizes: (1,) * (2 - len(sizes)) + sizes + (1,) * (len(sizes) < 3))
+
+
+def broadcast_shapes(*shapes: Any) -> Shape:
+    """The shape to which arrays of all these shapes broadcast."""
+    return _operands.broadcast_shapes(*map(as_shape, shapes))
+
+
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Value:
+    """Repeat an array along new leading axes, and along those of size 1."""
+    array, shape = as_array("broadcast_to", array), as_shape(shape)
+    if array.ndim and _operands.broadcast_shapes(array.shape, shape) != shape:
+        problem = f"Cannot broadcast an array of shape {array.shape} to shape {shape}."
+        raise ValueError(explain(problem, "From the last, its sizes must be the target's or 1."))
+    return basic.broadcast_to(array, shape)
+
+
+def broadcast_arrays(*args: ArrayLike) -> list[Value]:
+    """Broadcast arrays to their common shape."""
+    arrays = [as_array("broadcast_arrays", x) for x in args]
+    common = _operands.broadcast_shapes(*[x.shape for x in arrays])
+    return [basic.broadcast_to(x, common) for x in arrays]
+
+
+def flip(m: ArrayLike, axis: Any = None) -> Value:
+    """Reverse the named axes, or all."""
+    m = as_array("flip", m)
+    return rearrange.rev(m, normalize_axes(axis, m.ndim))
+
+
+def fliplr(m: ArrayLike) -> Value:
+    """Reverse axis 1."""
+    return flip(m, 1)
+
+
+def flipud(m: ArrayLike) -> Value:
+    """Reverse axis 0."""
+    return flip(m, 0)
+
+
+def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Value:
+    """Turn by `k` right angles, from the first of `axes` toward the second."""
+    m = as_array("rot90", m)
+    first, second = normalize_axes(axes, m.ndim)
+    m = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return swapaxes(m, first, second) if k % 2 else m
+
+
+def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Value:
+    """Shift elements along axes, bringing those that pass the end round to the start."""
+    a = as_array("roll", a)
+    if axis is None:
+        return basic.reshape(roll(ravel(a), shift, 0), a.shape)
+    shifts = list(shift) if isinstance(shift, (tuple, list)) or np.ndim(shift) else [shift]
+    axes = as_shape(axis)
+    (count,) = _operands.broadcast_shapes([len(shifts)], [len(axes)])
+    for i in range(count):
+        a = _roll_axis(a, shifts[i % len(shifts)], normalize_axis(axes[i % len(axes)], a.ndim))
+    return a
+
+
+def _roll_axis(a: Value, shift: Any, axis: int) -> Value:
+    length = a.shape[axis]
+    if length == 0:
+        return a
+    if isinstance(shift, Tracer) or not is_static(length, shift):
+        start = length - convert_element_type(shift, dtypes.canonicalize(int)) % length
+        return gather(rearrange.concatenate([a, a], axis), [start], [axis], a.shape)
+    cut = -operator.index(shift) % length
+    pieces = rearrange.split(a, [cut, length - cut], axis)
+    return rearrange.concatenate(pieces[::-1], axis) if cut else a
+
+
+def tile(A: ArrayLike, reps: Any) -> Value:
+    """Repeat the whole array, `reps` times along each axis."""
+    A, reps = as_array("tile", A), as_shape(reps)
+    sizes = (1,) * (len(reps) - A.ndim) + A.shape
+    pairs = list(zip((1,) * (A.ndim - len(reps)) + reps, sizes, strict=True))
+    interleaved = [n for pair in pairs for n in pair]
+    copies = basic.broadcast_in_dim(basic.reshape(A, sizes), interleaved, range(1, 2 * len(sizes), 2))
+    return basic.reshape(copies, [count * n for count, n in pairs])
+
+
+def resize(a: ArrayLike, new_shape: Any) -> Value:
+    """Fill a new shape with the elements of `a`, over and over."""
+    a, new_shape = ravel(a), as_shape(new_shape)
+    total = math.prod(new_shape)
+    if a.size == 0:
+        return rearrange.filled(a, 0, new_shape)
+    return basic.reshape(tile(a, -(-total // a.size))[:total], new_shape)
