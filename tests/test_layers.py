@@ -8,7 +8,7 @@ from pathlib import Path
 import spile
 
 SOURCE = Path(spile.__file__).parent
-INTERNAL = "base ir trace transforms ops passes loops backends api numpy random nn scipy".split()
+INTERNAL = "base ir trace transforms ops passes loops backends api".split()
 LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), "spile", "spile.compat"]
 
 

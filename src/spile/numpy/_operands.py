@@ -72,6 +72,10 @@ def promote(name: str, *args: ArrayLike, lift: Lift = AS_GIVEN) -> list[Value]:
     ]
 
 
+def promote_inexact(name: str, *args: ArrayLike) -> list[Value]:
+    return promote(name, *args, lift=TO_INEXACT)
+
+
 def align_ranks(*arrays: Value) -> Sequence[Value]:
     """Give every operand that is not a scalar the highest rank, as elementwise primitives ask."""
     rank = max(x.aval.ndim for x in arrays)

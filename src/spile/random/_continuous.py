@@ -9,19 +9,30 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+import spile.numpy as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.bitwise import bitwise_not, bitwise_or, shift_right_logical
 from spile._impl.ops.compare import ge, lt, select
 from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
-from spile._impl.ops.elementwise import add, complex, div, max, mul, neg, nextafter, stop_gradient, sub
+from spile._impl.ops.elementwise import (
+    add,
+    complex,
+    div,
+    max,
+    mul,
+    neg,
+    nextafter,
+    stop_gradient,
+    sub,
+)
 from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.random import random_bits
 from spile._impl.ops.transcendental import erf, erf_inv, log, log1p
-from spile._impl.random.arguments import float_dtype, require_mode, sample_dtype, sample_shape
-from spile._impl.random.keys import single_key, split
 from spile._impl.trace.core import Value
+from spile.random._arguments import float_dtype, require_mode, sample_dtype, sample_shape
+from spile.random._keys import single_key, split
 
 _ROOT_TWO = math.sqrt(2)
 

@@ -11,6 +11,7 @@ from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ops.arguments import as_shape
 from spile._impl.ops.convert import bitcast, convert_element_type
 from spile._impl.ops.random import (
     as_second_word,
@@ -62,7 +63,7 @@ def clone(key: Value) -> Value:
 
 def split(key: Value, num: int | Sequence[int] = 2) -> Value:
     """An array of independent keys, of shape `num`."""
-    shape = canonical_shape(num)
+    shape = as_shape(num)
     if type(key) is _native.ArrayImpl and current_trace() is eager_trace:
         aval = key.aval
         if aval is _ONE_TYPED or aval is _ONE_RAW:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 
+import spile.numpy as jnp
+from spile import custom_jvp
 from spile._impl.base.source import explain
-from spile._impl.ops.shape import normalize_axis, split
+from spile._impl.ops.arguments import normalize_axis
+from spile._impl.ops.shape import split
 from spile._impl.ops.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt, tanh
 from spile._impl.trace.core import Value
+from spile.numpy._operands import promote, promote_inexact
 
 _SELU_ALPHA = 1.6732632423543772848
 _SELU_SCALE = 1.0507009873554804934
@@ -164,3 +168,7 @@ def log1mexp(x: Value) -> Value:
 @log1mexp.defjvp
 def _log1mexp_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
     return log1mexp(*primals), tangents[0] / expm1(*primals)
+
+
+swish = silu
+hard_swish = hard_silu

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import spile.numpy as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
+from spile._impl.ops.arguments import as_shape
 
 
 def sample_dtype(name: str, dtype: Any, default: DType, accepted: Collection[DType]) -> DType:
@@ -28,7 +30,7 @@ def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
     """`shape`, to which the parameters' shapes must broadcast. With None, their common shape."""
     if shape is None:
         return jnp.broadcast_shapes(*parameters)
-    shape = canonical_shape(shape)
+    shape = as_shape(shape)
     if any(parameters) and jnp.broadcast_shapes(shape, *parameters) != shape:
         problem = f"{name} got parameters of shapes {parameters}, and a sample of shape {shape}."
         raise ValueError(explain(problem, "Pass a shape to which the parameters broadcast."))

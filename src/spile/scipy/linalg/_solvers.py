@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import spile.numpy as jnp
 from spile._impl.base.source import explain
 from spile._impl.ops import linalg
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
-
-
+from spile.numpy._operands import promote_inexact
 
 
 def cholesky(

@@ -6,13 +6,17 @@ import functools
 import math
 from typing import Any
 
+import spile.numpy as jnp
+from spile import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
+from spile._impl.ops.arguments import as_shape, normalize_axis
 from spile._impl.ops.elementwise import stop_gradient
-from spile._impl.ops.shape import broadcasted_iota, expand_dims, normalize_axis
+from spile._impl.ops.shape import broadcasted_iota, expand_dims
 from spile._impl.ops.transcendental import exp, log, rsqrt
 from spile._impl.trace.basic import inserted
 from spile._impl.trace.core import Value
+from spile.numpy._operands import promote_inexact
 
 
 def _masked(x: Value, where: Value | None, fill: float) -> Value:
@@ -114,7 +118,7 @@ def standardize(
 
 def one_hot(x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Value:
     """Along a new `axis`, 1 at position `x` and 0 elsewhere. A class out of range gives all 0."""
-    x, (size,) = jnp.asarray(x), canonical_shape(num_classes)
+    x, (size,) = jnp.asarray(x), as_shape(num_classes)
     axis = normalize_axis(axis, x.ndim + 1)
     classes = broadcasted_iota(dtypes.int32, inserted((1,) * x.ndim, axis, size), axis)
     return (expand_dims(x, [axis]) == classes).astype(float if dtype is None else dtype)

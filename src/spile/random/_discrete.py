@@ -9,22 +9,25 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+import spile.numpy as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.arguments import normalize_axis
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
 from spile._impl.ops.elementwise import add, mul, rem
 from spile._impl.ops.random import random_bits
-from spile._impl.ops.shape import expand_dims, normalize_axis, slice_in_dim
+from spile._impl.ops.shape import expand_dims, slice_in_dim
 from spile._impl.ops.sorting import ordering_keys, permute, stable_order
-from spile._impl.random.arguments import require_mode, sample_dtype, sample_shape
-from spile._impl.random.continuous import gumbel, uniform, unit_interval
-from spile._impl.random.keys import single_key, split
 from spile._impl.trace.basic import inserted, move_axis, without
 from spile._impl.trace.core import Value, literal, to_array
+from spile.numpy._operands import promote_inexact
+from spile.random._arguments import require_mode, sample_dtype, sample_shape
+from spile.random._continuous import gumbel, uniform, unit_interval
+from spile.random._keys import single_key, split
 
 
 def bernoulli(
@@ -108,7 +111,7 @@ def categorical(
 
 def _require_enough(wanted: Size, population: Size) -> None:
     if wanted > population:
-        problem = f"Cannot take a larger sample (size {wanted}) than population (size {population})."
+        problem = f"Cannot take a larger sample ({wanted}) than the population ({population})."
         raise ValueError(explain(problem, "Take fewer, or pass replace=True."))
 
 

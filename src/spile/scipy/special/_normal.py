@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import spile.numpy as jnp
+from spile import custom_jvp
 from spile._impl.ops import transcendental
 from spile._impl.trace.core import Value
+from spile.numpy._operands import promote_inexact
 
 
 def erf(x: Value) -> Value:

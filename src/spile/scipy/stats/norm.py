@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
+import spile.numpy as jnp
+from spile.numpy._operands import promote_inexact
 from spile._impl.ops.transcendental import exp, log
-from spile._impl.scipy.special import ndtr
+from spile.scipy.special import ndtr
 from spile._impl.trace.core import Value
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2

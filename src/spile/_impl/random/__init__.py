@@ -1,1 +1,0 @@
-"""Random keys, and samplers whose streams equal those of JAX."""

@@ -1,1 +1,0 @@
-"""Linear algebra, special functions and distributions."""

@@ -1,0 +1,5 @@
+"""SciPy's functions, on arrays that can be transformed and compiled."""
+
+from spile._impl.base.lazy import submodule_loader as _submodule_loader
+
+__getattr__ = _submodule_loader(__name__, "linalg special stats")

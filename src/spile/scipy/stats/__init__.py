@@ -1,0 +1,5 @@
+"""Probability distributions, one to a submodule, and statistics."""
+
+from spile._impl.base.lazy import submodule_loader as _submodule_loader
+
+__getattr__ = _submodule_loader(__name__, "norm")
