@@ -11,11 +11,10 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops import bitwise, elementwise, transcendental
-from spile._impl.ops.compare import eq, ge, lt, ne, select
+from spile._impl.ops.compare import eq, lt, ne, select
 from spile._impl.ops.convert import bitcast, convert_element_type
 from spile._impl.ops.pointwise import named, scalar_like
 from spile._impl.ops.shape import filled
-from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
 from spile._native import ArrayImpl
 from spile.numpy._operands import (
@@ -24,9 +23,7 @@ from spile.numpy._operands import (
     TO_NUMBER,
     ArrayLike,
     Lift,
-    align_ranks,
     as_array,
-    broadcast_shapes,
     lifted,
     promote_pair,
     reject_out,
@@ -84,7 +81,9 @@ def _floor_divide(x: Value, y: Value) -> Value:
         too_high = bitwise.bitwise_and(ne(rest, 0), ne(elementwise.sign(x), elementwise.sign(y)))
         return select(too_high, elementwise.sub(quotient, 1), quotient)
     quotient = elementwise.div(elementwise.sub(x, select(eq(y, 0), 0, rest)), y)
-    return elementwise.round_even(select(_signs_differ(rest, y), elementwise.sub(quotient, 1), quotient))
+    return elementwise.round_even(
+        select(_signs_differ(rest, y), elementwise.sub(quotient, 1), quotient)
+    )
 
 
 def _right_shift(x: Value, y: Value) -> Value:
@@ -142,12 +141,18 @@ square = one_operand("square", elementwise.square, TO_NUMBER, "`x * x`.")
 reciprocal = one_operand("reciprocal", elementwise.reciprocal, TO_INEXACT, "`1 / x`.")
 floor = one_operand("floor", _only_for(dtypes.INEXACT, elementwise.floor), AS_GIVEN, "Round down.")
 ceil = one_operand("ceil", _only_for(dtypes.INEXACT, elementwise.ceil), AS_GIVEN, "Round up.")
-trunc = one_operand("trunc", _only_for(dtypes.INEXACT, elementwise.truncate), AS_GIVEN, "Round toward 0.")
+trunc = one_operand(
+    "trunc", _only_for(dtypes.INEXACT, elementwise.truncate), AS_GIVEN, "Round toward 0."
+)
 invert = one_operand("invert", bitwise.not_p.bind, AS_GIVEN, "`~x`.")
 bitwise_count = one_operand("bitwise_count", _bit_count, TO_NUMBER, "The set bits of `abs(x)`.")
-real = one_operand("real", _only_for(dtypes.COMPLEXES, elementwise.real), AS_GIVEN, "The real part.")
+real = one_operand(
+    "real", _only_for(dtypes.COMPLEXES, elementwise.real), AS_GIVEN, "The real part."
+)
 imag = one_operand("imag", _imaginary_part, AS_GIVEN, "The imaginary part.")
-conjugate = one_operand("conjugate", _only_for(dtypes.COMPLEXES, elementwise.conj), AS_GIVEN, "The conjugate.")
+conjugate = one_operand(
+    "conjugate", _only_for(dtypes.COMPLEXES, elementwise.conj), AS_GIVEN, "The conjugate."
+)
 
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Value, Value]:
@@ -198,7 +203,9 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Value:
     if decimals == 0:
         return elementwise.round_even(a)
     wide = strong(a, dtypes.float32) if a.dtype == dtypes.float16 else a
-    rounded = elementwise.div(elementwise.round_even(elementwise.mul(wide, 10.0**decimals)), 10.0**decimals)
+    rounded = elementwise.div(
+        elementwise.round_even(elementwise.mul(wide, 10.0**decimals)), 10.0**decimals
+    )
     return convert_element_type(rounded, a.dtype, a.weak_type)
 
 

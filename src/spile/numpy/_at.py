@@ -5,25 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from spile._impl.base import dtypes
+from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import warn
 from spile._impl.ops.compare import select
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.shape import filled
 from spile._impl.trace.core import Value
+from spile.numpy._conversion import asarray
 from spile.numpy._indexing import Selection
 from spile.numpy._operands import ArrayLike, as_array
-from spile.numpy._conversion import asarray
-from spile._impl.ir.avals import get_aval
-import numpy as np
 from spile.numpy._shapes import broadcast_to
 
 _FOR_BOOLEANS = {"add": "max", "max": "max", "mul": "min", "min": "min"}
 
 
 def update(
-    x: Value, index: Any, values: ArrayLike, combine: str, mode: Any = None, unique: bool = False, wrap: bool = True
+    x: Value,
+    index: Any,
+    values: ArrayLike,
+    combine: str,
+    mode: Any = None,
+    unique: bool = False,
+    wrap: bool = True,
 ) -> Value:
     """Combine `values` with `x[index]`. The result has the type of `x`."""
     if type(values) not in dtypes.PYTHON_SCALARS:
@@ -31,14 +38,19 @@ def update(
     own, given = x.aval, get_aval(values)
     dtype = dtypes.promote((own.dtype, own.weak_type), (given.dtype, given.weak_type))[0]
     if dtype != dtypes.promote((own.dtype, False))[0] and not own.weak_type:
-        warn(f"scatter inputs have incompatible types: cannot safely cast value from dtype={given.dtype} to dtype={own.dtype}.", FutureWarning)
+        warn(
+            f"scatter inputs have incompatible types: cannot safely cast value from dtype={given.dtype} to dtype={own.dtype}.",
+            FutureWarning,
+        )
     if combine == "set" or own.dtype == given.dtype:
         dtype = own.dtype
     if dtype == dtypes.bool_ and combine != "set":
         dtype, combine = dtypes.uint8, _FOR_BOOLEANS[combine]
     selection = Selection(own.shape, index)
     values = broadcast_to(convert_element_type(values, dtype, own.weak_type), selection.shape)
-    out = selection.write(convert_element_type(x, dtype, own.weak_type), values, combine, mode, unique, wrap)
+    out = selection.write(
+        convert_element_type(x, dtype, own.weak_type), values, combine, mode, unique, wrap
+    )
     return convert_element_type(out, own.dtype, own.weak_type)
 
 
@@ -54,7 +66,9 @@ def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., V
         wrap_negative_indices: bool = True,
     ) -> Value:
         def scatter(x: Value, values: ArrayLike, combine: str) -> Value:
-            return update(x, self.index, values, combine, mode, unique_indices, wrap_negative_indices)
+            return update(
+                x, self.index, values, combine, mode, unique_indices, wrap_negative_indices
+            )
 
         return apply(scatter, self.array, values)
 
@@ -67,21 +81,28 @@ def _combining(combine: str, name: str, doc: str) -> Callable[..., Value]:
 
 def _subtract(scatter: Any, x: Value, values: ArrayLike) -> Value:
     values = as_array("subtract", values)
-    if values.dtype not in dtypes.INEXACT:  # Negated as they are, narrow unsigned values would wrap.
+    if (
+        values.dtype not in dtypes.INEXACT
+    ):  # Negated as they are, narrow unsigned values would wrap.
         values = convert_element_type(values, x.dtype)
     return scatter(x, -values, "add")
 
 
-def _apply(scatter: Any, x: Value, function: Callable[[Value], Value]) -> Value:
-    from spile._impl.ops.control.loops import while_loop
+def apply_repeatedly(function: Callable[[Value], Value], x: Value, times: Value) -> Value:
+    """Apply an elementwise function to each element as often as `times` says."""
 
     def once_more(state: tuple[Value, Value]) -> tuple[Value, Value]:
         values, left = state
         applied = convert_element_type(function(values), x.dtype, x.weak_type)
         return select(left > 0, applied, values), left - 1
 
-    times = scatter(filled(np.int32(0), 0, x.shape), 1, "add")
+    from spile.lax import while_loop  # That package imports this one.
+
     return while_loop(lambda state: (state[1] > 0).any(), once_more, (x, times))[0]
+
+
+def _apply(scatter: Any, x: Value, function: Callable[[Value], Value]) -> Value:
+    return apply_repeatedly(function, x, scatter(filled(np.int32(0), 0, x.shape), 1, "add"))
 
 
 class IndexedArray:
@@ -119,8 +140,14 @@ class IndexedArray:
     min = _combining("min", "min", "`x[index] = minimum(x[index], values)`.")
     max = _combining("max", "max", "`x[index] = maximum(x[index], values)`.")
     subtract = _method("subtract", "`x[index] -= values`.", _subtract)
-    divide = _method("divide", "`x[index] /= values`.", lambda scatter, x, y: x / scatter(filled(x, 1), y, "mul"))
-    power = _method("power", "`x[index] **= values`.", lambda scatter, x, y: x ** scatter(filled(x, 1), y, "mul"))
+    divide = _method(
+        "divide", "`x[index] /= values`.", lambda scatter, x, y: x / scatter(filled(x, 1), y, "mul")
+    )
+    power = _method(
+        "power",
+        "`x[index] **= values`.",
+        lambda scatter, x, y: x ** scatter(filled(x, 1), y, "mul"),
+    )
     apply = _method("apply", "`x[index] = f(x[index])`, for an elementwise function.", _apply)
 
 

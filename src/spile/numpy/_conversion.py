@@ -17,9 +17,9 @@ from spile._impl.ops.arguments import requested_dtype, warn
 from spile._impl.ops.convert import cast, convert_element_type, stage
 from spile._impl.ops.shape import concatenate
 from spile._impl.trace.basic import reshape
-from spile._impl.trace.core import Tracer, Value, eager_trace, literal, to_array
+from spile._impl.trace.core import Tracer, Value, eager_trace, literal
 from spile._native import Array, ArrayImpl, adopt, current_trace
-from spile.numpy._operands import ArrayLike, as_array, promote
+from spile.numpy._operands import ArrayLike, as_array
 
 
 def placed(x: Value, device: Any) -> Value:
@@ -75,7 +75,10 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = Non
     """Convert to `dtype`, or to the default float if that is None."""
     x, dtype = as_array("astype", x), requested_dtype(dtype, float)
     if x.aval.dtype in dtypes.COMPLEXES and dtype not in dtypes.COMPLEXES | {dtypes.bool_}:
-        warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning)
+        warn(
+            "Casting complex values to real discards the imaginary part",
+            np.exceptions.ComplexWarning,
+        )
     out = convert_element_type(x, dtype)
     return array(out, device=device) if copy else placed(out, device)
 

@@ -10,11 +10,16 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
-from spile._impl.ops.arguments import as_shape, concrete, requested_dtype, require_choice, static_size
-from spile._impl.ops.compare import select
+from spile._impl.ops.arguments import (
+    as_shape,
+    concrete,
+    requested_dtype,
+    require_choice,
+    static_size,
+)
 from spile._impl.ops.convert import convert_element_type, stage
 from spile._impl.ops.shape import broadcasted_iota, replaced
-from spile._impl.trace.basic import broadcast_in_dim, reshape
+from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Value
 from spile.numpy._arithmetic import floor, power, sign
 from spile.numpy._conversion import asarray, placed
@@ -41,7 +46,12 @@ def _value(fill_value: Any, dtype: Any, weak_type: bool = False) -> Value:
 
 
 def full(
-    shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None, out_sharding: Any = None
+    shape: Any,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """An array that holds `fill_value`, broadcast."""
     if dtype is None:
@@ -60,7 +70,13 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any
 
 
 def full_like(
-    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    shape: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """`full`, with the shape and the type of `a` as defaults. `a` need only describe an array."""
     if hasattr(a, "__jax_array__") or not (hasattr(a, "shape") and hasattr(a, "dtype")):
@@ -71,21 +87,37 @@ def full_like(
 
 
 def zeros_like(
-    a: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+    a: ArrayLike,
+    dtype: Any = None,
+    shape: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Zeros, with the shape and the type of `a` as defaults."""
     return full_like(a, 0, dtype, shape, device=device)
 
 
 def ones_like(
-    a: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+    a: ArrayLike,
+    dtype: Any = None,
+    shape: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Ones, with the shape and the type of `a` as defaults."""
     return full_like(a, 1, dtype, shape, device=device)
 
 
 def arange(
-    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None, out_sharding: Any = None
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Evenly stepped values from `start` up to, and without, `stop`. All three are static."""
     given = [concrete(x, "jnp.arange") for x in (start, stop, step) if x is not None]
@@ -150,11 +182,18 @@ def logspace(
 ) -> Value:
     """`base ** linspace(start, stop)`."""
     dtype, inexact = _spacing_dtype(dtype, start, stop)
-    return strong(power(base, linspace(start, stop, num, endpoint, dtype=inexact, axis=axis)), dtype)
+    return strong(
+        power(base, linspace(start, stop, num, endpoint, dtype=inexact, axis=axis)), dtype
+    )
 
 
 def geomspace(
-    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Value:
     """A geometric progression from `start` to `stop`."""
     dtype, inexact = _spacing_dtype(dtype, start, stop)
@@ -164,7 +203,9 @@ def geomspace(
     return strong(moveaxis(out, 0, axis), dtype)
 
 
-def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Value]:
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> list[Value]:
     """Each coordinate of the grid that some vectors span. "xy" exchanges the first two axes."""
     require_choice("indexing", indexing, ("xy", "ij"))
     vectors = [as_array("meshgrid", x) for x in xi]
@@ -174,7 +215,10 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
     if indexing == "xy":
         places[:2] = places[:2][::-1]
     shape = [1 if sparse else vectors[d].size for d in places]
-    return [broadcast_in_dim(x, replaced(shape, d, x.size), [d]) for x, d in zip(vectors, places, strict=True)]
+    return [
+        broadcast_in_dim(x, replaced(shape, d, x.size), [d])
+        for x, d in zip(vectors, places, strict=True)
+    ]
 
 
 def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) -> Any:

@@ -115,7 +115,9 @@ def iscomplexobj(x: Any) -> bool:
     """Whether `x` has a complex dtype."""
     if x is None:
         return False
-    return (np.asarray(x).dtype if isinstance(x, (list, tuple)) else result_type(x)) in dtypes.COMPLEXES
+    return (
+        np.asarray(x).dtype if isinstance(x, (list, tuple)) else result_type(x)
+    ) in dtypes.COMPLEXES
 
 
 def isrealobj(x: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from spile._impl.base.source import explain
@@ -15,7 +15,7 @@ from spile._impl.ops.shape import squeeze
 from spile._impl.trace.basic import transpose, without
 from spile._impl.trace.core import Value
 from spile.numpy._matrices import diagonal
-from spile.numpy._operands import as_array, promote, reject_out, strong
+from spile.numpy._operands import promote, reject_out, strong
 from spile.numpy._reductions import sum
 
 # A label is a letter or a user's number. The axes of an ellipsis count back from -1.
@@ -38,7 +38,9 @@ def _letters(text: str) -> list[Any]:
 
 
 def _with_ellipsis(labels: Sequence[Any], count: int) -> Labels:
-    return tuple(x for label in labels for x in (range(-count, 0) if label is Ellipsis else [label]))
+    return tuple(
+        x for label in labels for x in (range(-count, 0) if label is Ellipsis else [label])
+    )
 
 
 def _parse(arguments: Sequence[Any]) -> tuple[list[Term], Labels]:
@@ -59,7 +61,9 @@ def _parse(arguments: Sequence[Any]) -> tuple[list[Term], Labels]:
         widest = max(widest, spare)
         if len(terms[-1].labels) != array.ndim:
             raise _bad(f"the subscripts {labels} do not fit an operand of shape {array.shape}.")
-    uses = collections.Counter(label for labels in inputs for label in labels if label is not Ellipsis)
+    uses = collections.Counter(
+        label for labels in inputs for label in labels if label is not Ellipsis
+    )
     if output is None:
         output = [Ellipsis, *sorted(label for label, count in uses.items() if count == 1)]
     elif len(set(output)) != len(output) or not set(output) <= {Ellipsis, *uses}:
@@ -96,14 +100,18 @@ def _sum_out(term: Term, needed: set[Any], dtype: Any) -> Term:
     return Term(sum(term.array, axes, dtype, promote_integers=False), without(term.labels, axes))
 
 
-def _contract(x: Term, y: Term, needed: set[Any], output: Labels, dtype: Any, product: Callable[..., Value]) -> Term:
+def _contract(
+    x: Term, y: Term, needed: set[Any], output: Labels, dtype: Any, product: Callable[..., Value]
+) -> Term:
     x, y = _sum_out(x, needed | set(y.labels), dtype), _sum_out(y, needed | set(x.labels), dtype)
     batch = [label for label in x.labels if label in y.labels and label in needed]
     summed = [label for label in x.labels if label in y.labels and label not in needed]
     own_x, own_y = ([label for label in t.labels if label not in batch + summed] for t in (x, y))
     if (*batch, *own_y, *own_x) == output:
         x, y, own_x, own_y = y, x, own_y, own_x
-    numbers = tuple(tuple(tuple(map(t.labels.index, group)) for t in (x, y)) for group in (summed, batch))
+    numbers = tuple(
+        tuple(tuple(map(t.labels.index, group)) for t in (x, y)) for group in (summed, batch)
+    )
     return Term(product(x.array, y.array, numbers), (*batch, *own_x, *own_y))
 
 
@@ -114,10 +122,14 @@ def _order(terms: Sequence[Term], output: Labels, sizes: dict[Any, Size], optimi
     import opt_einsum
 
     letters = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
-    *inputs, result = ("".join(letters[x] for x in labels) for labels in [*(t.labels for t in terms), output])
+    *inputs, result = (
+        "".join(letters[x] for x in labels) for labels in [*(t.labels for t in terms), output]
+    )
     shapes = [tuple(sizes[x] if is_static(sizes[x]) else 8 for x in t.labels) for t in terms]
     optimize = "optimal" if optimize is True else optimize
-    return opt_einsum.contract_path(f"{','.join(inputs)}->{result}", *shapes, shapes=True, optimize=optimize)[0]
+    return opt_einsum.contract_path(
+        f"{','.join(inputs)}->{result}", *shapes, shapes=True, optimize=optimize
+    )[0]
 
 
 def einsum(

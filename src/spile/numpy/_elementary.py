@@ -8,7 +8,6 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops import elementwise, transcendental
 from spile._impl.ops.compare import eq, select
-from spile._impl.ops.pointwise import pointwise
 from spile._impl.trace.core import Primitive, Value
 from spile.numpy._arithmetic import Operation, imag, one_operand, real, two_operands
 from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted
@@ -57,12 +56,16 @@ def _logaddexp2(x: Value, y: Value) -> Value:
 _LN2 = math.log(2)
 
 log2 = one_operand("log2", lambda x: log(x) / _LN2, TO_INEXACT, "The logarithm to base 2.")
-log10 = one_operand("log10", lambda x: log(x) / math.log(10), TO_INEXACT, "The logarithm to base 10.")
+log10 = one_operand(
+    "log10", lambda x: log(x) / math.log(10), TO_INEXACT, "The logarithm to base 10."
+)
 deg2rad = one_operand("deg2rad", lambda x: x * (math.pi / 180), TO_INEXACT, "Degrees as radians.")
 rad2deg = one_operand("rad2deg", lambda x: x * (180 / math.pi), TO_INEXACT, "Radians as degrees.")
 arctan2 = two_operands("arctan2", transcendental.atan2, TO_INEXACT, "The angle of `(x2, x1)`.")
 hypot = two_operands("hypot", _hypot, TO_INEXACT, "`sqrt(x1**2 + x2**2)`, without overflow.")
-logaddexp = two_operands("logaddexp", transcendental.logaddexp, TO_INEXACT, "`log(exp(x1) + exp(x2))`.")
+logaddexp = two_operands(
+    "logaddexp", transcendental.logaddexp, TO_INEXACT, "`log(exp(x1) + exp(x2))`."
+)
 logaddexp2 = two_operands("logaddexp2", _logaddexp2, TO_INEXACT, "`log2(2**x1 + 2**x2)`.")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,9 @@ def _run_of(item: slice, size: Size) -> Run:
     if item.start is None and item.stop is None and item.step is None:
         return Run(0, size, 1, False)
     try:
-        start, stop, step = (x if x is None else as_size(x) for x in (item.start, item.stop, item.step))
+        start, stop, step = (
+            x if x is None else as_size(x) for x in (item.start, item.stop, item.step)
+        )
     except TypeError as error:
         if not any(isinstance(x, Array) for x in (item.start, item.stop, item.step)):
             raise
@@ -58,7 +59,9 @@ def _run_of(item: slice, size: Size) -> Run:
     def bound(position: Size | None, default: Size) -> Size:
         if position is None:
             return default
-        return sizes.maximum(position + size, low) if position < 0 else sizes.minimum(position, high)
+        return (
+            sizes.maximum(position + size, low) if position < 0 else sizes.minimum(position, high)
+        )
 
     if step > 0:
         first, span = (first := bound(start, low)), bound(stop, high) - first
@@ -80,7 +83,9 @@ def _as_entry(item: Any) -> Any:
         traced = any(isinstance(x, Array) for x in item)
         item = asarray(item) if traced else np.array(item, None if np.size(item) else np.int32)
     elif not isinstance(item, (Array, np.ndarray)):
-        item = np.asarray(item.__index__() if isinstance(item, int) and type(item) is not bool else item)
+        item = np.asarray(
+            item.__index__() if isinstance(item, int) and type(item) is not bool else item
+        )
     if item.dtype == dtypes.bool_:
         if (mask := concrete_value(item)) is None:
             problem = f"Array boolean indices must be concrete; got {item.aval}."
@@ -118,7 +123,9 @@ class Selection:
             problem = f"Too many indices: array is {len(shape)}-dimensional, but {len(shape) - spare} were indexed."
             raise IndexError(explain(problem, "Check the array's shape."))
         if ellipses > 1:
-            raise IndexError(explain("an index can only have a single ellipsis ('...')", "Use ':'."))
+            raise IndexError(
+                explain("an index can only have a single ellipsis ('...')", "Use ':'.")
+            )
         self.source = shape
         self.by_axis: list[Any] = []
         self._grid_shapes: list[Shape] = []
@@ -154,14 +161,18 @@ class Selection:
         self.by_axis += np.nonzero(entry) if entry.ndim else ()
         self._grid_shapes.append((int(np.count_nonzero(entry)),))
 
-    def read(self, x: Value, mode: Any = "clip", fill_value: Any = None, wrap: bool = True) -> Value:
+    def read(
+        self, x: Value, mode: Any = "clip", fill_value: Any = None, wrap: bool = True
+    ) -> Value:
         mode, fill_value = gather_mode(mode, x.dtype, fill_value)
         if 0 in self.shape:
             return rearrange.filled(x, 0, self.shape)
         runs = self._as_runs(wrap)
         if runs is not None:
             limits = [run.start + rearrange.dilated_size(run.count, run.step) for run in runs]
-            box = rearrange.slice(x, [run.start for run in runs], limits, [run.step for run in runs])
+            box = rearrange.slice(
+                x, [run.start for run in runs], limits, [run.step for run in runs]
+            )
             box = rearrange.rev(box, [axis for axis, run in enumerate(runs) if run.backwards])
             return reshape(box, self.shape)
         if 0 in self.source:
@@ -176,20 +187,28 @@ class Selection:
             out = transpose(out, windows.order)
         return reshape(out, self.shape)
 
-    def write(self, x: Value, values: Value, combine: str, mode: Any, unique: bool, wrap: bool) -> Value:
+    def write(
+        self, x: Value, values: Value, combine: str, mode: Any, unique: bool, wrap: bool
+    ) -> Value:
         """`values` has the dtype of `x` and the selection's shape."""
         mode = scatter_mode(mode)
         if 0 in self.shape or 0 in self.source:
             return x
         if not self.source:
-            row = Selection((1,), slice(None)).write(reshape(x, [1]), reshape(values, [1]), combine, mode, unique, wrap)
+            row = Selection((1,), slice(None)).write(
+                reshape(x, [1]), reshape(values, [1]), combine, mode, unique, wrap
+            )
             return reshape(row, ())
         windows = _Windows(self, wrap)
         if not windows.is_in_order():
             values = reshape(values, [windows.compact[axis] for axis in windows.order])
-            values = rearrange.rev(transpose(values, inverse_permutation(windows.order)), windows.backwards)
+            values = rearrange.rev(
+                transpose(values, inverse_permutation(windows.order)), windows.backwards
+            )
         values = reshape(values, (*windows.grid, *windows.sizes))
-        return scatter(x, values, windows.starts, windows.axes, combine, mode, unique or not self.grid)
+        return scatter(
+            x, values, windows.starts, windows.axes, combine, mode, unique or not self.grid
+        )
 
     def _as_runs(self, wrap: bool) -> list[Run] | None:
         """One run for each axis, if every position is a constant in range."""
@@ -197,7 +216,9 @@ class Selection:
         for entry, size in zip(self.by_axis, self.source, strict=True):
             if type(entry) in (int, Poly):
                 position = entry + size if wrap and entry < 0 else entry
-                if not (sizes.is_nonnegative(position) and sizes.is_nonnegative(size - 1 - position)):
+                if not (
+                    sizes.is_nonnegative(position) and sizes.is_nonnegative(size - 1 - position)
+                ):
                     return None
                 entry = Run(position, 1, 1, False)
             elif type(entry) is not Run:
@@ -219,12 +240,17 @@ class _Windows:
         strided = [axis for axis, run in runs.items() if run.step != 1]
         rank = len(selection.grid)
         self.grid = (*selection.grid, *[runs[axis].count for axis in strided])
-        self.sizes = [runs[d].count if d in runs and d not in strided else 1 for d in range(len(selection.source))]
+        self.sizes = [
+            runs[d].count if d in runs and d not in strided else 1
+            for d in range(len(selection.source))
+        ]
         self.axes: list[int] = []
         self.starts: list[Value] = []
         for axis, (entry, size) in enumerate(zip(selection.by_axis, selection.source, strict=True)):
             if axis in strided:
-                counts = rearrange.broadcasted_iota(dtypes.int32, self.grid, rank + strided.index(axis))
+                counts = rearrange.broadcasted_iota(
+                    dtypes.int32, self.grid, rank + strided.index(axis)
+                )
                 start = counts * entry.step + entry.start
             elif axis not in runs:
                 start = _start_array(entry, size, wrap)

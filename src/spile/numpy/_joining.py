@@ -112,7 +112,9 @@ def _split(name: str, ary: ArrayLike, places: Any, axis: int, evenly: bool) -> l
     if count < 1 or (evenly and length % count != 0):
         problem = f"array split does not result in an equal division: {length} into {count}."
         raise ValueError(explain(problem, "Use array_split, with a positive number of pieces."))
-    return rearrange.split(ary, [length // count + (i < length % count) for i in range(count)], axis)
+    return rearrange.split(
+        ary, [length // count + (i < length % count) for i in range(count)], axis
+    )
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value]:

@@ -33,7 +33,9 @@ def _ordering(name: str, declared: Primitive, symbol: str) -> Operation:
     def operation(x: Value, y: Value) -> Value:
         if x.aval.dtype.kind != "c":
             return declared.bind(x, y)
-        return select(x.real == y.real, declared.bind(x.imag, y.imag), declared.bind(x.real, y.real))
+        return select(
+            x.real == y.real, declared.bind(x.imag, y.imag), declared.bind(x.real, y.real)
+        )
 
     return two_operands(name, operation, AS_GIVEN, f"`x1 {symbol} x2`. Real parts count first.")
 
@@ -95,12 +97,18 @@ def isneginf(x: ArrayLike, /, out: None = None) -> Value:
 
 
 def nan_to_num(
-    x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None, neginf: ArrayLike = None
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike = None,
+    neginf: ArrayLike = None,
 ) -> Value:
     """Replace NaN and the infinities, by default with 0 and the largest finite numbers."""
     x = as_array("nan_to_num", x)
     if x.dtype in dtypes.COMPLEXES:
-        return elementwise.complex(*[nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag)])
+        return elementwise.complex(
+            *[nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag)]
+        )
     if x.dtype not in dtypes.FLOATS:
         return x
     largest = float(ml_dtypes.finfo(x.dtype).max)
@@ -115,7 +123,11 @@ def nan_to_num(
 
 
 def isclose(
-    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
 ) -> Value:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     a, b = promote_pair("isclose", a, b, TO_INEXACT)
@@ -130,7 +142,11 @@ def _everywhere(x: Value) -> Value:
 
 
 def allclose(
-    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
 ) -> Value:
     """Whether `isclose` holds for every element."""
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))

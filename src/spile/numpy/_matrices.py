@@ -10,13 +10,13 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
-from spile._impl.ops.arguments import as_shape, normalize_axes, requested_dtype, static_size
+from spile._impl.ops.arguments import as_shape, requested_dtype, static_size
 from spile._impl.ops.compare import select
+from spile._impl.ops.cumulative import shifted
 from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
 from spile._impl.trace.basic import broadcast_in_dim, broadcast_to
 from spile._impl.trace.core import Tracer, Value
-from spile._impl.ops.cumulative import shifted
 from spile.numpy._conversion import asarray, placed
 from spile.numpy._creation import arange
 from spile.numpy._operands import ArrayLike, as_array, reject_out, strong
@@ -28,14 +28,20 @@ def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Val
     """Each element's row plus `k`, and its column."""
     shape = as_shape([rows, rows if columns is None else columns])
     if False in map(sizes.is_nonnegative, shape):
-        raise ValueError(explain(f"negative dimensions are not allowed, got {shape}", "Use 0 or more."))
+        raise ValueError(
+            explain(f"negative dimensions are not allowed, got {shape}", "Use 0 or more.")
+        )
     row, column = (broadcasted_iota(dtypes.int32, shape, axis) for axis in (0, 1))
     return row if type(k) is int and k == 0 else row + k, column
 
 
-def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None) -> Value:
+def eye(
+    N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None
+) -> Value:
     """Ones on diagonal `k`, and zeros elsewhere."""
-    return placed(strong(operator.eq(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float)), device)
+    return placed(
+        strong(operator.eq(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float)), device
+    )
 
 
 def identity(n: int, dtype: Any = None) -> Value:
@@ -50,7 +56,9 @@ def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None) -> Va
 
 def _lower_mask(name: str, m: Value, k: ArrayLike) -> Value:
     if m.ndim < 2:
-        raise ValueError(explain(f"Argument to jax.numpy.{name} must be at least 2D", "Pass a matrix."))
+        raise ValueError(
+            explain(f"Argument to jax.numpy.{name} must be at least 2D", "Pass a matrix.")
+        )
     return broadcast_to(tri(*m.shape[-2:], k, bool), m.shape)
 
 
@@ -75,7 +83,9 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
     count = sizes.maximum(sizes.minimum(rows - row, columns - column), 0)
     if sizes.is_static(columns):
         start = row * columns + column
-        return a.reshape(*batch, rows * columns)[..., start : start + count * (columns + 1) : columns + 1]
+        return a.reshape(*batch, rows * columns)[
+            ..., start : start + count * (columns + 1) : columns + 1
+        ]
     return a[..., arange(count) + row, arange(count) + column]
 
 
@@ -97,13 +107,22 @@ def diagflat(v: ArrayLike, k: int = 0) -> Value:
 
 
 def trace(
-    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
+    a: ArrayLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: Any = None,
+    out: None = None,
 ) -> Value:
     """The sum of a diagonal."""
     reject_out("trace", out)
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     on_diagonal = eye(*a.shape[-2:], offset, bool)
-    return sum(a, (-2, -1), dtype, where=on_diagonal) if isinstance(offset, Tracer) else sum(diagonal(a, offset, -2, -1), -1, dtype)
+    return (
+        sum(a, (-2, -1), dtype, where=on_diagonal)
+        if isinstance(offset, Tracer)
+        else sum(diagonal(a, offset, -2, -1), -1, dtype)
+    )
 
 
 def _static_positions(find: Any, *arguments: Any) -> tuple[Value, ...]:
@@ -142,7 +161,9 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Value, ...]:
     """`diag_indices` for the shape of a cube."""
     shape = np.shape(arr)
     if len(shape) < 2 or len(set(shape)) != 1:
-        raise ValueError(explain(f"An array of shape {shape} has no main diagonal.", "Pass a square one."))
+        raise ValueError(
+            explain(f"An array of shape {shape} has no main diagonal.", "Pass a square one.")
+        )
     return diag_indices(shape[0], len(shape))
 
 

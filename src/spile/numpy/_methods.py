@@ -13,8 +13,8 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.arguments import concrete, requested_dtype
 from spile._impl.ops.bitcast import bitcast_convert_type
-from spile._impl.ops.pointwise import named
 from spile._impl.ops.elementwise import complex_p
+from spile._impl.ops.pointwise import named
 from spile._impl.trace.core import Value
 from spile._native import Array, ArrayImpl, adopt
 from spile.numpy import (
@@ -103,7 +103,9 @@ def _set_item(self: Value, index: Any, value: Any) -> None:
 
 
 def _round(self: Value, ndigits: int | None = None) -> Value:
-    return _arithmetic.round(self).astype(int) if ndigits is None else _arithmetic.round(self, ndigits)
+    return (
+        _arithmetic.round(self).astype(int) if ndigits is None else _arithmetic.round(self, ndigits)
+    )
 
 
 def _contains(self: Value, item: Any) -> bool:
@@ -117,7 +119,9 @@ def _host(x: Value) -> np.ndarray:
     return x._value
 
 
-def _to_numpy(self: Value, dtype: Any = None, context: Any = None, copy: bool | None = None) -> np.ndarray:
+def _to_numpy(
+    self: Value, dtype: Any = None, context: Any = None, copy: bool | None = None
+) -> np.ndarray:
     return np.array(_host(self), dtype, copy=copy)
 
 
@@ -196,8 +200,15 @@ _FUNCTIONS_AS_METHODS = {
 _SHARED = {
     **{f"__{name}__": _operator(f, name) for name, f in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _operator(f, name, reflected=True) for name, f in _ARITHMETIC.items()},
-    **{name: getattr(module, name) for module, names in _FUNCTIONS_AS_METHODS.items() for name in names.split()},
-    **{name: property(operator.attrgetter(f"aval.{name}")) for name in ("shape", "dtype", "ndim", "size", "weak_type")},
+    **{
+        name: getattr(module, name)
+        for module, names in _FUNCTIONS_AS_METHODS.items()
+        for name in names.split()
+    },
+    **{
+        name: property(operator.attrgetter(f"aval.{name}"))
+        for name in ("shape", "dtype", "ndim", "size", "weak_type")
+    },
     "__array_priority__": 100,
     "__neg__": _arithmetic.negative,
     "__pos__": _arithmetic.positive,

@@ -67,7 +67,9 @@ def promote(name: str, *args: ArrayLike, lift: Lift = AS_GIVEN) -> list[Value]:
     dtype, weak_type = dtypes.promote(*types)
     dtype = lift.get(dtype, dtype)
     return [
-        x if isinstance(x, Array) and aval.dtype == dtype else convert_element_type(x, dtype, weak_type)
+        x
+        if isinstance(x, Array) and aval.dtype == dtype
+        else convert_element_type(x, dtype, weak_type)
         for x, aval in zip(operands, avals, strict=True)
     ]
 

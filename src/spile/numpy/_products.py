@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from spile._impl.base import dtypes
 from spile._impl.base.source import explain
-from spile._impl.ops.arguments import normalize_axes, normalize_axis, requested_dtype
+from spile._impl.ops.arguments import normalize_axes, requested_dtype
 from spile._impl.ops.dot import PrecisionLike, dot_general
 from spile._impl.ops.shape import expand_dims, squeeze
 from spile._impl.trace.basic import inverse_permutation, reshape, transpose
 from spile._impl.trace.core import Value
 from spile.numpy._joining import stack
-from spile.numpy._operands import ArrayLike, align_ranks, as_array, promote, reject_out
+from spile.numpy._operands import ArrayLike, as_array, promote, reject_out
 from spile.numpy._shapes import moveaxis, ravel
 
 
@@ -24,7 +22,12 @@ def _contract(a: Value, b: Value, summed: Any, batch: Any, precision: Any, dtype
 
 
 def dot(
-    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: Any = None, out_sharding: Any = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Sum over the last axis of `a` and the last but one of `b`. A scalar multiplies."""
     a, b = as_array("dot", a), as_array("dot", b)
@@ -33,7 +36,12 @@ def dot(
 
 
 def matmul(
-    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: Any = None, out_sharding: Any = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """`a @ b`: matrix products over the last two axes, broadcast over the others."""
     a, b = as_array("matmul", a), as_array("matmul", b)
@@ -61,7 +69,13 @@ def matmul(
 
 
 def tensordot(
-    a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: PrecisionLike = None, preferred_element_type: Any = None, out_sharding: Any = None
+    a: ArrayLike,
+    b: ArrayLike,
+    axes: Any = 2,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Sum over pairs of axes. A number pairs that many last axes of `a` with the first of `b`."""
     a, b = as_array("tensordot", a), as_array("tensordot", b)
@@ -74,25 +88,58 @@ def tensordot(
     return _contract(a, b, summed, ((), ()), precision, preferred_element_type)
 
 
-def inner(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: Any = None) -> Value:
+def inner(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Value:
     """Sum over the last axis of each."""
     axes = (-1, -1) if np.ndim(a) and np.ndim(b) else 0
     return tensordot(a, b, axes, precision=precision, preferred_element_type=preferred_element_type)
 
 
-def vdot(a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: Any = None) -> Value:
+def vdot(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Value:
     """The inner product of the flattened arrays, with `a` conjugated."""
-    return dot(ravel(a).conj(), ravel(b), precision=precision, preferred_element_type=preferred_element_type)
+    return dot(
+        ravel(a).conj(),
+        ravel(b),
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
 
 
 def vecdot(
-    x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, precision: PrecisionLike = None, preferred_element_type: Any = None
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
 ) -> Value:
     """Inner products along `axis`, with `x1` conjugated, broadcast over the other axes."""
     x1, x2 = moveaxis(x1, axis, -1).conj(), moveaxis(x2, axis, -1)
     if x1.shape[-1] != x2.shape[-1]:
-        raise ValueError(explain(f"vecdot got vectors of {x1.shape[-1]} and {x2.shape[-1]} elements.", "Make them equal."))
-    out = matmul(x1[..., None, :], x2[..., None], precision=precision, preferred_element_type=preferred_element_type)
+        raise ValueError(
+            explain(
+                f"vecdot got vectors of {x1.shape[-1]} and {x2.shape[-1]} elements.",
+                "Make them equal.",
+            )
+        )
+    out = matmul(
+        x1[..., None, :],
+        x2[..., None],
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
     return squeeze(out, [-2, -1])
 
 
@@ -122,14 +169,21 @@ def kron(a: ArrayLike, b: ArrayLike) -> Value:
 
 
 def cross(
-    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
 ) -> Value:
     """The cross product. Of two plane vectors it is the one component that is not zero."""
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
     if len(a) not in (2, 3) or len(b) not in (2, 3):
-        raise ValueError(explain("Dimension must be either 2 or 3 for cross product", "Check the axes."))
+        raise ValueError(
+            explain("Dimension must be either 2 or 3 for cross product", "Check the axes.")
+        )
     (ax, ay, az), (bx, by, bz) = ([*v, 0][:3] for v in (a, b))
     if len(a) == len(b) == 2:
         return ax * by - ay * bx

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +17,15 @@ from spile._impl.ops.shape import expand_dims, pad_in_dim
 from spile._impl.ops.transcendental import sqrt
 from spile._impl.trace.basic import Axes, reduce_sum, reshape
 from spile._impl.trace.core import Value
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, promote, reject_out, strong, truth
+from spile.numpy._operands import (
+    TO_INEXACT,
+    ArrayLike,
+    as_array,
+    promote,
+    reject_out,
+    strong,
+    truth,
+)
 from spile.numpy._shapes import axis_or_flat, broadcast_to
 
 Axis = Any  # None for all, one axis, or a sequence of them.
@@ -81,7 +88,11 @@ def sum(
     reject_out("sum", out)
     a = as_array("sum", a)
     dtype = _total_dtype(a, dtype, promote_integers)
-    operations = (reductions.reduce_or, elementwise.max) if dtype == dtypes.bool_ else (reduce_sum, elementwise.add)
+    operations = (
+        (reductions.reduce_or, elementwise.max)
+        if dtype == dtypes.bool_
+        else (reduce_sum, elementwise.add)
+    )
     a = strong(a, _accumulator(dtype))
     return strong(_reduce("sum", a, *operations, 0, axis, keepdims, initial, where), dtype)
 
@@ -100,12 +111,18 @@ def prod(
     reject_out("prod", out)
     a = as_array("prod", a)
     dtype = _total_dtype(a, dtype, promote_integers)
-    operations = (reductions.reduce_and, elementwise.min) if dtype == dtypes.bool_ else (reductions.reduce_prod, elementwise.mul)
+    operations = (
+        (reductions.reduce_and, elementwise.min)
+        if dtype == dtypes.bool_
+        else (reductions.reduce_prod, elementwise.mul)
+    )
     a = strong(a, _accumulator(dtype))
     return strong(_reduce("prod", a, *operations, 1, axis, keepdims, initial, where), dtype)
 
 
-def _extreme_operand(name: str, a: ArrayLike, axis: Axis, out: None, initial: Any, where: Any) -> Value:
+def _extreme_operand(
+    name: str, a: ArrayLike, axis: Axis, out: None, initial: Any, where: Any
+) -> Value:
     reject_out(name, out)
     a = strong(as_array(name, a))
     if initial is None:
@@ -117,7 +134,12 @@ def _extreme_operand(name: str, a: ArrayLike, axis: Axis, out: None, initial: An
 
 
 def max(
-    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, initial: ArrayLike = None, where: ArrayLike = None
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
 ) -> Value:
     """The maximum. NaN wins."""
     a = _extreme_operand("max", a, axis, out, initial, where)
@@ -126,7 +148,12 @@ def max(
 
 
 def min(
-    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, initial: ArrayLike = None, where: ArrayLike = None
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
 ) -> Value:
     """The minimum. NaN wins."""
     a = _extreme_operand("min", a, axis, out, initial, where)
@@ -134,16 +161,34 @@ def min(
     return _reduce("min", a, *operations, axis, keepdims, initial, where)
 
 
-def all(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None) -> Value:
+def all(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Value:
     """Whether every element is nonzero."""
     reject_out("all", out)
-    return min(truth("all", a), axis, keepdims=keepdims, initial=_needed(True, a, where), where=where)
+    return min(
+        truth("all", a), axis, keepdims=keepdims, initial=_needed(True, a, where), where=where
+    )
 
 
-def any(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None) -> Value:
+def any(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Value:
     """Whether some element is nonzero."""
     reject_out("any", out)
-    return max(truth("any", a), axis, keepdims=keepdims, initial=_needed(False, a, where), where=where)
+    return max(
+        truth("any", a), axis, keepdims=keepdims, initial=_needed(False, a, where), where=where
+    )
 
 
 def _needed(identity: bool, a: ArrayLike, where: ArrayLike) -> bool | None:
@@ -160,31 +205,45 @@ def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Va
     return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
 
 
-def _position(name: str, search: Any, a: ArrayLike, axis: Any, out: None, keepdims: bool | None) -> Value:
+def _position(
+    name: str, search: Any, a: ArrayLike, axis: Any, out: None, keepdims: bool | None
+) -> Value:
     reject_out(name, out)
     a = as_array(name, a)
     position = search(*axis_or_flat(a, axis), int)
     return expand_dims(position, normalize_axes(axis, a.ndim)) if keepdims else position
 
 
-def argmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Value:
+def argmax(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
+) -> Value:
     """The position of the first maximum."""
     return _position("argmax", reductions.argmax, a, axis, out, keepdims)
 
 
-def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Value:
+def argmin(
+    a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
+) -> Value:
     """The position of the first minimum."""
     return _position("argmin", reductions.argmin, a, axis, out, keepdims)
 
 
-def _count(name: str, a: Value, axis: Axis, keepdims: bool, where: ArrayLike, dtype: DType) -> Value:
+def _count(
+    name: str, a: Value, axis: Axis, keepdims: bool, where: ArrayLike, dtype: DType
+) -> Value:
     if where is not None:
         return sum(_mask(name, where, a), axis, dtype, keepdims=keepdims)
     return convert_element_type(math.prod(a.shape[d] for d in normalize_axes(axis, a.ndim)), dtype)
 
 
 def mean(
-    a: ArrayLike, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
 ) -> Value:
     """The arithmetic mean."""
     reject_out("mean", out)
@@ -219,7 +278,11 @@ def var(
     dtype = requested_dtype(dtype, dtypes.real_dtype(own))
     a = strong(a, _accumulator(dtypes.promote((own, False), (dtype, False))[0]))
     centred = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else mean)
-    squares = (centred * centred.conj()).real if a.dtype in dtypes.COMPLEXES else elementwise.square(centred)
+    squares = (
+        (centred * centred.conj()).real
+        if a.dtype in dtypes.COMPLEXES
+        else elementwise.square(centred)
+    )
     total = sum(squares, axis, keepdims=keepdims, where=where)
     ddof = ddof if correction is None else correction
     count = math.prod(a.shape[d] for d in normalize_axes(axis, a.ndim))
@@ -242,11 +305,17 @@ def std(
     correction: Any = None,
 ) -> Value:
     """The square root of `var`."""
-    return sqrt(var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction))
+    return sqrt(
+        var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
+    )
 
 
 def average(
-    a: ArrayLike, axis: Axis = None, weights: ArrayLike = None, returned: bool = False, keepdims: bool = False
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike = None,
+    returned: bool = False,
+    keepdims: bool = False,
 ) -> Any:
     """The weighted mean, and with `returned` the sum of the weights too."""
     if weights is None:
@@ -295,13 +364,19 @@ def _from_identity(accumulate: Any, identity: int | None, x: Value, axis: Any, d
     return out if identity is None else pad_in_dim(out, identity, axis, (1, 0, 0))
 
 
-def cumulative_sum(x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Value:
+def cumulative_sum(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Value:
     """The running sum, which may start with a 0. Narrow integers are widened."""
     x = as_array("cumulative_sum", x)
-    return _from_identity(cumsum, 0 if include_initial else None, x, axis, _total_dtype(x, dtype, True))
+    return _from_identity(
+        cumsum, 0 if include_initial else None, x, axis, _total_dtype(x, dtype, True)
+    )
 
 
-def cumulative_prod(x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Value:
+def cumulative_prod(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Value:
     """The running product, which may start with a 1."""
     x = as_array("cumulative_prod", x)
     return _from_identity(cumprod, 1 if include_initial else None, x, axis, dtype)

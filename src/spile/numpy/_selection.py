@@ -11,18 +11,22 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops import compare
-from spile._impl.ops.arguments import as_shape, concrete, normalize_axis, require_choice, static_size
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.arguments import (
+    as_shape,
+    as_size,
+    concrete,
+    requested_dtype,
+    require_choice,
+    static_size,
+)
+from spile._impl.ops.indexing import wrap_negative
 from spile._impl.ops.shape import broadcasted_iota, filled, replaced
 from spile._impl.trace.basic import batch_at, inserted, reshape
-from spile._impl.ops.indexing import wrap_negative
-from spile._impl.ops.arguments import as_size, requested_dtype
 from spile._impl.trace.core import Tracer, Value
-from spile._native import Array
 from spile.numpy._arithmetic import clip
 from spile.numpy._at import update
 from spile.numpy._conversion import asarray
-from spile.numpy._creation import arange, zeros
+from spile.numpy._creation import zeros
 from spile.numpy._indexing import Selection
 from spile.numpy._joining import stack
 from spile.numpy._operands import (
@@ -31,29 +35,41 @@ from spile.numpy._operands import (
     as_array,
     broadcast_shapes,
     promote,
-    promote_pair,
     reject_out,
     strong,
     truth,
 )
-from spile.numpy._reductions import cumsum, sum
-from spile.numpy._shapes import axis_or_flat, broadcast_arrays, broadcast_to, ravel, resize
+from spile.numpy._reductions import cumsum
+from spile.numpy._shapes import axis_or_flat, broadcast_to, ravel, resize
 
 
 def where(
-    condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, *, size: int | None = None, fill_value: Any = None
+    condition: ArrayLike,
+    x: ArrayLike = None,
+    y: ArrayLike = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
 ) -> Any:
     """`x` where `condition` holds and `y` elsewhere. With neither, it is `nonzero`."""
     if x is None and y is None:
         return nonzero(condition, size=size, fill_value=fill_value)
     if x is None or y is None or size is not None or fill_value is not None:
-        raise ValueError(explain("where got a mixture of its two forms.", "Pass both x and y, without size and fill_value, or neither."))
+        raise ValueError(
+            explain(
+                "where got a mixture of its two forms.",
+                "Pass both x and y, without size and fill_value, or neither.",
+            )
+        )
     operands = truth("where", condition), *promote("where", y, x)
     broadcast_shapes(*[operand.aval.shape for operand in operands])
     return compare.select_n_p.bind(*align_ranks(*operands))
 
 
-def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Value:
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Value:
     """The choice that goes with the first condition to hold."""
     if len(condlist) != len(choicelist) or not len(condlist):
         problem = f"select got {len(condlist)} conditions and {len(choicelist)} choices."
@@ -85,9 +101,14 @@ def take(
     require_choice("The mode of take", mode, (None, "fill", "clip", "wrap"))
     (a, axis), indices = axis_or_flat(as_array("take", a), axis), _positions("take", indices)
     if a.shape[axis] == 0 and indices.size != 0:
-        raise IndexError(explain("Cannot do a non-empty jnp.take() from an empty axis.", "Check the shape."))
+        raise IndexError(
+            explain("Cannot do a non-empty jnp.take() from an empty axis.", "Check the shape.")
+        )
     if mode == "wrap":
-        indices, mode = strong(as_array("take", indices), dtypes.canonicalize(int)) % a.shape[axis], "clip"
+        indices, mode = (
+            strong(as_array("take", indices), dtypes.canonicalize(int)) % a.shape[axis],
+            "clip",
+        )
     selection = Selection(a.shape, (slice(None),) * axis + (indices,))
     return selection.read(a, mode, fill_value, wrap=mode != "clip")
 
@@ -101,7 +122,11 @@ def _along_axis(name: str, arr: Value, indices: Value, axis: int, wrap: bool) ->
         raise ValueError(explain(problem, "Add axes of size 1 to the indices."))
     broadcast_shapes(replaced(arr.shape, axis, 1), indices.shape)
     ones = (1,) * arr.ndim
-    index = [broadcasted_iota(dtypes.int32, replaced(ones, d, n), d) for d, n in enumerate(arr.shape) if d != axis]
+    index = [
+        broadcasted_iota(dtypes.int32, replaced(ones, d, n), d)
+        for d, n in enumerate(arr.shape)
+        if d != axis
+    ]
     return inserted(index, axis, wrap_negative(indices, arr.shape[axis]) if wrap else indices)
 
 
@@ -128,7 +153,13 @@ def _require_copy(name: str, inplace: bool) -> None:
 
 
 def put_along_axis(
-    arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None, inplace: bool = True, *, mode: Any = None
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: Any = None,
 ) -> Value:
     """A copy of `arr` with `values` at the places that `take_along_axis` would read."""
     _require_copy("put_along_axis", inplace)
@@ -138,7 +169,9 @@ def put_along_axis(
     return reshape(update(lines, index, values, "set", mode, wrap=False), arr.shape)
 
 
-def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True) -> Value:
+def put(
+    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Value:
     """A copy of `a` with `v`, repeated as needed, at the flat positions `ind`."""
     _require_copy("put", inplace)
     require_choice("The mode of put", mode, (None, "clip", "wrap"))
@@ -149,7 +182,9 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
     return reshape(ravel(a).at[ind].set(resize(v, ind.shape)), a.shape)
 
 
-def choose(a: ArrayLike, choices: Sequence[ArrayLike], out: None = None, mode: str = "raise") -> Value:
+def choose(
+    a: ArrayLike, choices: Sequence[ArrayLike], out: None = None, mode: str = "raise"
+) -> Value:
     """Elementwise `choices[a]`."""
     reject_out("choose", out)
     require_choice("The mode of choose", mode, ("raise", "wrap", "clip"))
@@ -165,7 +200,12 @@ def choose(a: ArrayLike, choices: Sequence[ArrayLike], out: None = None, mode: s
 
 
 def bincount(
-    x: ArrayLike, weights: ArrayLike = None, minlength: int = 0, *, length: int | None = None, out_sharding: Any = None
+    x: ArrayLike,
+    weights: ArrayLike = None,
+    minlength: int = 0,
+    *,
+    length: int | None = None,
+    out_sharding: Any = None,
 ) -> Value:
     """How often each integer occurs. Negative ones count as 0, and those past `length` not at all."""
     x = as_array("bincount", x)
@@ -177,7 +217,9 @@ def bincount(
         problem = f"bincount got the shapes {x.shape} and {weights.shape}."
         raise ValueError(explain(problem, "Pass a vector, and weights of the same length."))
     if length is None:
-        largest = np.asarray(concrete(x, "bincount without `length`")).astype(np.int64).max(initial=-1)
+        largest = (
+            np.asarray(concrete(x, "bincount without `length`")).astype(np.int64).max(initial=-1)
+        )
         length = max(static_size(minlength, "minlength"), int(largest) + 1)
     counts = zeros(static_size(length, "The length of bincount"), weights.dtype)
     return update(counts, clip(x, 0), weights, "add", wrap=False)
@@ -189,7 +231,12 @@ def _owners(counts: Value, total: int) -> Value:
 
 
 def repeat(
-    a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, total_repeat_length: int | None = None, out_sharding: Any = None
+    a: ArrayLike,
+    repeats: ArrayLike,
+    axis: int | None = None,
+    *,
+    total_repeat_length: int | None = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Repeat each element along `axis`. Traced `repeats` need `total_repeat_length`."""
     a, axis = axis_or_flat(as_array("repeat", a), axis)
@@ -209,16 +256,25 @@ def repeat(
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Value, ...]:
     """The positions of the nonzero elements along each axis. While tracing it needs `size`."""
     if size is None:
-        a = np.asarray(concrete(a if isinstance(a, np.ndarray) else as_array("nonzero", a), "nonzero without `size`"))
+        a = np.asarray(
+            concrete(
+                a if isinstance(a, np.ndarray) else as_array("nonzero", a), "nonzero without `size`"
+            )
+        )
         return tuple(map(asarray, np.nonzero(a)))
     mask, size = truth("nonzero", a), static_size(size, "The size of nonzero")
     fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * mask.ndim
     if mask.ndim == 0 or len(fills) != mask.ndim:
         problem = f"nonzero got an array of shape {mask.shape} and the fill value {fill_value}."
-        raise ValueError(explain(problem, "It needs an axis, and one fill value in all or for each."))
+        raise ValueError(
+            explain(problem, "It needs an axis, and one fill value in all or for each.")
+        )
     flat = _owners(ravel(mask), size)
     found = unravel_index(flat, [max(n, 1) for n in mask.shape])
-    return tuple(where(flat < mask.size, x, 0 if fill is None else fill) for x, fill in zip(found, fills, strict=True))
+    return tuple(
+        where(flat < mask.size, x, 0 if fill is None else fill)
+        for x, fill in zip(found, fills, strict=True)
+    )
 
 
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Value:
@@ -234,23 +290,35 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -
 
 
 def compress(
-    condition: ArrayLike, a: ArrayLike, axis: int | None = None, *, size: int | None = None, fill_value: Any = 0, out: None = None
+    condition: ArrayLike,
+    a: ArrayLike,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: None = None,
 ) -> Value:
     """The slices along `axis` for which `condition` holds. While tracing it needs `size`."""
     reject_out("compress", out)
     a, axis = axis_or_flat(as_array("compress", a), axis)
     (kept,) = nonzero(condition, size=size, fill_value=a.shape[axis])
     if size is None and np.ndim(condition) and np.asarray(condition)[a.shape[axis] :].any():
-        raise ValueError(explain("condition contains entries that are out of bounds", "Shorten it."))
+        raise ValueError(
+            explain("condition contains entries that are out of bounds", "Shorten it.")
+        )
     return take(a, kept, axis, fill_value=fill_value)
 
 
-def extract(condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: Any = 0) -> Value:
+def extract(
+    condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: Any = 0
+) -> Value:
     """The elements for which `condition` holds. While tracing it needs `size`."""
     return compress(ravel(condition), ravel(arr), size=size, fill_value=fill_value)
 
 
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False) -> Value:
+def delete(
+    arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
+) -> Value:
     """Leave out positions along `axis`. Traced ones need `assume_unique_indices`."""
     arr, axis = axis_or_flat(as_array("delete", arr), axis)
     length = arr.shape[axis]
@@ -271,7 +339,12 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Value, ...]:
 
 
 def ravel_multi_index(
-    multi_index: Sequence[ArrayLike], dims: Sequence[int], mode: str = "raise", order: str = "C", *, dtype: Any = None
+    multi_index: Sequence[ArrayLike],
+    dims: Sequence[int],
+    mode: str = "raise",
+    order: str = "C",
+    *,
+    dtype: Any = None,
 ) -> Value:
     """One position for each axis as a flat position."""
     require_choice("mode", mode, ("raise", "wrap", "clip", "ignore"))
@@ -285,7 +358,15 @@ def ravel_multi_index(
                 raise ValueError(explain("invalid entry in coordinates array", 'Use mode="clip".'))
         index = as_array("ravel_multi_index", index)
         if index.dtype not in dtypes.INTEGERS:
-            raise TypeError(explain(f"Positions cannot be of dtype {index.dtype}.", "Use integers."))
+            raise TypeError(
+                explain(f"Positions cannot be of dtype {index.dtype}.", "Use integers.")
+            )
         index = strong(index, flat.dtype)
-        flat = flat * size + (index % size if mode == "wrap" else clip(index, 0, size - 1) if mode == "clip" else index)
+        flat = flat * size + (
+            index % size
+            if mode == "wrap"
+            else clip(index, 0, size - 1)
+            if mode == "clip"
+            else index
+        )
     return flat

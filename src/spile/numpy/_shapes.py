@@ -41,7 +41,12 @@ def size(a: Any, axis: Any = None) -> Size:
 
 
 def reshape(
-    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None
+    a: ArrayLike,
+    shape: Any,
+    order: str = "C",
+    *,
+    copy: bool | None = None,
+    out_sharding: Any = None,
 ) -> Value:
     """The same elements in another shape, in which one size may be -1."""
     a, shape = as_array("reshape", a), as_shape(shape)
@@ -116,7 +121,9 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Value:
 def squeeze(a: ArrayLike, axis: Any = None) -> Value:
     """Remove the named axes of size 1, or all of them."""
     a = as_array("squeeze", a)
-    return rearrange.squeeze(a, [d for d, n in enumerate(a.shape) if n == 1] if axis is None else axis)
+    return rearrange.squeeze(
+        a, [d for d, n in enumerate(a.shape) if n == 1] if axis is None else axis
+    )
 
 
 def expand_dims(a: ArrayLike, axis: Any) -> Value:
@@ -142,7 +149,9 @@ def atleast_2d(*arys: ArrayLike) -> Any:
 
 def atleast_3d(*arys: ArrayLike) -> Any:
     """Make arrays of lower rank into `[rows, columns, 1]`."""
-    return _reshape_each(arys, lambda *sizes: (1,) * (2 - len(sizes)) + sizes + (1,) * (len(sizes) < 3))
+    return _reshape_each(
+        arys, lambda *sizes: (1,) * (2 - len(sizes)) + sizes + (1,) * (len(sizes) < 3)
+    )
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:
@@ -221,7 +230,9 @@ def tile(A: ArrayLike, reps: Any) -> Value:
     sizes = (1,) * (len(reps) - A.ndim) + A.shape
     pairs = list(zip((1,) * (A.ndim - len(reps)) + reps, sizes, strict=True))
     interleaved = [n for pair in pairs for n in pair]
-    copies = basic.broadcast_in_dim(basic.reshape(A, sizes), interleaved, range(1, 2 * len(sizes), 2))
+    copies = basic.broadcast_in_dim(
+        basic.reshape(A, sizes), interleaved, range(1, 2 * len(sizes), 2)
+    )
     return basic.reshape(copies, [count * n for count, n in pairs])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,21 +11,22 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import is_static
-from spile._impl.ops.arguments import concrete, normalize_axis, requested_dtype, require_choice, static_size
+from spile._impl.ops.arguments import (
+    normalize_axis,
+    requested_dtype,
+    require_choice,
+)
 from spile._impl.ops.compare import select
 from spile._impl.ops.indexing import gather
-from spile._impl.ops.shape import filled
+from spile._impl.ops.shape import filled, pad_in_dim
 from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
 from spile.numpy._conversion import asarray
+from spile.numpy._creation import arange, zeros_like
 from spile.numpy._operands import ArrayLike, as_array, promote, strong
 from spile.numpy._selection import bincount, flatnonzero, take, where
-import math
-from spile.numpy._creation import arange, zeros_like
-from spile.numpy._shapes import moveaxis
-from spile._impl.ops.shape import pad_in_dim
-from spile.numpy._shapes import axis_or_flat, ravel
+from spile.numpy._shapes import axis_or_flat, moveaxis, ravel
 
 
 def _order(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any, descending: bool) -> Any:
@@ -36,7 +38,13 @@ def _order(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any, descending
 
 
 def sort(
-    a: ArrayLike, axis: int | None = -1, *, kind: None = None, order: None = None, stable: bool = True, descending: bool = False
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: None = None,
+    order: None = None,
+    stable: bool = True,
+    descending: bool = False,
 ) -> Value:
     """The values in order along `axis`."""
     return permute(*_order("sort", a, axis, kind, order, descending))
@@ -53,7 +61,9 @@ def argsort(
     dtype: Any = None,
 ) -> Value:
     """The positions that sort the array. Equal values keep their order."""
-    return strong(_order("argsort", a, axis, kind, order, descending)[1], requested_dtype(dtype, int))
+    return strong(
+        _order("argsort", a, axis, kind, order, descending)[1], requested_dtype(dtype, int)
+    )
 
 
 def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
@@ -66,12 +76,16 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
     if arrays[0].ndim == 0:
         return asarray(0, int)
     unsigned = [part for key in reversed(arrays) for part in ordering_keys(key)]
-    return strong(stable_order(unsigned, normalize_axis(axis, arrays[0].ndim)), dtypes.canonicalize(int))
+    return strong(
+        stable_order(unsigned, normalize_axis(axis, arrays[0].ndim)), dtypes.canonicalize(int)
+    )
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
     """Put element `kth` in its sorted place, with none larger before it and none smaller after."""
-    return permute(a := as_array("partition", a), argpartition(a, kth, axis), normalize_axis(axis, a.ndim))
+    return permute(
+        a := as_array("partition", a), argpartition(a, kth, axis), normalize_axis(axis, a.ndim)
+    )
 
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
@@ -82,14 +96,21 @@ def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
 
 
 def searchsorted(
-    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None, *, method: str = "scan"
+    a: ArrayLike,
+    v: ArrayLike,
+    side: str = "left",
+    sorter: ArrayLike = None,
+    *,
+    method: str = "scan",
 ) -> Value:
     """Where each of `v` would be inserted into the sorted vector `a`."""
     require_choice("side", side, ("left", "right"))
     require_choice("method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
     a, v = promote("searchsorted", a, v)
     if a.ndim != 1:
-        raise ValueError(explain(f"searchsorted got an array of shape {a.shape}.", "Pass a vector."))
+        raise ValueError(
+            explain(f"searchsorted got an array of shape {a.shape}.", "Pass a vector.")
+        )
     a = a if sorter is None else take(a, sorter)
 
     def precedes(x: Value, value: Value) -> Value:
@@ -109,7 +130,9 @@ def searchsorted(
     return low
 
 
-def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Value:
+def digitize(
+    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
+) -> Value:
     """The bin into which each value falls, for edges that rise or fall."""
     bins = as_array("digitize", bins)
     options: dict[str, Any] = {"side": "left" if right else "right", "method": method or "scan"}
@@ -120,7 +143,12 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
 
 
 def isin(
-    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False, *, method: str = "auto"
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
 ) -> Value:
     """Whether each element is among `test_elements`."""
     require_choice("method", method, ("auto", "compare_all", "binary_search", "sort"))

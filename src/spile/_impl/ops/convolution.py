@@ -32,7 +32,7 @@ def split_axis(x: Value, axis: int, major: Size, minor: Size) -> Value:
     return reshape(x, (*shape[:axis], major, minor, *shape[axis + 1 :]))
 
 
-def _patches(
+def patches(
     lhs: Value,
     window: Shape,
     window_strides: Sequence[int],
@@ -64,9 +64,9 @@ def _contract_groups(
 
 def _convolve(lhs: Value, rhs: Value, *, precision: Any, **geometry: Any) -> Value:
     window = get_aval(rhs).shape[1:-2]
-    patches = _patches(lhs, window, **geometry)
-    summed = range(len(window) + 2, patches.ndim)
-    return _contract_groups(patches, rhs, summed, range(1, len(window) + 2), precision)
+    seen = patches(lhs, window, **geometry)
+    summed = range(len(window) + 2, seen.ndim)
+    return _contract_groups(seen, rhs, summed, range(1, len(window) + 2), precision)
 
 
 def _for_input(
@@ -137,11 +137,11 @@ class conv_general_dilated_p(Rules):
                 None,
             ]
         # The forward pass's own patches, contracted over the batch and the positions.
-        patches, summed = (
-            _patches(lhs, rhs.aval.shape[1:-2], **geometry),
+        seen, summed = (
+            patches(lhs, rhs.aval.shape[1:-2], **geometry),
             range(1, rhs.aval.ndim - 1),
         )
-        return [None, _contract_groups(patches, cotangent, summed, summed, precision)]
+        return [None, _contract_groups(seen, cotangent, summed, summed, precision)]
 
     def batch(args, axes, **params):
         (lhs, rhs), (left, right) = args, axes

@@ -21,7 +21,6 @@ from spile._impl.ops.compare import select
 from spile._impl.ops.pointwise import adapt, scalar_like
 from spile._impl.trace import checks
 from spile._impl.trace.basic import (
-    Axes,
     axes_past,
     batch_at,
     batch_size,

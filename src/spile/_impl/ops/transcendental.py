@@ -17,7 +17,21 @@ from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import abs, add, clamp, complex, div, imag, max, min, mul, neg, real, stop_gradient, sub
+from spile._impl.ops.elementwise import (
+    abs,
+    add,
+    clamp,
+    complex,
+    div,
+    imag,
+    max,
+    min,
+    mul,
+    neg,
+    real,
+    stop_gradient,
+    sub,
+)
 from spile._impl.ops.pointwise import adapt, binary, named, pointwise, unary
 from spile._impl.trace.core import Primitive, Value
 

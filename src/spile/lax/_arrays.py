@@ -1,0 +1,162 @@
+"""Making arrays, and changing their shape or dtype, with no implicit promotion."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import Shape, get_aval
+from spile._impl.ir.sizes import Size
+from spile._impl.ops import bitcast, convert
+from spile._impl.ops import shape as rearrange
+from spile._impl.ops.arguments import as_shape, normalize_axis, requested_dtype
+from spile._impl.trace import basic
+from spile._impl.trace.core import Value
+from spile.numpy import _conversion, _creation, _dtypes, _shapes
+from spile.numpy._operands import as_array
+
+
+def dtype(x: Any) -> DType:
+    """The canonical dtype of a value."""
+    return _dtypes.result_type(x)
+
+
+def convert_element_type(operand: Value, new_dtype: Any) -> Value:
+    """Convert each element. Floats round toward zero and saturate on their way to integers."""
+    if new_dtype is None:
+        new_dtype = dtype(operand)
+    if type(operand) in dtypes.PYTHON_SCALARS:
+        return convert.stage(convert.convert_element_type(operand, requested_dtype(new_dtype)))
+    return _conversion.astype(operand, new_dtype)
+
+
+def bitcast_convert_type(operand: Value, new_dtype: Any) -> Value:
+    """The same bits as another dtype. A narrower one adds a last axis; a wider one consumes it."""
+    return bitcast.bitcast_convert_type(operand, dtypes.canonicalize(new_dtype))
+
+
+def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = None) -> Value:
+    """An array that holds a scalar everywhere."""
+    if np.ndim(fill_value):
+        problem = f"full must be called with scalar fill_value, got shape {np.shape(fill_value)}."
+        raise TypeError(explain(problem, "Use jnp.full to broadcast an array."))
+    return _creation.full(shape, fill_value, dtype, device=sharding)
+
+
+def full_like(
+    x: Value, fill_value: Value, dtype: Any = None, shape: Any = None, sharding: Any = None
+) -> Value:
+    """`full`, with the shape and the type of `x` as defaults."""
+    return _creation.full_like(x, fill_value, dtype, shape, device=sharding)
+
+
+def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Value:
+    """An array whose contents are of no interest. They are zeros."""
+    return _creation.zeros(shape, dtype)
+
+
+def broadcasted_iota(
+    dtype: Any, shape: Sequence[Size], dimension: int, *, out_sharding: Any = None
+) -> Value:
+    """An array in which each element is its own position along `dimension`."""
+    return rearrange.broadcasted_iota(
+        requested_dtype(dtype), as_shape(shape), operator.index(dimension)
+    )
+
+
+def iota(dtype: Any, size: Size) -> Value:
+    """The numbers from 0 up to, and without, `size`."""
+    return broadcasted_iota(dtype, (size,), 0)
+
+
+def shape_as_value(shape: Sequence[Size]) -> Value:
+    """A shape, which may be symbolic, as a vector of integers."""
+    return _conversion.array(list(shape), int)
+
+
+def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
+    """The shape to which arrays of all these shapes broadcast."""
+    return _shapes.broadcast_shapes(*shapes)
+
+
+def broadcast_in_dim(
+    operand: Value,
+    shape: Sequence[Size],
+    broadcast_dimensions: Sequence[int],
+    *,
+    out_sharding: Any = None,
+) -> Value:
+    """An array of `shape`, whose axis `broadcast_dimensions[i]` is axis i of the operand."""
+    return basic.broadcast_in_dim(operand, as_shape(shape), as_shape(broadcast_dimensions))
+
+
+def broadcast(operand: Value, sizes: Sequence[Size], *, out_sharding: Any = None) -> Value:
+    """Add leading axes of the given sizes."""
+    return _shapes.broadcast_to(operand, as_shape(sizes) + get_aval(operand).shape)
+
+
+def broadcast_to_rank(x: Value, rank: int) -> Value:
+    """Add leading axes of size 1 until there are `rank` axes."""
+    return broadcast(x, (1,) * (rank - get_aval(x).ndim))
+
+
+def broadcast_like(arr: Value, like_arr: Value) -> Value:
+    """Broadcast to the shape of another array."""
+    return _shapes.broadcast_to(arr, get_aval(like_arr).shape)
+
+
+def reshape(
+    operand: Value,
+    new_sizes: Sequence[Size],
+    dimensions: Sequence[int] | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
+    """The same elements in another shape, read with the axes in the order `dimensions`."""
+    ordered = operand if dimensions is None else basic.transpose(operand, dimensions)
+    return basic.reshape(ordered, as_shape(new_sizes))
+
+
+def transpose(operand: Value, permutation: Sequence[int]) -> Value:
+    """Axis i of the result is axis `permutation[i]` of the operand."""
+    return basic.transpose(operand, permutation)
+
+
+def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = None) -> Value:
+    """Merge the axes `start_dimension:stop_dimension` into one."""
+    shape = get_aval(operand).shape
+    start, stop, _ = slice(start_dimension, stop_dimension).indices(len(shape))
+    if stop < start:
+        problem = f"Cannot collapse the axes {start_dimension}:{stop_dimension} of {shape}."
+        raise ValueError(explain(problem, "Make the range run forwards."))
+    return basic.reshape(operand, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+
+
+def stack(operands: Sequence[Value], axis: int = 0) -> Value:
+    """Join arrays of one shape and dtype along a new axis."""
+    rows = [rearrange.expand_dims(x, [axis]) for x in operands]
+    return rearrange.concatenate(rows, normalize_axis(axis, rows[0].ndim) if rows else 0)
+
+
+def unstack(x: Value, axis: int = 0) -> tuple[Value, ...]:
+    """The slices along `axis`."""
+    x = as_array("unstack", x)
+    count = x.shape[normalize_axis(axis, x.ndim)]
+    return tuple(rearrange.index_in_dim(x, i, axis, keepdims=False) for i in range(count))
+
+
+def tile(operand: Value, reps: Sequence[int]) -> Value:
+    """Repeat the whole array `reps[i]` times along axis i."""
+    return _shapes.tile(operand, reps)
+
+
+def reduce_sum(operand: Value, axes: Sequence[int], *, out_sharding: Any = None) -> Value:
+    """The sum over `axes`, in the operand's own dtype."""
+    return basic.reduce_sum(operand, axes)

@@ -1,0 +1,245 @@
+"""Reductions by any associative function: over axes, over sliding windows, and running."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import spile
+from spile import numpy as jnp
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import Shape
+from spile._impl.ops import bitwise, elementwise, reductions, transcendental
+from spile._impl.ops.arguments import as_shape, normalize_axis
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.pointwise import adapt
+from spile._impl.ops.shape import (
+    Padding,
+    concatenate,
+    dilated_size,
+    index_in_dim,
+    pad,
+    replaced,
+    rev,
+    slice_in_dim,
+)
+from spile._impl.ops.windows import padtype_to_pads, window_positions, windows
+from spile._impl.trace import checks
+from spile._impl.trace.basic import Axes, broadcast_to, reduce_sum, reshape
+from spile._impl.trace.core import Tracer, Value, to_array
+from spile._native import flatten
+
+
+class _Monoid(NamedTuple):
+    """An operation that has a primitive for its reduction."""
+
+    identity: Callable[[DType], Any]
+    reduce: Callable[[Value, Axes], Value]
+    pool: Callable[[Value, Axes], Value]
+
+
+def _all_ones(dtype: DType) -> Any:
+    return -1 if dtype in dtypes.SIGNED else reductions.highest(dtype)
+
+
+def _monoid(computation: Any, dtype: DType) -> _Monoid | None:
+    if dtype != dtypes.bool_ and computation in (elementwise.add, jnp.add, operator.add):
+        return _Monoid(lambda dtype: 0, reduce_sum, reduce_sum)
+    if dtype != dtypes.bool_ and computation in (elementwise.mul, jnp.multiply, operator.mul):
+        return _Monoid(lambda dtype: 1, reductions.reduce_prod, reductions.reduce_prod)
+    if computation in (elementwise.max, jnp.maximum):
+        return _Monoid(reductions.lowest, reductions.reduce_max, reductions.first_max)
+    if computation in (elementwise.min, jnp.minimum):
+        return _Monoid(reductions.highest, reductions.reduce_min, reductions.first_min)
+    if computation is bitwise.bitwise_and:
+        return _Monoid(_all_ones, reductions.reduce_and, reductions.reduce_and)
+    if computation is bitwise.bitwise_or:
+        return _Monoid(lambda dtype: 0, reductions.reduce_or, reductions.reduce_or)
+    return None
+
+
+def _operands(name: str, operands: Any, init_values: Any) -> tuple[list[Value], list[Value], Any]:
+    (arrays, tree), (inits, init_tree) = flatten(operands), flatten(init_values)
+    if tree != init_tree or not arrays:
+        problem = f"{name} got operands of the structure {tree} and initial values of {init_tree}."
+        raise ValueError(explain(problem, "Give one initial value for each operand."))
+    arrays = [to_array(x) for x in arrays]
+    inits = [to_array(adapt(init, x)) for init, x in zip(inits, arrays, strict=True)]
+    for x, init in zip(arrays, inits, strict=True):
+        checks.require_same_dtype(name, x.aval, init.aval)
+        if init.ndim or x.shape != arrays[0].shape:
+            problem = f"{name} got {x.aval} with the initial value {init.aval}."
+            raise TypeError(
+                explain(problem, "Use operands of one shape, and scalar initial values.")
+            )
+    return arrays, inits, tree
+
+
+def _with_initial(monoid: _Monoid, computation: Any, init: Value, out: Value) -> Value:
+    if not isinstance(init, Tracer) and init.item() == monoid.identity(init.dtype):
+        return out
+    return computation(init, out)
+
+
+def _fold(arrays: list[Value], inits: list[Value], tree: Any, computation: Any, axes: Axes) -> Any:
+    """Reduce by a function of scalars, pairing neighbours so that it need not commute."""
+
+    def combine(left: list[Value], right: list[Value]) -> list[Value]:
+        return tree.flatten_up_to(computation(tree.unflatten(left), tree.unflatten(right)))
+
+    rows = [reductions.merge_axes(x, axes) for x in arrays]
+    shape, last = rows[0].shape[:-1], rows[0].ndim - 1
+    for _ in range(last + 1):
+        combine = spile.vmap(combine)
+    rows = [
+        concatenate([broadcast_to(init, (*shape, 1)), x], last)
+        for init, x in zip(inits, rows, strict=True)
+    ]
+    while (count := rows[0].shape[-1]) > 1:
+        pairs = combine([x[..., : count - 1 : 2] for x in rows], [x[..., 1::2] for x in rows])
+        rows = [
+            concatenate([new, x[..., -1:]], last) if count % 2 else new
+            for new, x in zip(pairs, rows, strict=True)
+        ]
+    return tree.unflatten([reshape(x, shape) for x in rows])
+
+
+def reduce(
+    operands: Any,
+    init_values: Any,
+    computation: Callable[[Any, Any], Any],
+    dimensions: Sequence[int],
+    out_sharding: Any = None,
+) -> Any:
+    """Reduce a tree of arrays over `dimensions` by an associative function of scalars."""
+    arrays, inits, tree = _operands("reduce", operands, init_values)
+    axes = tuple(sorted(map(operator.index, dimensions)))
+    checks.require_distinct_axes("reduce", axes, arrays[0].ndim, ValueError)
+    if len(arrays) == 1 and (monoid := _monoid(computation, arrays[0].dtype)):
+        return tree.unflatten(
+            [_with_initial(monoid, computation, inits[0], monoid.reduce(arrays[0], axes))]
+        )
+    return _fold(arrays, inits, tree, computation, axes)
+
+
+def _window_geometry(
+    shape: Shape, window: Any, strides: Any, padding: Any, base_dilation: Any, dilation: Any
+) -> tuple[list[Padding], Shape, Shape, Shape]:
+    """The padding, and the windows' shape, strides and dilation."""
+    ones = (1,) * len(shape)
+    window, strides, spread, dilation = (
+        ones if x is None else as_shape(x) for x in (window, strides, base_dilation, dilation)
+    )
+    checks.require_one_per_axis(
+        "reduce_window",
+        len(shape),
+        window_dimensions=window,
+        window_strides=strides,
+        base_dilation=spread,
+        window_dilation=dilation,
+    )
+    if isinstance(padding, str):
+        padding = padtype_to_pads(
+            shape, list(map(dilated_size, window, dilation)), strides, padding
+        )
+    checks.require_one_per_axis("reduce_window", len(shape), padding=padding)
+    config = [
+        (before, after, gap - 1) for (before, after), gap in zip(padding, spread, strict=True)
+    ]
+    return config, window, strides, dilation
+
+
+def reduce_window(
+    operand: Any,
+    init_value: Any,
+    computation: Callable[[Any, Any], Any],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: str | Sequence[tuple[int, int]] = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Any:
+    """`reduce` over each sliding window. `init_value` should be the computation's identity."""
+    arrays, inits, tree = _operands("reduce_window", operand, init_value)
+    first = arrays[0]
+    config, *geometry = _window_geometry(
+        first.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
+    )
+    axes = tuple(range(first.ndim, 2 * first.ndim))
+    if len(arrays) == 1 and (monoid := _monoid(computation, first.dtype)):
+        identity = convert_element_type(monoid.identity(first.dtype), first.dtype, True)
+        out = monoid.pool(windows(pad(first, identity, config), *geometry), axes)
+        return tree.unflatten([_with_initial(monoid, computation, inits[0], out)])
+    seen = [windows(pad(x, init, config), *geometry) for x, init in zip(arrays, inits, strict=True)]
+    return _fold(seen, inits, tree, computation, axes)
+
+
+def reduce_window_shape_tuple(
+    operand_shape: Shape,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Shape:
+    """The shape of the result of `reduce_window`."""
+    config, *geometry = _window_geometry(
+        operand_shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
+    )
+    padded = [
+        a + dilated_size(size, gap + 1) + b
+        for size, (a, b, gap) in zip(operand_shape, config, strict=True)
+    ]
+    return window_positions(padded, *geometry)
+
+
+def associative_scan(
+    fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
+) -> Any:
+    """The running results of an associative function of arrays, in logarithmic depth."""
+    arrays, tree = flatten(elems)
+    arrays = [to_array(x) for x in arrays]
+    axis = normalize_axis(axis, arrays[0].ndim)
+    if len({x.shape[axis] for x in arrays}) > 1:
+        problem = f"associative_scan got the shapes {[x.shape for x in arrays]}."
+        raise ValueError(explain(problem, f"Make them agree on axis {axis}."))
+
+    def combine(left: list[Value], right: list[Value]) -> list[Value]:
+        return tree.flatten_up_to(fn(tree.unflatten(left), tree.unflatten(right)))
+
+    def take(xs: list[Value], start: int, stop: int | None, step: int = 1) -> list[Value]:
+        return [slice_in_dim(x, start, stop, step, axis) for x in xs]
+
+    def running(xs: list[Value]) -> list[Value]:
+        count = xs[0].shape[axis]
+        if count < 2:
+            return xs
+        # The totals of neighbouring pairs give the odd positions, and those the even ones.
+        odd = running(combine(take(xs, 0, -1, 2), take(xs, 1, None, 2)))
+        even = take(xs, 0, 1)
+        if count > 2:
+            later = combine(take(odd, 0, (count - 1) // 2), take(xs, 2, None, 2))
+            even = [jnp.concatenate(pair, axis) for pair in zip(even, later, strict=True)]
+        return [_interleave(*pair, axis) for pair in zip(even, odd, strict=True)]
+
+    flipped = [axis] if reverse else []
+    return tree.unflatten([rev(x, flipped) for x in running([rev(x, flipped) for x in arrays])])
+
+
+def _interleave(even: Value, odd: Value, axis: int) -> Value:
+    pairs = odd.shape[axis]
+    both = jnp.stack([slice_in_dim(even, 0, pairs, 1, axis), odd], axis + 1)
+    both = reshape(both, replaced(odd.shape, axis, 2 * pairs))
+    return (
+        both
+        if even.shape[axis] == pairs
+        else jnp.concatenate([both, index_in_dim(even, -1, axis)], axis)
+    )
+
+
+def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+    """The running `log(sum(exp(x)))`, without overflow."""
+    return associative_scan(transcendental.logaddexp, operand, reverse, axis)

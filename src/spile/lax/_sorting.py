@@ -1,0 +1,77 @@
+"""Sorting arrays together, and taking the largest elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import get_aval
+from spile._impl.ops.arguments import as_size, normalize_axis
+from spile._impl.ops.shape import slice_in_dim
+from spile._impl.ops.sorting import ordering_keys, permute, stable_order
+from spile._impl.trace.core import Value
+
+
+def sort(
+    operand: Value | Sequence[Value], dimension: int = -1, is_stable: bool = True, num_keys: int = 1
+) -> Any:
+    """Sort an array, or several by the first `num_keys` of them. It is always stable."""
+    if not isinstance(operand, Sequence):
+        return sort([operand], dimension, is_stable, num_keys)[0]
+    if not 1 <= num_keys <= len(operand):
+        problem = f"sort got num_keys={num_keys} for {len(operand)} operands."
+        raise ValueError(explain(problem, "Use from one to all of them as keys."))
+    if len(shapes := {get_aval(x).shape for x in operand}) > 1:
+        problem = f"Arguments to sort must have equal shapes, got {sorted(shapes)}."
+        raise TypeError(explain(problem, "Broadcast them first."))
+    axis = normalize_axis(dimension, get_aval(operand[0]).ndim)
+    order = stable_order([key for x in operand[:num_keys] for key in ordering_keys(x)], axis)
+    return tuple(permute(x, order, axis) for x in operand)
+
+
+def sort_key_val(
+    keys: Value, values: Value, dimension: int = -1, is_stable: bool = True
+) -> tuple[Value, Value]:
+    """Sort `keys`, and move `values` with them."""
+    return sort((keys, values), dimension)
+
+
+def _extremes(operand: Value, k: int, axis: int, largest: bool) -> tuple[Value, Value]:
+    shape, k = get_aval(operand).shape, as_size(k)
+    axis = normalize_axis(axis, len(shape))
+    if not 0 <= k <= shape[axis]:
+        problem = f"Cannot take {k} elements along axis {axis} of an array of shape {shape}."
+        raise ValueError(explain(problem, "Keep k between 0 and the size of the axis."))
+    order = stable_order(ordering_keys(operand, merge_zeros=False), axis, descending=largest)
+    order = slice_in_dim(order, 0, k, 1, axis)
+    return permute(operand, order, axis), order
+
+
+def top_k(operand: Value, k: int, *, axis: int = -1) -> tuple[Value, Value]:
+    """The `k` largest elements in descending order, and their positions. Earlier ones win ties."""
+    return _extremes(operand, k, axis, largest=True)
+
+
+def approx_max_k(
+    operand: Value,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Value, Value]:
+    """`top_k`. The result is exact, whatever recall is asked for."""
+    return _extremes(operand, k, reduction_dimension, largest=True)
+
+
+def approx_min_k(
+    operand: Value,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Value, Value]:
+    """The `k` smallest elements and their positions. The result is exact."""
+    return _extremes(operand, k, reduction_dimension, largest=False)
