@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401
 
+from spile._impl.api.control import cond, fori_loop, scan, switch, while_loop
+from spile._impl.api.control import map_rows as map
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.ops.arguments import GatherScatterMode
 from spile._impl.ops.bitwise import (
@@ -24,6 +26,7 @@ from spile._impl.ops.bitwise import (
     shift_right_logical_p,
     xor_p,
 )
+from spile._impl.ops.calls.identity import optimization_barrier
 from spile._impl.ops.compare import (
     eq,
     eq_p,

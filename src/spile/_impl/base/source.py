@@ -10,7 +10,9 @@ from spile import _native
 
 Location = tuple[CodeType, int] | None
 
-_native.install(internal_prefix=os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep)
+_native.install(
+    internal_prefix=os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+)
 here = _native.user_frame
 
 

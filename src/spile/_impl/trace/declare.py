@@ -64,7 +64,9 @@ def primitive(name: str) -> Callable[[type], Primitive]:
         new.__doc__ = body.__doc__
         for key in _FIELDS & fields.keys():
             setattr(new, key, fields[key])
-        new.def_effectful_abstract_eval(_type_rule(fields["result_type"], fields.pop("effects", None)))
+        new.def_effectful_abstract_eval(
+            _type_rule(fields["result_type"], fields.pop("effects", None))
+        )
         if "impl" not in fields:
             new.def_impl(_run_reference(new, fields["result_type"], fields["reference"]))
         if "jvp" in fields:

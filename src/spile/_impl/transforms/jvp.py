@@ -99,14 +99,18 @@ def jvp_call(
 # groups into which a loop divides its operands stay together.
 
 
-def interleave(primals: Iterable[Value], tangents: Iterable[Value], nonzero: Iterable[bool]) -> list[Value]:
+def interleave(
+    primals: Iterable[Value], tangents: Iterable[Value], nonzero: Iterable[bool]
+) -> list[Value]:
     values = []
     for primal, tangent, present in zip(primals, tangents, nonzero, strict=True):
         values += [primal, instantiate_zeros(tangent)] if present else [primal]
     return values
 
 
-def deinterleave(values: Iterable[Value], nonzero: Iterable[bool]) -> tuple[list[Value], list[Value]]:
+def deinterleave(
+    values: Iterable[Value], nonzero: Iterable[bool]
+) -> tuple[list[Value], list[Value]]:
     remaining = iter(values)
     primals, tangents = [], []
     for present in nonzero:
@@ -121,8 +125,12 @@ def jvp_jaxpr(closed: ClosedJaxpr, nonzero: Mask, instantiate: Mask) -> tuple[St
     nonzero_out: list[bool] = []
 
     def differentiated(*args: Value) -> list[Value]:
-        primals, tangents = jvp_call(lambda *xs: call_jaxpr(closed, *xs), *deinterleave(args, nonzero))
-        nonzero_out.extend(type(t) is not Zero or f for t, f in zip(tangents, instantiate, strict=True))
+        primals, tangents = jvp_call(
+            lambda *xs: call_jaxpr(closed, *xs), *deinterleave(args, nonzero)
+        )
+        nonzero_out.extend(
+            type(t) is not Zero or f for t, f in zip(tangents, instantiate, strict=True)
+        )
         return interleave(primals, tangents, nonzero_out)
 
     avals = closed.in_avals

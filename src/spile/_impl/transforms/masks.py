@@ -36,7 +36,9 @@ def cut(items: Sequence[T], *lengths: int) -> list[list[T]]:
     return [*runs, list(items[start:])]
 
 
-def fixed_point(step: Callable[[Mask], tuple[T, Sequence[bool]]], start: Sequence[bool]) -> tuple[T, Mask]:
+def fixed_point(
+    step: Callable[[Mask], tuple[T, Sequence[bool]]], start: Sequence[bool]
+) -> tuple[T, Mask]:
     """The least mask above `start` to which `step` adds nothing, and what `step` made of it."""
     mask = tuple(start)
     while True:

@@ -78,7 +78,11 @@ def keep_late(eqn: Equation) -> Halves:
 
 def split_equation(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     early = not any(unknown) and policy.may_run_early(eqn)
-    if eqn.primitive.split is not None and (policy.recomputes or not early) and policy.may_enter(eqn):
+    if (
+        eqn.primitive.split is not None
+        and (policy.recomputes or not early)
+        and policy.may_enter(eqn)
+    ):
         return eqn.primitive.split(eqn, unknown, policy)  # type: ignore[no-any-return]
     return keep_early(eqn, policy) if early else keep_late(eqn)
 
@@ -179,7 +183,9 @@ class PartialEvalTrace(StagingTrace):
         for late in halves.late:
             invars = [self.to_operand(known[v]) if v in known else v for v in late.invars]
             self.eqns.append(late.replace(invars=invars))
-        return [known[v] if v in known else StagingTracer(self, v, eqn.location) for v in eqn.outvars]
+        return [
+            known[v] if v in known else StagingTracer(self, v, eqn.location) for v in eqn.outvars
+        ]
 
 
 def _must_wait(primitive: Primitive, params: dict[str, Any]) -> bool:

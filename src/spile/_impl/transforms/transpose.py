@@ -65,7 +65,9 @@ def backward_pass(
             problem = f"Transpose rule for '{primitive.name}' not implemented: it is not linear."
             fix = "Tangents, in a custom_jvp rule or linear_transpose, may only be used linearly."
             raise NotImplementedError(explain(problem, fix))
-        incoming = list(map(take, eqn.outvars)) if primitive.multiple_results else take(*eqn.outvars)
+        incoming = (
+            list(map(take, eqn.outvars)) if primitive.multiple_results else take(*eqn.outvars)
+        )
         terms = on_behalf_of(eqn, rule, (incoming, *map(read, eqn.invars)), eqn.params)
         if terms is not Zero:
             on_behalf_of(eqn, accumulate, (eqn.invars, terms), {})

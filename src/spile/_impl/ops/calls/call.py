@@ -22,7 +22,9 @@ from spile._impl.transforms.partial_eval import Halves, Policy, forward_residual
 from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
 
 
-def require_types(what: str, actual: Sequence[ShapedArray], expected: Sequence[ShapedArray]) -> None:
+def require_types(
+    what: str, actual: Sequence[ShapedArray], expected: Sequence[ShapedArray]
+) -> None:
     """The type check of a higher-order primitive, whose callers have explained users' mistakes."""
     if len(actual) != len(expected) or not all(map(ShapedArray.matches, actual, expected)):
         raise TypeError(f"{what} must have the types {list(expected)}, and have {list(actual)}.")
@@ -75,7 +77,9 @@ def declare_call(name: str, doc: str, recomputes: bool = False, **own_rules: Any
 
     def transpose(cotangents: Any, *args: Value, jaxpr: ClosedJaxpr, **params: Any) -> Any:
         linear, nonzero = linear_mask(args), nonzero_mask(cotangents)
-        staged, nonzero_in = transpose_jaxpr(jaxpr, linear, nonzero, (False,) * sum(linear), recomputes)
+        staged, nonzero_in = transpose_jaxpr(
+            jaxpr, linear, nonzero, (False,) * sum(linear), recomputes
+        )
         results = bind(staged, others(args, linear) + chosen(cotangents, nonzero), params)
         return spread_cotangents(linear, nonzero_in, results)
 

@@ -61,7 +61,9 @@ def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     if not any(unknown) and policy.may_keep_whole(eqn):
         return keep_early(eqn, policy)
     # The function is being applied to tangents, so its body is what will be transposed.
-    call = forms.rebuild(eqn, eqn.invars, eqn.outvars, closed_call_p, jaxpr=eqn.params["call_jaxpr"])
+    call = forms.rebuild(
+        eqn, eqn.invars, eqn.outvars, closed_call_p, jaxpr=eqn.params["call_jaxpr"]
+    )
     return split_call(call, unknown, policy)
 
 
@@ -102,11 +104,15 @@ class _BatchedCall:
             return [*results, *chosen(derivatives, nonzero_out)]
 
         args = [*primals, *chosen(tangents, nonzero)]
-        values, axes = batch_call(flat_rule, self.axis_data, args, [*self.axes, *chosen(self.axes, nonzero)])
+        values, axes = batch_call(
+            flat_rule, self.axis_data, args, [*self.axes, *chosen(self.axes, nonzero)]
+        )
         count = len(nonzero_out)
         of_tangents = merge(nonzero_out, batched_mask(axes[count:]), [False] * count)
         batched = self.settle(values[:count], union(batched_mask(axes[:count]), of_tangents))
-        values = align_batch(self.axis_data, values, axes, [*batched, *chosen(batched, nonzero_out)])
+        values = align_batch(
+            self.axis_data, values, axes, [*batched, *chosen(batched, nonzero_out)]
+        )
         results, derivatives = cut(values, count)
         return results, fill_zeros(tuple(nonzero_out), derivatives, [get_aval(x) for x in results])
 
@@ -130,7 +136,9 @@ def _declare(name: str, reverse: bool) -> Primitive:
         def jvp(primals: Any, tangents: Any, *, call_jaxpr: Body, rule: JvpRule) -> Any:
             return rule(primals, tangents)
 
-        def fancy_batch(axis_data: Any, args: Any, axes: Any, *, call_jaxpr: Body, rule: JvpRule) -> Any:
+        def fancy_batch(
+            axis_data: Any, args: Any, axes: Any, *, call_jaxpr: Body, rule: JvpRule
+        ) -> Any:
             batched = _BatchedCall(call_jaxpr, rule, axis_data, axes, reverse)
             results = declared.bind(*args, call_jaxpr=batched.function, rule=batched.rule)
             assert batched.batched_out is not None
@@ -186,7 +194,9 @@ class custom_lin_p:
         out_avals = params["out_avals"]
         if not any(batched_mask(axes)):
             return custom_lin_p.bind(*args, **params), [None] * len(out_avals)
-        params["backward"] = functools.partial(_batched_backward, axis_data, axes, params["backward"], out_avals)
+        params["backward"] = functools.partial(
+            _batched_backward, axis_data, axes, params["backward"], out_avals
+        )
         params["out_avals"] = tuple(unmapped_aval(axis_data.size, 0, aval) for aval in out_avals)
         return custom_lin_p.bind(*args, **params), [0] * len(out_avals)
 

@@ -33,7 +33,9 @@ def forget_programs() -> None:
     _programs.clear()
 
 
-def run_compiled(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> list[Value]:
+def run_compiled(
+    primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+) -> list[Value]:
     avals = [get_aval(x) for x in args]
     key = (primitive, _freeze(params), settings(), *avals)
     program = _programs.get(key)

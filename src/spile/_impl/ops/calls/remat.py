@@ -11,7 +11,13 @@ import numpy as np
 
 from spile._impl.base.source import explain
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
-from spile._impl.ops.calls.call import closed_call_p, declare_call, prune_call, split_call, unless_idle
+from spile._impl.ops.calls.call import (
+    closed_call_p,
+    declare_call,
+    prune_call,
+    split_call,
+    unless_idle,
+)
 from spile._impl.ops.calls.identity import optimization_barrier_p
 from spile._impl.trace.core import Value
 from spile._impl.transforms.forms import call_jaxpr, rebuild
@@ -69,7 +75,9 @@ def _split(eqn: Equation, unknown: Mask, outer: Policy) -> Halves:
         return keep_late(eqn)  # It is a late half already, and its effects have happened once.
     halves = Halves([], [], unknown_out)
     for early in known:
-        call = rebuild(early, early.invars, early.outvars, closed_call_p, jaxpr=early.params["jaxpr"])
+        call = rebuild(
+            early, early.invars, early.outvars, closed_call_p, jaxpr=early.params["jaxpr"]
+        )
         inner = split_equation(call, (False,) * len(call.invars), outer)
         halves.known.extend(inner.known)
         halves.late.extend(inner.late)

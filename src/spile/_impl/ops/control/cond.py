@@ -55,11 +55,15 @@ def bind_cond(index: Value, branches: Sequence[Staged], args: Sequence[Value]) -
     consts = list({id(x): x for branch in branches for x in branch.consts}.values())
     slot = {id(x): i for i, x in enumerate(consts)}
     avals = [get_aval(x) for x in consts]
-    jaxprs = tuple(_spread_inputs(b.jaxpr, [slot[id(x)] for x in b.consts], avals) for b in branches)
+    jaxprs = tuple(
+        _spread_inputs(b.jaxpr, [slot[id(x)] for x in b.consts], avals) for b in branches
+    )
     return cond_p.bind(index, *consts, *args, branches=jaxprs)  # type: ignore[no-any-return]
 
 
-def _spread_inputs(closed: ClosedJaxpr, slots: Sequence[int], avals: Sequence[ShapedArray]) -> ClosedJaxpr:
+def _spread_inputs(
+    closed: ClosedJaxpr, slots: Sequence[int], avals: Sequence[ShapedArray]
+) -> ClosedJaxpr:
     """Move the leading inputs to `slots` among new leading inputs of types `avals`."""
     layout: list[int | ShapedArray] = list(avals)
     for position, slot in enumerate(slots):
@@ -123,7 +127,9 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, *, branches: Branches) -> 
     return bind_cond(args[0], staged, args[1:]), axes_at(batched)
 
 
-def _run_all_branches(branches: Branches, differentiated: bool, index: Value, *args: Value) -> list[Value]:
+def _run_all_branches(
+    branches: Branches, differentiated: bool, index: Value, *args: Value
+) -> list[Value]:
     """What a cond becomes when members of a batch disagree on its index."""
     outcomes = []
     for number, branch in enumerate(branches):
@@ -157,7 +163,9 @@ class _SplitBranches(NamedTuple):
 
 
 @cached_form
-def _split_branches(first: ClosedJaxpr, branches: Branches, unknown: Mask, policy: Policy) -> _SplitBranches:
+def _split_branches(
+    first: ClosedJaxpr, branches: Branches, unknown: Mask, policy: Policy
+) -> _SplitBranches:
     def derive(branch: ClosedJaxpr, force: Mask) -> Any:
         split = split_jaxpr(branch, unknown, force, policy)
         return split, split.unknown_out
@@ -171,12 +179,20 @@ def _split_branches(first: ClosedJaxpr, branches: Branches, unknown: Mask, polic
     for known, sources in forwarded:
         slots = _claim_slots(extra, known.out_avals[count:])
         known_slots.append(slots)
-        positions.append([i if i < len(common) else len(common) + slots[i - len(common)] for i in sources])
+        positions.append(
+            [i if i < len(common) else len(common) + slots[i - len(common)] for i in sources]
+        )
     sources = sorted({i for own in positions for i in own})
     slot_of = {source: slot for slot, source in enumerate(sources)}
     avals = [(common + extra)[i] for i in sources]
-    known = [_pad_results(k, count, slots, extra) for (k, _), slots in zip(forwarded, known_slots, strict=True)]
-    late = [_spread_inputs(s.late, [slot_of[i] for i in own], avals) for s, own in zip(splits, positions, strict=True)]
+    known = [
+        _pad_results(k, count, slots, extra)
+        for (k, _), slots in zip(forwarded, known_slots, strict=True)
+    ]
+    late = [
+        _spread_inputs(s.late, [slot_of[i] for i in own], avals)
+        for s, own in zip(splits, positions, strict=True)
+    ]
     return _SplitBranches(tuple(known), tuple(late), sources, unknown_out)
 
 
@@ -194,7 +210,9 @@ def _claim_slots(pool: list[ShapedArray], avals: Sequence[ShapedArray]) -> list[
     return slots
 
 
-def _pad_results(closed: ClosedJaxpr, count: int, slots: list[int], pool: list[ShapedArray]) -> ClosedJaxpr:
+def _pad_results(
+    closed: ClosedJaxpr, count: int, slots: list[int], pool: list[ShapedArray]
+) -> ClosedJaxpr:
     """Put the results after the first `count` in their `slots`, and zeros in the other ones."""
     if slots == list(range(len(pool))):
         return closed

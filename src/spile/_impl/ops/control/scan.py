@@ -71,7 +71,13 @@ def _result_type(
 
 
 def _interpret(
-    *args: Value, jaxpr: ClosedJaxpr, length: int, reverse: bool, num_consts: int, num_carry: int, **_: Any
+    *args: Value,
+    jaxpr: ClosedJaxpr,
+    length: int,
+    reverse: bool,
+    num_consts: int,
+    num_carry: int,
+    **_: Any,
 ) -> list[Value]:
     consts, carry, xs = cut([to_array(x) for x in args], num_consts, num_carry)
     x_avals = jaxpr.in_avals[num_consts + num_carry :]
@@ -86,7 +92,13 @@ def _interpret(
 
 
 def _jvp(
-    primals: Any, tangents: Any, *, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, **params: Any
+    primals: Any,
+    tangents: Any,
+    *,
+    jaxpr: ClosedJaxpr,
+    num_consts: int,
+    num_carry: int,
+    **params: Any,
 ) -> Any:
     consts, init, xs = cut(nonzero_mask(tangents), num_consts, num_carry)
     no_ys = (False,) * (len(jaxpr.out_avals) - num_carry)
@@ -102,7 +114,14 @@ def _jvp(
 
 
 def _batch(
-    axis_data: AxisData, args: Any, axes: Any, *, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, **params: Any
+    axis_data: AxisData,
+    args: Any,
+    axes: Any,
+    *,
+    jaxpr: ClosedJaxpr,
+    num_consts: int,
+    num_carry: int,
+    **params: Any,
 ) -> Any:
     consts, init, xs = cut(args, num_consts, num_carry)
     const_axes, init_axes, x_axes = cut(axes, num_consts, num_carry)
@@ -129,7 +148,12 @@ def _transposed_body(
     const_linear, _, x_linear = cut(linear, num_consts, num_carry)
     consts, carry, xs = cut(body.in_avals, num_consts, num_carry)
     ys = body.out_avals[num_carry:]
-    groups = [others(consts, const_linear), chosen(consts, const_linear), carry, others(xs, x_linear)]
+    groups = [
+        others(consts, const_linear),
+        chosen(consts, const_linear),
+        carry,
+        others(xs, x_linear),
+    ]
     summed = chosen(range(num_consts), const_linear)
     nonzero_xs: list[bool] = []
 
@@ -147,7 +171,13 @@ def _transposed_body(
 
 
 def _transpose(
-    cotangents: Any, *args: Value, jaxpr: ClosedJaxpr, reverse: bool, num_consts: int, num_carry: int, **params: Any
+    cotangents: Any,
+    *args: Value,
+    jaxpr: ClosedJaxpr,
+    reverse: bool,
+    num_consts: int,
+    num_carry: int,
+    **params: Any,
 ) -> Any:
     consts, _, xs = cut(args, num_consts, num_carry)
     const_linear, x_linear = linear_mask(consts), linear_mask(xs)
@@ -155,9 +185,13 @@ def _transpose(
     carried, ys = cut(cotangents, num_carry)
     body, nonzero_xs = _transposed_body(jaxpr, num_consts, num_carry, linear, nonzero_mask(ys))
     fixed = others(consts, const_linear)
-    init = [zeros(x.aval) for x in chosen(consts, const_linear)] + [*map(instantiate_zeros, carried)]
+    init = [zeros(x.aval) for x in chosen(consts, const_linear)] + [
+        *map(instantiate_zeros, carried)
+    ]
     rows = others(xs, x_linear) + chosen(ys, nonzero_mask(ys))
-    results = bind_scan(body, fixed + init + rows, len(fixed), len(init), reverse=not reverse, **params)
+    results = bind_scan(
+        body, fixed + init + rows, len(fixed), len(init), reverse=not reverse, **params
+    )
     return spread_cotangents(linear, (True,) * len(init) + nonzero_xs, results)
 
 
@@ -191,7 +225,9 @@ class _SplitBody(NamedTuple):
 
 
 @cached_form
-def _split_body(body: ClosedJaxpr, num_consts: int, num_carry: int, unknown: Mask, policy: Policy) -> _SplitBody:
+def _split_body(
+    body: ClosedJaxpr, num_consts: int, num_carry: int, unknown: Mask, policy: Policy
+) -> _SplitBody:
     consts, init, xs = cut(unknown, num_consts, num_carry)
     no_ys = (False,) * (len(body.out_avals) - num_carry)
 
@@ -200,31 +236,46 @@ def _split_body(body: ClosedJaxpr, num_consts: int, num_carry: int, unknown: Mas
         return split, split.unknown_out[:num_carry]
 
     split, carry = fixed_point(step, init)
-    num_outputs, known_consts, known_carry = split.num_known_outputs, consts.count(False), carry.count(False)
+    num_outputs, known_consts, known_carry = (
+        split.num_known_outputs,
+        consts.count(False),
+        carry.count(False),
+    )
     num_residuals = len(split.known.out_avals) - num_outputs
 
-    only_residuals, _ = prune_closed(split.known, (False,) * num_outputs + (True,) * num_residuals, True)
+    only_residuals, _ = prune_closed(
+        split.known, (False,) * num_outputs + (True,) * num_residuals, True
+    )
     per_step = tuple(i >= known_consts for i in range(len(split.known.in_avals)))
     hoisted = split_jaxpr(only_residuals, per_step, (False,) * num_residuals, _hoisting)
     varies = hoisted.unknown_out
     wanted = [i < hoisted.num_known_outputs for i in range(len(hoisted.known.out_avals))]
-    invariant, invariant_sources = forward_residuals(prune_closed(hoisted.known, wanted, True)[0], 0, range(0), range(0))
+    invariant, invariant_sources = forward_residuals(
+        prune_closed(hoisted.known, wanted, True)[0], 0, range(0), range(0)
+    )
 
     known, _ = prune_closed(split.known, (True,) * num_outputs + varies, True)
-    known, stacked_sources = forward_residuals(known, num_outputs, range(known_consts + known_carry), range(known_carry))
+    known, stacked_sources = forward_residuals(
+        known, num_outputs, range(known_consts + known_carry), range(known_carry)
+    )
 
     unscanned = sum(policy.late((*consts, *carry)))
     residuals, leading, scanned = cut(range(len(split.late.in_avals)), num_residuals, unscanned)
     layout = (*others(residuals, varies), *leading, *chosen(residuals, varies), *scanned)
     late = rearrange_inputs(split.late, layout)
     unknown_in = (*consts, *carry, *xs)
-    return _SplitBody(invariant, invariant_sources, known, stacked_sources, late, unknown_in, split.unknown_out)
+    return _SplitBody(
+        invariant, invariant_sources, known, stacked_sources, late, unknown_in, split.unknown_out
+    )
 
 
 def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     num_consts, num_carry = eqn.params["num_consts"], eqn.params["num_carry"]
     body = _split_body(eqn.params["jaxpr"], num_consts, num_carry, unknown, policy)
-    operands, masks = cut(eqn.invars, num_consts, num_carry), cut(body.unknown_in, num_consts, num_carry)
+    operands, masks = (
+        cut(eqn.invars, num_consts, num_carry),
+        cut(body.unknown_in, num_consts, num_carry),
+    )
 
     consts, init, xs = map(others, operands, masks)
     hoisted = [Var(aval) for aval in body.invariant.out_avals]
@@ -241,7 +292,9 @@ def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     consts, init, xs = map(chosen, operands, map(policy.late, masks))
     results = chosen(eqn.outvars, policy.late(body.unknown_out))
     counts = {"num_consts": len(invariant) + len(consts), "num_carry": len(init)}
-    late = rebuild(eqn, invariant + consts + init + stacked + xs, results, jaxpr=body.late, **counts)
+    late = rebuild(
+        eqn, invariant + consts + init + stacked + xs, results, jaxpr=body.late, **counts
+    )
     return Halves(unless_idle(before) + unless_idle(known), unless_idle(late), body.unknown_out)
 
 
@@ -271,10 +324,16 @@ class scan_p:
         return jaxpr.effects
 
     def impl(*args: Value, **params: Any) -> list[Value]:
-        return _interpret(*args, **params) if settings().disable_jit else run_compiled(scan_p, args, params)
+        return (
+            _interpret(*args, **params)
+            if settings().disable_jit
+            else run_compiled(scan_p, args, params)
+        )
 
     def guard(live: Value, *args: Value, jaxpr: ClosedJaxpr, num_consts: int, **params: Any) -> Any:
-        return scan_p.bind(live, *args, jaxpr=guard_jaxpr(jaxpr), num_consts=num_consts + 1, **params)
+        return scan_p.bind(
+            live, *args, jaxpr=guard_jaxpr(jaxpr), num_consts=num_consts + 1, **params
+        )
 
 
 register_nested_batcher(scan_p, _batch)

@@ -168,8 +168,12 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
         if axis is not None and not all(carry):
             return (test, body, place), (True,) * len(carry)
         if axis is not None and place:
-            return step(carry, 0)  # The new axis of the test comes first, so that of the carry does.
-        new_body, found = batch_jaxpr(body.jaxpr, axis_data, (*body_axes, *carry_axes), carry, place)
+            return step(
+                carry, 0
+            )  # The new axis of the test comes first, so that of the carry does.
+        new_body, found = batch_jaxpr(
+            body.jaxpr, axis_data, (*body_axes, *carry_axes), carry, place
+        )
         return (new_test, new_body, place), batched_mask(found)
 
     (new_test, new_body, place), carry = fixed_point(step, batched_mask(init_axes))
@@ -177,7 +181,9 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
     if newly_mapped and (needs_guard(test.jaxpr) or needs_guard(body.jaxpr)):
         return _batch_guarded(axis_data, loop, args, axes)
     init = align_batch(axis_data, init, init_axes, carry, place)
-    results = bind_while(_closing_over(new_test, test.consts), _closing_over(new_body, body.consts), init)
+    results = bind_while(
+        _closing_over(new_test, test.consts), _closing_over(new_body, body.consts), init
+    )
     return results, axes_at(carry, place)
 
 
@@ -246,7 +252,9 @@ def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     known = rebuild(eqn, operands, others(eqn.outvars, carry), **known_loop._asdict())
     # The late loop gives the known results a second time, under names that nothing reads.
     kept = policy.late(carry)
-    results = merge(kept, chosen(eqn.outvars, kept), [Var(v.aval) for v in others(eqn.outvars, kept)])
+    results = merge(
+        kept, chosen(eqn.outvars, kept), [Var(v.aval) for v in others(eqn.outvars, kept)]
+    )
     late = rebuild(eqn, eqn.invars, results, cond_jaxpr=test.late, body_jaxpr=body.late)
     return Halves(unless_idle(known), [late] if any(kept) or late.effects else [], carry)
 
@@ -276,7 +284,9 @@ class while_p:
     result_type, impl, expand = _result_type, _impl, _expand
     jvp, transpose, split, prune = _jvp, _transpose, _split, _prune
 
-    def effects(*avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, **_: Any) -> Effects:
+    def effects(
+        *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, **_: Any
+    ) -> Effects:
         return cond_jaxpr.effects | body_jaxpr.effects
 
     def guard(live: Value, *args: Value, **params: Any) -> Any:

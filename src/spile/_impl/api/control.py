@@ -1,0 +1,345 @@
+"""Loops and branches over pytrees, which are traced once and become part of the program."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from spile._impl.api.arguments import Function, leaf_names
+from spile._impl.api.vmap import vmap
+from spile._impl.base import dtypes
+from spile._impl.base.config import settings
+from spile._impl.base.source import explain
+from spile._impl.base.tree import tree_map
+from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray, get_aval, mapped_aval
+from spile._impl.ir.sizes import Poly, Size
+from spile._impl.ops.compare import ne
+from spile._impl.ops.control.cond import bind_cond
+from spile._impl.ops.control.scan import bind_scan
+from spile._impl.ops.control.while_ import bind_while
+from spile._impl.ops.convert import convert_element_type, dimension_value
+from spile._impl.ops.elementwise import clamp
+from spile._impl.ops.shape import concatenate, index_in_dim, slice_in_dim
+from spile._impl.trace.basic import reshape
+from spile._impl.trace.core import Tracer, Value, concrete_value, literal, to_array
+from spile._impl.transforms.forms import Staged
+from spile._impl.transforms.tracing import require_callable, trace_function
+from spile._native import PyTreeDef, flatten, treedef_tuple
+
+_MISSING: Any = object()
+
+
+def _differences(
+    label: str, tree: PyTreeDef, first: Sequence[Any], second: Sequence[Any], text: str
+) -> str:
+    """A line of `text` for each leaf whose two types differ."""
+    names = leaf_names(label, tree.unflatten(range(tree.num_leaves)))
+    triples = zip(names, first, second, strict=True)
+    return "\n".join(
+        text.format(n, a.str_short(), b.str_short()) for n, a, b in triples if not a.matches(b)
+    )
+
+
+def _trace_loop_body(
+    loop: str, body: Function, caller: Function, init: Any, rows: Any = _MISSING
+) -> tuple[Staged, list[Value], PyTreeDef]:
+    """Trace `caller(body, carry[, row])`, whose result is a tuple that starts with the carry.
+
+    A Python number in `init` takes the dtype that the body gives it, if that is a wider one.
+    """
+    leaves, tree = flatten(init)
+    leaves = [dimension_value(x) if type(x) is Poly else x for x in leaves]
+    row_avals, row_trees = ([], []) if rows is _MISSING else (rows[0], [rows[1]])
+    in_tree = treedef_tuple([tree, *row_trees])
+    for is_last_try in (False, True):
+        given = [get_aval(x) for x in leaves]
+        staged, out_tree = trace_function(body, in_tree, given + row_avals, caller)
+        if (returned_tree := out_tree.children()[0]) != tree:
+            problem = (
+                f"{loop} body function carry input and carry output must have the same pytree "
+                f"structure, but it went in as {tree} and came out as {returned_tree}."
+            )
+            raise TypeError(explain(problem, "Return the carry in the containers that it came in."))
+        returned = staged.jaxpr.out_avals[: len(leaves)]
+        if all(map(ShapedArray.matches, given, returned)):
+            return staged, leaves, out_tree
+        if not is_last_try:
+            leaves = [_promoted(x, aval) for x, aval in zip(leaves, returned, strict=True)]
+    problem = f"{loop} body function carry input and carry output must have equal types."
+    lines = _differences("carry", tree, given, returned, "  {} went in as {} and came out as {}.")
+    raise TypeError(explain(problem, f"{lines}\nStart it with that type, or convert it back."))
+
+
+def _promoted(x: Value, returned: ShapedArray) -> Value:
+    aval = get_aval(x)
+    if not aval.weak_type or aval.dtype == returned.dtype or returned.dtype not in dtypes.ALL:
+        return x
+    return convert_element_type(
+        x, dtypes.promote((aval.dtype, True), (returned.dtype, returned.weak_type))[0]
+    )
+
+
+def _scan_step(body: Function, carry: Any, row: Any) -> tuple[Any, Any]:
+    result = body(carry, row)
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        problem = f"scan body output must be a pair, got {result!r:.200}."
+        raise TypeError(explain(problem, "Return (carry, y), where y may be None."))
+    return result[0], result[1]
+
+
+def _scan_length(leaves: Sequence[Value], length: Any) -> Size:
+    shapes = [get_aval(x).shape for x in leaves]
+    if () in shapes:
+        problem = "scan got value with no leading axis to scan over."
+        raise ValueError(explain(problem, "Close over scalars, or pass a step count as `length`."))
+    lengths = {shape[0] for shape in shapes}
+    if length is not None:
+        length = length if type(length) is Poly else int(length)
+        if lengths - {length} or sizes.is_nonnegative(length) is False:
+            problem = f"scan got `length` argument of {length}, which is negative or disagrees with leading axis sizes {[*lengths]}."
+            raise ValueError(explain(problem, "Leave `length` out when there is an array to scan."))
+        return length  # type: ignore[no-any-return]
+    if not lengths:
+        problem = "scan got no values to scan over and `length` not provided."
+        raise ValueError(explain(problem, "Pass xs or length."))
+    if len(lengths) > 1:
+        problem = f"scan got values with different leading axis sizes: {[s[0] for s in shapes]}."
+        raise ValueError(explain(problem, "Give every leaf of xs one row for each step."))
+    return lengths.pop()
+
+
+def _unroll_factor(unroll: int | bool, length: Size) -> int:
+    if operator.index(unroll) < 0:
+        raise ValueError(
+            explain("`unroll` must be a `bool` or a non-negative `int`.", "Leave it out.")
+        )
+    completely = unroll is True or (unroll is not False and unroll == 0)
+    return max(length if completely and type(length) is int else int(unroll), 1)
+
+
+def _scan(
+    loop: str,
+    body: Function,
+    caller: Function,
+    init: Any,
+    xs: Any,
+    length: Any,
+    reverse: bool,
+    unroll: int | bool,
+) -> tuple[Any, Any]:
+    arrays, xs_tree = flatten(xs)
+    length = _scan_length(arrays, length)
+    if settings().disable_jit and length != 0:
+        carry, ys = init, []
+        for i in reversed(range(length)) if reverse else range(length):
+            carry, y = caller(
+                body, carry, xs_tree.unflatten([index_in_dim(x, i, keepdims=False) for x in arrays])
+            )
+            ys.append(y)
+        return carry, tree_map(_stack, *(ys[::-1] if reverse else ys))
+    rows = [mapped_aval(length, 0, get_aval(x)) for x in arrays], xs_tree
+    staged, carry, out_tree = _trace_loop_body(loop, body, caller, init, rows)
+    params = {"length": length, "reverse": bool(reverse), "unroll": _unroll_factor(unroll, length)}
+    return out_tree.unflatten(bind_scan(staged, carry + arrays, 0, len(carry), **params))  # type: ignore[no-any-return]
+
+
+def _stack(*rows: Value) -> Value:
+    return concatenate([reshape(row, (1, *get_aval(row).shape)) for row in rows], 0)
+
+
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Any, Any]:
+    """Run `f(carry, x) -> (carry, y)` over the rows of `xs`. Gives the last carry and the stacked ys.
+
+    `unroll` is a hint, which changes no result: a machine loop costs too little to need it.
+    """
+    require_callable(f, "the body of scan")
+    return _scan("scan", f, _scan_step, init, xs, length, reverse, unroll)
+
+
+def _while(loop: str, test: Function, body: Function, caller: Function, init: Any) -> Any:
+    if settings().disable_jit:
+        while not isinstance(live := test(init), Tracer) or concrete_value(live) is not None:
+            if not live:
+                return init
+            (init,) = caller(body, init)
+    staged, carry, out_tree = _trace_loop_body(loop, body, caller, init)
+    staged_test, test_tree = trace_function(test, out_tree, [get_aval(x) for x in carry])
+    answers = staged_test.jaxpr.out_avals
+    if test_tree.node_data() is not None or answers[0].shape or answers[0].dtype != dtypes.bool_:
+        problem = f"cond_fun must return a boolean scalar, but got {test_tree.unflatten(answers)}."
+        raise TypeError(explain(problem, "Compare, and reduce with jnp.any or jnp.all."))
+    return out_tree.unflatten(bind_while(staged_test, staged, carry))[0]
+
+
+def _while_step(body: Function, carry: Any) -> tuple[Any]:
+    return (body(carry),)
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    """Apply `body_fun` to a value for as long as `cond_fun` holds of it."""
+    require_callable(cond_fun, "the test of while_loop")
+    require_callable(body_fun, "the body of while_loop")
+    return _while("while_loop", cond_fun, body_fun, _while_step, init_val)
+
+
+def _counted_step(body: Function, carry: Any, _: None) -> tuple[Any, None]:
+    i, value = carry
+    return (i + 1, body(i, value)), None
+
+
+def _bounded_step(body: Function, carry: Any) -> tuple[Any]:
+    i, value, upper = carry
+    return ((i + 1, body(i, value), upper),)
+
+
+def _is_below_bound(carry: Any) -> Value:
+    return carry[0] < carry[2]
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Run `value = body_fun(i, value)` for each `i` from `lower` up to, but without, `upper`."""
+    require_callable(body_fun, "the body of fori_loop")
+    bounds = [dimension_value(x) if type(x) is Poly else to_array(x) for x in (lower, upper)]
+    first, second = avals = [x.aval for x in bounds]
+    dtype, weak_type = dtypes.promote(*[(aval.dtype, aval.weak_type) for aval in avals])
+    if (
+        first.shape
+        or second.shape
+        or any(aval.dtype != dtype and not aval.weak_type for aval in avals)
+    ):
+        problem = f"lower and upper arguments to fori_loop must be scalars that have equal types, got {first} and {second}."
+        raise TypeError(explain(problem, "Convert one of them."))
+    start, stop = (
+        convert_element_type(x, dtype, weak_type) if x.aval.dtype != dtype else x for x in bounds
+    )
+    known = [x if type(x) is Poly else concrete_value(x) for x in (lower, upper)]
+    if known[0] is None or known[1] is None or dtype not in dtypes.INTEGERS:
+        if unroll not in (None, False, 1) or unroll is True:
+            problem = (
+                "Can only use `unroll` in `fori_loop` if the loop bounds are statically known."
+            )
+            raise ValueError(explain(problem, "Make them Python integers, or leave `unroll` out."))
+        return _while(
+            "fori_loop", _is_below_bound, body_fun, _bounded_step, (start, init_val, stop)
+        )[1]
+    low, high = (x if type(x) is Poly else int(x) for x in known)
+    length = sizes.maximum(high - low, 0)
+    carry, _ = _scan(
+        "fori_loop", body_fun, _counted_step, (start, init_val), None, length, False, unroll or 1
+    )
+    return carry[1]
+
+
+def _map_step(function: Function, carry: None, row: Any) -> tuple[None, Any]:
+    return None, function(row)
+
+
+def map_rows(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
+    """Apply `f` to each row of `xs` in turn, or to `batch_size` rows at a time, and stack the results."""
+    require_callable(f, "the function of map")
+    if batch_size is None:
+        return _scan("map", f, _map_step, None, xs, None, False, 1)[1]
+    length, batched = _scan_length(flatten(xs)[0], None), vmap(f)
+    if batch_size < 0:
+        raise ValueError(
+            explain(f"batch_size cannot be {batch_size}.", "Use 0 for all rows at once.")
+        )
+    if batch_size == 0 or length <= batch_size:
+        return batched(xs)
+    count, whole = length // batch_size, length - length % batch_size
+    batches = tree_map(
+        lambda x: reshape(slice_in_dim(x, 0, whole), (count, batch_size, *x.shape[1:])), xs
+    )
+    ys = tree_map(lambda y: reshape(y, (whole, *y.shape[2:])), map_rows(batched, batches))
+    if whole == length:
+        return ys
+    rest = batched(tree_map(lambda x: slice_in_dim(x, whole, length), xs))
+    return tree_map(lambda *parts: concatenate(parts, 0), ys, rest)
+
+
+def _branch(
+    name: str, index: Value, branches: Sequence[Function], labels: Sequence[str], operands: Any
+) -> Any:
+    for branch in branches:
+        require_callable(branch, f"a branch of {name}")
+    if settings().disable_jit and (known := concrete_value(index)) is not None:
+        return branches[int(known)](*operands)
+    leaves, in_tree = flatten(operands)
+    avals = [get_aval(x) for x in leaves]
+    (first, tree), *rest = traced = [trace_function(branch, in_tree, avals) for branch in branches]
+    for label, (other, other_tree) in zip(labels[1:], rest, strict=True):
+        if other_tree != tree:
+            problem = (
+                f"{name} branch outputs must have the same pytree structure, but {labels[0]} "
+                f"gives {tree} and {label} gives {other_tree}."
+            )
+            raise TypeError(explain(problem, "Return the same containers from each."))
+        if not all(map(ShapedArray.matches, first.jaxpr.out_avals, other.jaxpr.out_avals)):
+            text = f"  {{}} is {{}} from {labels[0]} and {{}} from {label}."
+            lines = _differences("output", tree, first.jaxpr.out_avals, other.jaxpr.out_avals, text)
+            problem = f"{name} branches must have equal output types."
+            raise TypeError(explain(problem, f"{lines}\nConvert or broadcast one of them."))
+    return tree.unflatten(bind_cond(index, [staged for staged, _ in traced], leaves))
+
+
+def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    if operand is not _MISSING and operands:
+        problem = "if 'operand' keyword is passed then no positional operands can be passed."
+        raise TypeError(explain(problem, "Pass all of them by position."))
+    return operands if operand is _MISSING else (operand,)
+
+
+def cond(
+    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _MISSING
+) -> Any:
+    """`true_fun(*operands)` if `pred`, or else `false_fun(*operands)`. Only that one runs."""
+    if len(operands) == 2 and callable(false_fun) and callable(operands[1]):
+        # The older form, cond(pred, true_operand, true_fun, false_operand, false_fun).
+        on_true, on_false = false_fun, operands[1]
+        return cond(pred, lambda x, _: on_true(x), lambda _, x: on_false(x), true_fun, operands[0])
+    if (
+        pred is None
+        or isinstance(pred, Sequence)
+        or get_aval(pred).shape
+        or get_aval(pred).dtype not in dtypes.ALL
+    ):
+        problem = f"Pred must be a scalar, got {pred!r:.200}."
+        raise TypeError(explain(problem, "Use jnp.where to choose element by element."))
+    if (dtype := get_aval(pred).dtype) != dtypes.bool_:
+        pred = ne(pred, literal(0, dtype))
+    index, labels = convert_element_type(pred, dtypes.int32), ("false_fun", "true_fun")
+    return _branch("cond", index, (false_fun, true_fun), labels, _operands(operands, operand))
+
+
+def switch(
+    index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _MISSING
+) -> Any:
+    """`branches[index](*operands)`, where an index that is out of range takes the nearest branch."""
+    aval, branches, operands = get_aval(index), tuple(branches), _operands(operands, operand)
+    if aval.shape or aval.dtype not in dtypes.INTEGERS:
+        problem = f"Branch index must be scalar, and an integer, got {aval.str_short()}."
+        raise TypeError(explain(problem, "Convert it with astype(int), or map switch with vmap."))
+    if not branches:
+        raise ValueError(explain("Empty branch sequence.", "Give switch at least one."))
+    if len(branches) == 1:
+        return branches[0](*operands)
+    dtype = aval.dtype if aval.dtype.itemsize >= 4 else dtypes.int32
+    index = convert_element_type(index, dtype)
+    index = convert_element_type(
+        clamp(literal(0, dtype), index, literal(len(branches) - 1, dtype)), dtypes.int32
+    )
+    return _branch(
+        "switch", index, branches, [f"branch {i}" for i in range(len(branches))], operands
+    )

@@ -1,0 +1,120 @@
+"""Looking at what a function would do, without running it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from spile._impl.api.arguments import (
+    Argnums,
+    Call,
+    Function,
+    as_positions,
+    require_hashable,
+    split_call,
+    wraps,
+)
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
+from spile._impl.ir.sizes import Size
+from spile._impl.transforms.forms import Staged
+from spile._impl.transforms.tracing import Traced, require_callable, trace_function
+from spile._native import Array, PyTreeDef
+
+
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, which stand for it where its value is not needed."""
+
+    __slots__ = ("dtype", "shape", "sharding", "weak_type")
+
+    def __init__(
+        self, shape: Iterable[Size], dtype: Any, *, sharding: Any = None, weak_type: bool = False
+    ) -> None:
+        if dtype is None:
+            raise ValueError(explain("ShapeDtypeStruct: dtype must be specified.", "Give one."))
+        self.shape, self.sharding, self.weak_type = tuple(shape), sharding, weak_type
+        self.dtype: Any = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    def __len__(self) -> Size:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    def update(self, **changes: Any) -> ShapeDtypeStruct:
+        return ShapeDtypeStruct(**self._fields() | changes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._fields().values()))
+
+    def __repr__(self) -> str:
+        extras = f", sharding={self.sharding}" * (self.sharding is not None)
+        extras += ", weak_type=True" * self.weak_type
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{extras})"
+
+
+def typeof(x: Any, /) -> ShapedArray:
+    """The type of an array, or of anything else that has a shape and a dtype."""
+    if isinstance(x, Array):
+        return x.aval  # type: ignore[no-any-return]
+    if hasattr(x, "shape") and hasattr(x, "dtype"):
+        return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), getattr(x, "weak_type", False))
+    return get_aval(x)
+
+
+def describe_arrays(tree: PyTreeDef, avals: Iterable[ShapedArray]) -> Any:
+    return tree.unflatten(
+        [ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+    )
+
+
+def trace_call(function: Function, call: Call, type_of: Function = get_aval) -> Traced:
+    require_hashable(function, call.statics)
+    return trace_function(function, call.tree, call.avals(function, type_of), call.statics)
+
+
+def close(staged: Staged) -> ClosedJaxpr:
+    """The jaxpr of a traced function, holding the values that it closed over."""
+    if not staged.consts:
+        return staged.jaxpr
+    jaxpr, count = staged.jaxpr.jaxpr, len(staged.consts)
+    constvars, invars = jaxpr.invars[:count], jaxpr.invars[count:]
+    return ClosedJaxpr(Jaxpr(constvars, invars, jaxpr.outvars, jaxpr.eqns), staged.consts)
+
+
+def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything."""
+    require_callable(fun, "the function of eval_shape")
+    staged, out_tree = trace_call(fun, split_call(args, kwargs), typeof)
+    return describe_arrays(out_tree, staged.jaxpr.out_avals)
+
+
+def make_jaxpr(fun: Function, static_argnums: Argnums = (), return_shape: bool = False) -> Function:
+    """A function that returns the jaxpr of `fun` for its arguments, and maybe the result's shapes."""
+    require_callable(fun, "the function of make_jaxpr")
+    static = as_positions(static_argnums)
+
+    def jaxpr_of(*args: Any, **kwargs: Any) -> Any:
+        staged, out_tree = trace_call(fun, split_call(args, kwargs, static), typeof)
+        closed = close(staged)
+        return (closed, describe_arrays(out_tree, closed.out_avals)) if return_shape else closed
+
+    return wraps(jaxpr_of, fun)  # type: ignore[no-any-return]

@@ -1,0 +1,121 @@
+"""`vmap`: one function for a whole batch, from one for a single member."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from spile._impl.api.arguments import Call, Function, split_call, spread_prefix, wraps
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import get_aval
+from spile._impl.ir.sizes import Size
+from spile._impl.trace.basic import batch_at
+from spile._impl.trace.core import Value, to_array
+from spile._impl.trace.rules import AxisData, Zero
+from spile._impl.transforms.batching import Axis, batch_call, no_axis_name
+from spile._impl.transforms.tracing import require_callable
+from spile._native import PyTreeDef, flatten
+
+
+def require_axes(name: str, **specifications: Any) -> None:
+    for label, axes in specifications.items():
+        if not all(type(axis) is int for axis in flatten(axes)[0]):
+            problem = (
+                f"{name} {label} must be an int, None, or a container of those, but got {axes}."
+            )
+            raise TypeError(explain(problem, "Give the position of each mapped axis."))
+
+
+def mapped_axes(
+    name: str, function: Function, call: Call, in_axes: Any, axis_size: Size | None
+) -> tuple[list[Axis], Size]:
+    """The mapped axis of each leaf of a call, and the size that they share."""
+    positional, keywords = call.tree.children()
+    if type(in_axes) is tuple and len(in_axes) != len(positional.children()):
+        problem = (
+            f"{name} in_axes must be an int, None, or a tuple of entries corresponding to the "
+            f"positional arguments, but has {len(in_axes)} for {len(positional.children())}."
+        )
+        raise ValueError(
+            explain(problem, "Give one entry for each. Keywords are mapped on axis 0.")
+        )
+    axes = spread_prefix(in_axes, positional, f"{name} in_axes") + [0] * keywords.num_leaves
+    found: dict[Size, int] = {}
+    for position, (x, axis) in enumerate(zip(call.leaves, axes, strict=True)):
+        if axis is None:
+            continue
+        shape = get_aval(x).shape
+        if not -len(shape) <= axis < len(shape):
+            problem = (
+                f"{name} was requested to map {call.leaf_names(function)[position]} along axis {axis}, which implies "
+                f"that its rank should be at least {max(axis + 1, -axis)}, but its shape is {shape}."
+            )
+            raise ValueError(explain(problem, "Use None in in_axes for what is not mapped."))
+        axes[position] = axis % len(shape)
+        found.setdefault(shape[axis], position)
+    sizes = {*found} if axis_size is None else {*found, axis_size}
+    if not sizes:
+        problem = f"{name} must have at least one non-None value in in_axes."
+        raise ValueError(explain(problem, "Map an argument, or give axis_size."))
+    if len(sizes) > 1:
+        names = call.leaf_names(function)
+        seen = [f"axis {axes[i]} of {names[i]} has size {size}" for size, i in found.items()]
+        seen += [f"axis_size is {axis_size}"] * (axis_size is not None)
+        problem = f"{name} got inconsistent sizes for array axes to be mapped: {', '.join(seen)}."
+        raise ValueError(explain(problem, "Use None in in_axes for what is not mapped."))
+    return axes, sizes.pop()
+
+
+def _place_batch_axis(x: Value, axis: Axis, size: Size, destination: Axis) -> Value:
+    if destination is None:
+        if axis is not None:
+            problem = "vmap has a mapped output, but its out_axes is None."
+            raise ValueError(explain(problem, "Give that output an axis."))
+        return x
+    if type(x) is Zero:
+        return x
+    rank = get_aval(x).ndim + (axis is None)
+    if not -rank <= destination < rank:
+        problem = (
+            f"vmap out_axes has {destination}, which is out of bounds for a result of rank {rank}."
+        )
+        raise ValueError(explain(problem, "Count the mapped axis once."))
+    return to_array(batch_at(x, axis, size, destination % rank))
+
+
+def vmap(
+    fun: Function,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable | None = None,
+    axis_size: Size | None = None,
+    spmd_axis_name: Any = None,
+) -> Function:
+    """Vectorize `fun` over an axis of its arguments.
+
+    `in_axes` and `out_axes` are prefixes of the arguments and of the result, holding the position of
+    the mapped axis, or None where there is none. Collectives refer to the axis by `axis_name`.
+    """
+    require_callable(fun, "the function of vmap")
+    in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
+    require_axes("vmap", in_axes=in_axes, out_axes=out_axes)
+    name = no_axis_name if axis_name is None else axis_name
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call = split_call(args, kwargs)
+        axes, size = mapped_axes("vmap", fun, call, in_axes, axis_size)
+        out_trees: list[PyTreeDef] = []
+
+        def flat(*leaves: Value) -> Sequence[Value]:
+            results, tree = flatten(call.statics(fun, *call.tree.unflatten(leaves)))
+            out_trees.append(tree)
+            return results
+
+        results, found = batch_call(flat, AxisData(name, size, spmd_axis_name), call.leaves, axes)
+        destinations = spread_prefix(out_axes, out_trees[0], "vmap out_axes")
+        placed = zip(results, found, destinations, strict=True)
+        return out_trees[0].unflatten(
+            [_place_batch_axis(x, axis, size, to) for x, axis, to in placed]
+        )
+
+    return wraps(mapped, fun)  # type: ignore[no-any-return]
