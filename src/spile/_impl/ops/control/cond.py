@@ -12,7 +12,8 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation, Var, no_effects
 from spile._impl.ops.calls.call import require_types, unless_idle
 from spile._impl.ops.calls.custom import custom_jvp_call_p
 from spile._impl.ops.compare import eq, select_n
-from spile._impl.ops.convert import convert_element_type, stop_gradient
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.declare import primitive
