@@ -19,6 +19,15 @@ class Target:
     has_fma: bool
     has_masks: bool  # AVX-512: masked loads and stores cost no more than plain ones.
 
+    @property
+    def has_avx512(self) -> bool:
+        """Whether its own instructions may be named, which a test that widens a target cannot do."""
+        return self.has_masks and "+avx512dq" in self.features
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.triple.startswith("x86_64") and not self.has_masks else 32
+
 
 def current_target() -> Target:
     return _host_target(settings().spile_max_isa)

@@ -48,7 +48,7 @@ def power_of_two(n: Number, offset: int = 0) -> Number:
 
 def scale(x: Number, n: Number) -> Number:
     """`x * 2 ** n`, rounded once, for a whole `n` of less than twice the largest exponent."""
-    if x.b.target.has_masks:
+    if x.b.target.has_avx512:
         return Number(x.b, _avx512(x.b, "scalef", [x.value, n.value]))
     twice_biased = (n + (_shifter(n) + n.format.maxexp - 2)).bits
     half = twice_biased >> 1
@@ -75,7 +75,7 @@ def split_normal(x: Number, low: float = 0.75) -> tuple[Number, Number]:
 def split_positive(x: Number) -> tuple[Number, Number]:
     """`split_normal`. AVX-512 takes any number: 0 and infinity show in `e`, and NaN in `m`."""
     b = x.b
-    if not b.target.has_masks:
+    if not b.target.has_avx512:
         return split_normal(x)
     mantissa = _avx512(b, "getmant", [x.value], _NEAR_ONE_OR_NAN)
     whole, part = (Number(b, _avx512(b, "getexp", [v])) for v in (x.value, mantissa))

@@ -29,7 +29,7 @@ def log_of_normal(x: Number) -> Number:
 
 def log(x: Number) -> Number:
     result = log_of_normal(x)
-    return result if x.b.target.has_masks else or_libm(is_positive_normal(x), result, "log", x)
+    return result if x.b.target.has_avx512 else or_libm(is_positive_normal(x), result, "log", x)
 
 
 def _log1p(x: Number) -> Number:

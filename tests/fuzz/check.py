@@ -1,0 +1,161 @@
+"""Compares compiled code with the eager reference, and both with float64."""
+
+import dataclasses
+import functools
+from collections import Counter
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+import spile as jax
+from spile._impl.backends import compile as compiler
+from spile._impl.base import config, dtypes
+from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.trace.core import to_array
+from spile._impl.trace.staging import trace_to_jaxpr
+from tests.fuzz import wide
+from tests.fuzz.program import SYMBOL
+
+TIMES_THE_REFERENCE = 4
+ULPS = 4
+# The reference has no bound of its own. This one only catches a wrong rule for staged code.
+REFERENCE_ULPS = 1000
+NUDGED_RUNS = 4
+# LLVM splits or widens vectors to suit the host, so any machine runs our code for all of these.
+TARGETS = {
+    "host": {},
+    "avx2": {},
+    "wide": {"vector_bytes": 64, "has_masks": True},
+    "narrow": {"vector_bytes": 16, "has_masks": False},
+}
+
+tally = Counter()
+
+
+class Mismatch(AssertionError):
+    pass
+
+
+class Expected:
+    """What a function should return for some arguments."""
+
+    def __init__(self, function, args, exact):
+        self.args, self.exact = args, exact
+        with jax.disable_jit():
+            self.reference = [np.asarray(x) for x in function(*map(to_array, args))]
+        self.closed = stage(function, [ShapedArray(x.shape, x.dtype) for x in args])
+        self.truth = wide.evaluate(self.closed, args)
+        for k, reference in enumerate(self.reference):
+            if reference.dtype in dtypes.INEXACT:
+                self._require_close(f"result {k} of the reference", k, reference, 0, REFERENCE_ULPS)
+
+    @functools.cached_property
+    def nudged(self):
+        generators = map(np.random.default_rng, range(NUDGED_RUNS))
+        return [wide.evaluate(self.closed, self.args, rng) for rng in generators]
+
+    def require(self, label, results):
+        for k, (result, reference) in enumerate(zip(results, self.reference, strict=True)):
+            result, name = np.asarray(result), f"result {k} {label}"
+            if (result.shape, result.dtype) != (reference.shape, reference.dtype):
+                raise Mismatch(f"{name} is {result.dtype}{result.shape}, not {reference!r}")
+            if reference.dtype not in dtypes.INEXACT or (self.exact and self.exact[k]):
+                tally["exact results"] += 1
+                _report(name, ~_same_bits(result, reference), result, reference)
+            else:
+                tally["rounded results"] += 1
+                self._require_close(name, k, result, TIMES_THE_REFERENCE, ULPS)
+
+    def _require_close(self, name, k, result, factor, ulps):
+        truth, limits = self.truth[k], ml_dtypes.finfo(result.dtype)
+        result, reference = (x.astype(truth.dtype) for x in (result, self.reference[k]))
+        # Overflow in a narrow dtype, which float64 does not share, leaves nothing to measure.
+        finite = np.isfinite(truth) & np.isfinite(reference)
+        wrong_kind = _kind(truth) == _kind(reference)
+        wrong_kind &= _kind(result) != _kind(truth)
+        error = np.where(finite, abs(result - truth), 0)
+        ulp = _largest(truth, finite) * float(limits.eps) + float(limits.smallest_subnormal)
+        allowed = factor * _largest(reference - truth, finite) + ulps * ulp
+        if not (wrong_kind | (error > allowed)).any():
+            return
+        tally["results that needed their ulps carried through"] += factor > 0
+        drift, settled = 0, np.ones(truth.shape, bool)
+        for run in self.nudged:
+            settled &= _kind(run[k]) == _kind(truth)
+            drift = max(drift, _largest(run[k] - truth, finite & settled))
+        allowed += ulps * drift
+        wrong = settled & (wrong_kind | (error > allowed))
+        _report(f"{name} (which may be off by {allowed:.2g})", wrong, result, truth)
+
+
+def _kind(x):
+    """0 for a finite number. Real NaN and the two infinities each have their own."""
+    if x.dtype in dtypes.COMPLEXES:
+        return np.asarray(~np.isfinite(x))
+    return np.where(np.isnan(x), 2, np.where(np.isinf(x), np.sign(x), 0))
+
+
+def _largest(x, where):
+    return float(np.max(abs(x), where=where, initial=0))
+
+
+def _same_bits(x, y):
+    if x.dtype in dtypes.COMPLEXES:
+        return _same_bits(x.real, y.real) & _same_bits(x.imag, y.imag)
+    if x.dtype in dtypes.FLOATS:
+        return (x == y) & (np.signbit(x) == np.signbit(y)) | np.isnan(x) & np.isnan(y)
+    return x == y
+
+
+def _report(name, wrong, result, expected):
+    if wrong.any():
+        at = tuple(map(int, np.argwhere(wrong)[0]))
+        count = f"{wrong.sum()} of {wrong.size} elements"
+        raise Mismatch(
+            f"{name} is wrong in {count}: at {at} it is {result[at]}, not {expected[at]}"
+        )
+
+
+def stage(function, avals):
+    return ClosedJaxpr(*trace_to_jaxpr(function, avals))
+
+
+def _symbolic_avals(arguments):
+    n = sizes.dimension(SYMBOL)
+    return [
+        ShapedArray([a if a == b else n for a, b in zip(x.shape, y.shape)], x.dtype)
+        for x, y in zip(arguments(1), arguments(2))
+    ]
+
+
+def _compile(closed, passes, target):
+    with config.enable_passes(passes), config.max_isa("avx2" if target == "avx2" else None):
+        pretended = dataclasses.replace(compiler.current_target(), **TARGETS[target])
+        with mock.patch.object(compiler, "current_target", lambda: pretended):
+            return compiler.compile_jaxpr(closed, "fuzz")
+
+
+def compare(function, arguments, exact, passes, symbol_sizes, target):
+    """Raises `Mismatch`, unless the compiled function is right with each setting of the passes."""
+    with np.errstate(all="ignore"), config.enable_checks():
+        cases = [Expected(function, arguments(n), exact) for n in symbol_sizes or [None]]
+        closed = stage(function, _symbolic_avals(arguments)) if symbol_sizes else cases[0].closed
+        for enabled in passes:
+            compiled = _compile(closed, enabled, target)
+            for case in cases:
+                args = [to_array(x) for x in case.args]
+                case.require(f"with passes {'on' if enabled else 'off'}", compiled(*args))
+                for k, (before, after) in enumerate(zip(case.args, map(np.asarray, args))):
+                    _report(f"argument {k}, afterwards,", ~_same_bits(after, before), after, before)
+
+
+def check(program):
+    namespace = {}
+    exec(compile(program.source(), f"<seed {program.seed}>", "exec"), namespace)
+    exact = None if program.is_differentiated else [x.exact for x in program.outputs]
+    with config.enable_x64(program.x64):
+        function, arguments = namespace["function"], namespace["arguments"]
+        compare(function, arguments, exact, program.passes, program.symbol_sizes, program.target)

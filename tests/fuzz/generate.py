@@ -1,0 +1,58 @@
+"""From a seed to a program."""
+
+import random
+
+from spile._impl.base import config, dtypes
+from tests.fuzz import control  # noqa: F401 (it adds operations)
+from tests.fuzz.builder import Builder, N
+from tests.fuzz.operations import OPERATIONS, TEMPLATES, from_template
+from tests.fuzz.program import Program
+
+TINY = [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8]  # Values in registers.
+ODD = [1, 2, 3, 7, 8, 9, 15, 16, 17, 24, 31, 33, 40]  # Vectors with tails.
+LARGE = [3, 16, 33, 64, 65, 100, 128, 129, 255, 300, 1000, 4099, 70_001]  # Tiles and threads.
+
+
+def generate(seed):
+    rng = random.Random(f"settings {seed}")
+    sizes, max_elements = rng.choices([(TINY, 600), (ODD, 20_000), (LARGE, 300_000)], [4, 4, 2])[0]
+    palette = [rng.choice(sizes) for _ in range(3)]
+    batches = [2, 3, 5, 16, 37] if sizes is TINY else [1, 2, 3]
+    depth = rng.choices([0, 1, 2, 3], [10, 6, 3, 0 if sizes is LARGE else 1])[0]
+    transforms = [
+        rng.choice(["grad", "grad", "jvp", *rng.choices(batches, k=2)]) for _ in range(depth)
+    ]
+    symbol_sizes = (rng.choice([n for n in sizes if 1 < n < 400]), 1) if rng.random() < 0.12 else ()
+    x64 = rng.random() < 0.3
+
+    with config.enable_x64(x64):
+        available = sorted({dtypes.canonicalize(dtype) for dtype in dtypes.ALL}, key=str)
+        usual = [dtypes.float64 if x64 else dtypes.float32] * 4 + [dtypes.int32]
+        accepted = usual + rng.choices(available, k=rng.choice([0, 2, 6]))
+        # Each template has its turn, so that a short campaign reaches them all.
+        template = TEMPLATES[seed % len(TEMPLATES)]
+        accepted.append(rng.choice([dtype for dtype in available if dtype in template[0]]))
+        if symbol_sizes:
+            palette[0] = N
+        b = Builder(seed, palette, accepted, max_elements, max(symbol_sizes, default=1), transforms)
+        b.new_input(
+            (palette[0], *b.shape(1) * (b.size(palette[:1]) < 70)) if symbol_sizes else b.shape(2),
+            usual[0],
+        )
+        b.grow(OPERATIONS, rng.randint(1, 6 - depth))
+        b.grow({lambda b: from_template(b, *template): 1}, 1)
+        b.grow(OPERATIONS, rng.randint(1, 6 - depth))
+
+    outputs = [x for x in b.locals if x.name not in b.read or rng.random() < 0.08]
+    outputs += rng.choices(b.inputs + b.locals, k=rng.random() < 0.1 or not outputs)
+    return Program(
+        seed,
+        tuple(b.inputs),
+        tuple(b.body),
+        tuple(outputs),
+        tuple(transforms),
+        symbol_sizes,
+        special_values=not b.is_differentiated and rng.random() < 0.3,
+        x64=x64,
+        target=rng.choices(["host", "avx2", "wide", "narrow"], [4, 2, 3, 1])[0],
+    ).pruned()

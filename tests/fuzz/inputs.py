@@ -1,0 +1,87 @@
+"""What the scripts of random programs import: their arguments and their transformations."""
+
+import numpy as np
+
+import spile as jax
+import spile.numpy as jnp
+from spile._impl.base import dtypes
+
+
+def sample(seed, shape, dtype, special=False):
+    """Small numbers, with repeats. With `special`, also the extremes of the dtype."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype == bool:
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype in dtypes.COMPLEXES:
+        return np.asarray(rng.normal(size=shape) + 1j * rng.normal(size=shape), dtype)
+    if dtype in dtypes.INTEGERS:
+        limits = np.iinfo(dtype)
+        usual = rng.integers(max(limits.min, -9), 12, shape, dtype)
+        rare = np.array([limits.min, limits.max, limits.max // 3, 0, 1], dtype)
+    else:
+        usual = rng.normal(size=shape).astype(dtype)
+        rare = np.array([0.0, -0.0, 0.5, -2.5, 1.0, np.inf, -np.inf, np.nan], dtype)
+    chosen = rng.random(shape) < (min(0.2, 5 / max(usual.size, 1)) if special else 0)
+    return np.where(chosen, rng.choice(rare, shape), usual)
+
+
+@jax.custom_vjp
+def custom_sine(x):
+    return jnp.sin(x)
+
+
+custom_sine.defvjp(
+    lambda x: (jnp.sin(x), jnp.cos(x)), lambda slope, cotangent: (slope * cotangent,)
+)
+
+
+def _inexact(values):
+    return [k for k, x in enumerate(values) if x.dtype in dtypes.INEXACT]
+
+
+def _of_inexact(function, args):
+    """`function` of its differentiable arguments alone, and those arguments."""
+    positions = _inexact(args)
+
+    def partial(values):
+        given = dict(zip(positions, values, strict=True))
+        return function(*[given.get(k, x) for k, x in enumerate(args)])
+
+    return partial, [args[k] for k in positions]
+
+
+def grad(function):
+    """Also returns the gradient of a sum over all results."""
+
+    def differentiated(*args):
+        partial, primals = _of_inexact(function, args)
+
+        def loss(values):
+            results = partial(values)
+            return sum((jnp.sin(results[k].real).sum() for k in _inexact(results)), 0.0), results
+
+        gradients, results = jax.grad(loss, has_aux=True)(primals)
+        return [*results, *gradients]
+
+    return differentiated
+
+
+def jvp(function):
+    """Also returns the derivative of each result in one direction."""
+
+    def differentiated(*args):
+        partial, primals = _of_inexact(function, args)
+
+        def inexact_results(values):
+            results = partial(values)
+            return [results[k] for k in _inexact(results)], results
+
+        directions = [1 - x for x in primals]
+        _, tangents, results = jax.jvp(inexact_results, [primals], [directions], has_aux=True)
+        return [*results, *tangents]
+
+    return differentiated
+
+
+def vmap(function, axes):
+    return jax.vmap(function, tuple(axes))

@@ -1,0 +1,116 @@
+"""Evaluates a jaxpr in float64, whatever its dtypes: the truth that errors are measured from.
+
+With a random generator it also moves what each operation rounds by an ulp of the operation's own
+dtype, which shows how far a few ulps carry through the rest of the program.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from spile._impl.base import config, dtypes
+from spile._impl.ir.jaxpr import ClosedJaxpr, Literal
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.trace.core import to_array
+
+# These depend on how a float is represented, so they run in their own dtype.
+NATIVE = {"bitcast_convert_type", "nextafter", "convert_element_type", "pure_callback"}
+# These round nothing. The same goes for every primitive that only moves elements.
+EXACT = set(
+    "neg sign floor ceil round max min clamp rem select_n real imag conj complex stop_gradient "
+    "reduce_max reduce_min cummax cummin optimization_barrier name".split()
+)
+
+
+def widen(x):
+    x = to_array(x)
+    if x.dtype not in dtypes.INEXACT:
+        return x
+    return convert_element_type(x, np.result_type(np.float64, x.dtype.char.replace("E", "f")))
+
+
+def evaluate(closed, args, rng=None):
+    with config.enable_x64():
+        return [np.asarray(x) for x in _Interpreter(rng).run(closed, [widen(x) for x in args])]
+
+
+class _Interpreter:
+    def __init__(self, rng):
+        self.rng = rng
+
+    def run(self, closed, args):
+        jaxpr, consts = (
+            (closed.jaxpr, closed.consts) if type(closed) is ClosedJaxpr else (closed, ())
+        )
+        env = dict(
+            zip([*jaxpr.constvars, *jaxpr.invars], [*map(widen, consts), *args], strict=True)
+        )
+
+        def read(operands):
+            return [widen(x.val) if type(x) is Literal else env[x] for x in operands]
+
+        for eqn in jaxpr.eqns:
+            control = getattr(self, f"run_{eqn.primitive.name}", None)
+            bodies = [x for key, x in eqn.params.items() if key in ("jaxpr", "call_jaxpr")]
+            if control:
+                results = control(read(eqn.invars), eqn, **eqn.params)
+            elif bodies:
+                results = self.run(bodies[0], read(eqn.invars))
+            else:
+                results = self.apply(eqn, read(eqn.invars))
+            env.update(zip(eqn.outvars, results, strict=True))
+        return read(jaxpr.outvars)
+
+    def apply(self, eqn, args):
+        primitive, params = eqn.primitive, dict(eqn.params)
+        if primitive.name == "convert_element_type" and params["new_dtype"] in dtypes.INEXACT:
+            params["new_dtype"] = widen(np.zeros((), params["new_dtype"])).dtype
+        elif primitive.name in NATIVE:
+            args = [convert_element_type(x, v.aval.dtype) for x, v in zip(args, eqn.invars)]
+        if "preferred_element_type" in params and args[0].dtype in dtypes.INEXACT:
+            params["preferred_element_type"] = None
+        moves = primitive.element or params.get("combine") == "set"
+        rounds = self.rng and not moves and primitive.name not in EXACT
+        rounds = rounds and any(v.aval.dtype in dtypes.INEXACT for v in eqn.outvars)
+        if rounds and not primitive.elementwise:  # The terms of a sum round, not only the total.
+            args = [self.nudge(x, v.aval.dtype) for x, v in zip(args, eqn.invars)]
+        results = primitive.bind(*args, **params)
+        results = [widen(x) for x in (results if primitive.multiple_results else [results])]
+        if not rounds:
+            return results
+        return [self.nudge(x, v.aval.dtype) for x, v in zip(results, eqn.outvars)]
+
+    def nudge(self, x, dtype):
+        if dtype not in dtypes.INEXACT:
+            return x
+        x, limits = np.asarray(x), ml_dtypes.finfo(dtype)
+        ulp = np.where(np.isfinite(x), abs(x), 0) * float(limits.eps)
+        ulp = np.where(x == 0, 0, np.maximum(ulp, float(limits.smallest_subnormal)))
+        noise = self.rng.uniform(-1.5, 1.5, (2, *x.shape))
+        step = ulp * (noise[0] + 1j * noise[1] if dtype in dtypes.COMPLEXES else noise[0])
+        return to_array(np.where(ulp == 0, x, x + step))
+
+    def run_cond(self, args, eqn, *, branches):
+        return self.run(branches[int(args[0])], args[1:])
+
+    def run_while(self, args, eqn, *, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconsts, **_):
+        tested, args = args[:cond_nconsts], args[cond_nconsts:]
+        constants, carry = args[:body_nconsts], args[body_nconsts:]
+        while (going := np.asarray(*self.run(cond_jaxpr, tested + carry))).any():
+            carry = [
+                to_array(np.where(going.T, np.asarray(new).T, np.asarray(old).T).T)
+                for new, old in zip(self.run(body_jaxpr, constants + carry), carry)
+            ]
+        return carry
+
+    def run_scan(self, args, eqn, *, jaxpr, num_consts, num_carry, length, reverse, **_):
+        constants, args = args[:num_consts], args[num_consts:]
+        carry, rows = args[:num_carry], args[num_carry:]
+        stacks = [
+            np.array(widen(np.zeros(v.aval.shape, v.aval.dtype))) for v in eqn.outvars[num_carry:]
+        ]
+        for step in reversed(range(length)) if reverse else range(length):
+            results = self.run(jaxpr, constants + carry + [x[step] for x in rows])
+            carry = results[:num_carry]
+            for stack, result in zip(stacks, results[num_carry:]):
+                stack[step] = result
+        return carry + [to_array(stack) for stack in stacks]
