@@ -108,7 +108,10 @@ def samples(name, dtype, count, seed=0):
     x, y = mixture(), rng.permutation(mixture())
     exponents = rng.uniform(-1.1, 1.1, len(x)) * np.finfo(dtype).maxexp / np.log2(abs(x))
     grid = [z.ravel() for z in np.meshgrid(edges(dtype), edges(dtype))]
-    return [np.concatenate([grid[0], x, abs(x)]), np.concatenate([grid[1], y, exponents], dtype=dtype)]
+    return [
+        np.concatenate([grid[0], x, abs(x)]),
+        np.concatenate([grid[1], y, exponents], dtype=dtype),
+    ]
 
 
 def errors_in_ulps(result, expected):

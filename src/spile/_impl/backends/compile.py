@@ -37,12 +37,14 @@ class Program:
 
     def __init__(self, closed: ClosedJaxpr, name: str) -> None:
         self.in_avals, self.out_avals = closed.in_avals, closed.out_avals
-        self.dimensions = sorted({v for a in self.in_avals for n in a.shape for v in sizes.variables(n)})
+        self.dimensions = sorted(
+            {v for a in self.in_avals for n in a.shape for v in sizes.variables(n)}
+        )
         target, dump = current_target(), Dump(name)
         dump.jaxpr("traced", closed.jaxpr)
         simplified = simplify(closed, dump.jaxpr)
         self.constants = simplified.consts
-        loops = to_loops(simplified.jaxpr, target.vector_bytes)
+        loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers)
         dump.write("loops.txt", lambda: format_block(loops.block))
         steps = all_steps(loops.block)
         self.step_counts = Counter(type(step).__name__ for step in steps)
@@ -50,8 +52,10 @@ class Program:
         self._extents = {loops.arena_bytes, *[x.nbytes for step in steps for x in step.writes]}
         _refuse_if_huge([n for n in self._extents if sizes.is_static(n)])
         self._host_calls = loops.host_calls
-        self._is_long = bool(self.dimensions) or block_cost(loops.block) > _TINY or any(
-            getattr(step, "length", 0) is None for step in steps
+        self._is_long = (
+            bool(self.dimensions)
+            or block_cost(loops.block) > _TINY
+            or any(getattr(step, "length", 0) is None for step in steps)
         )
         self.text = emit_program(loops, self.dimensions, target)
         dump.write("llvm.ll", lambda: self.text)
@@ -75,7 +79,9 @@ class Program:
         for name in self.dimensions:
             if values.get(name, 0) < 1:
                 problem = f"Expected value >= 1 for the dimension {name}."
-                raise ValueError(explain(problem, "Make it a whole, non-empty axis of an argument."))
+                raise ValueError(
+                    explain(problem, "Make it a whole, non-empty axis of an argument.")
+                )
         _refuse_if_huge([sizes.substitute(n, values) for n in self._extents])
         return values
 
@@ -90,8 +96,8 @@ class Program:
         callbacks = [
             _native.HostCallback(
                 call.function,
-                concrete(getattr(call, "in_avals", None) or [x.aval for x in eqn.invars]),
-                concrete(getattr(call, "out_avals", None) or [x.aval for x in eqn.outvars]),
+                concrete(call.in_avals or [x.aval for x in eqn.invars]),
+                concrete(call.out_avals or [x.aval for x in eqn.outvars]),
                 call.as_numpy,
             )
             for call, eqn in self._host_calls

@@ -24,9 +24,11 @@ def lower_scan(lowering: Lowering, eqn: Equation) -> None:
     constants, carries = params["num_consts"], params["num_carry"]
     reads = _operands(lowering, eqn, range(constants, constants + carries))
     body, writes = lowering.context.lower(params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
-    length, reverse = params["length"], params["reverse"]
+    length, reverse, effects = params["length"], params["reverse"], bool(eqn.effects)
     lowering.steps.append(
-        Repeat([body], reads, writes, bool(eqn.effects), constants, carries, length, reverse)
+        Repeat(
+            [body], reads, writes, effects, constants, carries, length, reverse, has_effects=effects
+        )
     )
 
 
@@ -36,9 +38,9 @@ def lower_while(lowering: Lowering, eqn: Equation) -> None:
     reads = _operands(lowering, eqn, range(for_test + for_body, len(eqn.invars)))
     blocks = [lowering.context.lower(params[name].jaxpr) for name in ("cond_jaxpr", "body_jaxpr")]
     writes = lowering.define(eqn.outvars)
-    lowering.steps.append(
-        Repeat(blocks, reads, writes, True, for_body, len(writes), test_constants=for_test)
-    )
+    loop = Repeat(blocks, reads, writes, True, for_body, len(writes), test_constants=for_test)
+    loop.has_effects = bool(eqn.effects)
+    lowering.steps.append(loop)
 
 
 def lower_cond(lowering: Lowering, eqn: Equation) -> None:

@@ -139,7 +139,11 @@ class Elements:
             return otherwise()
         undecided = tuple(t for t, answer in zip(tests, answers, strict=True) if answer is None)
         chosen = then()
-        return self._node(Choose, chosen.dtype, undecided, chosen, otherwise()) if undecided else chosen
+        return (
+            self._node(Choose, chosen.dtype, undecided, chosen, otherwise())
+            if undecided
+            else chosen
+        )
 
 
 _TESTS: dict[str, Callable[[Size, Size], Size]] = {

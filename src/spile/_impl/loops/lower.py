@@ -15,7 +15,7 @@ from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
-from spile._impl.ir.sizes import Size
+from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops import control, products, updates
 from spile._impl.loops.elements import Array, Deferred, Elements
 from spile._impl.loops.nodes import Index, Node, Tensor, domain_index, estimate, operation_cost
@@ -51,6 +51,7 @@ class Context:
     """What the blocks of one program share."""
 
     vector_bytes: int
+    vector_registers: int
     elements: Elements = field(default_factory=Elements)
     host_calls: list[tuple[HostCall, Equation]] = field(default_factory=list)
 
@@ -62,6 +63,19 @@ class Context:
         if dtype.itemsize == 0:
             shape, dtype = (0,), np.dtype(np.uint8)
         return Tensor(tuple(shape), dtype, self.fits_registers(shape, dtype))
+
+    def nest(self, variables: tuple[Atom, ...], assignment: Assignment, **options: Any) -> Nest:
+        nest, target = Nest(variables, [assignment], **options), assignment.target
+        extents = [v.limit for v in variables]
+        if assignment.kind is Kind.STORE:
+            nest.is_inline = target.in_registers
+        elif assignment.kind is Kind.UPDATE:
+            nest.is_inline = not nest.sequential and self.fits_registers(extents, target.dtype)
+        elif assignment.kind is Kind.REDUCE and target.in_registers and not nest.blocking:
+            vectors = -(-nest.points * nest.itemsize // self.vector_bytes)
+            is_short = vectors <= _REGISTER_VECTORS or vectors * nest.cost <= _INLINE_COST
+            nest.is_inline = is_short and sizes.is_static(*extents)
+        return nest
 
     def lower(self, jaxpr: Jaxpr) -> Block:
         return Lowering(self, jaxpr).run()
@@ -134,7 +148,9 @@ class Lowering:
         value = eqn.params["value"].array
         tensor = Tensor(value.shape, value.dtype, True, value=value)
         view = Deferred(value.shape, value.dtype, partial(self.elements.read, tensor))
-        self[eqn.outvars[0]] = tensor if self.context.fits_registers(value.shape, value.dtype) else view
+        self[eqn.outvars[0]] = (
+            tensor if self.context.fits_registers(value.shape, value.dtype) else view
+        )
 
     def _barrier(self, eqn: Equation) -> None:
         """Keeps a recomputation where it is, so that what it makes is not held from earlier on."""
@@ -176,7 +192,9 @@ class Lowering:
 
     def _elementwise(self, name: str, dtype: DType, operands: list[Array], index: Index) -> Node:
         read = self.elements.read
-        return self.elements.apply(name, dtype, *[read(x, index if x.shape else ()) for x in operands])
+        return self.elements.apply(
+            name, dtype, *[read(x, index if x.shape else ()) for x in operands]
+        )
 
     def _element(self, eqn: Equation, operands: list[Array], index: Index) -> Node:
         return eqn.primitive.element(self.elements, index, *operands, **eqn.params)
@@ -202,26 +220,24 @@ class Lowering:
 
     def _evaluate(self, array: Deferred) -> Tensor:
         target, index = self.context.tensor(array.shape, array.dtype), domain_index(array.shape)
-        self.add_nest(index, Assignment(Kind.STORE, target, index, self.elements.read(array, index)))
+        self.add_nest(
+            index, Assignment(Kind.STORE, target, index, self.elements.read(array, index))
+        )
         return target
 
     def add_nest(self, domain: Index, assignment: Assignment, **options: Any) -> Nest:
-        nest = Nest(variables_of(domain), [assignment], **options)
-        if assignment.kind is Kind.STORE:
-            nest.is_inline = assignment.target.in_registers
-        elif assignment.kind is Kind.REDUCE and assignment.target.in_registers:
-            vectors = -(-nest.points * nest.itemsize // self.context.vector_bytes)
-            is_short = vectors <= _REGISTER_VECTORS or vectors * nest.cost <= _INLINE_COST
-            nest.is_inline = is_short and sizes.is_static(*[v.limit for v in nest.variables])
+        nest = self.context.nest(variables_of(domain), assignment, **options)
         self.steps.append(nest)
         return nest
 
-    def reduce(self, var: Var, combine: str, domain: Index, index: Index, value: Node) -> None:
+    def reduce(
+        self, var: Var, combine: str, domain: Index, index: Index, value: Node, **options: Any
+    ) -> None:
         """Define `var[index]` as `value`, combined over the rest of the domain."""
         (target,) = self.define([var])
         reduced = frozenset(variables_of(domain)) - frozenset(variables_of(index))
         kind = Kind.REDUCE if reduced else Kind.STORE
-        self.add_nest(domain, Assignment(kind, target, index, value, combine, reduced))
+        self.add_nest(domain, Assignment(kind, target, index, value, combine, reduced), **options)
 
     def fill(self, var: Var, value: np.ndarray) -> None:
         node = self.elements.constant(value, value.dtype)
@@ -235,6 +251,8 @@ class Lowering:
         domain = domain_index(operand.aval.shape)
         index = tuple(i for axis, i in enumerate(domain) if axis not in eqn.params["axes"])
         self.reduce(var, combine, domain, index, self.elements.read(self[operand], domain))
+        if eqn.primitive.name == "any_live":
+            self.steps[-1].assignments[0].tests_members = True  # type: ignore[attr-defined]
 
     def _cumulation(self, eqn: Equation) -> None:
         operand, axis = self[eqn.invars[0]], eqn.params["axis"]
@@ -244,7 +262,9 @@ class Lowering:
             index = (*domain[:axis], target.shape[axis] - 1 - domain[axis], *domain[axis + 1 :])
         along, value = frozenset(sizes.atoms(domain[axis])), self.elements.read(operand, index)
         kind = Kind.CUMULATE if along else Kind.STORE
-        self.add_nest(domain, Assignment(kind, target, index, value, eqn.primitive.cumulation, along))
+        self.add_nest(
+            domain, Assignment(kind, target, index, value, eqn.primitive.cumulation, along)
+        )
 
     def _call(self, eqn: Equation) -> None:
         call = eqn.primitive.routine(*[x.aval for x in eqn.invars], **eqn.params)

@@ -43,7 +43,10 @@ class _Merger:
             if made is not None and (made.kind is Kind.REDUCE or made.index != load.index):
                 return False
         combined = [a for a in (*self.assignments.values(), *step.assignments) if a.reduced]
-        if any(a.kind is Kind.CUMULATE for a in combined) and len({a.reduced for a in combined}) > 1:
+        if (
+            any(a.kind is Kind.CUMULATE for a in combined)
+            and len({a.reduced for a in combined}) > 1
+        ):
             return False
         self._add(step)
         return True
@@ -55,7 +58,7 @@ class _Merger:
 
 
 def _can_merge(step: Step) -> bool:
-    return isinstance(step, Nest) and not step.is_inline and not step.consumes
+    return isinstance(step, Nest) and not (step.is_inline or step.consumes or step.blocking)
 
 
 def _streams(nest: Nest) -> set[Tensor]:

@@ -12,7 +12,7 @@ _SEGMENT = 400
 
 
 def _is_straight(step: Step) -> bool:
-    return isinstance(step, Nest) and not step.consumes
+    return isinstance(step, Nest) and not step.consumes and step.writes[0].in_registers
 
 
 def outline(block: Block) -> None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ir.sizes import Size
+from spile._impl.loops.inside_out import turn_inside_out
 from spile._impl.loops.lower import Context
 from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.merge import merge_nests, remove_unread
 from spile._impl.loops.outline import outline
-from spile._impl.loops.steps import Block, ControlFlow, all_steps
+from spile._impl.loops.steps import Block, ControlFlow, Fork, all_steps
 from spile._impl.loops.tiling import Tiler
 from spile._impl.trace.lowering import HostCall
 
@@ -24,13 +25,27 @@ class LoopProgram:
     host_calls: list[tuple[HostCall, Equation]]
 
 
-def to_loops(jaxpr: Jaxpr, vector_bytes: int) -> LoopProgram:
-    context = Context(vector_bytes)
+def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProgram:
+    context = Context(vector_bytes, vector_registers)
     program = context.lower(jaxpr)
-    nested = [b for step in all_steps(program) if isinstance(step, ControlFlow) for b in step.blocks]
-    for block in (program, *nested):
+    for block in _blocks(program):
         remove_unread(block)
+    turn_inside_out(context, program)
+    forked = {
+        b for step in all_steps(program) if isinstance(step, Fork) for b in _blocks(step.block)
+    }
+    for block in _blocks(program):
         merge_nests(block)
-        Tiler(context, block).run()
+        Tiler(context, block).run(may_cut=block not in forked)
         outline(block)
     return LoopProgram(program, assign_memory(program), context.host_calls)
+
+
+def _blocks(outer: Block) -> list[Block]:
+    blocks = [outer]
+    for step in all_steps(outer):
+        if isinstance(step, ControlFlow):
+            blocks += step.blocks
+        elif isinstance(step, Fork):
+            blocks.append(step.block)
+    return blocks

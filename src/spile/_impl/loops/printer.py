@@ -12,6 +12,7 @@ from spile._impl.loops.steps import (
     Call,
     ControlFlow,
     Copy,
+    Fork,
     Kernel,
     Nest,
     Repeat,
@@ -58,7 +59,9 @@ class _Printer:
             yield self._nest(step)
         elif isinstance(step, Kernel):
             tiling = step.tiling
-            yield f"kernel, {tiling.count} tiles in {tiling.chunks} chunks:" if tiling else "kernel:"
+            yield (
+                f"kernel, {tiling.count} tiles in {tiling.chunks} chunks:" if tiling else "kernel:"
+            )
             yield from _indent(map(self._schedule, [*step.prologue, *step.body]))
         elif isinstance(step, Segment):
             yield "segment:"
@@ -67,6 +70,10 @@ class _Printer:
             yield f"{self.names(step.writes)} = copy({self.names(step.reads)})  # {step.reason}"
         elif isinstance(step, Call):
             yield f"{self.names(step.writes)} = {step.routine}({self.names(step.reads)}) {step.parameters}"
+        elif isinstance(step, Fork):
+            tiles = f"{step.count} by {step.tile}"
+            yield f"{self.names(step.writes)} = fork {tiles}({self.names(step.reads)}):"
+            yield from _indent(self.block(step.block))
         elif isinstance(step, ControlFlow):
             kind = f"repeat {step.length or 'while'}" if isinstance(step, Repeat) else "switch"
             yield f"{self.names(step.writes)} = {kind}({self.names(step.reads)}):"
@@ -85,6 +92,8 @@ class _Printer:
 
     def _schedule(self, schedule: Schedule) -> str:
         vectors = f" by {schedule.block // schedule.width}x{schedule.width} lanes"
-        loops = [f"{loop.extent}{vectors if loop is schedule.vector else ''}" for loop in schedule.loops]
+        loops = [
+            f"{loop.extent}{vectors if loop is schedule.vector else ''}" for loop in schedule.loops
+        ]
         loops += [f"{loop.extent} unrolled" for loop in schedule.unrolled]
         return f"for {', '.join(loops)}: {self._nest(schedule.nest)}"

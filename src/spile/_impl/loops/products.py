@@ -1,4 +1,7 @@
-"""Lowers dot_general: thin and small products are reductions that fuse, and the rest go to BLAS."""
+"""Lowers dot_general to a reduction: one that fuses if it is thin, or else blocked in registers.
+
+Products with long sums and large results go to BLAS, which blocks the sums for the cache too.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from spile._impl.loops.nodes import (
     loop_variable,
     unflatten,
 )
-from spile._impl.loops.steps import Call
+from spile._impl.loops.steps import Blocking, Call, variables_of
 
 if TYPE_CHECKING:
     from spile._impl.loops.lower import Lowering
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
 _BLAS_TYPES = {dtypes.float32: 0, dtypes.float64: 1}
 _THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
 _SMALL = 16**3
+_LONGEST_SUM_BYTES = 8192  # A panel of this depth stays in the second-level cache.
+_WORTH_PACKING = 128  # Rows that read a panel.
 
 
 class Side(NamedTuple):
@@ -70,10 +75,15 @@ def lower_dot(lowering: Lowering, eqn: Equation) -> None:
     extents = [estimate(x) for x in (m, n, k)]
     if k == 0:
         lowering.fill(var, np.zeros((), var.aval.dtype))
-    elif var.aval.dtype in _BLAS_TYPES and min(extents) > _THIN and math.prod(extents) > _SMALL:
-        _call_gemm(lowering, eqn, left, right, m, n, k)
-    else:
+        return
+    dtype, (rows, columns, depth) = var.aval.dtype, extents
+    splits_sum = depth >= 16 * min(rows, columns) and depth >= 512
+    if dtype not in _BLAS_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
         _sum_products(lowering, eqn, left, right)
+    elif depth * dtype.itemsize <= _LONGEST_SUM_BYTES or (splits_sum and rows * columns <= 2**16):
+        _block_product(lowering, eqn, left, right, splits_sum)
+    else:
+        _call_gemm(lowering, eqn, left, right, m, n, k)
 
 
 def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> None:
@@ -87,6 +97,79 @@ def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) ->
         for side, free in ((left, index[batch:split]), (right, index[split:]))
     )
     lowering.reduce(var, "add", domain, index, b.apply("mul", var.aval.dtype, x, y))
+
+
+def _block_product(
+    lowering: Lowering, eqn: Equation, left: Side, right: Side, splits_sum: bool
+) -> None:
+    b, (var,), context = lowering.elements, eqn.outvars, lowering.context
+    domain = domain_index((*var.aval.shape, *left.extents(left.summed)))
+    index, summed = domain[: var.aval.ndim], domain[var.aval.ndim :]
+    first, split = len(left.batch), len(left.batch) + len(left.free)
+    batch, rows, columns = index[:first], index[first:split], index[split:]
+    sharing, across = variables_of(rows), variables_of(columns)[-1]
+    lanes = context.vector_bytes // var.aval.dtype.itemsize
+    height, vectors = block_shape(
+        estimate(sharing[-1].limit), -(-estimate(across.limit) // lanes), context.vector_registers
+    )
+    count = estimate(math.prod(v.limit for v in variables_of(domain)))
+    x = b.read(lowering.for_reuse(left.array, count), left.index(*batch, *rows, *summed))
+    readers = estimate(math.prod(v.limit for v in sharing))
+    y = _read_panel(lowering, right, batch, columns, summed, vectors * lanes, readers)
+    blocking = Blocking(sharing[-1], height, across, vectors, lanes, frozenset(sharing), splits_sum)
+    lowering.reduce(var, "add", domain, index, b.apply("mul", x.dtype, x, y), blocking=blocking)
+
+
+def block_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
+    """The rows and vectors of the block that takes the fewest cycles, with its waste at the edges."""
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, width = shape
+        # Sums in flight hide the latency. Vectors come from further away than the scalars do.
+        per_step = max(height * width, height + 4 * width, 8) + 0.2 * (height + 2 * width)
+        awkward = 1.02 if rows % height else 1
+        return -(-rows // height) * -(-vectors // width) * per_step * awkward
+
+    shapes = [(h, w) for h in (2, 3, 4, 5, 6, 8, 12) for w in (1, 2, 3, 4)]
+    return min([(h, w) for h, w in shapes if h * w + w < registers], key=cycles)
+
+
+def _read_panel(
+    lowering: Lowering,
+    side: Side,
+    batch: Index,
+    free: Index,
+    summed: Index,
+    panel: int,
+    readers: int,
+) -> Node:
+    """The operand's element, from a copy in which vectors follow each other if that is worth it."""
+    b, array = lowering.elements, side.array
+    last = max(k for k, position in enumerate(free) if position != 0)
+    across, extent = free[last], side.extents(side.free)[last]
+    is_cut = sizes.is_static(extent) and extent % panel == 0 and extent > panel
+    is_scattered = is_cut and extent * array.dtype.itemsize >= 1024 and readers >= _WORTH_PACKING
+    is_computed = isinstance(array, Deferred) and array.stored is None and array.cost > 0
+    if not is_scattered:
+        if is_computed and side.free[last] == len(array.shape) - 1:
+            array = lowering.stored(array)
+        node = b.read(array, side.index(*batch, *free, *summed))
+        if isinstance(node, Load) and not node.children:
+            offset = node.tensor.offset(node.index)
+            if sizes.as_atom(across) not in sizes.variables(offset - across):
+                return node
+    count = extent // panel if is_cut else 1
+    outer = [*side.extents(side.batch), *side.extents(side.free)[:last]]
+    shape = (*outer, count, *side.extents(side.summed), panel if is_cut else extent)
+
+    def element(at: Index) -> Node:
+        column = at[len(outer)] * panel + at[-1]
+        by_role = (*at[: len(outer)], column, *free[last + 1 :], *at[len(outer) + 1 : -1])
+        return b.read(array, side.index(*by_role))
+
+    packed = lowering.stored(Deferred(shape, array.dtype, element))
+    number, lane = sizes.divide(across, panel) if is_cut else (0, across)
+    return b.read(packed, (*batch, *free[:last], number, *summed, lane))
 
 
 def _call_gemm(
@@ -143,7 +226,10 @@ def _as_view(lowering: Lowering, side: Side) -> Matrices | None:
 def _rearranged(lowering: Lowering, side: Side) -> Matrices:
     """A copy of the operand as a batch of matrices, keeping its innermost axis innermost."""
     is_summed_last = max(side.summed) > max(side.free)
-    order = [*side.batch, *((*side.free, *side.summed) if is_summed_last else (*side.summed, *side.free))]
+    order = [
+        *side.batch,
+        *((*side.free, *side.summed) if is_summed_last else (*side.summed, *side.free)),
+    ]
 
     def element(index: Index) -> Node:
         return lowering.elements.read(side.array, [index[order.index(a)] for a in sorted(order)])

@@ -45,6 +45,7 @@ class Assignment:
     base: Tensor | None = None
     condition: Node | None = None
     is_stored: bool = True  # False if only later assignments of the same nest read it.
+    tests_members: bool = False  # It says whether a loop goes on, which idle members do not mind.
 
     @property
     def roots(self) -> list[Node]:
@@ -74,6 +75,19 @@ class Step:
         return ()
 
 
+@dataclass(frozen=True)
+class Blocking:
+    """A product keeps `rows` along `down` by `vectors` along `across` of its sums in registers."""
+
+    down: Atom
+    rows: int
+    across: Atom
+    vectors: int
+    width: int
+    sharing: frozenset[Atom]  # Their steps read the same vectors. `down` is the last of them.
+    splits_sum: bool  # The result is small, so threads share out the terms instead.
+
+
 @dataclass(eq=False)
 class Nest(Step):
     """Assignments made in order at every point of a domain."""
@@ -82,6 +96,7 @@ class Nest(Step):
     assignments: list[Assignment]
     is_inline: bool = False  # Unrolled into straight-line code on registers.
     sequential: frozenset[Atom] = frozenset()  # Their steps may write the same element.
+    blocking: Blocking | None = None
 
     def __post_init__(self) -> None:
         self.nodes = list(walk([root for a in self.assignments for root in a.roots]))
@@ -234,7 +249,7 @@ class ControlFlow(Step):
     blocks: list[Block]
     reads: list[Tensor]
     writes: list[Tensor]
-    is_ordered: bool
+    is_ordered: bool = field()  # Required, though `Step` has a default.
 
 
 @dataclass(eq=False)
@@ -251,6 +266,7 @@ class Repeat(ControlFlow):
     length: Size | None = None
     reverse: bool = False
     test_constants: int = 0
+    has_effects: bool = False
     spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
 
     @property
@@ -271,6 +287,26 @@ class Switch(ControlFlow):
         return self.reads[1:]
 
 
+@dataclass(eq=False)
+class Fork(Step):
+    """Runs a block, as a program of its own, on each `tile` of `count` members from `first` on.
+
+    The last tile may overlap the one before. Each run writes its members' part of the results.
+    """
+
+    block: Block
+    reads: list[Tensor]
+    writes: list[Tensor]
+    count: int
+    tile: int
+    first: Atom
+    scratch_bytes: Size = 0
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.count // self.tile)
+
+
 def step_cost(step: Step) -> int:
     """Roughly the instructions that a step runs. A loop of unknown length counts 1,000 times."""
     if isinstance(step, Nest):
@@ -281,6 +317,8 @@ def step_cost(step: Step) -> int:
         return sum(map(step_cost, step.nests))
     if isinstance(step, Call):
         return step.cost
+    if isinstance(step, Fork):
+        return step.tiles * block_cost(step.block)
     if isinstance(step, Copy):
         return estimate(step.source.nbytes) // 32
     if not isinstance(step, ControlFlow):
@@ -301,4 +339,6 @@ def all_steps(block: Block) -> list[Step]:
     for step in found:
         if isinstance(step, ControlFlow):
             found.extend(inner for nested in step.blocks for inner in nested.steps)
+        elif isinstance(step, Fork):
+            found.extend(step.block.steps)
     return found

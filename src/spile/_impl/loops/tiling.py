@@ -7,17 +7,20 @@ The tiles and chunks follow from the shapes alone, so no result depends on the n
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import replace
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Poly, Size
 from spile._impl.loops.cluster import cluster
+from spile._impl.loops.independence import axis_of
 from spile._impl.loops.lower import Context
 from spile._impl.loops.nodes import Tensor, domain_index, estimate, loop_variable
 from spile._impl.loops.steps import (
     Assignment,
     Block,
+    Blocking,
     Kernel,
     Kind,
     Nest,
@@ -36,19 +39,46 @@ _PARALLEL_WORK = 24_000  # Vector instructions, worth several times the hand-off
 _MAX_CHUNKS = 128
 _MAX_PARTIALS = 32
 _MAX_COST = 3000
+_PRODUCT_ROWS = 64  # Enough to pay for bringing the other operand into cache.
 
 
 def _work(nest: Nest) -> int:
-    return nest.points * nest.cost * nest.itemsize // 64
+    return nest.points * (1 if nest.blocking else nest.cost) * nest.itemsize // 64
 
 
 def _tile_variable(nest: Nest) -> Atom | None:
     """The outermost variable whose range can be cut into independent pieces."""
+    if nest.blocking:
+        return _product_tile_variable(nest, nest.blocking)
     for variable in nest.variables:
         extent = estimate(variable.limit)
         if extent >= _MIN_ROWS and all(_can_cut(nest, a, variable) for a in nest.assignments):
             return variable
     return None
+
+
+def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
+    reduced, across = nest.assignments[0].reduced, blocking.across
+    for variable in nest.variables:
+        least = {blocking.down: 2 * blocking.rows, across: 2 * blocking.vectors * blocking.width}
+        is_long = estimate(variable.limit) >= least.get(variable, _MIN_ROWS)
+        if is_long and (variable in reduced) == blocking.splits_sum:
+            return variable
+    return None
+
+
+def _grain(nest: Nest, variable: Atom) -> tuple[int, int]:
+    """What a tile's rows should be a multiple of, and how many it should have to run well."""
+    if nest.blocking is None:
+        return 1, 1
+    if variable == nest.blocking.across:
+        return nest.blocking.vectors * nest.blocking.width, 1
+    if variable == nest.blocking.down:
+        return nest.blocking.rows, _PRODUCT_ROWS
+    (product,) = nest.assignments
+    along = product.reduced if variable in product.reduced else nest.blocking.sharing
+    others = math.prod(estimate(v.limit) for v in along - {variable})
+    return 1, -(-_PRODUCT_ROWS // others) if variable in along else 1
 
 
 def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
@@ -61,8 +91,7 @@ def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
 
 
 def _axis(assignment: Assignment, variable: Atom) -> int | None:
-    axes = [axis for axis, i in enumerate(assignment.index) if sizes.as_atom(i) == variable]
-    return axes[0] if axes else None
+    return axis_of(assignment.index, variable)
 
 
 class _Group:
@@ -109,11 +138,12 @@ class Tiler:
         # Only tensors that nothing but nests' loads see may have their axes in any order.
         self.row_major = set(block.results)
         for step in block.steps:
-            self.row_major.update(step.consumes if isinstance(step, Nest) else step.reads)
+            is_flexible = isinstance(step, Nest) and not step.blocking
+            self.row_major.update(step.consumes if is_flexible else step.reads)
 
-    def run(self) -> None:
+    def run(self, may_cut: bool) -> None:
         steps: list[Step] = []
-        for item in cluster(self.block.steps, _start):
+        for item in cluster(self.block.steps, _start) if may_cut else self.block.steps:
             if isinstance(item, _Group):
                 steps += self._tile(item)
             else:
@@ -174,7 +204,7 @@ class Tiler:
             for k in partials if chunks > 1 else ():
                 assignments[k], total = self._split_reduction(assignments[k], chunk, chunks)
                 totals.append(total)
-            nest = Nest(nest.variables, assignments)
+            nest = replace(nest, assignments=assignments)
             body += self._schedule(nest, Tile(variable, start, height))
             prologue += [self._start_reduction(nest, assignments[k], None) for k in partials]
             writes += [a.target for a in assignments if a.is_stored and a.target.origin is None]
@@ -190,7 +220,10 @@ class Tiler:
         target = reduction.target
         partials = self.context.tensor((chunks, *target.shape), target.dtype)
         domain = domain_index(partials.shape)
-        value, across = self.context.elements.read(partials, domain), frozenset(sizes.atoms(domain[0]))
+        value, across = (
+            self.context.elements.read(partials, domain),
+            frozenset(sizes.atoms(domain[0])),
+        )
         total = Assignment(Kind.REDUCE, target, domain[1:], value, reduction.combine, across)
         partial = replace(reduction, target=partials, index=(chunk, *reduction.index))
         return partial, Nest(variables_of(domain), [total], is_inline=partials.in_registers)
@@ -205,8 +238,11 @@ def _choose_rows(group: _Group, temporaries: list[Tensor], is_parallel: bool) ->
     rows = min(max(_CACHED_BYTES // max(row_bytes, 1), _MIN_ROWS), _TILE_POINTS // row_points)
     if is_parallel:
         rows = min(rows, extent // 16)
+    multiples, wanted = zip(*[_grain(*member) for member in group.nests.items()], strict=True)
+    rows = max(rows, min(max(wanted), extent // 4))
     # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
     step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
+    step = max(multiples) if max(multiples) > 1 else step
     rows = max(rows // step, 1) * step
     if type(group.extent) is not Poly:
         for candidate in range(rows, rows // 2, -step):

@@ -115,6 +115,4 @@ def _lower_in_place(
     combine = None if eqn.params["combine"] == "set" else eqn.params["combine"]
     value = b.read(updates, domain)
     update = Assignment(Kind.UPDATE, target, index, value, combine, base=base, condition=condition)
-    sequential = frozenset(variables_of(domain[:rank]))
-    is_inline = not sequential and lowering.context.fits_registers(window, target.dtype)
-    lowering.add_nest(domain, update, is_inline=is_inline, sequential=sequential)
+    lowering.add_nest(domain, update, sequential=frozenset(variables_of(domain[:rank])))

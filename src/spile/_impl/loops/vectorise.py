@@ -9,7 +9,7 @@ from typing import NamedTuple
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import Index, Tensor, estimate, loop_variable, unflatten
-from spile._impl.loops.steps import Kind, Loop, Nest, Schedule
+from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
 
 _UNROLLED_EXTENT = 4
 _UNROLLED_COST = 400
@@ -46,6 +46,8 @@ def schedule_nest(
     nest: Nest, tile: Tile | None, row_major: Container[Tensor], vector_bytes: int
 ) -> Schedule:
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
+    if nest.blocking:
+        return _schedule_product(nest, nest.blocking, tile, extents)
     variables = [v for v in nest.variables if extents[v] != 1]
     free = [
         a
@@ -73,6 +75,41 @@ def schedule_nest(
     return schedule
 
 
+def _schedule_product(
+    nest: Nest, blocking: Blocking, tile: Tile | None, extents: dict[Atom, Size]
+) -> Schedule:
+    """One panel of vectors serves all the rows while it is in cache, and the sums run innermost."""
+    schedule = Schedule(nest, [], [], {}, tile and tile.variable)
+    (product,), down, across = nest.assignments, blocking.down, blocking.across
+    block, height = blocking.vectors * blocking.width, extents[down]
+    rows = min(blocking.rows, height) if sizes.is_static(height) else blocking.rows
+
+    def role(v: Atom) -> int:
+        return 3 if v in product.reduced else 2 if v in blocking.sharing else int(v == across)
+
+    for number, variable in enumerate(sorted(nest.variables, key=role)):
+        extent, covers = extents[variable], frozenset({variable})
+        step = block if variable == across else rows if variable == down else 1
+        count = (extent + step - 1) // step
+        position = loop_variable(f"n{number}", count)
+        loop = Loop(sizes.as_atom(position), extent if variable == across else count, covers)
+        schedule.loops.append(loop)
+        if variable == across:
+            lane = loop_variable("lane", block)
+            position = position * block + lane
+            schedule.vector, schedule.lane = loop, sizes.as_atom(lane)
+            schedule.width, schedule.block = blocking.width, block
+        elif variable == down:
+            row = loop_variable("row", rows)
+            schedule.unrolled.append(Loop(sizes.as_atom(row), rows, covers))
+            # Rows past the end repeat the last one, and so write what it writes.
+            position = sizes.minimum(position * rows + row, height - 1)
+        schedule.substitution[variable] = position
+    if tile:
+        schedule.substitution[tile.variable] += tile.start
+    return schedule
+
+
 def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Access:
     offset = tensor.offset(index)
     sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
@@ -80,7 +117,11 @@ def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Acc
 
 
 def _choices(
-    nest: Nest, variables: list[Atom], extents: dict[Atom, Size], accesses: list[_Access], lanes: int
+    nest: Nest,
+    variables: list[Atom],
+    extents: dict[Atom, Size],
+    accesses: list[_Access],
+    lanes: int,
 ) -> Iterator[_Choice]:
     arithmetic = max(nest.cost - len(accesses), 1)
     yield _Choice(arithmetic + len(accesses), (), 1, 1)
@@ -125,13 +166,18 @@ def _access_cost(
                 strides[atom] += sizes.from_terms({monomial[:k] + monomial[k + 1 :]: c})
             elif not atom.variables.isdisjoint(run):
                 divisor = atom.operands[1]
-                is_aligned = atom.operation in ("mod", "floordiv") and estimate(divisor) % width == 0
+                is_aligned = (
+                    atom.operation in ("mod", "floordiv") and estimate(divisor) % width == 0
+                )
                 if not is_aligned or len(run) > 1 or (atom.operation == "mod" and c != 1):
                     return 2 * width
     stride = strides[run[-1]]
     joins = all(strides[v] == stride * math.prod(extents[k + 1 :]) for k, v in enumerate(run))
     if not joins:
-        reach = max(abs(estimate(s)) / math.prod(map(estimate, extents[k + 1 :])) for k, s in enumerate(strides.values()))
+        reach = max(
+            abs(estimate(s)) / math.prod(map(estimate, extents[k + 1 :]))
+            for k, s in enumerate(strides.values())
+        )
         return None if reach <= 2 and not access.is_store else 3 * width
     if stride in (0, 1):
         return 1
@@ -144,12 +190,16 @@ def _access_cost(
 def _unroll(schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size]) -> int:
     """Give each variable a loop, short ones unrolled. Returns how often the body is spelt out."""
     nest, copies = schedule.nest, 1
-    in_order = nest.sequential.union(*[a.reduced for a in nest.assignments if a.kind is Kind.CUMULATE])
+    in_order = nest.sequential.union(
+        *[a.reduced for a in nest.assignments if a.kind is Kind.CUMULATE]
+    )
     for number, variable in reversed(list(enumerate(variables))):
         extent = extents[variable]
         counter = schedule.substitution[variable] = loop_variable(f"n{number}", extent)
         loop = Loop(sizes.as_atom(counter), extent, frozenset({variable}))
-        is_short = sizes.is_static(extent) and extent <= _UNROLLED_EXTENT and variable not in in_order
+        is_short = (
+            sizes.is_static(extent) and extent <= _UNROLLED_EXTENT and variable not in in_order
+        )
         if is_short and copies * extent <= 12 and nest.cost * copies * extent <= _UNROLLED_COST:
             schedule.unrolled.insert(0, loop)
             copies *= extent

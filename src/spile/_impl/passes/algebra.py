@@ -35,7 +35,9 @@ def is_zero(graph: Graph, x: Value) -> bool:
 
 
 @rule(ELEMENTWISE)
-def compute_before_broadcast(graph: Graph, primitive: Primitive, *args: Value, **params: Any) -> Value:
+def compute_before_broadcast(
+    graph: Graph, primitive: Primitive, *args: Value, **params: Any
+) -> Value:
     """Elementwise primitives broadcast by themselves, and then do no more work than is needed."""
     spreads = [graph.producer(x, "broadcast_in_dim") for x in args]
     if not any(spreads):

@@ -169,7 +169,9 @@ def _dot(declared: Primitive, x: Parts, y: Parts, **params: Any) -> Parts:
 
 
 def _gather(declared: Primitive, x: Parts, *starts: Parts, fill_value: Any, **params: Any) -> Parts:
-    fills = [None] * 2 if fill_value is None else [complex(fill_value).real, complex(fill_value).imag]
+    fills = (
+        [None] * 2 if fill_value is None else [complex(fill_value).real, complex(fill_value).imag]
+    )
     return [
         declared.bind(part, *_flatten(starts), fill_value=fill, **params)
         for part, fill in zip(x, fills, strict=True)
@@ -186,7 +188,10 @@ def _reduce_extreme(declared: Primitive, x: Parts, *, axes: tuple[int, ...]) -> 
 
 
 def _scan(
-    step: Callable[..., Sequence[Value]], initial: Parts, rows: Sequence[Value], reverse: bool = False
+    step: Callable[..., Sequence[Value]],
+    initial: Parts,
+    rows: Sequence[Value],
+    reverse: bool = False,
 ) -> list[Value]:
     """Scan `step(re, im, *row)`, which closes over nothing, with one complex carry."""
     length = get_aval(rows[0]).shape[0]

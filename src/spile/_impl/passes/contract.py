@@ -32,7 +32,9 @@ def contract(jaxpr: Jaxpr) -> Jaxpr:
                 assert product is not None
                 eqns[products[term]] = None
                 invars = [*product.invars, eqn.invars[1 - side]]
-                eqn = eqn.replace(primitive=_FUSED[name][side], invars=invars, params={"like": aval})
+                eqn = eqn.replace(
+                    primitive=_FUSED[name][side], invars=invars, params={"like": aval}
+                )
         elif eqn.primitive.name in ("scan", "while", "cond"):
             eqn = eqn.replace(params={key: _in_bodies(x) for key, x in eqn.params.items()})
         eqns.append(eqn)

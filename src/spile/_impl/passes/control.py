@@ -33,9 +33,7 @@ def _recipe(graph: Graph, x: Value, aval: ShapedArray) -> Callable[[], Value] | 
     return None if array is None else partial(constant, aval, array)
 
 
-def _rewrite_body(
-    graph: Graph, body: ClosedJaxpr, operands: Sequence[Value | None]
-) -> Jaxpr:
+def _rewrite_body(graph: Graph, body: ClosedJaxpr, operands: Sequence[Value | None]) -> Jaxpr:
     """`operands` has what stays the same for each run of the body, and None for a carry."""
     pairs = zip(operands, body.in_avals, strict=False)
     return graph.rewrite(body.jaxpr, [x if x is None else _recipe(graph, x, a) for x, a in pairs])
@@ -45,7 +43,9 @@ def _is_bound_to_run(eqn: Equation) -> bool:
     return not eqn.primitive.speculable or eqn.primitive.name == "optimization_barrier"
 
 
-def _hoist(graph: Graph, body: Jaxpr, constants: Sequence[Value]) -> tuple[ClosedJaxpr, list[Value]]:
+def _hoist(
+    graph: Graph, body: Jaxpr, constants: Sequence[Value]
+) -> tuple[ClosedJaxpr, list[Value]]:
     """Compute now what depends on the loop's constants alone, and add that to the constants.
 
     Views stay inside, where they are free; so do large arrays made from little, such as masks.
@@ -57,7 +57,11 @@ def _hoist(graph: Graph, body: Jaxpr, constants: Sequence[Value]) -> tuple[Close
     invariant, moved, kept = [], list[Var](), []
     for eqn in prune_equations(body.eqns, body.outvars)[0]:
         operands = [x for x in eqn.invars if not isinstance(x, Literal)]
-        if eqn.effects or any(x not in data_behind for x in operands) or equation_has(eqn, _is_bound_to_run):
+        if (
+            eqn.effects
+            or any(x not in data_behind for x in operands)
+            or equation_has(eqn, _is_bound_to_run)
+        ):
             kept.append(eqn)
             continue
         invariant.append(eqn)

@@ -45,4 +45,6 @@ def _choose_window(
     old = gather(array, starts, params["axes"], update.aval.shape)
     new = update if params["combine"] == "set" else add(old, update)
     chosen = select_n(which, *((new, old) if case == 0 else (old, new)))
-    return scatter(array, broadcast_to(chosen, old.aval.shape), starts, params["axes"], "set", params["mode"])
+    return scatter(
+        array, broadcast_to(chosen, old.aval.shape), starts, params["axes"], "set", params["mode"]
+    )

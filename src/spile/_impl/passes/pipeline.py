@@ -44,7 +44,9 @@ def _rewrite(jaxpr: Jaxpr, consts: list[Value], optimise: bool) -> tuple[Jaxpr, 
             constant(var.aval, to_array(x)._value) if optimise and is_small(var.aval) else x
             for var, x in zip(jaxpr.constvars, consts, strict=True)
         ]
-        results = graph.replay(jaxpr.eqns, jaxpr.constvars + jaxpr.invars, args + inputs, jaxpr.outvars)
+        results = graph.replay(
+            jaxpr.eqns, jaxpr.constvars + jaxpr.invars, args + inputs, jaxpr.outvars
+        )
         return graph.to_jaxpr(inputs, results), graph.consts
 
 

@@ -73,7 +73,9 @@ class Graph(StagingTrace):
             args: list[Value] = list(inputs)
             for k, make in enumerate(known):
                 args[k] = args[k] if make is None else make()
-            return graph.to_jaxpr(inputs, graph.replay(jaxpr.eqns, jaxpr.invars, args, jaxpr.outvars))
+            return graph.to_jaxpr(
+                inputs, graph.replay(jaxpr.eqns, jaxpr.invars, args, jaxpr.outvars)
+            )
 
     def replay(
         self,
@@ -122,11 +124,19 @@ class Graph(StagingTrace):
         """Add the equation as it is, unless its result is known or has been computed already."""
         eqn = new_equation(primitive, [self.to_operand(x) for x in args], params)
         key = None
-        if self.optimise and primitive.speculable and not (eqn.effects or primitive.multiple_results):
+        if (
+            self.optimise
+            and primitive.speculable
+            and not (eqn.effects or primitive.multiple_results)
+        ):
             folded = self._fold(eqn, args)
             if folded is not None:
                 return folded
-            key = (primitive, *map(_identity, eqn.invars), *map(_parameter_identity, params.items()))
+            key = (
+                primitive,
+                *map(_identity, eqn.invars),
+                *map(_parameter_identity, params.items()),
+            )
             if key in self._common:
                 return self._common[key]
         self.eqns.append(eqn)

@@ -16,7 +16,7 @@ _ACQUIRE, _PARALLEL, _POLL, _ROUTINES = range(4)
 
 class Runtime:
     def __init__(self, frame: Frame, context: Value) -> None:
-        self._frame, self._b, self._context = frame, frame.b, context
+        self._frame, self._b, self.context = frame, frame.b, context
         self._tables: dict[tuple[str, int], Value] = {}
 
     def table(self, values: Sequence[Value]) -> Value:
@@ -36,23 +36,23 @@ class Runtime:
         return self._b.impure(f"load ptr, {slot}", POINTER)
 
     def _call(self, function: Value, *args: Value) -> None:
-        arguments = ", ".join(map(str, (self._context, *args)))
+        arguments = ", ".join(map(str, (self.context, *args)))
         status = self._b.impure(f"call i32 {function.text}({arguments})", dtypes.int32)
         self._b.leave_if(self._b.compare("ne", status, 0), status)
 
     def acquire(self, nbytes: Value) -> Value:
-        function = self._field(self._context, _ACQUIRE)
-        memory = self._b.impure(f"call ptr {function.text}({self._context}, {nbytes})", POINTER)
+        function = self._field(self.context, _ACQUIRE)
+        memory = self._b.impure(f"call ptr {function.text}({self.context}, {nbytes})", POINTER)
         self._b.leave_if(self._b.impure(f"icmp eq {memory}, null", dtypes.bool_), OUT_OF_MEMORY)
         return memory
 
     def parallel(self, function: Value, arguments: Value, chunks: Value, scratch: Value) -> None:
-        self._call(self._field(self._context, _PARALLEL), function, arguments, chunks, scratch)
+        self._call(self._field(self.context, _PARALLEL), function, arguments, chunks, scratch)
 
     def poll(self) -> list[Value]:
-        self._call(self._field(self._context, _POLL))
+        self._call(self._field(self.context, _POLL))
         return []
 
     def routine(self, name: str, buffers: Sequence[Value], parameters: Sequence[Value]) -> None:
-        function = self._field(self._field(self._context, _ROUTINES), _native.ROUTINES.index(name))
+        function = self._field(self._field(self.context, _ROUTINES), _native.ROUTINES.index(name))
         self._call(function, self.table(buffers), self.table(parameters))

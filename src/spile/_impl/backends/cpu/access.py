@@ -87,7 +87,9 @@ def permute(b: Builder, fetch: Callable[[int], Value], width: int, positions: li
     if width == 1:
         return b.pack([fetch(position) for position in positions])
     first, second = (b.spread(fetch(part), width) for part in parts[:2])
-    result = b.shuffle(first, [p % width + width * (p // width == parts[1]) for p in positions], second)
+    result = b.shuffle(
+        first, [p % width + width * (p // width == parts[1]) for p in positions], second
+    )
     lanes = len(positions)
     for part in parts[2:]:
         source, taken = fetch(part), [p % width for p in positions]
@@ -107,7 +109,11 @@ def load_run(b: Builder, memory: Memory, address: Value, count: int, width: int)
     else:
         text = f"load {type_name(dtype, count)}, {address}, align {dtype.itemsize or 1}"
         loaded = b.pure(text, dtype, count, [address], memory.state)
-    return b.shuffle(loaded, [min(k, count - 1) for k in range(width)]) if loaded.lanes < width else loaded
+    return (
+        b.shuffle(loaded, [min(k, count - 1) for k in range(width)])
+        if loaded.lanes < width
+        else loaded
+    )
 
 
 def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Value) -> Value:
@@ -120,7 +126,9 @@ def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Va
 
 
 def _masked_store(b: Builder, kind: str, address: Value, value: Value, mask: Value) -> None:
-    name = f"llvm.masked.{kind}.{mangled(value.dtype, value.lanes)}.{mangled(POINTER, address.lanes)}"
+    name = (
+        f"llvm.masked.{kind}.{mangled(value.dtype, value.lanes)}.{mangled(POINTER, address.lanes)}"
+    )
     b.declare(name, "void", [value.type, address.type, mask.type])
     b.statement(f"call void @{name}({value}, {address.type} align 1 {address.text}, {mask})")
 
@@ -155,9 +163,13 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
         if lanes.mask is None:
             part = width
             if size is not None and not run and not at.uniform:
-                part = min(next_power_of_two(size), max(b.target.vector_bytes // max(dtype.itemsize, 4), 2))
+                part = min(
+                    next_power_of_two(size), max(b.target.vector_bytes // max(dtype.itemsize, 4), 2)
+                )
                 low, end = 0, size
-            if len({(p - low) // part for p in positions}) > min(_MAX_SHUFFLED_LOADS, max(width // 2, 1)):
+            if len({(p - low) // part for p in positions}) > min(
+                _MAX_SHUFFLED_LOADS, max(width // 2, 1)
+            ):
                 return b.pack([run_at(position, 1, 1) for position in positions])
 
             def fetch(k: int) -> Value:

@@ -48,6 +48,14 @@ class Frame:
             for k, name in enumerate(dimensions)
         }
 
+    def add_dimension(self, name: Atom, value: Value) -> None:
+        """Let this function, and the kernels that it calls, use one more symbolic size."""
+        self.dimensions[name] = value
+        self.dimension_table = [self.b.stack(8 * len(self.dimensions))]
+        for k, size in enumerate(self.dimensions.values()):
+            slot = access.advance(self.b, self.dimension_table[0], dtypes.int64, k)
+            self.b.statement(f"store {size}, {slot}")
+
     def entry(self, table: Value, position: int, dtype: dtypes.DType = POINTER) -> Value:
         """An entry of a table that never changes."""
         address = access.advance(self.b, table, dtype, position)
@@ -98,7 +106,9 @@ class Frame:
         positions = [0] if last == 0 else [min(max(p, 0), last) for p in lanes.positions(at.fixed)]
         if tensor.value is not None:
             is_uniform = min(positions) == max(positions)
-            return constant(tensor.value.ravel()[positions[: 1 if is_uniform else None]], tensor.dtype)
+            return constant(
+                tensor.value.ravel()[positions[: 1 if is_uniform else None]], tensor.dtype
+            )
         held = self.held[tensor]
         if held.parts is None:
             at, lanes = Offset((), np.array(positions), None), lanes._replace(mask=None)
@@ -131,5 +141,7 @@ class Frame:
         held = self.held.get(tensor)
         width = held.width if held and held.parts else self.natural_width(tensor)
         memory = Memory(address, tensor.dtype, address)
-        for (numbers, lanes), part in zip(pieces(tensor.size, width), self.parts(tensor, width), strict=True):
+        for (numbers, lanes), part in zip(
+            pieces(tensor.size, width), self.parts(tensor, width), strict=True
+        ):
             access.store(self.b, memory, Offset((), numbers, None), lanes, part)

@@ -32,11 +32,11 @@ def emit_inline(frame: Frame, nest: Nest) -> None:
             for numbers, lanes in pieces(nest.points, width)
         ]
     values = [point.value(assignment.value) for point in points]
-    if assignment.kind is Kind.STORE:
+    if assignment.kind is Kind.STORE and assignment.target.in_registers:
         frame.hold(assignment.target, values, width)
         return
     for point, value in zip(points, values, strict=True):
-        point.store(assignment, value, combining=assignment.combine is not None)
+        point.update(assignment, value)
 
 
 def _choose_width(frame: Frame, nest: Nest) -> int:

@@ -63,7 +63,9 @@ def _emit_kernel(frame: Frame, kernel: Kernel, chunk: Value) -> None:
     )
 
 
-def _for_each_tile(frame: Frame, tiling: Tiling, chunk: Value, emit: Callable[[Value], None]) -> None:
+def _for_each_tile(
+    frame: Frame, tiling: Tiling, chunk: Value, emit: Callable[[Value], None]
+) -> None:
     b, count = frame.b, evaluate_size(frame, tiling.count)
     first, end = (
         b.binary("udiv", b.binary("mul", k, count), tiling.chunks)

@@ -16,7 +16,9 @@ _library_numbers = itertools.count()
 
 # Held across a fork, so that a child never inherits LLVM in the middle of a compilation.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @functools.cache

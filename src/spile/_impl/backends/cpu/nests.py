@@ -45,7 +45,9 @@ class NestEmitter:
 
     def _level(self, level: int, place: Place, totals: Totals) -> Totals:
         schedule = self.schedule
-        begun = [a for a in self.assignments if a.reduced and schedule.accumulation_level(a) == level]
+        begun = [
+            a for a in self.assignments if a.reduced and schedule.accumulation_level(a) == level
+        ]
         inner = dict(totals)
         for assignment in begun:
             inner.update(self._start(assignment, place))
@@ -84,9 +86,12 @@ class NestEmitter:
         extent = self._point(place).number(loop.extent)
         if type(extent) is not Value:
             blocks, rest = divmod(int(extent), block)
-            if not rest or not blocks or schedule.nest.cost * len(self.copies) <= _COPIED_TAIL_COST:
+            is_cheap = schedule.nest.cost * len(self.copies) <= _COPIED_TAIL_COST
+            if not rest or not blocks or is_cheap or schedule.nest.blocking:
                 inside = place._replace(vectors=whole)
-                totals = self._repeat(level, int64(blocks), totals, lambda i: self._enter(inside, loop, i))
+                totals = self._repeat(
+                    level, int64(blocks), totals, lambda i: self._enter(inside, loop, i)
+                )
                 if rest:
                     tail = place._replace(vectors=list(pieces(rest, width)))
                     totals = self._level(level + 1, self._enter(tail, loop, blocks), totals)
@@ -99,7 +104,9 @@ class NestEmitter:
             left = b.binary("sub", extent, b.binary("mul", counter, block))
             left = b.resize(b.intrinsic("smin", left, block), dtypes.int32)
             masks = [b.compare("lt", constant(lane, dtypes.int32), left) for lane, _ in whole]
-            vectors = [(lane, Lanes(width, None, m)) for (lane, _), m in zip(whole, masks, strict=True)]
+            vectors = [
+                (lane, Lanes(width, None, m)) for (lane, _), m in zip(whole, masks, strict=True)
+            ]
             return self._enter(place._replace(vectors=vectors), loop, counter)
 
         return self._repeat(level, count, totals, enter_masked)
@@ -133,12 +140,17 @@ class NestEmitter:
         for (owner, kept, vector), total in totals.items():
             if owner is reduction:
                 by_element.setdefault((kept, None if across else vector), []).append(total)
+        results = []
         for (kept, vector), parts in by_element.items():
             point = self._point(place, kept, vector)
             total = reduce(lambda x, y, p=point: p.combine(reduction, x, y), parts)
             if across:
                 total = point.fold(reduction, total, self.schedule.width)
-            point.store(reduction, total, self.schedule.accumulates_in_memory(reduction))
+            if self.schedule.accumulates_in_memory(reduction):
+                total = point.combine(reduction, point.held(reduction), total)
+            results.append((point, total))
+        for point, total in results:  # After all the loads, since two points may be one element.
+            point.store(reduction, total)
 
     def _body(self, place: Place, totals: Totals) -> Totals:
         totals = dict(totals)
@@ -155,7 +167,7 @@ class NestEmitter:
             return
         value = point.value(assignment.value)
         if assignment.kind is Kind.UPDATE:
-            point.store(assignment, value, combining=assignment.combine is not None)
+            point.update(assignment, value)
             return
         if assignment.kind is Kind.CUMULATE and self._is_across_lanes(assignment):
             # The running total takes one operation a vector, off the path of the shuffles.

@@ -118,7 +118,9 @@ class Point:
     def _atom(self, atom: Atom) -> Number:
         if atom not in self._numbers:
             number = self._clamp(atom.payload) if atom.payload else self._derived(atom)
-            if isinstance(number, np.generic) or (isinstance(number, np.ndarray) and not np.ptp(number)):
+            if isinstance(number, np.generic) or (
+                isinstance(number, np.ndarray) and not np.ptp(number)
+            ):
                 number = int(number.flat[0])
             self._numbers[atom] = number
         return self._numbers[atom]
@@ -154,7 +156,11 @@ class Point:
             quotient = b.resize(narrow, dtypes.int64)
         else:
             quotient = b.binary("udiv", x, y)
-        return b.binary("sub", x, b.binary("mul", quotient, y)) if atom.operation == "mod" else quotient
+        return (
+            b.binary("sub", x, b.binary("mul", quotient, y))
+            if atom.operation == "mod"
+            else quotient
+        )
 
     def _narrowest(self, size: Size) -> DType:
         low, high = sizes.bounds(size)
@@ -170,7 +176,9 @@ class Point:
 
     def _evaluate(self, node: Node) -> Value:
         if type(node) is Apply:
-            return operations.apply(self.b, node.operation, node.dtype, *map(self.value, node.operands))
+            return operations.apply(
+                self.b, node.operation, node.dtype, *map(self.value, node.operands)
+            )
         if type(node) is Load:
             return self.forwarded.get(node.tensor) or self._load(node)
         if type(node) is Constant:
@@ -183,7 +191,9 @@ class Point:
     def _from_index(self, size: Size, dtype: DType) -> Value:
         at, narrowest = self.offset(size), self._narrowest(size)
         if dtype == dtypes.uint64 and narrowest == dtypes.int32 and sizes.bounds(size)[0] >= 0:
-            return threefry.join_words(self.b, self._sum(at, dtypes.uint32), constant(0, dtypes.uint32))
+            return threefry.join_words(
+                self.b, self._sum(at, dtypes.uint32), constant(0, dtypes.uint32)
+            )
         if dtype in dtypes.INTEGERS:
             return self._sum(at, dtype)
         return operations.apply(self.b, "convert_element_type", dtype, self._sum(at, narrowest))
@@ -272,17 +282,25 @@ class Point:
             vector = self.combine(assignment, *halves)
         return vector
 
-    def store(self, assignment: Assignment, value: Value, combining: bool = False) -> None:
-        """Write to the target, after combining with what it holds if asked to."""
-        b, target = self.b, assignment.target
-        at = self.offset(self.indexing.offset(target, assignment.index))
-        memory = self.frame.memory(target)
+    def _target(self, assignment: Assignment) -> tuple[Memory, Offset]:
+        offset = self.indexing.offset(assignment.target, assignment.index)
+        return self.frame.memory(assignment.target), self.offset(offset)
+
+    def held(self, assignment: Assignment) -> Value:
+        """What the target holds just now."""
+        memory, at = self._target(assignment)
+        return access.load(self.b, memory._replace(state=self.b.token()), at, self.lanes)
+
+    def store(self, assignment: Assignment, value: Value) -> None:
+        access.store(self.b, *self._target(assignment), self.lanes, value)
+
+    def update(self, assignment: Assignment, value: Value) -> None:
         condition = assignment.condition and self.value(assignment.condition)
-        if combining or condition:
-            old = access.load(b, Memory(memory.address, memory.dtype, b.token()), at, self.lanes)
-            value = self.combine(assignment, old, value) if combining else value
-            value = b.select(condition, value, old) if condition else value
-        access.store(b, memory, at, self.lanes, value)
+        if assignment.combine or condition:
+            old = self.held(assignment)
+            value = self.combine(assignment, old, value) if assignment.combine else value
+            value = self.b.select(condition, value, old) if condition else value
+        self.store(assignment, value)
 
 
 def evaluate_size(frame: Frame, size: Size) -> Value:

@@ -22,6 +22,7 @@ from spile._impl.loops.steps import (
     Block,
     Call,
     Copy,
+    Fork,
     Kernel,
     Nest,
     Repeat,
@@ -42,30 +43,50 @@ def emit_program(program: LoopProgram, dimensions: list[Atom], target: Target) -
     b, block = Builder(module), program.block
     context, buffers = b.parameter(POINTER), b.parameter(POINTER)
     frame = Frame(b, dimensions, buffers, len(block.parameters))
-    emitter = _Emitter(frame, context, program.arena_bytes)
-    for k, parameter in enumerate(block.parameters):
-        emitter.bind(parameter, frame.entry(buffers, k))
-    first = len(block.parameters) + bool(dimensions)
-    addresses = [frame.entry(buffers, first + k) for k in range(len(block.results))]
-    emitter.run_into(block, list(zip(block.results, addresses, strict=True)))
+    runtime, size = abi.Runtime(frame, context), program.arena_bytes
+    arena = _NULL if size == 0 else runtime.acquire(evaluate_size(frame, size))
+    _Emitter(frame, runtime, arena).run_program(
+        block, buffers, len(block.parameters) + bool(dimensions)
+    )
     module.define(b, abi.OK, ENTRY)
     return str(module)
 
 
+def _define_fork(caller: Frame, fork: Fork) -> str:
+    """A `Chunk` whose table is laid out as an entry point's, with the context at its end."""
+    b, block = Builder(caller.b.module), fork.block
+    table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
+    frame = Frame(b, list(caller.dimensions), table, len(block.parameters))
+    first_result = len(block.parameters) + len(frame.dimension_table)
+    runtime = abi.Runtime(frame, frame.entry(table, first_result + len(block.results)))
+    first = b.intrinsic("umin", b.binary("mul", chunk, fork.tile), fork.count - fork.tile)
+    frame.add_dimension(fork.first, first)
+    _Emitter(frame, runtime, scratch).run_program(block, table, first_result)
+    return b.module.define(b, abi.OK)
+
+
 class _Emitter:
-    def __init__(self, frame: Frame, context: Value, arena_bytes: Size) -> None:
-        self.frame, self.b = frame, frame.b
-        self.runtime = abi.Runtime(frame, context)
+    def __init__(self, frame: Frame, runtime: abi.Runtime, arena: Value) -> None:
+        self.frame, self.b, self.runtime, self.arena = frame, frame.b, runtime, arena
         self.size = partial(evaluate_size, frame)
-        self.arena = _NULL if arena_bytes == 0 else self.runtime.acquire(self.size(arena_bytes))
         self.given: dict[Buffer, Value] = {}
+
+    def run_program(self, block: Block, table: Value, first_result: int) -> None:
+        for k, parameter in enumerate(block.parameters):
+            self.bind(parameter, self.frame.entry(table, k))
+        addresses = [self.frame.entry(table, first_result + k) for k in range(len(block.results))]
+        self.run_into(block, list(zip(block.results, addresses, strict=True)))
 
     # Memory
 
     def address(self, tensor: Tensor) -> Value:
         """Where a tensor that is not in registers is, or will be."""
         buffer = tensor.buffer.home
-        return self.given[buffer] if buffer.given else self._advance(self.arena, self.size(buffer.offset))
+        return (
+            self.given[buffer]
+            if buffer.given
+            else self._advance(self.arena, self.size(buffer.offset))
+        )
 
     def _advance(self, address: Value, nbytes: Value) -> Value:
         return access.advance(self.b, address, dtypes.uint8, nbytes)
@@ -115,6 +136,8 @@ class _Emitter:
             self._call(step)
         elif isinstance(step, Copy):
             self._copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
+        elif isinstance(step, Fork):
+            self._fork(step)
         elif isinstance(step, Repeat):
             self._loop(step)
         elif isinstance(step, Switch):
@@ -126,6 +149,17 @@ class _Emitter:
                 address = self._prepare(update.target)
                 if update.target.in_registers:
                     self.frame.write(update.base, address)
+            elif not update.target.in_registers:
+                self._prepare(update.target)
+
+    def _fork(self, fork: Fork) -> None:
+        function = Value("@" + _define_fork(self.frame, fork), POINTER, 1, 0)
+        reads = [self.frame.memory(tensor).address for tensor in fork.reads]
+        writes = [self._prepare(tensor) for tensor in fork.writes]
+        table = self.runtime.table(
+            [*reads, *self.frame.dimension_table, *writes, self.runtime.context]
+        )
+        self.runtime.parallel(function, table, int64(fork.tiles), self.size(fork.scratch_bytes))
 
     def _kernel(self, step: Kernel | Segment) -> None:
         function = Value("@" + define_kernel(self.frame, step), POINTER, 1, 0)
@@ -183,7 +217,9 @@ class _Emitter:
         homes = {k: self.address(x) for k, x in enumerate(carries) if not x.in_registers}
         pairs = [p for k, spare in loop.spares.items() for p in (homes[k], self.address(spare))]
         initial = [*pairs, *self._flatten(carries)]
-        stacked = [self.frame.memory(x).address for x in loop.reads[loop.first_carry + loop.carries :]]
+        stacked = [
+            self.frame.memory(x).address for x in loop.reads[loop.first_carry + loop.carries :]
+        ]
         stacked += [self._prepare(x) for x in loop.writes[loop.carries :]]
         step = partial(self._loop_step, loop, homes, stacked)
         if loop.length is None:
@@ -203,11 +239,18 @@ class _Emitter:
         self._unflatten(carries, iter(state[2 * len(loop.spares) :]))
 
     def _loop_step(
-        self, loop: Repeat, homes: dict[int, Value], stacked: list[Value], i: Value, state: list[Value]
+        self,
+        loop: Repeat,
+        homes: dict[int, Value],
+        stacked: list[Value],
+        i: Value,
+        state: list[Value],
     ) -> list[Value]:
         b, body, end = self.b, loop.blocks[-1], loop.constants + loop.carries
         self._poll(loop, i)
-        self._pass(body.parameters[: loop.constants], loop.reads[loop.test_constants : loop.first_carry])
+        self._pass(
+            body.parameters[: loop.constants], loop.reads[loop.test_constants : loop.first_carry]
+        )
         self._enter(loop, homes, body.parameters[loop.constants : end], state)
         if loop.reverse:
             i = b.binary("sub", self.size(loop.length - 1), i)
@@ -224,7 +267,11 @@ class _Emitter:
         return swapped + self._flatten(body.results[: loop.carries])
 
     def _while(
-        self, loop: Repeat, homes: dict[int, Value], initial: list[Value], step: partial[list[Value]]
+        self,
+        loop: Repeat,
+        homes: dict[int, Value],
+        initial: list[Value],
+        step: partial[list[Value]],
     ) -> list[Value]:
         def test(state: list[Value]) -> Value:
             block = loop.blocks[0]

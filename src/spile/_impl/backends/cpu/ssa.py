@@ -159,7 +159,9 @@ class Function:
 
     def stack(self, size: int) -> Value:
         pointer = Value(self._fresh(), POINTER, 1, 0)
-        self._allocas.append(f"{pointer.text} = alloca [{size} x i8], align {min(size & -size, 64)}")
+        self._allocas.append(
+            f"{pointer.text} = alloca [{size} x i8], align {min(size & -size, 64)}"
+        )
         return pointer
 
     def token(self) -> Value:

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from spile._impl.backends.cpu.math.coefficients import LOG, LOG_RATIO
-from spile._impl.backends.cpu.math.floats import LN2, is_positive_normal, power_of_two, split_positive
+from spile._impl.backends.cpu.math.floats import (
+    LN2,
+    is_positive_normal,
+    power_of_two,
+    split_positive,
+)
 from spile._impl.backends.cpu.math.number import Number, copysign, fma, polynomial, sqrt
 from spile._impl.backends.cpu.math.rare import or_libm
 from spile._impl.base.dtypes import float32
