@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import spile
 from spile import numpy as jnp
+from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
@@ -93,7 +93,7 @@ def _fold(arrays: list[Value], inits: list[Value], tree: Any, computation: Any, 
     rows = [reductions.merge_axes(x, axes) for x in arrays]
     shape, last = rows[0].shape[:-1], rows[0].ndim - 1
     for _ in range(last + 1):
-        combine = spile.vmap(combine)
+        combine = vmap(combine)
     rows = [
         concatenate([broadcast_to(init, (*shape, 1)), x], last)
         for init, x in zip(inits, rows, strict=True)

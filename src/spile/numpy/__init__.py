@@ -40,11 +40,7 @@ from spile._native import Array as ndarray
 from spile.numpy import _methods
 from spile.numpy._arithmetic import (
     absolute,
-    add,
-    bitwise_and,
     bitwise_count,
-    bitwise_or,
-    bitwise_xor,
     ceil,
     clip,
     conjugate,
@@ -62,11 +58,7 @@ from spile.numpy._arithmetic import (
     imag,
     invert,
     left_shift,
-    maximum,
-    minimum,
     modf,
-    multiply,
-    negative,
     nextafter,
     positive,
     power,
@@ -79,8 +71,18 @@ from spile.numpy._arithmetic import (
     sign,
     signbit,
     square,
-    subtract,
     trunc,
+)
+from spile.numpy._bits import frexp, gcd, lcm, ldexp, packbits, spacing, unpackbits
+from spile.numpy._calculus import (
+    convolve,
+    correlate,
+    diff,
+    ediff1d,
+    gradient,
+    interp,
+    trapezoid,
+    unwrap,
 )
 from spile.numpy._conversion import array, asarray, astype, copy
 from spile.numpy._creation import (
@@ -124,7 +126,7 @@ from spile.numpy._dtypes import (
     uint32,
     uint64,
 )
-from spile.numpy._einsum import einsum
+from spile.numpy._einsum import einsum, einsum_path
 from spile.numpy._elementary import (
     angle,
     arccos,
@@ -146,8 +148,6 @@ from spile.numpy._elementary import (
     log1p,
     log2,
     log10,
-    logaddexp,
-    logaddexp2,
     rad2deg,
     sin,
     sinc,
@@ -155,6 +155,24 @@ from spile.numpy._elementary import (
     sqrt,
     tan,
     tanh,
+)
+from spile.numpy._functional import (
+    apply_along_axis,
+    apply_over_axes,
+    fromfunction,
+    piecewise,
+    vectorize,
+)
+from spile.numpy._index_tricks import c_, mgrid, ogrid, r_
+from spile.numpy._interchange import (
+    __array_api_version__,
+    __array_namespace_info__,
+    from_dlpack,
+    frombuffer,
+    fromfile,
+    fromiter,
+    fromstring,
+    load,
 )
 from spile.numpy._joining import (
     append,
@@ -190,10 +208,7 @@ from spile.numpy._logic import (
     isreal,
     less,
     less_equal,
-    logical_and,
     logical_not,
-    logical_or,
-    logical_xor,
     nan_to_num,
     not_equal,
 )
@@ -204,7 +219,9 @@ from spile.numpy._matrices import (
     diagflat,
     diagonal,
     eye,
+    fill_diagonal,
     identity,
+    mask_indices,
     trace,
     tri,
     tril,
@@ -214,6 +231,32 @@ from spile.numpy._matrices import (
     triu_indices,
     triu_indices_from,
     vander,
+)
+from spile.numpy._nan import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from spile.numpy._padding import insert, pad, trim_zeros
+from spile.numpy._polynomials import (
+    poly,
+    polyadd,
+    polyder,
+    polydiv,
+    polyfit,
+    polyint,
+    polymul,
+    polysub,
+    polyval,
+    roots,
 )
 from spile.numpy._products import (
     cross,
@@ -257,6 +300,7 @@ from spile.numpy._selection import (
     extract,
     flatnonzero,
     nonzero,
+    place,
     put,
     put_along_axis,
     ravel_multi_index,
@@ -266,6 +310,18 @@ from spile.numpy._selection import (
     take_along_axis,
     unravel_index,
     where,
+)
+from spile.numpy._sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
 )
 from spile.numpy._shapes import (
     atleast_1d,
@@ -299,12 +355,44 @@ from spile.numpy._sorting import (
     argpartition,
     argsort,
     digitize,
-    isin,
     lexsort,
     partition,
     searchsorted,
     sort,
-    unique,
+    sort_complex,
+)
+from spile.numpy._statistics import (
+    corrcoef,
+    cov,
+    histogram,
+    histogram2d,
+    histogram_bin_edges,
+    histogramdd,
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
+from spile.numpy._tapers import bartlett, blackman, hamming, hanning, i0, kaiser
+from spile.numpy._ufuncs import (
+    add,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    frompyfunc,
+    logaddexp,
+    logaddexp2,
+    logical_and,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    subtract,
+    ufunc,
 )
 
 abs, conj, mod, pow, true_divide, around = absolute, conjugate, remainder, power, divide, round

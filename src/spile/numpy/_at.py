@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.api.control import while_loop
 from spile._impl.base import dtypes
+from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import warn
 from spile._impl.ops.compare import select
@@ -21,6 +23,12 @@ from spile.numpy._operands import ArrayLike, as_array
 from spile.numpy._shapes import broadcast_to
 
 _FOR_BOOLEANS = {"add": "max", "max": "max", "mul": "min", "min": "min"}
+
+
+def require_copy(name: str, inplace: bool, error: type[Exception] = ValueError) -> None:
+    if inplace:
+        problem = f"jnp.{name} cannot operate in-place: arrays are immutable."
+        raise error(explain(problem, "Pass inplace=False, and use the result."))
 
 
 def update(
@@ -95,8 +103,6 @@ def apply_repeatedly(function: Callable[[Value], Value], x: Value, times: Value)
         values, left = state
         applied = convert_element_type(function(values), x.dtype, x.weak_type)
         return select(left > 0, applied, values), left - 1
-
-    from spile.lax import while_loop  # That package imports this one.
 
     return while_loop(lambda state: (state[1] > 0).any(), once_more, (x, times))[0]
 

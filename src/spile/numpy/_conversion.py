@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.api.devices import device_put
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
@@ -26,8 +27,6 @@ def placed(x: Value, device: Any) -> Value:
     """`x` on `device`, if one is named."""
     if device is None:
         return x
-    from spile._impl.api.devices import device_put
-
     return device_put(x, device)
 
 

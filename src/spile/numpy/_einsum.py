@@ -162,3 +162,11 @@ def einsum(
     array, labels = _sum_out(terms[0], set(output), dtype)
     array = transpose(array, [labels.index(label) for label in output])
     return array if dtype is None else strong(array, dtype)
+
+
+def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, Any]:
+    """The order in which `einsum` would contract the operands, and a report of its cost."""
+    import opt_einsum
+
+    strategy = "optimal" if optimize is True else optimize
+    return opt_einsum.contract_path(subscripts, *operands, optimize=strategy)

@@ -17,11 +17,13 @@ from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
 from spile._impl.trace.basic import broadcast_in_dim, broadcast_to
 from spile._impl.trace.core import Tracer, Value
+from spile.numpy._at import require_copy
 from spile.numpy._conversion import asarray, placed
-from spile.numpy._creation import arange
+from spile.numpy._creation import arange, ones
 from spile.numpy._operands import ArrayLike, as_array, reject_out, strong
 from spile.numpy._reductions import sum
-from spile.numpy._shapes import moveaxis, ravel
+from spile.numpy._selection import nonzero
+from spile.numpy._shapes import moveaxis, ravel, resize
 
 
 def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Value]:
@@ -165,6 +167,26 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Value, ...]:
             explain(f"An array of shape {shape} has no main diagonal.", "Pass a square one.")
         )
     return diag_indices(shape[0], len(shape))
+
+
+def mask_indices(
+    n: int, mask_func: Any, k: int = 0, *, size: int | None = None
+) -> tuple[Value, ...]:
+    """The positions in a square matrix that a function such as `triu` keeps."""
+    return nonzero(mask_func(ones((n, n)), k), size=size)
+
+
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
+) -> Value:
+    """A copy of `a` with `val`, repeated as needed, on the main diagonal."""
+    require_copy("fill_diagonal", inplace, NotImplementedError)
+    a = as_array("fill_diagonal", a)
+    if wrap and a.ndim == 2:
+        places = np.unravel_index(np.arange(0, a.size, a.shape[1] + 1), a.shape)
+    else:
+        places = diag_indices(min(a.shape)) if a.ndim == 2 else diag_indices_from(a)
+    return a.at[places].set(resize(val, places[0].shape))
 
 
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Value:

@@ -43,7 +43,7 @@ def _mask(name: str, where: ArrayLike, like: Value) -> Value:
     return broadcast_to(where, like.shape)
 
 
-def _reduce(
+def reduce_with(
     name: str,
     a: Value,
     reduce: Callable[[Value, Axes], Value],
@@ -66,7 +66,7 @@ def _reduce(
     return expand_dims(out, axes) if keepdims else out
 
 
-def _total_dtype(a: Value, dtype: Any, promote_integers: bool) -> DType:
+def total_dtype(a: Value, dtype: Any, promote_integers: bool) -> DType:
     if dtype is not None:
         return requested_dtype(dtype)
     if a.dtype in dtypes.INEXACT or not promote_integers:
@@ -87,14 +87,14 @@ def sum(
     """The sum. Narrow integers are widened to the default ones, unless a dtype is given."""
     reject_out("sum", out)
     a = as_array("sum", a)
-    dtype = _total_dtype(a, dtype, promote_integers)
+    dtype = total_dtype(a, dtype, promote_integers)
     operations = (
         (reductions.reduce_or, elementwise.max)
         if dtype == dtypes.bool_
         else (reduce_sum, elementwise.add)
     )
     a = strong(a, _accumulator(dtype))
-    return strong(_reduce("sum", a, *operations, 0, axis, keepdims, initial, where), dtype)
+    return strong(reduce_with("sum", a, *operations, 0, axis, keepdims, initial, where), dtype)
 
 
 def prod(
@@ -110,14 +110,14 @@ def prod(
     """The product. Narrow integers are widened to the default ones, unless a dtype is given."""
     reject_out("prod", out)
     a = as_array("prod", a)
-    dtype = _total_dtype(a, dtype, promote_integers)
+    dtype = total_dtype(a, dtype, promote_integers)
     operations = (
         (reductions.reduce_and, elementwise.min)
         if dtype == dtypes.bool_
         else (reductions.reduce_prod, elementwise.mul)
     )
     a = strong(a, _accumulator(dtype))
-    return strong(_reduce("prod", a, *operations, 1, axis, keepdims, initial, where), dtype)
+    return strong(reduce_with("prod", a, *operations, 1, axis, keepdims, initial, where), dtype)
 
 
 def _extreme_operand(
@@ -144,7 +144,7 @@ def max(
     """The maximum. NaN wins."""
     a = _extreme_operand("max", a, axis, out, initial, where)
     operations = reductions.reduce_max, elementwise.max, reductions.lowest(a.dtype)
-    return _reduce("max", a, *operations, axis, keepdims, initial, where)
+    return reduce_with("max", a, *operations, axis, keepdims, initial, where)
 
 
 def min(
@@ -158,7 +158,7 @@ def min(
     """The minimum. NaN wins."""
     a = _extreme_operand("min", a, axis, out, initial, where)
     operations = reductions.reduce_min, elementwise.min, reductions.highest(a.dtype)
-    return _reduce("min", a, *operations, axis, keepdims, initial, where)
+    return reduce_with("min", a, *operations, axis, keepdims, initial, where)
 
 
 def all(
@@ -370,7 +370,7 @@ def cumulative_sum(
     """The running sum, which may start with a 0. Narrow integers are widened."""
     x = as_array("cumulative_sum", x)
     return _from_identity(
-        cumsum, 0 if include_initial else None, x, axis, _total_dtype(x, dtype, True)
+        cumsum, 0 if include_initial else None, x, axis, total_dtype(x, dtype, True)
     )
 
 

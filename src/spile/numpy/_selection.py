@@ -24,7 +24,7 @@ from spile._impl.ops.shape import broadcasted_iota, filled, replaced
 from spile._impl.trace.basic import batch_at, inserted, reshape
 from spile._impl.trace.core import Tracer, Value
 from spile.numpy._arithmetic import clip
-from spile.numpy._at import update
+from spile.numpy._at import require_copy, update
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import zeros
 from spile.numpy._indexing import Selection
@@ -146,12 +146,6 @@ def take_along_axis(
     return Selection(arr.shape, index).read(arr, mode, fill_value, wrap=False)
 
 
-def _require_copy(name: str, inplace: bool) -> None:
-    if inplace:
-        problem = f"jnp.{name} cannot operate in-place: arrays are immutable."
-        raise ValueError(explain(problem, "Pass inplace=False, and use the result."))
-
-
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -162,7 +156,7 @@ def put_along_axis(
     mode: Any = None,
 ) -> Value:
     """A copy of `arr` with `values` at the places that `take_along_axis` would read."""
-    _require_copy("put_along_axis", inplace)
+    require_copy("put_along_axis", inplace)
     arr = as_array("put_along_axis", arr)
     lines, axis = axis_or_flat(arr, axis)
     index = _along_axis("put_along_axis", lines, as_array("put_along_axis", indices), axis, True)
@@ -173,13 +167,26 @@ def put(
     a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> Value:
     """A copy of `a` with `v`, repeated as needed, at the flat positions `ind`."""
-    _require_copy("put", inplace)
+    require_copy("put", inplace)
     require_choice("The mode of put", mode, (None, "clip", "wrap"))
     a, ind, v = as_array("put", a), ravel(ind), ravel(v)
     if 0 in (a.size, ind.size, v.size):
         return a
     ind = ind % a.size if mode == "wrap" else clip(ind, 0, a.size - 1) if mode == "clip" else ind
     return reshape(ravel(a).at[ind].set(resize(v, ind.shape)), a.shape)
+
+
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Value:
+    """A copy of `arr` with `vals`, in turn and repeated as needed, where `mask` holds."""
+    require_copy("place", inplace)
+    arr, mask, vals = as_array("place", arr), ravel(truth("place", mask)), ravel(vals)
+    if mask.size != arr.size or (vals.size == 0 and arr.size != 0):
+        problem = f"place got {mask.size} flags and {vals.size} values for {arr.size} elements."
+        raise ValueError(explain(problem, "Give one flag for each element, and some values."))
+    if arr.size == 0:
+        return arr
+    chosen = strong(vals, arr.dtype)[(cumsum(mask) - 1) % vals.size]
+    return reshape(where(mask, chosen, ravel(arr)), arr.shape)
 
 
 def choose(

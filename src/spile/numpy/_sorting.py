@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,15 +17,14 @@ from spile._impl.ops.arguments import (
 )
 from spile._impl.ops.compare import select
 from spile._impl.ops.indexing import gather
-from spile._impl.ops.shape import filled, pad_in_dim
+from spile._impl.ops.shape import filled
 from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
 from spile.numpy._conversion import asarray
-from spile.numpy._creation import arange, zeros_like
 from spile.numpy._operands import ArrayLike, as_array, promote, strong
-from spile.numpy._selection import bincount, flatnonzero, take, where
-from spile.numpy._shapes import axis_or_flat, moveaxis, ravel
+from spile.numpy._selection import take, where
+from spile.numpy._shapes import axis_or_flat
 
 
 def _order(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any, descending: bool) -> Any:
@@ -79,6 +77,11 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
     return strong(
         stable_order(unsigned, normalize_axis(axis, arrays[0].ndim)), dtypes.canonicalize(int)
     )
+
+
+def sort_complex(a: ArrayLike) -> Value:
+    """Sort along the last axis, and convert to complex numbers."""
+    return sort(a) + 0j
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
@@ -140,64 +143,3 @@ def digitize(
     if bins.size == 0:
         return rising
     return where(bins[-1] >= bins[0], rising, bins.size - searchsorted(bins[::-1], x, **options))
-
-
-def isin(
-    element: ArrayLike,
-    test_elements: ArrayLike,
-    assume_unique: bool = False,
-    invert: bool = False,
-    *,
-    method: str = "auto",
-) -> Value:
-    """Whether each element is among `test_elements`."""
-    require_choice("method", method, ("auto", "compare_all", "binary_search", "sort"))
-    element, known = promote("isin", element, ravel(test_elements))
-    if method == "compare_all" or not is_static(known.size) or known.size <= 32:
-        found = (element[..., None] == known).any(-1)
-    else:
-        known = sort(known)
-        found = known[searchsorted(known, element)] == element
-    return ~found if invert else found
-
-
-def unique(
-    ar: ArrayLike,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: int | None = None,
-    *,
-    equal_nan: bool = True,
-    size: int | None = None,
-    fill_value: ArrayLike = None,
-    sorted: bool = True,
-) -> Any:
-    """The distinct values, or slices along `axis`, in order. While tracing it needs `size`."""
-    ar = as_array("unique", ar)
-    items, along = axis_or_flat(ar, axis)
-    items = moveaxis(items, along, 0)
-    count = items.shape[0]
-    rows = reshape(items, (count, math.prod(items.shape[1:])))
-    order = lexsort(rows.T[::-1]) if rows.size else arange(count)
-    later, earlier = rows[order][1:], rows[order][:-1]
-    differs = later != earlier
-    if equal_nan:
-        differs &= (later == later) | (earlier == earlier)
-    is_first = pad_in_dim(differs.any(1), True, 0, (min(count, 1), 0, 0))
-    starts = flatnonzero(is_first, size=size, fill_value=count)
-    index = order[where(starts < count, starts, 0)] if count else zeros_like(starts)
-    values = items[index] if count else filled(items, 0, starts.shape + items.shape[1:])
-    if size is not None and fill_value is not None:
-        present = reshape(starts < count, starts.shape + (1,) * (items.ndim - 1))
-        values = where(present, values, asarray(fill_value, values.dtype))
-    groups = is_first.cumsum() - 1
-    results = [moveaxis(values, 0, along)]
-    if return_index:
-        results.append(index)
-    if return_inverse:
-        inverse = zeros_like(groups).at[order].set(groups, unique_indices=True)
-        results.append(reshape(inverse, ar.shape) if axis is None else inverse)
-    if return_counts:
-        results.append(bincount(groups, length=starts.size))
-    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,234 @@
+"""Elementwise functions that can also reduce, accumulate and update."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from spile._impl.api.control import fori_loop, scan
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops import reductions
+from spile._impl.ops.arguments import normalize_axes, normalize_axis, requested_dtype
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.trace.basic import broadcast_to
+from spile._impl.trace.core import Value
+from spile.numpy import _arithmetic, _elementary, _logic, _reductions
+from spile.numpy._at import require_copy
+from spile.numpy._creation import arange, ones
+from spile.numpy._functional import vectorize
+from spile.numpy._joining import concatenate
+from spile.numpy._operands import ArrayLike, as_array, reject_out, strong, truth
+from spile.numpy._selection import where as choose
+from spile.numpy._shapes import expand_dims, moveaxis
+
+Function = Callable[..., Value]
+
+
+class ufunc:
+    """A broadcasting function of scalars. `frompyfunc` makes one.
+
+    Its methods are loops in general. `call`, `reduce`, `accumulate` and `at` are faster versions.
+    """
+
+    def __init__(
+        self,
+        func: Function,
+        /,
+        nin: int,
+        nout: int,
+        *,
+        name: str | None = None,
+        nargs: int | None = None,
+        identity: Any = None,
+        call: Function | None = None,
+        reduce: Function | None = None,
+        accumulate: Function | None = None,
+        at: Function | None = None,
+    ) -> None:
+        self.__name__, self.__doc__ = name or func.__name__, func.__doc__
+        self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
+        self._call = call or vectorize(func)
+        self._reduce, self._accumulate, self._at = reduce, accumulate, at
+
+    def __repr__(self) -> str:
+        return f"<jnp.ufunc '{self.__name__}'>"
+
+    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
+        if out is not None or where is not None:
+            problem = f"{self} takes neither `out` nor `where`: arrays are immutable."
+            raise NotImplementedError(explain(problem, "Use the returned array, and jnp.where."))
+        return self._call(*args)
+
+    def _operand(self, method: str, a: ArrayLike, out: None = None) -> Value:
+        reject_out(f"{self.__name__}.{method}", out)
+        if (self.nin, self.nout) != (2, 1):
+            raise ValueError(
+                explain(f"{method} only supported for binary ufuncs", f"{self} is not one.")
+            )
+        return as_array(f"{self.__name__}.{method}", a)
+
+    def _rows(self, a: Value, axis: int, dtype: Any) -> Value:
+        """`a` in the dtype of the results, with `axis` first."""
+        sample = ones((), a.dtype)
+        return moveaxis(strong(a, requested_dtype(dtype, self(sample, sample).dtype)), axis, 0)
+
+    def reduce(
+        self,
+        a: ArrayLike,
+        axis: Any = 0,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = None,
+    ) -> Value:
+        """Fold the function along `axis`."""
+        a = self._operand("reduce", a, out)
+        if self._reduce is not None:
+            return self._reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+        axes = normalize_axes(axis, a.ndim)
+        rows, initial = (
+            self._rows(reductions.merge_axes(a, axes), -1, dtype),
+            self.identity if initial is None else initial,
+        )
+        mask = broadcast_to(as_array("reduce", True if where is None else where), a.shape)
+        mask = moveaxis(reductions.merge_axes(mask, axes), -1, 0)
+        if initial is None:
+            if where is not None or len(rows) == 0:
+                raise ValueError(
+                    explain(f"{self} has no identity to start from.", "Pass `initial`.")
+                )
+            initial, rows, mask = rows[0], rows[1:], mask[1:]
+
+        def step(total: Value, item: tuple[Value, Value]) -> tuple[Value, None]:
+            return choose(item[1], strong(self(total, item[0]), rows.dtype), total), None
+
+        total = scan(
+            step,
+            broadcast_to(convert_element_type(initial, rows.dtype), rows.shape[1:]),
+            (rows, mask),
+        )[0]
+        return expand_dims(total, axes) if keepdims else total
+
+    def accumulate(self, a: ArrayLike, axis: int = 0, dtype: Any = None, out: None = None) -> Value:
+        """The running results of `reduce`."""
+        a = self._operand("accumulate", a, out)
+        axis = normalize_axis(axis, a.ndim)
+        if self._accumulate is not None:
+            return self._accumulate(a, axis, dtype)
+        rows = self._rows(a, axis, dtype)
+
+        def step(total: Value, row: Value) -> tuple[Value, Value]:
+            total = strong(self(total, row), rows.dtype)
+            return total, total
+
+        if len(rows) > 1:
+            rows = concatenate([rows[:1], scan(step, rows[0], rows[1:])[1]])
+        return moveaxis(rows, 0, axis)
+
+    def reduceat(
+        self, a: ArrayLike, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
+    ) -> Value:
+        """Reduce from each index to the next. Where that is not larger, take the one element."""
+        rows = self._rows(self._operand("reduceat", a, out), axis, dtype)
+        starts = as_array("reduceat", indices)
+        if starts.ndim != 1:
+            raise ValueError(
+                explain(f"reduceat got indices of shape {starts.shape}.", "Pass a vector.")
+            )
+        lengths = concatenate([starts[1:], len(rows)], None) - starts
+
+        def step(offset: Value, totals: Value) -> Value:
+            within = expand_dims(offset < lengths, range(1, rows.ndim))
+            return choose(within, strong(self(totals, rows[starts + offset]), rows.dtype), totals)
+
+        return moveaxis(fori_loop(1, lengths.max(initial=1), step, rows[starts]), 0, axis)
+
+    def outer(self, A: ArrayLike, B: ArrayLike, /) -> Value:
+        """The function of every element of `A` with every element of `B`."""
+        A, B = self._operand("outer", A), self._operand("outer", B)
+        return self(A.reshape(A.shape + (1,) * B.ndim), B)
+
+    def at(
+        self, a: ArrayLike, indices: Any, b: ArrayLike = None, /, *, inplace: bool = True
+    ) -> Value:
+        """A copy of `a` with the function applied at `indices`, as often as each is named."""
+        require_copy(f"{self.__name__}.at", inplace, NotImplementedError)
+        a = as_array("at", a)
+        if b is None:
+            return a.at[indices].apply(self)
+        if self._at is not None and a.dtype != dtypes.bool_:
+            return self._at(a.at[indices], b)
+        places = arange(a.size).reshape(a.shape)[indices]
+
+        def step(flat: Value, item: tuple[Value, Value]) -> tuple[Value, None]:
+            return flat.at[item[0]].set(strong(self(flat[item[0]], item[1]), a.dtype)), None
+
+        operands = broadcast_to(as_array("at", b), places.shape)
+        return scan(step, a.ravel(), (places.ravel(), operands.ravel()))[0].reshape(a.shape)
+
+
+def frompyfunc(func: Function, /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
+    """A `ufunc` from a traceable function of scalars."""
+    return ufunc(func, nin, nout, identity=identity)
+
+
+def _extreme(reduce: Function) -> Function:
+    def reduction(a: Value, axis: Any, dtype: Any, **options: Any) -> Value:
+        return reduce(strong(a, requested_dtype(dtype)), axis, **options)
+
+    return reduction
+
+
+def _widening(accumulate: Function) -> Function:
+    return lambda a, axis, dtype: accumulate(a, axis, _reductions.total_dtype(a, dtype, True))
+
+
+def _bitwise(
+    function: Function, reduce: Function, identity: int, prepare: Function = as_array
+) -> dict[str, Any]:
+    def reduction(a: Value, axis: Any, dtype: Any, **options: Any) -> Value:
+        a = strong(prepare(function.__name__, a), requested_dtype(dtype))
+        return _reductions.reduce_with(
+            function.__name__, a, reduce, function, identity, axis, **options
+        )
+
+    return {"call": function, "identity": identity, "reduce": reduction}
+
+
+def _updating(method: str) -> Function:
+    return lambda indexed, values: getattr(indexed, method)(values)
+
+
+def _builtin(call: Function, nin: int = 2, **methods: Any) -> ufunc:
+    return ufunc(call, nin, 1, call=call, **methods)
+
+
+add = _builtin(
+    _arithmetic.add,
+    identity=0,
+    reduce=_reductions.sum,
+    accumulate=_widening(_reductions.cumsum),
+    at=_updating("add"),
+)
+multiply = _builtin(
+    _arithmetic.multiply,
+    identity=1,
+    reduce=_reductions.prod,
+    accumulate=_widening(_reductions.cumprod),
+    at=_updating("multiply"),
+)
+subtract = _builtin(_arithmetic.subtract, at=_updating("subtract"))
+negative = _builtin(_arithmetic.negative, 1)
+maximum = _builtin(_arithmetic.maximum, reduce=_extreme(_reductions.max), at=_updating("max"))
+minimum = _builtin(_arithmetic.minimum, reduce=_extreme(_reductions.min), at=_updating("min"))
+bitwise_and = _builtin(**_bitwise(_arithmetic.bitwise_and, reductions.reduce_and, -1))
+bitwise_or = _builtin(**_bitwise(_arithmetic.bitwise_or, reductions.reduce_or, 0))
+bitwise_xor = _builtin(**_bitwise(_arithmetic.bitwise_xor, reductions.reduce_xor, 0))
+logical_and = _builtin(**_bitwise(_logic.logical_and, reductions.reduce_and, True, truth))
+logical_or = _builtin(**_bitwise(_logic.logical_or, reductions.reduce_or, False, truth))
+logical_xor = _builtin(**_bitwise(_logic.logical_xor, reductions.reduce_xor, False, truth))
+logaddexp = _builtin(_elementary.logaddexp, identity=-math.inf)
+logaddexp2 = _builtin(_elementary.logaddexp2, identity=-math.inf)
