@@ -36,7 +36,8 @@ def target_for(isa):
 
 @functools.cache
 def compiled(name, dtype, lanes, target):
-    module = Module(target)
+    build = loader.Build(target, verify=True)
+    module = Module(build)
     b = Builder(module)
     count, out, *inputs = b.parameter(int64), *[b.parameter(POINTER) for _ in range(3)]
     vector = type_name(dtype, lanes)
@@ -52,8 +53,8 @@ def compiled(name, dtype, lanes, target):
 
     b.repeat(count, [], step)
     module.define(b, name="run")
-    address, library = loader.load(str(module), target, "run", verify=True)
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(address), library
+    library = build.link("run")
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(library.address), library
 
 
 def run(name, operands, lanes, target):

@@ -40,10 +40,11 @@ class Program:
         self.dimensions = sorted(
             {v for a in self.in_avals for n in a.shape for v in sizes.variables(n)}
         )
-        target, dump = current_target(), Dump(name)
+        dump = Dump(name)
         dump.jaxpr("traced", closed.jaxpr)
         simplified = simplify(closed, dump.jaxpr)
         self.constants = simplified.consts
+        target = current_target()
         loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers)
         dump.write("loops.txt", lambda: format_block(loops.block))
         steps = all_steps(loops.block)
@@ -57,10 +58,12 @@ class Program:
             or block_cost(loops.block) > _TINY
             or any(getattr(step, "length", 0) is None for step in steps)
         )
-        self.text = emit_program(loops, self.dimensions, target)
+        build = loader.Build(target, settings().enable_checks)
+        emit_program(loops, self.dimensions, build)
+        self.text = "\n".join(build.texts)
         dump.write("llvm.ll", lambda: self.text)
-        self._address, self._code = loader.load(self.text, target, ENTRY, settings().enable_checks)
-        dump.write("machine.s", lambda: loader.assembly(self.text, target))
+        self._code = build.link(ENTRY)
+        dump.write("machine.s", build.assembly)
         compilations[name] += 1
         if not self.dimensions:
             self.executable = self._specialise({})
@@ -104,7 +107,7 @@ class Program:
         ]
         in_avals, out_avals = concrete(self.in_avals), concrete(self.out_avals)
         return _native.Executable(
-            self._address, self._code, in_avals, constants, out_avals, callbacks, self._is_long
+            self._code.address, self._code, in_avals, constants, out_avals, callbacks, self._is_long
         )
 
 

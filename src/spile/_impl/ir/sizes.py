@@ -289,6 +289,16 @@ def divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     return quotient + whole, _derived("mod", rest, divisor, 0, divisor - 1)
 
 
+def is_multiple(size: Size, factor: int) -> bool:
+    """Whether `factor` is known to divide `size`."""
+    for monomial, c in terms_of(size).items():
+        rest = factor // math.gcd(c, factor)
+        choices = [atom for atom in monomial if atom.operation in ("min", "max")]
+        if rest > 1 and not any(all(is_multiple(x, rest) for x in a.operands) for a in choices):
+            return False
+    return True
+
+
 def maximum(a: Size, b: Size) -> Size:
     if is_nonnegative(a - b):
         return a

@@ -122,8 +122,10 @@ class Nest(Step):
     @cached_property
     def itemsize(self) -> int:
         """The width of a vector lane: that of the widest value, and at least 4 bytes."""
-        varying = [n.dtype for n in self.nodes if n.variables]
-        return max(4, *[t.itemsize for t in (*varying, *[x.dtype for x in self.writes])])
+        varying = [n for n in self.nodes if n.variables]
+        if any(type(n) is Apply and n.operation == "threefry2x32" for n in varying):
+            return 4  # It works on the halves of its values, and outweighs the rest.
+        return max(4, *[x.dtype.itemsize for x in (*varying, *self.writes)])
 
 
 def variables_of(index: Index) -> tuple[Atom, ...]:
@@ -251,6 +253,10 @@ class ControlFlow(Step):
     writes: list[Tensor]
     is_ordered: bool = field()  # Required, though `Step` has a default.
 
+    @property
+    def trips(self) -> int:
+        return 1
+
 
 @dataclass(eq=False)
 class Repeat(ControlFlow):
@@ -268,6 +274,11 @@ class Repeat(ControlFlow):
     test_constants: int = 0
     has_effects: bool = False
     spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
+
+    @property
+    def trips(self) -> int:
+        """A loop of unknown length counts as a long one."""
+        return 1000 if self.length is None else estimate(self.length)
 
     @property
     def first_carry(self) -> int:
@@ -308,7 +319,7 @@ class Fork(Step):
 
 
 def step_cost(step: Step) -> int:
-    """Roughly the instructions that a step runs. A loop of unknown length counts 1,000 times."""
+    """Roughly the instructions that a step runs."""
     if isinstance(step, Nest):
         return step.cost * -(-step.points // 8)
     if isinstance(step, Kernel):
@@ -323,10 +334,7 @@ def step_cost(step: Step) -> int:
         return estimate(step.source.nbytes) // 32
     if not isinstance(step, ControlFlow):
         return 0
-    once = 1 + sum(block_cost(block) for block in step.blocks)
-    if isinstance(step, Repeat):
-        return once * (1000 if step.length is None else estimate(step.length))
-    return once
+    return step.trips * (1 + sum(block_cost(block) for block in step.blocks))
 
 
 def block_cost(block: Block) -> int:

@@ -132,8 +132,8 @@ def _start(step: Step) -> _Group | None:
 class Tiler:
     """Turns the nests of a block that are not inline into kernels."""
 
-    def __init__(self, context: Context, block: Block) -> None:
-        self.context, self.block = context, block
+    def __init__(self, context: Context, block: Block, runs: int) -> None:
+        self.context, self.block, self.runs = context, block, runs
         self.readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])
         # Only tensors that nothing but nests' loads see may have their axes in any order.
         self.row_major = set(block.results)
@@ -152,7 +152,7 @@ class Tiler:
 
     def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
         """The nest, after whatever it accumulates in memory has been given its starting value."""
-        schedule = schedule_nest(nest, tile, self.row_major, self.context.vector_bytes)
+        schedule = schedule_nest(nest, tile, self.row_major, self.context.vector_bytes, self.runs)
         starts = [
             self._start_reduction(nest, a, tile)
             for a in nest.assignments
@@ -167,7 +167,7 @@ class Tiler:
         start = self.context.elements.constant(identity(reduction.combine, dtype), dtype)
         kept = tuple(v for v in nest.variables if v not in reduction.reduced)
         fill = Nest(kept, [Assignment(Kind.STORE, reduction.target, reduction.index, start)])
-        return schedule_nest(fill, tile, {reduction.target}, self.context.vector_bytes)
+        return schedule_nest(fill, tile, {reduction.target}, self.context.vector_bytes, self.runs)
 
     def _whole(self, nest: Nest) -> Step:
         if nest.is_inline:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.nodes import Index, Tensor, estimate, loop_variable, unflatten
+from spile._impl.loops.nodes import Choose, Index, Tensor, estimate, loop_variable, unflatten
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
 
 _UNROLLED_EXTENT = 4
 _UNROLLED_COST = 400
-_BODY_COST = 40  # Cheaper bodies handle several vectors a step, to hide latency and loop overhead.
+_BODY_COST = 24  # Cheaper bodies handle several vectors a step, to hide latency and loop overhead.
 _MAX_VECTORS = 4
+_HOT_COST = 40_000  # Instructions in a call. Unrolling anything less only slows compilation.
 
 
 class Tile(NamedTuple):
@@ -43,8 +44,9 @@ class _Choice(NamedTuple):
 
 
 def schedule_nest(
-    nest: Nest, tile: Tile | None, row_major: Container[Tensor], vector_bytes: int
+    nest: Nest, tile: Tile | None, row_major: Container[Tensor], vector_bytes: int, runs: int
 ) -> Schedule:
+    """`runs` is about how often the nest runs in a call, which says if unrolling is worth it."""
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
     if nest.blocking:
         return _schedule_product(nest, nest.blocking, tile, extents)
@@ -59,6 +61,8 @@ def schedule_nest(
         for a in nest.assignments
         if a.is_stored
     ]
+    tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
+    accesses += [_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)]
     choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.itemsize)
     best = min(choices, key=lambda choice: choice.cost)
     for assignment in free:
@@ -66,9 +70,10 @@ def schedule_nest(
         assignment.target.order = tuple(sorted(range(len(along)), key=along.__getitem__))
 
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tile and tile.variable)
-    copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents)
+    is_hot = runs * nest.points * best.cost >= _HOT_COST
+    copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents, is_hot)
     if best.variables:
-        _add_vector_loop(schedule, best, extents, copies)
+        _add_vector_loop(schedule, best, extents, copies, is_hot)
     if tile:
         schedule.substitution[tile.variable] += tile.start
     _order_loops(schedule)
@@ -187,7 +192,9 @@ def _access_cost(
     return 2 * abs(stride) if is_near else 2 * width
 
 
-def _unroll(schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size]) -> int:
+def _unroll(
+    schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size], is_hot: bool
+) -> int:
     """Give each variable a loop, short ones unrolled. Returns how often the body is spelt out."""
     nest, copies = schedule.nest, 1
     in_order = nest.sequential.union(
@@ -200,6 +207,7 @@ def _unroll(schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size]
         is_short = (
             sizes.is_static(extent) and extent <= _UNROLLED_EXTENT and variable not in in_order
         )
+        is_short &= is_hot and (variable != schedule.tiled or nest.cost * copies <= _BODY_COST // 4)
         if is_short and copies * extent <= 12 and nest.cost * copies * extent <= _UNROLLED_COST:
             schedule.unrolled.insert(0, loop)
             copies *= extent
@@ -209,13 +217,14 @@ def _unroll(schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size]
 
 
 def _add_vector_loop(
-    schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int
+    schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int, is_hot: bool
 ) -> None:
     run_extents = [extents[v] for v in choice.variables]
     extent, block = math.prod(run_extents), math.lcm(choice.width, choice.period)
     count, cost = estimate(extent), schedule.nest.cost * copies
     while (
-        2 * block <= _MAX_VECTORS * choice.width
+        is_hot
+        and 2 * block <= _MAX_VECTORS * choice.width
         and 2 * block // choice.width * cost <= _BODY_COST
         and (count % (2 * block) == 0 or count >= 16 * block)
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from spile._impl.backends.cpu import threefry
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base.dtypes import (
@@ -15,6 +16,7 @@ from spile._impl.base.dtypes import (
     float64,
     uint16,
     uint32,
+    uint64,
 )
 
 HALVES = frozenset({float16, bfloat16})
@@ -39,6 +41,8 @@ def convert(b: Builder, x: Value, dtype: DType) -> Value:
         return b.cast("sitofp" if x.dtype.kind == "i" else "uitofp", x, dtype)
     if x.origin[0] == "words" and dtype.itemsize <= 4:
         return b.resize(x.origin[1], dtype)
+    if x.dtype == uint32 and dtype == uint64 and x.constant is None:
+        return threefry.widen(b, x)
     return b.resize(x, dtype)
 
 

@@ -14,6 +14,7 @@ from spile._impl.base.dtypes import DType
 Operand = Any  # A Value, or a Python number that takes the dtype of the Value beside it.
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "fadd", "fmul"})
+_ZERO_IS_NEUTRAL = frozenset({"add", "or", "xor", "shl", "lshr"})
 
 
 def _mask_text(positions: Sequence[int]) -> str:
@@ -44,6 +45,11 @@ class Builder(Function):
 
     def binary(self, opcode: str, x: Operand, y: Operand) -> Value:
         x, y = self.align(x, y)
+        if opcode in _ZERO_IS_NEUTRAL:
+            if y.constant is not None and not y.constant.any():
+                return x
+            if x.constant is not None and not x.constant.any():
+                return y if opcode in _COMMUTATIVE else x
         if opcode in _COMMUTATIVE and x.text > y.text:
             x, y = y, x
         return self.pure(f"{opcode} {x}, {y.text}", x.dtype, x.lanes, (x, y))

@@ -12,11 +12,13 @@ import numpy as np
 from spile._impl.backends.cpu.access import Lanes
 from spile._impl.backends.cpu.frame import Frame, pieces
 from spile._impl.backends.cpu.points import Indexing, Number, Point
-from spile._impl.backends.cpu.ssa import Value, constant, int64
+from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base import dtypes
+from spile._impl.ir.sizes import Size, is_multiple, is_static
+from spile._impl.loops.interior import find_interior
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
-_COPIED_TAIL_COST = 60  # A dearer body is emitted once, under a mask, rather than again for a tail.
+_COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
 
 # An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
 Slot = tuple[Assignment, tuple[Any, ...], int]
@@ -28,6 +30,7 @@ class Place(NamedTuple):
 
     counters: dict[Any, Number]
     vectors: list[tuple[Number, Lanes]]
+    answers: dict[Size, bool]
 
 
 class NestEmitter:
@@ -41,7 +44,7 @@ class NestEmitter:
         self.copies = [dict(zip(counters, copy, strict=True)) for copy in values]
 
     def emit(self, counters: dict[Any, Number]) -> None:
-        self._level(0, Place(counters, [(0, Lanes(1))]), {})
+        self._level(0, Place(counters, [(0, Lanes(1))], {}), {})
 
     def _level(self, level: int, place: Place, totals: Totals) -> Totals:
         schedule = self.schedule
@@ -80,41 +83,53 @@ class NestEmitter:
         return dict(zip(totals, self.b.repeat(count, initial, body), strict=True))
 
     def _vector_loop(self, level: int, place: Place, totals: Totals) -> Totals:
+        """The interior first, and then the edges in one more copy of the body, under masks."""
         b, schedule, loop = self.b, self.schedule, self.schedule.loops[level]
-        block, width = schedule.block, schedule.width
+        block, width, point = schedule.block, schedule.width, self._point(place)
         whole: list[tuple[Number, Lanes]] = list(pieces(block, width))
-        extent = self._point(place).number(loop.extent)
-        if type(extent) is not Value:
-            blocks, rest = divmod(int(extent), block)
-            is_cheap = schedule.nest.cost * len(self.copies) <= _COPIED_TAIL_COST
-            if not rest or not blocks or is_cheap or schedule.nest.blocking:
-                inside = place._replace(vectors=whole)
-                totals = self._repeat(
-                    level, int64(blocks), totals, lambda i: self._enter(inside, loop, i)
-                )
-                if rest:
-                    tail = place._replace(vectors=list(pieces(rest, width)))
-                    totals = self._level(level + 1, self._enter(tail, loop, blocks), totals)
-                return totals
-            extent, count = int64(extent), int64(blocks + 1)
-        else:
-            count = b.binary("sdiv", b.binary("add", extent, block - 1), block)
+        start, end, answers = find_interior(schedule)
+        steps, has_tail = (loop.extent + block - 1) // block, not is_multiple(loop.extent, block)
+        is_dear = (
+            schedule.nest.cost * len(self.copies) > _COPIED_COST and not schedule.nest.blocking
+        )
+        if is_dear and b.target.has_masks and has_tail and not answers and end != 0:
+            end = 0
+        elif is_static(start, end, steps) and 2 * (end - start) < steps and answers:
+            start, end, answers = 0, loop.extent // block, {}
+        first, inside = point.integer(start), place._replace(vectors=whole, answers=answers)
 
-        def enter_masked(counter: Value) -> Place:
-            left = b.binary("sub", extent, b.binary("mul", counter, block))
-            left = b.resize(b.intrinsic("smin", left, block), dtypes.int32)
-            masks = [b.compare("lt", constant(lane, dtypes.int32), left) for lane, _ in whole]
-            vectors = [
-                (lane, Lanes(width, None, m)) for (lane, _), m in zip(whole, masks, strict=True)
-            ]
+        def enter_interior(i: Value) -> Place:
+            return self._enter(inside, loop, i if start == 0 else b.binary("add", i, first))
+
+        inner_steps = point.integer(end - start)
+        totals = self._repeat(level, inner_steps, totals, enter_interior)
+        if not (has_tail or answers):
+            return totals
+        if is_static(loop.extent, start, end) and start == 0 and steps - end == 1 and has_tail:
+            tail = place._replace(vectors=list(pieces(loop.extent % block, width)))
+            return self._level(level + 1, self._enter(tail, loop, end), totals)
+
+        def enter_edge(i: Value) -> Place:
+            after = b.binary("add", i, inner_steps)
+            counter = after if start == 0 else b.select(b.compare("lt", i, first), i, after)
+            vectors = whole
+            if has_tail:
+                left = b.binary("sub", point.integer(loop.extent), b.binary("mul", counter, block))
+                left = b.resize(b.intrinsic("smin", left, block), dtypes.int32)
+                vectors = [
+                    (lane, Lanes(width, None, b.compare("lt", constant(lane, dtypes.int32), left)))
+                    for lane, _ in whole
+                ]
             return self._enter(place._replace(vectors=vectors), loop, counter)
 
-        return self._repeat(level, count, totals, enter_masked)
+        return self._repeat(level, point.integer(steps - (end - start)), totals, enter_edge)
 
     def _point(self, place: Place, copy: Any = (), vector: int | None = None) -> Point:
         lane, lanes = (0, Lanes(1)) if vector is None else place.vectors[vector]
         counters = {**place.counters, **dict(copy), self.schedule.lane: lane}
-        return Point(self.frame, counters, lanes, self.indexing)
+        point = Point(self.frame, counters, lanes, self.indexing)
+        point.answers = place.answers
+        return point
 
     def _is_across_lanes(self, assignment: Assignment) -> bool:
         return not self.vector_covers.isdisjoint(assignment.reduced)

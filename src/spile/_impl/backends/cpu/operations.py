@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -34,12 +34,15 @@ def apply(b: Builder, name: str, dtype: DType, *operands: Value) -> Value:
         return conversions.convert(b, apply(b, name, dtypes.float32, *wide), dtype)
     if name in _SHORT:
         return _SHORT[name](b, *operands)
-    return b.shared(name, operands, lambda: _inline_or_call(b, name, b.align(*operands)))
+    return b.shared(name, operands, lambda: _inline_or_call(b, name, operands))
 
 
-def _inline_or_call(b: Builder, name: str, operands: list[Value]) -> Value:
+def _inline_or_call(b: Builder, name: str, operands: Sequence[Value]) -> Value:
     module, build = b.module, _LONG[name]
-    if module.inlined_instructions < _INLINING_BUDGET:
+    is_inlined = module.inlined_instructions < _INLINING_BUDGET
+    if not is_inlined or name in FUNCTIONS:
+        operands = b.align(*operands)
+    if is_inlined:
         before = b.instruction_count
         result = build(b, *operands)
         module.inlined_instructions += b.instruction_count - before
@@ -116,8 +119,8 @@ def _sign(b: Builder, x: Value) -> Value:
 
 def _shift(opcode: str, b: Builder, x: Value, count: Value) -> Value:
     bits = 8 * x.dtype.itemsize
-    if opcode == "lshr" and x.origin[0] == "words" and count.text == "32":
-        return threefry.join_words(b, x.origin[2], constant(0, dtypes.uint32))
+    if opcode != "ashr" and x.origin[0] == "words" and count.text == "32":
+        return b.bitcast(threefry.move_word(b, x, upwards=opcode == "shl"), x.dtype)
     count = b.bitcast(count, np.dtype(f"u{x.dtype.itemsize}"))
     if count.constant is not None and (count.constant < bits).all():
         return b.binary(opcode, x, count)
@@ -180,7 +183,8 @@ _SHORT: dict[str, Operation] = {
     "shift_right_logical": partial(_shift, "lshr"),
     "shift_right_arithmetic": partial(_shift, "ashr"),
     **{name: partial(_intrinsic, name) for name in ("floor", "ceil", "sqrt")},
-    **{name: partial(_binary, name) for name in ("and", "or", "xor")},
+    **{name: partial(_binary, name) for name in ("and", "xor")},
+    "or": lambda b, x, y: b.bitcast(threefry.either(b, x, y), x.dtype),
     **{name: partial(_compare, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 _LONG: dict[str, Operation] = {**FUNCTIONS, "threefry2x32": threefry.threefry2x32}

@@ -31,6 +31,7 @@ from spile._impl.loops.steps import Assignment
 
 Number = Any  # An int, an array with one int per lane, or an int64 Value.
 
+_SCALAR = Lanes(1)
 _ON_NUMBERS: dict[str | None, Callable[[Any, Any], Any]] = {
     "floordiv": lambda a, b: a // b,
     "mod": lambda a, b: a % b,
@@ -65,12 +66,13 @@ class Point:
         self,
         frame: Frame,
         bindings: dict[Any, Number],
-        lanes: Lanes = Lanes(1),
+        lanes: Lanes = _SCALAR,
         indexing: Indexing | None = None,
     ) -> None:
         self.frame, self.b, self.lanes = frame, frame.b, lanes
         self.indexing = indexing or Indexing({})
         self.forwarded: dict[Tensor, Value] = {}  # What earlier assignments made at this point.
+        self.answers: dict[Size, bool] = {}  # Tests of `Choose` that are settled here.
         self._numbers = bindings | frame.dimensions
         self._values: dict[Node, Value] = {}
 
@@ -191,9 +193,7 @@ class Point:
     def _from_index(self, size: Size, dtype: DType) -> Value:
         at, narrowest = self.offset(size), self._narrowest(size)
         if dtype == dtypes.uint64 and narrowest == dtypes.int32 and sizes.bounds(size)[0] >= 0:
-            return threefry.join_words(
-                self.b, self._sum(at, dtypes.uint32), constant(0, dtypes.uint32)
-            )
+            return threefry.widen(self.b, self._sum(at, dtypes.uint32))
         if dtype in dtypes.INTEGERS:
             return self._sum(at, dtype)
         return operations.apply(self.b, "convert_element_type", dtype, self._sum(at, narrowest))
@@ -206,6 +206,8 @@ class Point:
             last = tensor.size - 1
             if sizes.is_nonnegative(size) and sizes.is_nonnegative(last - size):
                 lanes = lanes._replace(mask=None)
+            elif lanes.mask.lanes == 1 and (safe := self._moved_within(at, last)):
+                at, lanes = safe, lanes._replace(mask=None)
             elif at.varying is None and not isinstance(at.fixed, np.ndarray):
                 # A scalar has no mask, so one that may not be needed is read from somewhere safe.
                 at, lanes = self._scalar_within(at, last), Lanes(1)
@@ -213,6 +215,17 @@ class Point:
                     at, lanes = at._replace(fixed=np.arange(2) * 0), self._if_nonempty(last)
                     return self.b.extract(self.frame.read(tensor, at, lanes), 0)
         return self.frame.read(tensor, at, lanes)
+
+    def _moved_within(self, at: Offset, last: Size) -> Offset | None:
+        """For lanes that are all needed or all not: the same offsets, if those are in range."""
+        if at.varying or not at.uniform or not sizes.is_static(last):
+            return None
+        positions = self.lanes.positions(at.fixed)
+        low, span = min(positions), max(positions) - min(positions)
+        if span > last:
+            return None
+        start = self.b.intrinsic("umin", self._sum(at._replace(fixed=low)), last - span)
+        return Offset((start,), at.fixed - low, None)
 
     def _scalar_within(self, at: Offset, last: Size) -> Offset:
         if not at.uniform and sizes.is_static(last):
@@ -225,8 +238,9 @@ class Point:
     def _choose(self, node: Choose) -> Value:
         b, lanes = self.b, self.lanes
         holds, condition = np.ones(lanes.width, bool), None
-        for test in map(self.indexing.size, node.tests):
-            answer = sizes.is_nonnegative(test)
+        for written in node.tests:
+            test = self.indexing.size(written)
+            answer = self.answers.get(written, sizes.is_nonnegative(test))
             at = self.offset(test) if answer is None else Offset((), answer - 1, None)
             if at.uniform or at.varying:
                 passes = b.compare("ge", self._sum(at, self._narrowest(test)), 0)
@@ -239,6 +253,9 @@ class Point:
         everywhere = not (active & ~holds).any()
         if condition is None and everywhere:
             return self.value(node.then)
+        if everywhere and condition and condition.lanes == 1:
+            if either := self._load_either(condition, node.then, node.otherwise):
+                return either
         chosen = Lanes(lanes.width, None if everywhere else holds, condition).condition(b)
         assert chosen is not None
         then = self._within(lanes.active if everywhere else holds & active, condition)
@@ -247,6 +264,30 @@ class Point:
         else:
             otherwise = self._within(lanes.active, b.binary("xor", chosen, True))
         return b.select(chosen, then.value(node.then), otherwise.value(node.otherwise))
+
+    def _load_either(self, condition: Value, *nodes: Node) -> Value | None:
+        """A choice between two runs of memory is a choice between two addresses."""
+        b, lanes, loads = self.b, self.lanes, [x for x in nodes if type(x) is Load]
+        if len(loads) < 2 or lanes.mask or any(x.children or x.tensor.in_registers for x in loads):
+            return None
+        if any(x.tensor in self.forwarded for x in loads):
+            return None
+        x, y = (self.offset(self.indexing.offset(load.tensor, load.index)) for load in loads)
+        if x.varying or y.varying or np.ptp(x.fixed - y.fixed):
+            return None
+        shift = int(np.ravel(x.fixed - y.fixed)[0])
+        common = [term for term in x.uniform if term in y.uniform and term.depth > condition.depth]
+        memories, addresses = [self.frame.memory(load.tensor) for load in loads], []
+        for memory, at, extra in zip(memories, (x, y), (shift, 0), strict=True):
+            own = list(at.uniform)
+            for term in common:
+                if term not in own:
+                    return None
+                own.remove(term)
+            addresses.append(access.advance(b, memory.address, memory.stored_dtype, *own, extra))
+        latest = max(memories, key=lambda memory: memory.state.depth)
+        memory = latest._replace(address=b.select(condition, *addresses))
+        return access.load(b, memory, Offset(tuple(common), y.fixed, None), lanes)
 
     def _within(self, active: np.ndarray | None, mask: Value | None) -> Point:
         """This point with fewer lanes. What it learns is not true of the others, so stays in it."""

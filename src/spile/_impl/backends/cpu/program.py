@@ -10,9 +10,9 @@ from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.kernels import arguments_of, define_kernel
+from spile._impl.backends.cpu.loader import Build
 from spile._impl.backends.cpu.points import evaluate_size
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
-from spile._impl.backends.cpu.target import Target
 from spile._impl.base import dtypes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.memory import Buffer
@@ -37,9 +37,9 @@ _POLL_COST = 2_000_000  # Instructions between two looks at Ctrl-C.
 _NULL = Value("null", POINTER, 1, 0)
 
 
-def emit_program(program: LoopProgram, dimensions: list[Atom], target: Target) -> str:
-    """LLVM IR. The values of `dimensions`, if any, arrive as one more constant."""
-    module = Module(target)
+def emit_program(program: LoopProgram, dimensions: list[Atom], build: Build) -> None:
+    """The values of `dimensions`, if any, arrive as one more constant."""
+    module = Module(build)
     b, block = Builder(module), program.block
     context, buffers = b.parameter(POINTER), b.parameter(POINTER)
     frame = Frame(b, dimensions, buffers, len(block.parameters))
@@ -49,7 +49,6 @@ def emit_program(program: LoopProgram, dimensions: list[Atom], target: Target) -
         block, buffers, len(block.parameters) + bool(dimensions)
     )
     module.define(b, abi.OK, ENTRY)
-    return str(module)
 
 
 def _define_fork(caller: Frame, fork: Fork) -> str:

@@ -7,18 +7,20 @@ the outermost loop in which its operands exist.
 from __future__ import annotations
 
 import contextlib
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from spile._impl.backends.cpu.target import Target
+from spile._impl.backends.cpu.loader import Build
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 
 POINTER = np.dtype(object)
 RARELY = "!prof !0"
+_BATCH_SIZE = 400  # Instructions: several times the fixed cost of compiling a module.
 
 # The 16-bit floats are held as their bits, and computed on as float32.
 _TYPE_NAMES: dict[DType, str] = {
@@ -85,22 +87,33 @@ def int64(value: int) -> Value:
 
 
 class Module:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    """The functions of a program. They go to the build in batches, each an LLVM module."""
+
+    def __init__(self, build: Build) -> None:
+        self.target, self._build = build.target, build
         self.declarations: dict[str, str] = {}
         self.helpers: dict[Any, str] = {}  # Shared functions, by what they compute.
         self.inlined_instructions = 0
         self._names: dict[str, str] = {}
-        self._definitions: list[str] = []
+        self._batch: dict[str, str] = {}
+        self._batch_size = 0
 
     def define(self, function: Function, result: Value | None = None, name: str = "") -> str:
-        """Add a function, unless the same one is there already, and return its name."""
-        body = function.finish(result)
+        """Add a function, unless the same one is there already. The one with a name comes last."""
+        body, is_last = function.finish(result), bool(name)
         if body not in self._names:
-            linkage = "" if name else "internal "
             self._names[body] = name = name or f"f{len(self._names)}"
             returns = result.type if result else "void"
-            self._definitions.append(f"define {linkage}{returns} @{name}{body}")
+            function.declare(name, returns, [x.type for x in function.parameters])
+            if (
+                function.instruction_count >= _BATCH_SIZE // 2
+                and self._batch_size >= _BATCH_SIZE // 2
+            ):
+                self._send(is_last=False)
+            self._batch[name] = f"define {returns} @{name}{body}"
+            self._batch_size += function.instruction_count
+            if is_last or self._batch_size >= _BATCH_SIZE:
+                self._send(is_last)
         return self._names[body]
 
     def global_constant(self, values: np.ndarray) -> Value:
@@ -108,16 +121,19 @@ class Module:
         data = "".join([f"\\{byte:02X}" for byte in values.tobytes()])
         body = f'private constant [{values.nbytes} x i8] c"{data}", align 64'
         if body not in self._names:
-            self._names[body] = f"c{len(self._names)}"
-            self._definitions.append(f"@{self._names[body]} = {body}")
+            self._names[body] = name = f"c{len(self._names)}"
+            self.declarations[name] = f"@{name} = {body}"
         return Value(f"@{self._names[body]}", POINTER, 1, 0)
 
-    def __str__(self) -> str:
+    def _send(self, is_last: bool) -> None:
+        code = "\n\n".join(self._batch.values())
+        used = sorted(set(re.findall(r"@([\w.]+)", code)) - self._batch.keys())
         attributes = 'attributes #0 = { nounwind noinline "probe-stack"="inline-asm" }'
         weights = '!0 = !{!"branch_weights", i32 1, i32 100000}'
         header = f'target triple = "{self.target.triple}"'
-        parts = [header, *self._definitions, *self.declarations.values(), attributes, weights]
-        return "\n\n".join(parts) + "\n"
+        parts = [header, code, *[self.declarations[name] for name in used], attributes, weights]
+        self._build.add("\n\n".join(parts) + "\n", is_last)
+        self._batch, self._batch_size = {}, 0
 
 
 class _Scope:
@@ -136,13 +152,13 @@ class Function:
         self.module = module
         self.target = module.target
         self.instruction_count = 0
-        self._parameters: list[Value] = []
+        self.parameters: list[Value] = []
         self._allocas: list[str] = []
         self._scopes = [_Scope("entry", 0)]
 
     def finish(self, result: Value | None) -> str:
         lines = [*self._allocas, *self._scopes[0].lines, f"ret {result or 'void'}"]
-        parameters = ", ".join(map(str, self._parameters))
+        parameters = ", ".join(map(str, self.parameters))
         return f"({parameters}) #0 {{\nentry:\n  " + "\n  ".join(lines) + "\n}"
 
     @property
@@ -154,8 +170,8 @@ class Function:
         return f"{prefix}{self.instruction_count}"
 
     def parameter(self, dtype: DType, lanes: int = 1) -> Value:
-        self._parameters.append(Value(self._fresh(), dtype, lanes, 0))
-        return self._parameters[-1]
+        self.parameters.append(Value(self._fresh(), dtype, lanes, 0))
+        return self.parameters[-1]
 
     def stack(self, size: int) -> Value:
         pointer = Value(self._fresh(), POINTER, 1, 0)
@@ -312,6 +328,8 @@ class Function:
             head, phis = self._open_loop(start)
             following = body(phis[0], phis[1:])
             i = self.impure(f"add nuw nsw {phis[0]}, 1", dtypes.int64)
+            # Hidden from LLVM's strength reduction, which would double its time and gain nothing.
+            i = self.impure(f'call i64 asm "", "=r,0"({i}) nounwind memory(none)', dtypes.int64)
             again = self.impure(f"icmp slt {i}, {count.text}", dtypes.bool_)
             self.statement(f"br {again}, label %{head}, label %{done}")
             self._close_loop(head, phis, start, [i, *following])

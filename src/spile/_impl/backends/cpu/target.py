@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-import llvmlite.binding as llvm
-
+from spile._impl.backends.cpu import llvm
 from spile._impl.base.config import settings
 
 
@@ -35,12 +34,12 @@ def current_target() -> Target:
 
 @functools.cache
 def _host_target(max_isa: str | None) -> Target:
-    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
-    features = llvm.get_host_cpu_features()
+    triple, cpu, features = llvm.host()
     if not triple.startswith("x86_64"):
-        return Target(triple, cpu, features.flatten(), 16, has_fma=True, has_masks=False)
-    if max_isa == "avx2" and features.get("avx2"):
+        return Target(triple, cpu, features, 16, has_fma=True, has_masks=False)
+    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if max_isa == "avx2" and "avx2" in present:
         return Target(triple, "haswell", "", 32, has_fma=True, has_masks=False)
-    wide = all(features.get(f"avx512{part}") for part in ("f", "vl", "dq", "bw"))
-    vector_bytes = 64 if wide else 32 if features.get("avx2") else 16
-    return Target(triple, cpu, features.flatten(), vector_bytes, bool(features.get("fma")), wide)
+    wide = all(f"avx512{part}" in present for part in ("f", "vl", "dq", "bw"))
+    vector_bytes = 64 if wide else 32 if "avx2" in present else 16
+    return Target(triple, cpu, features, vector_bytes, "fma" in present, wide)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import Value
+from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base.dtypes import uint32, uint64
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -14,6 +14,8 @@ def split_words(b: Builder, x: Value) -> tuple[Value, Value]:
     """The low and the high half."""
     if x.origin[0] == "words":
         return x.origin[1], x.origin[2]
+    if x.constant is not None:
+        return b.resize(x, uint32), constant(x.constant >> 32, uint32, x.lanes)
     if x.origin[0] == "spread":
         return split_words(b, x.origin[1])
     return b.resize(x, uint32), b.resize(b.binary("lshr", x, 32), uint32)
@@ -21,10 +23,28 @@ def split_words(b: Builder, x: Value) -> tuple[Value, Value]:
 
 def join_words(b: Builder, low: Value, high: Value) -> Value:
     """A uint64 that remembers its halves, so that taking it apart again costs nothing."""
-    low, high = b.align(low, high)
     joined = b.binary("or", b.resize(low, uint64), b.binary("shl", b.resize(high, uint64), 32))
+    joined = Value(joined.text, uint64, joined.lanes, joined.depth)
     joined.origin = ("words", low, high)
     return joined
+
+
+def widen(b: Builder, low: Value) -> Value:
+    return join_words(b, low, constant(0, uint32))
+
+
+def move_word(b: Builder, x: Value, upwards: bool) -> Value:
+    """A shift by 32 bits."""
+    (low, high), zero = split_words(b, x), constant(0, uint32)
+    return join_words(b, zero, low) if upwards else join_words(b, high, zero)
+
+
+def either(b: Builder, x: Value, y: Value) -> Value:
+    """The bitwise or."""
+    if not x.origin[0] == y.origin[0] == "words":
+        return b.binary("or", x, y)
+    halves = zip(split_words(b, x), split_words(b, y), strict=True)
+    return join_words(b, *[b.binary("or", u, v) for u, v in halves])
 
 
 def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:

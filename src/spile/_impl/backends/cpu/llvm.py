@@ -1,0 +1,164 @@
+"""The few calls that we make to the LLVM inside llvmlite.
+
+They go straight to its C library. Its Python layer takes longer to import than a small program
+takes to compile, and lets only one thread in at a time.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
+
+
+class _Input(ctypes.Structure):
+    _fields_ = [("kind", ctypes.c_uint8), ("data", c_char_p), ("size", c_size_t)]
+
+
+class _Symbol(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("address", ctypes.c_uint64)]
+
+
+_OBJECT, _LIBRARY = 2, 3  # Kinds of `_Input`. The library with no name is this process.
+_OUT, _P, _TEXT = POINTER(c_void_p), c_void_p, c_char_p
+_SYMBOLS = (POINTER(_Symbol), c_size_t)
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "DisposeString": (None, _P),
+    "GetProcessTriple": (None, _OUT),
+    "GetHostCPUName": (None, _OUT),
+    "GetHostCPUFeatures": (c_int, _OUT),
+    "GetTargetFromTriple": (_P, _TEXT, _OUT),
+    "CreateTargetMachine": (_P, _P, _TEXT, _TEXT, _TEXT, c_int, _TEXT, _TEXT, c_int, c_int, _TEXT),
+    "ContextCreate": (_P,),
+    "ContextDispose": (None, _P),
+    "ParseAssembly": (_P, _P, _TEXT, _OUT),
+    "VerifyModule": (c_bool, _P, _OUT),
+    "TargetMachineEmitToMemory": (_P, _P, _P, c_int, _OUT),
+    "GetBufferStart": (_P, _P),
+    "GetBufferSize": (c_size_t, _P),
+    "DisposeMemoryBuffer": (None, _P),
+    "CreateLLJITCompiler": (_P, _P, c_bool, c_bool, _OUT),
+    "LLJIT_Link": (_P, _P, _TEXT, POINTER(_Input), c_size_t, *_SYMBOLS, *_SYMBOLS, _OUT),
+    "LLJIT_Dylib_Tracker_Dispose": (c_bool, _P, _OUT),
+    "InitializeNativeTarget": (None,),
+    "InitializeNativeAsmPrinter": (None,),
+    "InitializeNativeAsmParser": (None,),
+    "InitializeAllTargetInfos": (None,),
+    "InitializeAllTargets": (None,),
+    "InitializeAllTargetMCs": (None,),
+    "InitializeAllAsmPrinters": (None,),
+}
+
+# Guards loading and linking. Held across a fork, so that a child never finds them half done.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+_functions: dict[str, Any] = {}
+_library_numbers = itertools.count()
+
+
+def load() -> None:
+    with _lock:
+        if _functions:
+            return
+        package = importlib.util.find_spec("llvmlite")
+        if package is None or package.origin is None:
+            raise ImportError("spile needs llvmlite to compile. Install it with pip.")
+        name = "libllvmlite.dylib" if sys.platform == "darwin" else "libllvmlite.so"
+        path = os.path.join(os.path.dirname(package.origin), "binding", name)
+        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)  # This way the GIL is free.
+        library, functions = ctypes.CDLL(path), {}
+        for name, (returns, *arguments) in _SIGNATURES.items():
+            functions[name] = function = library[f"LLVMPY_{name}"]
+            function.restype, function.argtypes = returns, arguments
+        for part in ("Target", "AsmPrinter", "AsmParser"):
+            functions[f"InitializeNative{part}"]()
+        _functions.update(functions)
+
+
+def _call(name: str, *args: Any) -> Any:
+    if not _functions:
+        load()
+    return _functions[name](*args)
+
+
+def _with_text(name: str, *args: Any) -> tuple[Any, str]:
+    """Call a function whose last parameter receives text."""
+    out = c_void_p()
+    result, text = _call(name, *args, byref(out)), ""
+    if out.value:
+        text = ctypes.string_at(out.value).decode()
+        _call("DisposeString", out)
+    return result, text
+
+
+def _checked(name: str, *args: Any) -> Any:
+    result, problem = _with_text(name, *args)
+    if not result:
+        raise RuntimeError(f"LLVM refused generated code, which is a bug in spile: {problem}")
+    return result
+
+
+def host() -> list[str]:
+    """This machine's triple, processor, and features as in "+avx2,-avx512f"."""
+    questions = ("GetProcessTriple", "GetHostCPUName", "GetHostCPUFeatures")
+    return [_with_text(name)[1] for name in questions]
+
+
+class Machine:
+    """A code generator, for one thread at a time."""
+
+    def __init__(self, triple: str, cpu: str, features: str) -> None:
+        if triple != host()[0]:
+            with _lock:
+                for part in ("TargetInfos", "Targets", "TargetMCs", "AsmPrinters"):
+                    _call(f"InitializeAll{part}")
+        target = _checked("GetTargetFromTriple", triple.encode())
+        names = [name.encode() for name in (triple, cpu, features)]
+        self._machine = _call("CreateTargetMachine", target, *names, 1, b"pic", b"small", 0, 0, b"")
+
+    def compile(self, text: str, verify: bool = False, as_assembly: bool = False) -> bytes:
+        context = _call("ContextCreate")
+        try:
+            module = _checked("ParseAssembly", context, text.encode())
+            if verify and (problem := _with_text("VerifyModule", module)[1]):
+                raise RuntimeError(f"Generated code is invalid, which is a bug in spile: {problem}")
+            buffer = _checked("TargetMachineEmitToMemory", self._machine, module, not as_assembly)
+            code = ctypes.string_at(_call("GetBufferStart", buffer), _call("GetBufferSize", buffer))
+            _call("DisposeMemoryBuffer", buffer)
+            return code
+        finally:
+            _call("ContextDispose", context)  # The module goes with it.
+
+
+@functools.cache
+def _linker() -> int:
+    return int(_checked("CreateLLJITCompiler", None, False, True))
+
+
+class Library:
+    """Object files loaded into this process, for as long as this lives."""
+
+    _tracker = None
+
+    def __init__(self, objects: Sequence[bytes], symbol: str) -> None:
+        inputs = [_Input(_OBJECT, code, len(code)) for code in objects] + [_Input(_LIBRARY, b"", 0)]
+        name, export = b"spile%d" % next(_library_numbers), _Symbol(symbol.encode(), 0)
+        table = (_Input * len(inputs))(*inputs)
+        with _lock:
+            arguments = (_linker(), name, table, len(inputs), None, 0, byref(export), 1)
+            self._tracker = _checked("LLJIT_Link", *arguments)
+        self.address: int = export.address
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self._tracker and not is_finalizing():
+            with _lock:
+                _with_text("LLJIT_Dylib_Tracker_Dispose", self._tracker)

@@ -1,0 +1,49 @@
+"""Finds the steps of a vector loop that are clear of all edges, and so need no masks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Size
+from spile._impl.loops.nodes import Choose, estimate
+from spile._impl.loops.steps import Kind, Schedule
+
+
+class Interior(NamedTuple):
+    """Steps `start` to `end` are whole, and in them each of these tests has its answer."""
+
+    start: Size
+    end: Size
+    answers: dict[Size, bool]
+
+
+def find_interior(schedule: Schedule) -> Interior:
+    loop, nest, block = schedule.vector, schedule.nest, schedule.block
+    assert loop
+    start, end, answers = 0, loop.extent // block, {}
+    # The edges run after the interior, which would break a cumulation's order.
+    if loop.counter is None or any(a.kind is Kind.CUMULATE for a in nest.assignments):
+        return Interior(start, end, answers)
+    inner = [*schedule.loops[schedule.loops.index(loop) + 1 :], *schedule.unrolled]
+    changing = {loop.counter, schedule.lane, *[x.counter for x in inner]}
+    middle: dict[Atom, Size] = {v: v.limit // 2 for v in nest.variables}
+    for test in dict.fromkeys(t for n in nest.nodes if type(n) is Choose for t in n.tests):
+        if any(v.payload for v in sizes.variables(test)):
+            continue
+        placed = sizes.substitute(test, schedule.substitution)
+        terms = dict(sizes.terms_of(placed))
+        slope = terms.pop((schedule.lane,), 0)  # type: ignore[arg-type]
+        is_linear = slope and terms.pop((loop.counter,), 0) == slope * block
+        rest = sizes.from_terms(terms)
+        if not is_linear or not sizes.variables(rest).isdisjoint(changing):
+            continue
+        answers[test] = estimate(sizes.substitute(test, middle) + 2) >= 2
+        if not answers[test]:
+            slope, rest = -slope, -rest - 1
+        if slope > 0:
+            start = sizes.maximum(start, -(rest // (slope * block)))
+        else:
+            end = sizes.minimum(end, (rest + slope * (block - 1)) // (-slope * block) + 1)
+    end = sizes.maximum(end, 0)
+    return Interior(sizes.minimum(start, end), end, answers)
