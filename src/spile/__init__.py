@@ -1,6 +1,6 @@
 """spile: an array compiler with the API of JAX."""
 
-from spile import errors, numpy, tree, tree_util
+from spile import config, errors, numpy, tree, tree_util
 from spile._impl.api.autodiff import (
     grad,
     hessian,
@@ -13,21 +13,30 @@ from spile._impl.api.autodiff import (
     vjp,
 )
 from spile._impl.api.autodiff import jacrev as jacobian
+from spile._impl.api.callbacks import effects_barrier, pure_callback
 from spile._impl.api.checkpoint import checkpoint
 from spile._impl.api.checkpoint import checkpoint as remat
-from spile._impl.api.configuration import config
 from spile._impl.api.custom import closure_convert, custom_gradient, custom_jvp, custom_vjp
 from spile._impl.api.devices import block_until_ready, device_get, device_put
 from spile._impl.api.jit import clear_caches, jit
+from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
 from spile._impl.api.vmap import vmap
 from spile._impl.base.config import disable_jit, enable_checks, enable_x64
+from spile._impl.base.devices import Device, default_device, devices
+from spile._impl.base.dtypes import float0
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._impl.base.transfer import device_to_device as transfer_guard_device_to_device
+from spile._impl.base.transfer import device_to_host as transfer_guard_device_to_host
+from spile._impl.base.transfer import host_to_device as transfer_guard_host_to_device
+from spile._impl.base.transfer import transfer_guard
+from spile._impl.ops.dot import default_matmul_precision
 from spile._impl.trace.core import ensure_compile_time_eval
 from spile._native import Array
 
 __all__ = [
     "Array",
+    "Device",
     "ShapeDtypeStruct",
     "block_until_ready",
     "checkpoint",
@@ -37,14 +46,19 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "default_device",
+    "default_matmul_precision",
     "device_get",
     "device_put",
+    "devices",
     "disable_jit",
+    "effects_barrier",
     "enable_checks",
     "enable_x64",
     "ensure_compile_time_eval",
     "errors",
     "eval_shape",
+    "float0",
     "grad",
     "hessian",
     "jacfwd",
@@ -55,8 +69,15 @@ __all__ = [
     "linear_transpose",
     "linearize",
     "make_jaxpr",
+    "named_call",
+    "named_scope",
     "numpy",
+    "pure_callback",
     "remat",
+    "transfer_guard",
+    "transfer_guard_device_to_device",
+    "transfer_guard_device_to_host",
+    "transfer_guard_host_to_device",
     "tree",
     "tree_util",
     "typeof",
@@ -69,4 +90,9 @@ __all__ = [
 __version__ = "0.10.2"
 __version_info__ = (0, 10, 2)
 
-__getattr__ = _submodule_loader(__name__, "debug dtypes lax nn ops random scipy")
+__getattr__ = _submodule_loader(
+    __name__,
+    "ad_checkpoint checkpoint_policies core custom_derivatives debug dtypes experimental "
+    "flatten_util image lax nn ops random scipy sharding stages",
+    old="mask xla_computation",
+)

@@ -6,9 +6,17 @@ import functools
 from typing import Any
 
 from spile._impl.api.arguments import Argnums, Function, as_positions, split_call, wraps
-from spile._impl.base.source import explain
+from spile._impl.api.autodiff import linearize
+from spile._impl.api.shapes import typeof
+from spile._impl.base.source import describe, explain
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import Jaxpr, Literal, Operand
+from spile._impl.ops.calls.identity import name_p
 from spile._impl.ops.calls.remat import remat_p
+from spile._impl.trace.core import Value
+from spile._impl.transforms.forms import stage
 from spile._impl.transforms.tracing import require_callable, trace_function
+from spile._native import flatten
 
 
 def checkpoint(
@@ -45,3 +53,40 @@ def checkpoint(
         )
 
     return wraps(checkpointed, fun)  # type: ignore[no-any-return]
+
+
+def _origin(var: Operand, jaxpr: Jaxpr, inputs: dict[Operand, str]) -> str:
+    if var in inputs or type(var) is Literal:
+        return inputs.get(var, "from a literal")
+    eqn = next(eqn for eqn in jaxpr.eqns if var in eqn.outvars)
+    if eqn.primitive.is_call:
+        inner = eqn.params["jaxpr"].jaxpr
+        passed = {name: _origin(x, jaxpr, inputs) for name, x in zip(inner.invars, eqn.invars)}
+        return _origin(inner.outvars[list(eqn.outvars).index(var)], inner, passed)
+    what = (
+        f"named {eqn.params['name']!r}" if eqn.primitive is name_p else f"output of {eqn.primitive}"
+    )
+    return f"{what} from {describe(eqn.location)}"
+
+
+def saved_residuals(f: Function, *args: Any, **kwargs: Any) -> list[tuple[ShapedArray, str]]:
+    """The type and the origin of each value that the forward pass of `f` keeps."""
+    call = split_call(args, kwargs)
+
+    def residuals(*leaves: Value) -> list[Value]:
+        return flatten(
+            linearize(lambda *xs: call.statics(f, *call.tree.unflatten(xs)), *leaves)[1]
+        )[0]
+
+    closed, consts = stage(residuals, call.avals(f, typeof))
+    labels = ["from a constant"] * len(consts) + [
+        f"from the argument {name}" for name in call.leaf_names(f)
+    ]
+    inputs: dict[Operand, str] = dict(zip(closed.jaxpr.invars, labels, strict=True))
+    return [(x.aval, _origin(x, closed.jaxpr, inputs)) for x in dict.fromkeys(closed.jaxpr.outvars)]
+
+
+def print_saved_residuals(f: Function, *args: Any, **kwargs: Any) -> None:
+    """Print a line for each value that reverse mode would keep from the forward pass of `f`."""
+    for aval, origin in saved_residuals(f, *args, **kwargs):
+        print(aval.str_short(short_dtypes=True), origin)

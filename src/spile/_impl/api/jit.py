@@ -19,6 +19,7 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.shapes import trace_call, typeof
 from spile._impl.base.config import settings
+from spile._impl.base.devices import require_cpu
 from spile._impl.base.source import explain
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
@@ -113,6 +114,7 @@ def jit(
     donate_argnums: Argnums | None = None,
     donate_argnames: Argnames | None = None,
     keep_unused: bool = False,
+    backend: str | None = None,
     inline: bool = False,
 ) -> Any:
     """Compile `fun` to machine code, once for each signature with which it is called.
@@ -124,6 +126,7 @@ def jit(
     if fun is _MISSING:
         return functools.partial(jit, **{k: v for k, v in locals().items() if k != "fun"})
     require_callable(fun, "the function of jit")
+    require_cpu(backend)
     static = resolve_arguments(fun, "static", static_argnums, static_argnames)
     donated = resolve_arguments(fun, "donate", donate_argnums, donate_argnames)
     if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:

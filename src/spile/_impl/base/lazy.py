@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from types import ModuleType
+from typing import Any
 
 
-def submodule_loader(package: str, names: str) -> Callable[[str], ModuleType]:
-    """The `__getattr__` of a package with these submodules, which are separated by spaces."""
+def old_spelling(name: str) -> Any:
+    """What a name that JAX has removed stands for. Few programs need one, so it is loaded late."""
+    return getattr(importlib.import_module("spile.compat._old_spellings"), name)
+
+
+def submodule_loader(package: str, names: str, old: str = "") -> Callable[[str], Any]:
+    """The `__getattr__` of a package with these submodules and old spellings, separated by spaces."""
     known = frozenset(names.split())
 
-    def load(name: str) -> ModuleType:
+    def load(name: str) -> Any:
+        if name in old.split():
+            return old_spelling(name)
         if name not in known:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return importlib.import_module(f"{package}.{name}")

@@ -10,9 +10,9 @@ from spile import _native
 
 Location = tuple[CodeType, int] | None
 
-_native.install(
-    internal_prefix=os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-)
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+_native.install(internal_prefix=PACKAGE_FOLDER)
 here = _native.user_frame
 
 

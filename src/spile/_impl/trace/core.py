@@ -18,6 +18,7 @@ from spile._native import Array, ArrayImpl, current_trace, swap_trace
 
 Value = Any  # An array, a tracer, a NumPy value or a Python scalar.
 Rule = Callable[..., Any]
+NamedAxes = tuple[tuple[Any, Any], ...]  # The (name, size) of each mapped axis in scope.
 
 
 class Primitive:
@@ -76,6 +77,11 @@ class Trace:
     """An interpretation of primitives. Its tracers are invalid once `ended` is set."""
 
     ended = False
+    parent: Trace  # What was current when this trace began.
+    axes: NamedAxes = ()
+
+    def nest_in(self, parent: Trace) -> None:
+        self.parent, self.axes = parent, parent.axes
 
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
@@ -118,7 +124,7 @@ class _ConcreteFirstTrace(Trace):
     """Runs at once what involves no tracer, and hands the rest to its parent."""
 
     def __init__(self, parent: Trace) -> None:
-        self.parent = parent
+        self.nest_in(parent)
 
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
@@ -208,6 +214,14 @@ _STATIC_FIX = "Use NumPy rather than jax.numpy for shape arithmetic, or make the
 def concrete_value(x: Value) -> Value | None:
     """The value of `x` if it is known while tracing."""
     return x.to_concrete_value() if isinstance(x, Tracer) else x
+
+
+def is_visible(tracer: Tracer) -> bool:
+    """Whether the current trace is the one that made `tracer`, or is nested in that."""
+    trace = current_trace()
+    while trace is not tracer._trace and trace is not eager_trace:
+        trace = trace.parent
+    return trace is tracer._trace
 
 
 def leaked_tracer_error(tracer: Tracer) -> Exception:

@@ -20,7 +20,7 @@ from spile._impl.trace.core import (
     to_array,
     using_trace,
 )
-from spile._native import ArrayImpl
+from spile._native import ArrayImpl, current_trace
 
 
 class StagingTracer(Tracer):
@@ -46,6 +46,7 @@ def new_equation(
 
 class StagingTrace(Trace):
     def __init__(self) -> None:
+        self.nest_in(current_trace())
         self.eqns: list[Equation] = []
         self.constvars: list[Var] = []
         self.consts: list[Value] = []  # In order of first use, one entry per object.

@@ -46,7 +46,10 @@ class BatchTrace(Trace):
     """Traces with the very same `axis_data` share their tracers, which closures may hold."""
 
     def __init__(self, parent: Trace, axis_data: AxisData) -> None:
-        self.parent, self.axis_data = parent, axis_data
+        self.nest_in(parent)
+        self.axis_data = axis_data
+        if axis_data.name is not no_axis_name:
+            self.axes = (*self.axes, (axis_data.name, axis_data.size))
 
     def wrap(self, x: Value, axis: Axis) -> Value:
         return x if axis is None else BatchTracer(self, x, axis)

@@ -11,6 +11,7 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand, Var, constants_as_inputs
 from spile._impl.trace.core import Primitive, Value, eval_jaxpr
 from spile._impl.trace.staging import trace_to_jaxpr
+from spile._native import current_trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 FlatFunction = Callable[..., Sequence[Value]]
@@ -21,7 +22,7 @@ def cached_form(derive: F) -> F:
 
     @functools.wraps(derive)
     def lookup(jaxpr: Jaxpr | ClosedJaxpr, *args: Any) -> Any:
-        forms, key = jaxpr.forms, (derive, settings(), *args)
+        forms, key = jaxpr.forms, (derive, settings(), current_trace().axes, *args)
         form = forms.get(key)
         if form is None:
             form = forms[key] = derive(jaxpr, *args)

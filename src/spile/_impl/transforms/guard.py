@@ -21,7 +21,8 @@ LIVE = ShapedArray((), dtypes.bool_)
 
 class _GuardTrace(Trace):
     def __init__(self, parent: Trace, live: Value) -> None:
-        self.parent, self.live = parent, live
+        self.nest_in(parent)
+        self.live = live
 
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]

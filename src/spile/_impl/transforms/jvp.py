@@ -37,7 +37,7 @@ class JVPTracer(Tracer):
 
 class JVPTrace(Trace):
     def __init__(self, parent: Trace) -> None:
-        self.parent = parent
+        self.nest_in(parent)
 
     def owns(self, x: Value) -> bool:
         return type(x) is JVPTracer and x._trace is self

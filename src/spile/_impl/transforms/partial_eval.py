@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand, Var, constants_as_inputs
-from spile._impl.trace.core import Primitive, Trace, Value, on_behalf_of, using_trace
+from spile._impl.trace.core import Primitive, Value, on_behalf_of, using_trace
 from spile._impl.trace.staging import StagingTrace, StagingTracer, new_equation
 from spile._impl.transforms.dce import prune_closed, prune_equations
 from spile._impl.transforms.forms import (
@@ -26,7 +26,7 @@ from spile._impl.transforms.forms import (
     with_signature,
 )
 from spile._impl.transforms.masks import Mask, chosen, others
-from spile._native import current_trace, swap_trace
+from spile._native import swap_trace
 
 
 class Policy:
@@ -148,10 +148,6 @@ def forward_residuals(
 class PartialEvalTrace(StagingTrace):
     """Stages what depends on its own tracers, and hands everything else to its parent."""
 
-    def __init__(self, parent: Trace) -> None:
-        super().__init__()
-        self.parent = parent
-
     def owns(self, x: Value) -> bool:
         return type(x) is StagingTracer and x._trace is self
 
@@ -202,7 +198,7 @@ def partial_eval_call(
 
     Returns the known results, which results are unknown, and the function that computes those.
     """
-    trace = PartialEvalTrace(current_trace())
+    trace = PartialEvalTrace()
     inputs = [trace.new_input(aval) for aval in unknown_avals]
     try:
         with using_trace(trace):

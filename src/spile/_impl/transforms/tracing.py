@@ -12,7 +12,7 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.verify import verify_jaxpr
 from spile._impl.trace.core import Tracer, Value
 from spile._impl.transforms.forms import Staged, stage
-from spile._native import PyTreeDef, flatten
+from spile._native import PyTreeDef, current_trace, flatten
 
 Traced = tuple[Staged, PyTreeDef]
 
@@ -80,7 +80,10 @@ def trace_function(
 
     `caller` is part of the cache key. It lets a fresh wrapper find the trace of the same function.
     """
-    signatures, key = _signatures_of(function), (caller, in_tree, settings(), *avals)
+    signatures, key = (
+        _signatures_of(function),
+        (caller, in_tree, settings(), current_trace().axes, *avals),
+    )
     traced = signatures.get(key)
     if traced is not None:
         return traced

@@ -1,0 +1,135 @@
+"""The devices of this process. Each is a thread of the CPU, and they all share its memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from spile._impl.base import config
+from spile._impl.base.source import explain
+
+DEFAULT_MEMORY = "device"
+MEMORY_KINDS = (DEFAULT_MEMORY, "pinned_host", "unpinned_host", "disk")
+_MAX_DEVICES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """One kind of memory that a device can address."""
+
+    kind: str
+    device: Device
+
+    def addressable_by_devices(self) -> list[Device]:
+        return [self.device]
+
+
+class Device:
+    """One place where code runs. There is a single object for each `id`."""
+
+    platform = device_kind = "cpu"
+    process_index = host_id = task_id = 0
+
+    def __init__(self, id: int) -> None:
+        self.id = self.local_hardware_id = id
+
+    def memory(self, kind: str) -> Memory:
+        return Memory(require_memory_kind(kind), self)
+
+    def default_memory(self) -> Memory:
+        return self.memory(DEFAULT_MEMORY)
+
+    def addressable_memories(self) -> list[Memory]:
+        return [self.memory(kind) for kind in MEMORY_KINDS]
+
+    def memory_stats(self) -> None:
+        """A CPU device keeps none."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device_with_id, (self.id,)
+
+    def __str__(self) -> str:
+        return f"cpu:{self.id}"
+
+    def __repr__(self) -> str:
+        return f"CpuDevice(id={self.id})"
+
+
+_by_id: dict[int, Device] = {}
+
+
+def device_with_id(id: int) -> Device:
+    return _by_id.setdefault(id, Device(id))
+
+
+def require_memory_kind(kind: str) -> str:
+    if kind not in MEMORY_KINDS:
+        problem = f"Could not find memory addressable by device cpu of the kind {kind!r}."
+        raise ValueError(explain(problem, f"Use one of {', '.join(MEMORY_KINDS)}."))
+    return kind
+
+
+def _checked_count(value: Any) -> int:
+    count = int(value) if isinstance(value, str) else operator.index(value)
+    if count != -1 and not 1 <= count <= _MAX_DEVICES:
+        problem = f"There cannot be {count} CPU devices."
+        raise ValueError(explain(problem, f"Ask for 1 to {_MAX_DEVICES}."))
+    return count
+
+
+def _checked_device(value: Any) -> Device | str | None:
+    if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "tpu"):
+        return value  # type: ignore[no-any-return]
+    problem = (
+        "jax.default_device must be passed either a Device object or a platform name, "
+        f"and got {value!r:.200}."
+    )
+    raise ValueError(explain(problem, "Pass one of jax.devices(), or 'cpu'."))
+
+
+config.define("num_cpu_devices", -1, _checked_count)
+on_each_device = config.define_flag("spile_on_each_device", False)
+default_device = config.define("default_device", None, _checked_device)
+
+
+def require_cpu(backend: str | None) -> None:
+    if backend not in (None, "cpu"):
+        raise RuntimeError(explain(f"Unknown backend {backend!r}.", "The only platform is 'cpu'."))
+
+
+@functools.cache
+def _first_devices(count: int) -> tuple[Device, ...]:
+    return tuple(map(device_with_id, range(count)))
+
+
+def devices(backend: str | None = None) -> list[Device]:
+    """As many devices as `jax_num_cpu_devices` or else `XLA_FLAGS` asks for, or one."""
+    require_cpu(backend)
+    count = config.settings().num_cpu_devices
+    if count == -1:
+        flags = os.environ.get("XLA_FLAGS", "")
+        asked = re.findall(r"--xla_force_host_platform_device_count=(\d+)", flags)
+        count = _checked_count(asked[-1]) if asked else 1
+    return list(_first_devices(count))
+
+
+def current_device() -> Device:
+    """Where a computation runs if nothing commits it elsewhere."""
+    chosen = config.settings().default_device
+    if isinstance(chosen, Device):
+        return chosen
+    require_cpu(chosen)
+    return _first_devices(1)[0]
+
+
+def device_finder() -> Callable[[], Device]:
+    """For the code that is being compiled, a function that tells which device is running it."""
+    if config.settings().spile_on_each_device:
+        return current_device  # Each device's thread has itself as its default.
+    device = current_device()
+    return lambda: device

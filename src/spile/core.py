@@ -1,0 +1,30 @@
+"""Tracers, abstract values and jaxprs."""
+
+from typing import Any as _Any
+
+from spile._impl.base import dtypes as _dtypes
+from spile._impl.ir.avals import AbstractValue, ShapedArray, get_aval, mapped_aval, unmapped_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var
+from spile._impl.ir.verify import verify_jaxpr as check_jaxpr
+from spile._impl.trace.core import Tracer, eval_jaxpr
+
+__all__ = [
+    "AbstractValue",
+    "ClosedJaxpr",
+    "Jaxpr",
+    "Literal",
+    "ShapedArray",
+    "Tracer",
+    "Var",
+    "check_jaxpr",
+    "eval_jaxpr",
+    "get_aval",
+    "mapped_aval",
+    "primal_dtype_to_tangent_dtype",
+    "unmapped_aval",
+]
+
+
+def primal_dtype_to_tangent_dtype(primal_dtype: _Any) -> _Any:
+    """The dtype itself if it is a float or complex one, and otherwise float0."""
+    return primal_dtype if _dtypes.canonicalize(primal_dtype) in _dtypes.INEXACT else _dtypes.float0

@@ -1,0 +1,51 @@
+"""Dtypes beyond NumPy's, and the rules by which values get theirs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spile._impl.base import dtypes as _dtypes
+from spile._impl.base.dtypes import extended, float0, prng_key
+from spile._impl.base.errors import TypePromotionError
+from spile._impl.base.source import explain as _explain
+from spile._impl.ir.avals import get_aval as _get_aval
+from spile.numpy import finfo, iinfo, issubdtype, result_type
+
+__all__ = [
+    "TypePromotionError",
+    "bfloat16",
+    "canonicalize_dtype",
+    "extended",
+    "finfo",
+    "float0",
+    "iinfo",
+    "issubdtype",
+    "prng_key",
+    "result_type",
+    "scalar_type_of",
+]
+
+bfloat16 = _dtypes.bfloat16.type
+
+
+def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> Any:
+    """The dtype that stands for `dtype`, which is a 32-bit one unless 64-bit mode is on."""
+    if isinstance(dtype, _dtypes.ExtendedDType) and not allow_extended_dtype:
+        problem = f"canonicalize_dtype got the extended dtype {dtype}."
+        raise ValueError(_explain(problem, "Pass allow_extended_dtype=True."))
+    return _dtypes.canonicalize(dtype)
+
+
+def scalar_type_of(x: Any) -> type:
+    """The Python type, such as `float`, of the elements of `x`."""
+    dtype = _get_aval(x).dtype
+    kinds = {
+        bool: {_dtypes.bool_},
+        int: _dtypes.INTEGERS,
+        float: _dtypes.FLOATS,
+        complex: _dtypes.COMPLEXES,
+    }
+    for python_type, members in kinds.items():
+        if dtype in members:
+            return python_type
+    raise TypeError(_explain(f"No Python type holds a {dtype}.", "Pass an array of numbers."))
