@@ -84,7 +84,6 @@ from spile._impl.ops.elementwise import (
     max_p,
     min,
     min_p,
-    mul,
     mul_p,
     neg,
     neg_p,
@@ -104,6 +103,7 @@ from spile._impl.ops.elementwise import (
     sub,
     sub_p,
 )
+from spile._impl.ops.fft import FftType, fft, fft_p
 from spile._impl.ops.indexing import gather_p, scatter_p
 from spile._impl.ops.reductions import (
     argmax,
@@ -196,10 +196,16 @@ from spile._impl.ops.transcendental import (
 from spile._impl.ops.windows import padtype_to_pads
 from spile._impl.trace.basic import broadcast_in_dim_p, reduce_sum_p, reshape_p, transpose_p
 from spile.lax._arithmetic import (
+    AccuracyMode,
     RoundingMethod,
+    Tolerance,
     batch_matmul,
     dot,
     dot_general,
+    mul,
+    mulhi,
+    ragged_dot,
+    reduce_precision,
     round,
     stop_gradient,
 )
@@ -240,6 +246,7 @@ from spile.lax._convolution import (
     conv_transpose,
     conv_with_general_padding,
 )
+from spile.lax._dispatch import composite, platform_dependent
 from spile.lax._reductions import (
     associative_scan,
     cumlogsumexp,
@@ -266,6 +273,7 @@ from spile.lax._slicing import (
     scatter_mul,
     scatter_sub,
 )
+from spile.lax._solves import custom_linear_solve, custom_root, linear_solve_p
 from spile.lax._sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 
 __getattr__ = _submodule_loader(__name__, "linalg")

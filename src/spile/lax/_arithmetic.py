@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+import functools
+import math
+from typing import Any, NamedTuple
 
+from spile import numpy as jnp
+from spile._impl.api.custom import custom_jvp
+from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops import dot as products
 from spile._impl.ops import elementwise
+from spile._impl.ops.bitwise import bitwise_and, shift_left, shift_right_logical
 from spile._impl.ops.compare import eq, select
+from spile._impl.ops.convert import bitcast, unsigned_like
 from spile._impl.ops.dot import DotDimensionNumbers, PrecisionLike
+from spile._impl.ops.pointwise import adapt
+from spile._impl.trace import checks
 from spile._impl.trace.core import Value, to_array
 from spile._native import flatten
 
@@ -85,3 +94,102 @@ def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Val
     return products.dot_general(
         lhs, rhs, (((left.ndim - 1,), (left.ndim - 2,)), (batch, batch)), precision
     )
+
+
+def ragged_dot(
+    lhs: Value,
+    rhs: Value,
+    group_sizes: Value,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    group_offset: Value = None,
+    out_sharding: Any = None,
+) -> Value:
+    """Multiply each run of `group_sizes[g]` rows of `lhs` by `rhs[g]`. Rows past them give 0."""
+    lhs, rhs, group_sizes = map(to_array, (lhs, rhs, group_sizes))
+    if (lhs.ndim, rhs.ndim, group_sizes.ndim) != (2, 3, 1) or (
+        group_offset is None and len(rhs) != len(group_sizes)
+    ):
+        problem = f"ragged_dot got the shapes {lhs.shape}, {rhs.shape} and {group_sizes.shape}."
+        raise TypeError(explain(problem, "Pass [rows, inner], [groups, inner, columns], [groups]."))
+    groups = jnp.searchsorted(group_sizes.cumsum(), jnp.arange(len(lhs)), "right")
+    numbers = jnp.arange(len(rhs)) + (0 if group_offset is None else group_offset)
+    own_rows = jnp.where((numbers[:, None] == groups)[..., None], lhs, 0)
+    return products.dot_general(
+        own_rows, rhs, (((0, 2), (0, 1)), ((), ())), precision, preferred_element_type
+    )
+
+
+def mul(x: Value, y: Value, *, out_dtype: Any = None) -> Value:
+    """Elementwise `x * y`, computed in `out_dtype` if one is given."""
+    if out_dtype is not None:
+        x, y = jnp.astype(x, out_dtype), jnp.astype(y, out_dtype)
+    return elementwise.mul(x, y)
+
+
+def mulhi(x: Value, y: Value, /) -> Value:
+    """The high half of the full product of integers."""
+    x, y = to_array(adapt(x, y)), to_array(adapt(y, x))
+    dtype = checks.require_same_dtype("mulhi", x.aval, y.aval)
+    checks.require_dtype("mulhi", dtype, dtypes.INTEGERS)
+    half = 4 * dtype.itemsize
+    low = (1 << half) - 1
+    a, b = (bitcast(operand, unsigned_like(dtype)) for operand in (x, y))
+
+    def upper(word: Value) -> Value:
+        return shift_right_logical(word, half)
+
+    def lower(word: Value) -> Value:
+        return bitwise_and(word, low)
+
+    first = elementwise.add(mul(upper(a), lower(b)), upper(mul(lower(a), lower(b))))
+    second = elementwise.add(mul(lower(a), upper(b)), lower(first))
+    high = bitcast(mul(upper(a), upper(b)) + upper(first) + upper(second), dtype)
+    return high if dtype in dtypes.UNSIGNED else high - select(x < 0, y, 0) - select(y < 0, x, 0)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(1, 2))
+def _reduce_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
+    info, out = jnp.finfo(x.dtype), x
+    if (dropped := info.nmant - mantissa_bits) > 0:
+        bits = bitcast(x, unsigned_like(x.dtype))
+        tie_breaker = bitwise_and(shift_right_logical(bits, dropped), 1)
+        bits = elementwise.add(elementwise.add(bits, tie_breaker), (1 << (dropped - 1)) - 1)
+        out = bitcast(shift_left(shift_right_logical(bits, dropped), dropped), x.dtype)
+    if exponent_bits < info.nexp:
+        top = 2 ** (exponent_bits - 1)
+        out = select(
+            abs(out) >= 2.0**top, out * math.inf, select(abs(out) < 2.0 ** (2 - top), out * 0, out)
+        )
+    return select(x != x, x, out)
+
+
+_reduce_precision.defjvp(
+    lambda e, m, primals, tangents: (_reduce_precision(*primals, e, m), tangents[0])
+)
+
+
+def reduce_precision(operand: Value, exponent_bits: int, mantissa_bits: int) -> Value:
+    """Round as a float with these widths and no subnormal numbers would. The dtype stays."""
+    checks.require_dtype("reduce_precision", get_aval(operand).dtype, dtypes.FLOATS)
+    if exponent_bits < 1 or mantissa_bits < 0:
+        problem = f"A float cannot have {exponent_bits} and {mantissa_bits} bits."
+        raise ValueError(
+            explain(problem, "Give the exponent one or more, and the mantissa 0 or more.")
+        )
+    return _reduce_precision(to_array(operand), exponent_bits, mantissa_bits)
+
+
+class AccuracyMode(enum.Enum):
+    """An `accuracy` that may be asked of a function. All get the most accurate version."""
+
+    HIGHEST = 1
+    DEFAULT = 2
+
+
+class Tolerance(NamedTuple):
+    """An `accuracy` as bounds on the error."""
+
+    atol: float = 0.0
+    rtol: float = 0.0
+    ulps: int = 0

@@ -31,6 +31,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, broadcast_to, reduce_sum, reshape
 from spile._impl.trace.core import Tracer, Value, to_array
 from spile._native import flatten
+from spile.lax import _arithmetic
 
 
 class _Monoid(NamedTuple):
@@ -48,7 +49,7 @@ def _all_ones(dtype: DType) -> Any:
 def _monoid(computation: Any, dtype: DType) -> _Monoid | None:
     if dtype != dtypes.bool_ and computation in (elementwise.add, jnp.add, operator.add):
         return _Monoid(lambda dtype: 0, reduce_sum, reduce_sum)
-    if dtype != dtypes.bool_ and computation in (elementwise.mul, jnp.multiply, operator.mul):
+    if dtype != dtypes.bool_ and computation in (_arithmetic.mul, jnp.multiply, operator.mul):
         return _Monoid(lambda dtype: 1, reductions.reduce_prod, reductions.reduce_prod)
     if computation in (elementwise.max, jnp.maximum):
         return _Monoid(reductions.lowest, reductions.reduce_max, reductions.first_max)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
-from spile._impl.ops.arguments import concrete, requested_dtype
+from spile._impl.ops.arguments import concrete, requested_dtype, require_choice
 from spile._impl.ops.bitcast import bitcast_convert_type
 from spile._impl.ops.elementwise import complex_p
 from spile._impl.ops.pointwise import named
@@ -31,6 +33,7 @@ from spile.numpy import (
 )
 from spile.numpy._at import Indexer
 from spile.numpy._indexing import get_item
+from spile.numpy._interchange import __array_api_version__
 from spile.numpy._operands import OPERAND_TYPES
 
 
@@ -132,6 +135,30 @@ def _scalar(x: Value) -> Any:
     return _host(x).item()
 
 
+def _truth(self: Value) -> bool:
+    if self.aval.size != 1:
+        problem = f"The truth value of an array of shape {self.shape} is ambiguous."
+        raise ValueError(explain(problem, "Use a.any() or a.all()."))
+    return bool(_host(self))
+
+
+def _byteswap(self: Value) -> Value:
+    """Reverse the bytes of each element, or of each of its parts."""
+    width = dtypes.real_dtype(self.dtype).itemsize
+    swapped = self.ravel().view(dtypes.uint8).reshape(self.nbytes // width, width)[:, ::-1]
+    return swapped.ravel().view(self.dtype).reshape(self.shape)
+
+
+def _namespace(self: Value, *, api_version: str | None = None) -> ModuleType:
+    require_choice("api_version", api_version, (None, __array_api_version__))
+    return sys.modules["spile.numpy"]
+
+
+def _module(self: Value, types: Collection[type]) -> Any:
+    known = all(issubclass(kind, (Array, np.ndarray)) for kind in types)
+    return _namespace(self) if known else NotImplemented
+
+
 def _index(self: Value) -> int:
     if self.aval.dtype not in dtypes.INTEGERS:
         problem = f"Only integer scalar arrays can be converted to a scalar index; got {self.aval}."
@@ -229,7 +256,12 @@ _SHARED = {
     "imag": property(_arithmetic.imag),
     "itemsize": property(operator.attrgetter("aval.dtype.itemsize")),
     "nbytes": property(lambda self: self.size * self.itemsize),
+    "__array_module__": _module,
+    "__array_namespace__": _namespace,
+    "__numpy_dtype__": property(operator.attrgetter("aval.dtype")),
     "astype": _astype,
+    "byteswap": _byteswap,
+    "clone": _conversion.copy,
     "compress": _compress,
     "conj": _arithmetic.conjugate,
     "flatten": _shapes.ravel,
@@ -242,7 +274,7 @@ _SHARED = {
 }
 _CONCRETE = {
     "__array__": _to_numpy,
-    "__bool__": lambda self: bool(_host(self)),
+    "__bool__": _truth,
     "__int__": lambda self: int(_scalar(self)),
     "__float__": lambda self: float(_scalar(self)),
     "__complex__": lambda self: complex(_scalar(self)),

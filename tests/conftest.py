@@ -1,0 +1,20 @@
+"""What all tests share: the `--full` flag, verified jaxprs, and JAX in another process."""
+
+import pytest
+
+import spile
+from tests.oracle import Oracle
+
+spile.config.update("jax_enable_checks", True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run all of what is otherwise sampled")
+
+
+@pytest.fixture(scope="session")
+def oracle(pytestconfig):
+    """JAX, whose answers are kept in pytest's cache."""
+    cache = getattr(pytestconfig, "cache", None)
+    with Oracle(cache and cache.mkdir("oracle")) as started:
+        yield started

@@ -1,0 +1,8 @@
+"""The table of operations. A new operation is one line in one of these modules."""
+
+from tests.ops import table_elementwise, table_lax, table_numerics, table_shapes
+from tests.ops.table_errors import REJECTED
+
+__all__ = ["REJECTED", "ROWS"]
+
+ROWS = [*table_elementwise.ROWS, *table_shapes.ROWS, *table_numerics.ROWS, *table_lax.ROWS]

@@ -1,0 +1,129 @@
+"""Properties that every row of the table has. A new property here reaches every operation."""
+
+import random
+
+import numpy as np
+import pytest
+
+import spile as jax
+import spile.numpy as jnp
+from tests.ops.rows import needs_x64
+from tests.ops.table import REJECTED, ROWS
+from tests.oracle import Raised, assert_same, describe, function_of, outcome, run
+
+
+def pytest_generate_tests(metafunc):
+    """Without `--full`, each row gets one of its dtypes: half the time the first."""
+    if "dtype" not in metafunc.fixturenames:
+        return
+    cases = []
+    for row in ROWS:
+        chooser = random.Random(row.seed)
+        chosen = [chooser.choice([row.dtypes[0], chooser.choice(row.dtypes)])]
+        for dtype in row.dtypes if metafunc.config.getoption("full") else chosen:
+            cases.append(pytest.param(row, dtype, id=f"{row.source} {dtype}"))
+    metafunc.parametrize("row, dtype", cases)
+
+
+def for_rows(condition):
+    chosen = [row for row in ROWS if row.traceable and condition(row)]
+    return pytest.mark.parametrize("row", chosen, ids=lambda row: row.source)
+
+
+def test_matches_jax_eagerly_and_compiled(row, dtype, oracle):
+    inputs, x64 = row.inputs(dtype), needs_x64(dtype)
+    expected = oracle.run(row.source, x64, **inputs)
+    if row.numpy:
+        with np.errstate(all="ignore"):
+            right = function_of(row.numpy)(**inputs)
+        expected = expected._replace(value=right.astype(expected.value.dtype))
+    options = {"tolerance": row.tolerance, "elementwise": "z" in inputs}
+    assert_same(run(row.source, inputs, x64), expected, **options)
+    if row.traceable:
+        assert_same(run(row.source, inputs, x64, transform=jax.jit), expected, **options)
+
+
+@for_rows(lambda row: row.names)
+def test_vmap_equals_a_loop(row):
+    """Each input is mapped along some axis, and all but one may also be left unmapped."""
+    chooser, function = random.Random(row.seed), function_of(row.source)
+    members = [row.inputs(row.dtypes[0], variant) for variant in range(3)]
+    axes = {name: chooser.randint(0, x.ndim) for name, x in members[0].items()}
+    axes |= {
+        name: None
+        for name in chooser.sample(row.names, len(row.names) - 1)
+        if chooser.random() < 0.4
+    }
+    members = [
+        {name: jnp.asarray((members[0] if axes[name] is None else member)[name]) for name in axes}
+        for member in members
+    ]
+    batch = {
+        name: members[0][name]
+        if axis is None
+        else jnp.stack([member[name] for member in members], axis)
+        for name, axis in axes.items()
+    }
+    expected = jax.tree.map(
+        lambda *results: jnp.stack(results), *[function(**member) for member in members]
+    )
+    actual = jax.vmap(lambda inputs: function(**inputs), [axes])(batch)
+    assert_same(describe(actual), describe(expected), row.tolerance, weak_types=False)
+
+
+def is_inexact(x):
+    return jnp.issubdtype(x.dtype, jnp.inexact)
+
+
+@for_rows(lambda row: row.smooth and "float64" in row.dtypes and not {"z", "r"} & {*row.names})
+def test_derivatives(row):
+    """Finite differences check forward mode, and reverse mode must be its adjoint."""
+    for dtype in sorted({"float64", "complex128"} & {*row.dtypes}):
+        with jax.enable_x64():
+            check_derivatives(
+                function_of(row.source), row.inputs(dtype), np.random.default_rng(row.seed)
+            )
+
+
+def check_derivatives(function, inputs, generator):
+    inputs = {name: jnp.asarray(x) for name, x in inputs.items()}
+    point = {name: x for name, x in inputs.items() if is_inexact(x)}
+
+    def inexact_results(varied):
+        return [x for x in jax.tree.leaves(function(**inputs | varied)) if is_inexact(x)]
+
+    def noise_like(x):
+        real, imaginary = generator.normal(size=(2, *x.shape))
+        return jnp.asarray(real + 1j * imaginary if jnp.iscomplexobj(x) else real, x.dtype)
+
+    def pairing(xs, ys):
+        return sum(
+            np.sum(np.asarray(x) * np.asarray(y)).real
+            for x, y in zip(jax.tree.leaves(xs), jax.tree.leaves(ys))
+        )
+
+    direction, step = jax.tree.map(noise_like, point), 1e-6
+    results, tangents = jax.jvp(inexact_results, [point], [direction])
+    ahead, behind = (
+        inexact_results(jax.tree.map(lambda x, d, h=h: x + h * d, point, direction))
+        for h in (step, -step)
+    )
+    for result, tangent, a, b in zip(results, tangents, ahead, behind):
+        assert (tangent.shape, tangent.dtype) == (result.shape, result.dtype)
+        finite = np.isfinite(result)
+        differences = (np.asarray(a)[finite] - np.asarray(b)[finite]) / (2 * step)
+        np.testing.assert_allclose(np.asarray(tangent)[finite], differences, rtol=1e-5, atol=1e-6)
+    cotangents = [noise_like(x) for x in results]
+    (pulled_back,) = jax.vjp(inexact_results, point)[1](cotangents)
+    np.testing.assert_allclose(
+        pairing(pulled_back, direction), pairing(cotangents, tangents), rtol=1e-9, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("row", REJECTED, ids=lambda row: row.source)
+def test_rejects_as_jax_does(row, oracle):
+    inputs = row.inputs(row.dtypes[0])
+    expected, actual = oracle.outcome(row.source, **inputs), outcome(row.source, inputs)
+    assert type(expected) is Raised and type(actual) is Raised
+    assert expected.classes[0] in actual.classes, actual
+    assert "<source>" in actual.message, "the message does not name the user's line"
