@@ -37,6 +37,7 @@ struct Context {
   int32_t (*parallel)(Context*, Chunk, void** arguments, int64_t count, int64_t scratch_bytes);
 
   // Called from loops about every millisecond. Runs the host's signal handlers now and then.
+  // Any thread may call it. Once it has returned a bad status, it always does, to every thread.
   int32_t (*poll)(Context*);
 
   // Indexed by a name's position in spile._native.ROUTINES.
@@ -53,6 +54,20 @@ struct Context {
 //     Reads the lower triangle. The upper one of l is zero, and its lower one is NaN on failure.
 // triangular_solve(a, b -> x)  type, batch, m, n, left_side, lower, transpose, conjugate, unit
 //     b and x are [batch, m, n].
+// factorise(...)             type, method, batch, m, n, options. No size is 0. Positions are int32
+//     and count from 0. What fails is NaN. The methods, in order, with their options:
+//     lu(a -> lu, pivots, permutation)
+//     qr(a -> reflectors, taus, order)                  pivoting
+//     householder_product(reflectors, taus -> q)        how many taus
+//     eigh(a -> vectors, values)                        whether there are vectors
+//     svd(a -> s, u, vh)                                the columns of u, the rows of vh (or 0, 0)
+//     eig(a -> values, left, right)                     whether there are left and right vectors
+//     schur(a -> form, vectors)
+//     hessenberg(a -> reflectors, taus)
+//     tridiagonal(a -> reflectors, diagonal, beside, taus)   lower
+//     tridiagonal_solve(below, diagonal, above, b -> x)
+// fft(x -> y)                element_bytes (8 or 16), rows, length, inverse
+//     The discrete Fourier transform of each row. The inverse divides by the length.
 // argsort(keys -> order)     key_bytes (4 or 8), rows, length
 //     The stable ascending order of each row of unsigned keys, as int32.
 // callback(operands -> results)  slot

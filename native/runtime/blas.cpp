@@ -12,6 +12,7 @@
 namespace spile {
 namespace {
 
+void* library = nullptr;
 std::atomic<bool> loaded{false};
 
 // OpenBLAS starts its threads while it loads, unless this variable says that there are none.
@@ -20,36 +21,37 @@ void* open_without_threads(const char* path) {
   std::optional<std::string> previous;
   if (const char* value = std::getenv(kVariable)) previous = value;
   setenv(kVariable, "1", 1);
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void* opened = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   previous ? setenv(kVariable, previous->c_str(), 1) : unsetenv(kVariable);
-  return library;
+  return opened;
 }
 
 template <class Function>
-bool bind(void* library, const std::string& name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, ("scipy_" + name).c_str()));
+bool bind(const std::string& name, Function*& function) {
+  function = reinterpret_cast<Function*>(blas::find(name));
   return function != nullptr;
 }
 
 template <class T>
-bool bind_type(void* library, const std::string& letter) {
+bool bind_type() {
   using L = blas::Library<T>;
-  return bind(library, "cblas_" + letter + "gemm", L::gemm) &&
-         bind(library, "cblas_" + letter + "gemv", L::gemv) &&
-         bind(library, "cblas_" + letter + "trsm", L::trsm) &&
-         bind(library, letter + "potrf_", L::potrf);
+  const std::string letter(1, blas::letter<T>());
+  return bind("cblas_" + letter + "gemm", L::gemm) && bind("cblas_" + letter + "gemv", L::gemv) &&
+         bind("cblas_" + letter + "trsm", L::trsm) && bind(letter + "potrf_", L::potrf) &&
+         blas::find("LAPACKE_" + letter + "gesdd");
 }
 
 }  // namespace
 
+void* blas::find(const std::string& name) { return dlsym(library, ("scipy_" + name).c_str()); }
+
 const char* load_blas(const char* path) {
   if (loaded) return nullptr;
-  void* library = open_without_threads(path);
+  library = open_without_threads(path);
   void (*set_num_threads)(int) = nullptr;
-  if (!library || !bind(library, "openblas_set_num_threads", set_num_threads) ||
-      !bind_type<float>(library, "s") || !bind_type<double>(library, "d") ||
-      !bind_type<std::complex<float>>(library, "c") ||
-      !bind_type<std::complex<double>>(library, "z")) {
+  if (!library || !bind("openblas_set_num_threads", set_num_threads) || !bind_type<float>() ||
+      !bind_type<double>() || !bind_type<std::complex<float>>() ||
+      !bind_type<std::complex<double>>()) {
     return dlerror();
   }
   set_num_threads(1);  // In case something else had loaded it first.

@@ -5,6 +5,8 @@
 #include <complex>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <string>
 #include <type_traits>
 
 #include "runtime/abi.h"
@@ -60,6 +62,25 @@ struct Library {
                              int);
   static inline void (*potrf)(const char*, const int*, T*, const int*, int*, size_t);
 };
+
+// How the library's names for this element type begin.
+template <class T>
+constexpr char letter() {
+  return Library<T>::kIsReal ? (sizeof(T) == 4 ? 's' : 'd') : (sizeof(T) == 8 ? 'c' : 'z');
+}
+
+// A function of the library, which must be loaded.
+void* find(const std::string& name);
+
+template <class T>
+T not_a_number() {
+  const auto nan = std::numeric_limits<decltype(std::real(T{}))>::quiet_NaN();
+  if constexpr (Library<T>::kIsReal) {
+    return nan;
+  } else {
+    return {nan, nan};
+  }
+}
 
 // c[m, n] = alpha * op_a(a)[m, k] @ op_b(b)[k, n] + beta * c
 template <class T>

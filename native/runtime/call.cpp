@@ -13,10 +13,15 @@ int32_t callback(Context* context, void** buffers, const int64_t* parameters) {
   return Call::of(context).run_callback(parameters[0], buffers);
 }
 
-constexpr std::array<Routine, kRoutineNames.size()> kRoutines = {gemm, cholesky, triangular_solve,
-                                                                 argsort, callback};
+constexpr std::array<Routine, kRoutineNames.size()> kRoutines = {
+    gemm, cholesky, triangular_solve, factorise, fft, argsort, callback};
 
 }  // namespace
+
+int32_t run_routine(Context* context, void** buffers) {
+  const auto* request = static_cast<const int64_t*>(buffers[0]);
+  return kRoutines[request[0]](context, buffers + 1, request + 1);
+}
 
 Call::Call() {
   acquire = [](Context* context, int64_t bytes) { return of(context).scratch_.acquire(bytes); };
@@ -26,11 +31,13 @@ Call::Call() {
 }
 
 int32_t Call::poll_signals() {
+  const int32_t known = interruption_.load(std::memory_order_relaxed);
+  if (known != kOk || std::this_thread::get_id() != caller_) return known;
   const auto now = std::chrono::steady_clock::now();
   if (now < next_signal_check_) return kOk;
   const bool is_first = next_signal_check_ == decltype(now){};
   next_signal_check_ = now + kSignalInterval;
-  return is_first ? kOk : handle_signals();
+  return is_first ? kOk : interruption_ = handle_signals();
 }
 
 }  // namespace spile

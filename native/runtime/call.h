@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
+#include <thread>
 
 #include "runtime/abi.h"
 #include "runtime/memory.h"
@@ -10,8 +12,12 @@
 namespace spile {
 
 // In the order of `Context::routines`.
-inline constexpr std::array kRoutineNames = {"gemm", "cholesky", "triangular_solve", "argsort",
-                                             "callback"};
+inline constexpr std::array kRoutineNames = {"gemm", "cholesky", "triangular_solve", "factorise",
+                                             "fft",  "argsort",  "callback"};
+
+// An entry point that calls one routine. Its first buffer holds the routine's position and then
+// its parameters, and the others are the routine's own.
+int32_t run_routine(Context* context, void** buffers);
 
 class Call : public Context {
  public:
@@ -31,6 +37,8 @@ class Call : public Context {
  private:
   int32_t poll_signals();
 
+  const std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<int32_t> interruption_{kOk};
   Scratch scratch_;
   std::chrono::steady_clock::time_point next_signal_check_{};
 };

@@ -12,6 +12,8 @@ namespace spile {
 int32_t gemm(Context*, void** buffers, const int64_t* parameters);
 int32_t cholesky(Context*, void** buffers, const int64_t* parameters);
 int32_t triangular_solve(Context*, void** buffers, const int64_t* parameters);
+int32_t factorise(Context*, void** buffers, const int64_t* parameters);
+int32_t fft(Context*, void** buffers, const int64_t* parameters);
 int32_t argsort(Context*, void** buffers, const int64_t* parameters);
 
 // The multiply-adds, about 10 microseconds' worth, that pay for handing a chunk to another thread.

@@ -110,7 +110,10 @@ class Pool {
     }
     if (status != kOk) settled += std::max<int64_t>(unclaimed_.exchange(0), 0);
     const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == settled; };
-    while (!spin_until(finished)) std::this_thread::yield();
+    while (!spin_until(finished)) {
+      status = context->poll(context);  // The workers learn of a signal from this thread.
+      std::this_thread::yield();
+    }
 
     if (status == kOk && out_of_memory_.load(std::memory_order_relaxed)) status = kOutOfMemory;
     reserved_.store(false, std::memory_order_release);
@@ -207,8 +210,8 @@ int32_t run_parallel(Context* context, Chunk chunk, void** arguments, int64_t co
     return pool->run(context, {chunk, arguments, count, scratch_bytes}, scratch);
   }
   for (int64_t index = 0; index < count; ++index) {
-    if (const int32_t status = index ? context->poll(context) : kOk) return status;
     chunk(arguments, index, scratch);
+    if (const int32_t status = context->poll(context)) return status;
   }
   return kOk;
 }

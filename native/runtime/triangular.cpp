@@ -1,6 +1,4 @@
 // Triangular solves and the Cholesky factorisation, arranged so that products do most of the work.
-#include <limits>
-
 #include "runtime/blas.h"
 #include "runtime/routines.h"
 
@@ -91,7 +89,8 @@ bool factor_block(int order, Matrix<T> a) {
   int info;
   // LAPACK counts by columns, so its upper triangle is our lower one.
   blas::Library<T>::potrf("U", &order, a.data, &stride, &info, 1);
-  return info == 0;
+  // It lets NaN through, which then reaches the last pivot.
+  return info == 0 && std::real(*a.at(order - 1, order - 1).data) > 0;
 }
 
 // Factors the lower triangle in place, a block of columns at a time. `for_each(count, body)` runs
@@ -119,16 +118,6 @@ bool factor(int64_t n, Matrix<T> l, ForEach for_each) {
 }
 
 template <class T>
-T not_a_number() {
-  const auto nan = std::numeric_limits<decltype(std::real(T{}))>::quiet_NaN();
-  if constexpr (blas::Library<T>::kIsReal) {
-    return nan;
-  } else {
-    return {nan, nan};
-  }
-}
-
-template <class T>
 int32_t run_cholesky(Context* context, void** buffers, const int64_t* p) {
   const int64_t batch = p[1], n = p[2];
   const auto factor_member = [&](int64_t member, auto for_each) {
@@ -136,7 +125,7 @@ int32_t run_cholesky(Context* context, void** buffers, const int64_t* p) {
     std::copy_n(static_cast<const T*>(buffers[0]) + member * n * n, n * n, l.data);
     const bool succeeded = factor(n, l, for_each);
     for (int64_t row = 0; row < n; ++row) {
-      if (!succeeded) std::fill_n(l.at(row, 0).data, row + 1, not_a_number<T>());
+      if (!succeeded) std::fill_n(l.at(row, 0).data, row + 1, blas::not_a_number<T>());
       std::fill_n(l.at(row, row + 1).data, n - row - 1, T{});
     }
   };

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 ROUTINES: tuple[str, ...]
+RUN_ROUTINE: int
+"""The address of an entry point that calls one routine: see native/runtime/call.h."""
 
 def install(**hooks: Any) -> None:
     """Hand the extension the Python objects that it needs. Each layer installs its own.

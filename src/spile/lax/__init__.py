@@ -274,6 +274,28 @@ from spile.lax._slicing import (
     scatter_sub,
 )
 from spile.lax._solves import custom_linear_solve, custom_root, linear_solve_p
+from spile.lax._special import (
+    bessel_i0e,
+    bessel_i0e_p,
+    bessel_i1e,
+    bessel_i1e_p,
+    betainc,
+    digamma,
+    digamma_p,
+    igamma,
+    igamma_grad_a,
+    igamma_p,
+    igammac,
+    igammac_p,
+    lgamma,
+    lgamma_p,
+    polygamma,
+    polygamma_p,
+    random_gamma_grad,
+    regularized_incomplete_beta_p,
+    zeta,
+    zeta_p,
+)
 from spile.lax._sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 
 __getattr__ = _submodule_loader(__name__, "linalg")

@@ -1,5 +1,6 @@
 """Functions for neural networks."""
 
+from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile.nn._activations import (
     celu,
     elu,
@@ -26,6 +27,7 @@ from spile.nn._activations import (
     squareplus,
     swish,
 )
+from spile.nn._attention import dot_product_attention
 from spile.nn._normalization import (
     log_softmax,
     logmeanexp,
@@ -38,6 +40,7 @@ from spile.numpy import tanh
 
 __all__ = [
     "celu",
+    "dot_product_attention",
     "elu",
     "gelu",
     "glu",
@@ -69,3 +72,5 @@ __all__ = [
     "swish",
     "tanh",
 ]
+
+__getattr__ = _submodule_loader(__name__, "initializers")

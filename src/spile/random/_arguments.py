@@ -11,6 +11,9 @@ from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import as_shape
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.trace.core import Value
+from spile.numpy._operands import as_array
 
 
 def sample_dtype(name: str, dtype: Any, default: DType, accepted: Collection[DType]) -> DType:
@@ -37,6 +40,8 @@ def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
     return shape
 
 
-def require_mode(name: str, mode: Any, modes: tuple[Any, ...]) -> None:
-    if mode not in modes:
-        raise ValueError(explain(f"{name} has no mode {mode!r}.", f"Use one of {modes}."))
+def parameters(name: str, shape: Any, dtype: Any, *given: Value) -> tuple[Any, ...]:
+    """The shape and the floating dtype of a sample, and then its parameters in that dtype."""
+    dtype = float_dtype(name, dtype)
+    arrays = [convert_element_type(as_array(name, x), dtype) for x in given]
+    return sample_shape(name, shape, *[x.shape for x in arrays]), dtype, *arrays

@@ -13,6 +13,7 @@ import spile.numpy as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir.avals import Shape
+from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.bitwise import bitwise_not, bitwise_or, shift_right_logical
 from spile._impl.ops.compare import ge, lt, select
 from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
@@ -31,7 +32,7 @@ from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.random import random_bits
 from spile._impl.ops.transcendental import erf, erf_inv, log, log1p
 from spile._impl.trace.core import Value
-from spile.random._arguments import float_dtype, require_mode, sample_dtype, sample_shape
+from spile.random._arguments import float_dtype, sample_dtype, sample_shape
 from spile.random._keys import single_key, split
 
 _ROOT_TWO = math.sqrt(2)
@@ -120,7 +121,7 @@ def gumbel(
     """
     pair, dtype = single_key("gumbel", key), float_dtype("gumbel", dtype)
     shape, limits = sample_shape("gumbel", shape), ml_dtypes.finfo(dtype)
-    require_mode("gumbel", mode, (None, "low", "high", "highest"))
+    require_choice("The mode of gumbel", mode, (None, "low", "high", "highest"))
     if mode == "highest":
         logarithm = _log_of_long_fraction(*random_bits(pair, (2, *shape), unsigned_like(dtype)))
         return convert_element_type(neg(log(neg(logarithm))), dtype)

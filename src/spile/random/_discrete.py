@@ -15,7 +15,7 @@ from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
-from spile._impl.ops.arguments import normalize_axis
+from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
 from spile._impl.ops.elementwise import add, mul, rem
@@ -25,7 +25,7 @@ from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import inserted, move_axis, without
 from spile._impl.trace.core import Value, literal, to_array
 from spile.numpy._operands import promote_inexact
-from spile.random._arguments import require_mode, sample_dtype, sample_shape
+from spile.random._arguments import sample_dtype, sample_shape
 from spile.random._continuous import gumbel, uniform, unit_interval
 from spile.random._keys import single_key, split
 
@@ -35,7 +35,7 @@ def bernoulli(
 ) -> Value:
     """Booleans that are true with probability `p`. The `mode` "high" suits a very small `p`."""
     pair, p = single_key("bernoulli", key), to_array(p)
-    require_mode("bernoulli", mode, ("low", "high"))
+    require_choice("The mode of bernoulli", mode, ("low", "high"))
     if p.dtype not in dtypes.FLOATS:
         problem = f"bernoulli probability `p` must have a floating dtype, got {p.dtype}."
         raise TypeError(explain(problem, "Convert it with astype."))

@@ -56,6 +56,12 @@ def key_impl(keys: Value) -> str:
     return _IMPLEMENTATION
 
 
+def key_dtype(impl_spec: Any = None) -> Any:
+    """The dtype of typed keys."""
+    _require_threefry(impl_spec, None)
+    return dtypes.key
+
+
 def clone(key: Value) -> Value:
     """The same key, for a use that is meant to repeat its stream."""
     return _like(key, _to_pairs(key))
@@ -86,6 +92,11 @@ def single_key(name: str, key: Value) -> Value:
         problem = f"{name} accepts a single key, and got a key array of shape {key.shape}."
         raise ValueError(explain(problem, "Use jax.vmap for a batch of keys."))
     return pair
+
+
+def typed(name: str, key: Value) -> Value:
+    """One key of either kind, as a typed one."""
+    return bitcast(single_key(name, key), dtypes.key)
 
 
 _ONE_TYPED = ShapedArray((), dtypes.key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,7 @@ from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.lowering import RoutineCall
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
-_ROUTINE_TYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
+ROUTINE_TYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
 _LARGEST_UNROLLED = 8
 
 
@@ -71,6 +72,14 @@ def triangular_solve(
 
 def adjoint(x: Value) -> Value:
     return _conjugate(_transposed(x))
+
+
+def as_more_sides(solve: Callable[[Value], Value], b: Value, batch_axis: int, target: int) -> Value:
+    """With one matrix for all, a batch is just more right-hand sides along the axis `target`."""
+    b = move_axis(b, batch_axis, target)
+    shape = get_aval(b).shape
+    merged = (*shape[:target], shape[target] * shape[target + 1], *shape[target + 2 :])
+    return reshape(solve(reshape(b, merged)), shape)
 
 
 def _conjugate(x: Value) -> Value:
@@ -120,7 +129,7 @@ def _in_single_precision(bind: Callable[..., Value], *args: Value, **params: Any
 
 
 def _widened(x: np.ndarray) -> np.ndarray:
-    return x if x.dtype in _ROUTINE_TYPES else x.astype(np.float32)
+    return x if x.dtype in ROUTINE_TYPES else x.astype(np.float32)
 
 
 def _not_a_number(dtype: dtypes.DType) -> complex:
@@ -183,13 +192,13 @@ class cholesky_p(Rules):
         a = convert_element_type(a, aval.dtype) if aval.weak_type else a
         if aval.size == 0:
             return a
-        if aval.dtype not in _ROUTINE_TYPES:
+        if aval.dtype not in ROUTINE_TYPES:
             return _in_single_precision(cholesky_p.bind, a)
         return _factor_unrolled(a) if _is_small(aval.shape[-1]) else NotImplemented
 
     def routine(a):
         batch = math.prod(a.shape[:-2])
-        return RoutineCall("cholesky", [_ROUTINE_TYPES.index(a.dtype), batch, a.shape[-1]])
+        return RoutineCall("cholesky", [ROUTINE_TYPES.index(a.dtype), batch, a.shape[-1]])
 
 
 def _substitute(a: np.ndarray, b: np.ndarray, unit_diagonal: bool) -> np.ndarray:
@@ -278,20 +287,17 @@ class triangular_solve_p(Rules):
             size = batch_size(args, axes)
             leading = [batch_at(x, axis, size, 0) for x, axis in zip(args, axes, strict=True)]
             return triangular_solve_p.bind(*leading, **params), 0
-        # With one matrix for all, the batch is just more right-hand sides.
         a, b = args
         target = get_aval(a).ndim - (1 if params["left_side"] else 2)
-        b = move_axis(b, axes[1], target)
-        shape = get_aval(b).shape
-        merged = (*shape[:target], shape[target] * shape[target + 1], *shape[target + 2 :])
-        return reshape(triangular_solve_p.bind(a, reshape(b, merged), **params), shape), target
+        solve = functools.partial(triangular_solve_p.bind, a, **params)
+        return as_more_sides(solve, b, axes[1], target), target
 
     def expand(a, b, **params):
         aval = get_aval(b)
         b = convert_element_type(b, aval.dtype) if aval.weak_type else b
         if aval.size == 0:
             return b
-        if aval.dtype not in _ROUTINE_TYPES:
+        if aval.dtype not in ROUTINE_TYPES:
             return _in_single_precision(triangular_solve_p.bind, a, b, **params)
         small = _is_small(get_aval(a).shape[-1])
         return _solve_unrolled(a, b, **params) if small else NotImplemented
@@ -299,4 +305,4 @@ class triangular_solve_p(Rules):
     def routine(a, b, *, left_side, lower, transpose_a, conjugate_a, unit_diagonal):
         sizes = [math.prod(b.shape[:-2]), *b.shape[-2:]]
         flags = map(int, (left_side, lower, transpose_a, conjugate_a, unit_diagonal))
-        return RoutineCall("triangular_solve", [_ROUTINE_TYPES.index(b.dtype), *sizes, *flags])
+        return RoutineCall("triangular_solve", [ROUTINE_TYPES.index(b.dtype), *sizes, *flags])

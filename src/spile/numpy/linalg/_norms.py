@@ -10,6 +10,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes
 from spile._impl.trace.core import Value
+from spile.lax.linalg import svd
 from spile.numpy._operands import promote_inexact
 
 
@@ -55,6 +56,8 @@ def matrix_norm(x: Value, /, *, keepdims: bool = False, ord: Any = "fro") -> Val
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
     if ord in (1, -1, math.inf, -math.inf):
         sizes = abs(x).sum(-2 if abs(ord) == 1 else -1)
+    elif ord in ("nuc", 2, -2):
+        sizes = svd(x, compute_uv=False)
     else:
         problem = f"Invalid order {ord!r} for matrix norm."
         raise ValueError(explain(problem, "Use 'fro', 'nuc', or plus or minus 1, 2 or jnp.inf."))

@@ -1,0 +1,231 @@
+// The discrete Fourier transform: Stockham's passes where the length has only small factors, and
+// Bluestein's convolution elsewhere.
+//
+// Real and imaginary parts are kept apart, and several rows are interleaved, so that the innermost
+// loops run over adjacent numbers.
+#include <cmath>
+#include <complex>
+#include <memory>
+#include <new>
+#include <numbers>
+#include <vector>
+
+#include "runtime/routines.h"
+#include "runtime/targets.h"
+
+namespace spile {
+namespace {
+
+constexpr int kRadices[] = {4, 2, 3, 5, 7};
+constexpr int64_t kLanes = 16;                 // Rows that are transformed together,
+constexpr int64_t kInterleavedSize = 1 << 15;  // if they have no more elements than this in all.
+constexpr int64_t kLargestKeptPlan = 1 << 20;
+
+template <class T>
+struct Number {  // Unlike std::complex, it multiplies without looking for infinities.
+  T re, im;
+
+  Number operator+(Number y) const { return {re + y.re, im + y.im}; }
+  Number operator-(Number y) const { return {re - y.re, im - y.im}; }
+  Number operator*(Number y) const { return {re * y.re - im * y.im, re * y.im + im * y.re}; }
+  Number operator*(T y) const { return {re * y, im * y}; }
+  Number conjugate() const { return {re, -im}; }
+  Number times_minus_i() const { return {im, -re}; }
+};
+
+template <class T>
+struct Planes {
+  T *re, *im;
+
+  Number<T> get(int64_t at) const { return {re[at], im[at]}; }
+  void set(int64_t at, Number<T> x) const { re[at] = x.re, im[at] = x.im; }
+};
+
+// exp(-2 pi i k / n), from an angle in the first octant.
+template <class T>
+Number<T> root(int64_t k, int64_t n) {
+  const int64_t quarters = (4 * k + n / 2) / n;
+  const double angle = std::numbers::pi / 2 * double(4 * k - quarters * n) / n;
+  Number<T> result{T(std::cos(angle)), T(-std::sin(angle))};
+  for (int64_t turn = 0; turn < quarters % 4; ++turn) result = result.times_minus_i();
+  return result;
+}
+
+bool is_smooth(int64_t n) {
+  for (const int radix : kRadices) {
+    while (n % radix == 0) n /= radix;
+  }
+  return n == 1;
+}
+
+// The transform of R numbers. For odd R, `roots[k]` is the k-th of R roots of unity.
+template <int R, class T>
+[[gnu::always_inline]] inline void butterfly(Number<T> (&x)[R], const Number<T> (&roots)[R]) {
+  if constexpr (R == 2) {
+    const auto sum = x[0] + x[1];
+    x[1] = x[0] - x[1], x[0] = sum;
+  } else if constexpr (R == 4) {
+    const auto a = x[0] + x[2], b = x[0] - x[2], c = x[1] + x[3], d = (x[1] - x[3]).times_minus_i();
+    x[0] = a + c, x[1] = b + d, x[2] = a - c, x[3] = b - d;
+  } else {
+    Number<T> sums[R / 2], differences[R / 2], first = x[0];
+#pragma GCC unroll 8
+    for (int j = 1; j <= R / 2; ++j) {
+      sums[j - 1] = x[j] + x[R - j], differences[j - 1] = (x[R - j] - x[j]).times_minus_i();
+      x[0] = x[0] + sums[j - 1];
+    }
+#pragma GCC unroll 8
+    for (int k = 1; k <= R / 2; ++k) {
+      Number<T> even = first, odd{};
+#pragma GCC unroll 8
+      for (int j = 1; j <= R / 2; ++j) {
+        even = even + sums[j - 1] * roots[j * k % R].re;
+        odd = odd + differences[j - 1] * roots[j * k % R].im;
+      }
+      x[k] = even + odd, x[R - k] = even - odd;
+    }
+  }
+}
+
+// Splits `width` interleaved transforms of length R * m into R * `width` of length m.
+template <int R, class T>
+[[gnu::always_inline]] inline void pass(int64_t m, int64_t width, const Number<T>* roots,
+                                        int64_t step, Planes<T> from, Planes<T> to) {
+  Number<T> own[R], twiddles[R];
+  for (int k = 0; k < R; ++k) own[k] = roots[k * m * step];
+  for (int64_t p = 0; p < m; ++p) {
+    for (int k = 0; k < R; ++k) twiddles[k] = roots[k * p * step];
+#pragma GCC ivdep
+    for (int64_t q = 0; q < width; ++q) {
+      Number<T> x[R];
+#pragma GCC unroll 8
+      for (int k = 0; k < R; ++k) x[k] = from.get((p + k * m) * width + q);
+      butterfly(x, own);
+#pragma GCC unroll 8
+      for (int k = 0; k < R; ++k) to.set((R * p + k) * width + q, k ? x[k] * twiddles[k] : x[k]);
+    }
+  }
+}
+
+// Transforms `data`, which may change places with `spare`.
+template <class T>
+[[gnu::always_inline]] inline void run_passes(const std::vector<Number<T>>& roots, int64_t width,
+                                              Planes<T>& data, Planes<T>& spare) {
+  int64_t m = roots.size(), step = 1;
+  for (const int radix : kRadices) {
+    for (; m % radix == 0; width *= radix, step *= radix, std::swap(data, spare)) {
+      m /= radix;
+      if (radix == 2) pass<2>(m, width, roots.data(), step, data, spare);
+      if (radix == 3) pass<3>(m, width, roots.data(), step, data, spare);
+      if (radix == 4) pass<4>(m, width, roots.data(), step, data, spare);
+      if (radix == 5) pass<5>(m, width, roots.data(), step, data, spare);
+      if (radix == 7) pass<7>(m, width, roots.data(), step, data, spare);
+    }
+  }
+}
+
+SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<float>>& roots, int64_t width,
+                             Planes<float>& data, Planes<float>& spare) {
+  run_passes(roots, width, data, spare);
+}
+
+SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<double>>& roots, int64_t width,
+                             Planes<double>& data, Planes<double>& spare) {
+  run_passes(roots, width, data, spare);
+}
+
+template <class T>
+struct Plan {
+  int64_t n, padded;
+  std::vector<Number<T>> roots;
+  std::vector<Number<T>> chirp, filter;  // Bluestein's, if `padded` is not `n`.
+
+  explicit Plan(int64_t length) : n(length), padded(is_smooth(n) ? n : 2 * n - 1) {
+    while (!is_smooth(padded)) ++padded;
+    for (int64_t k = 0; k < padded; ++k) roots.push_back(root<T>(k, padded));
+    if (padded == n) return;
+    std::vector<T> space(4 * padded);
+    Planes<T> data{&space[0], &space[padded]}, spare{&space[2 * padded], &space[3 * padded]};
+    for (int64_t k = 0, square = 0; k < n; square = (square + 2 * k++ + 1) % (2 * n)) {
+      chirp.push_back(root<T>(square, 2 * n));
+      data.set(k, chirp[k].conjugate());
+      data.set((padded - k) % padded, chirp[k].conjugate());
+    }
+    transform(roots, 1, data, spare);
+    for (int64_t k = 0; k < padded; ++k) filter.push_back(data.get(k) * (T(1) / padded));
+  }
+
+  // An inverse transform is the forward one between conjugations.
+  void run(const Number<T>* in, Number<T>* out, int64_t rows, bool inverse, T* space) const {
+    const int64_t size = padded * rows;
+    Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
+    const auto scale = [&](const std::vector<Number<T>>& factors, bool before, bool after) {
+      for (size_t k = 0; k < factors.size(); ++k) {
+        for (int64_t at = k * rows; at < int64_t(k + 1) * rows; ++at) {
+          const auto product = (before ? data.get(at).conjugate() : data.get(at)) * factors[k];
+          data.set(at, after ? product.conjugate() : product);
+        }
+      }
+    };
+    const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
+    for (int64_t k = 0; k < n; ++k) {
+      for (int64_t row = 0; row < rows; ++row) {
+        data.set(k * rows + row, {in[row * n + k].re, sign * in[row * n + k].im});
+      }
+    }
+    if (padded != n) {
+      for (T* plane : {data.re, data.im}) std::fill(plane + n * rows, plane + size, T{});
+      scale(chirp, false, false);
+      transform(roots, rows, data, spare);
+      scale(filter, false, true);
+    }
+    transform(roots, rows, data, spare);
+    scale(chirp, true, false);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t k = 0; k < n; ++k) {
+        out[row * n + k] = {data.re[k * rows + row] * factor, data.im[k * rows + row] * sign * factor};
+      }
+    }
+  }
+};
+
+// Each thread keeps its last few plans, since a loop repeats its lengths.
+template <class T>
+std::shared_ptr<const Plan<T>> plan_for(int64_t n) {
+  thread_local std::shared_ptr<const Plan<T>> recent[4];
+  for (const auto& plan : recent) {
+    if (plan && plan->n == n) return plan;
+  }
+  auto plan = std::make_shared<const Plan<T>>(n);
+  if (n <= kLargestKeptPlan) {
+    std::shift_right(std::begin(recent), std::end(recent), 1);
+    recent[0] = plan;
+  }
+  return plan;
+}
+
+template <class T>
+int32_t run_fft(Context* context, void** buffers, int64_t rows, int64_t n, bool inverse) {
+  if (rows == 0 || n == 0) return kOk;
+  const auto plan = plan_for<T>(n);
+  const int64_t lanes = std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(rows, kLanes));
+  const auto transform_rows = [&](int64_t task, void* scratch) {
+    const int64_t first = task * lanes;
+    plan->run(static_cast<const Number<T>*>(buffers[0]) + first * n,
+              static_cast<Number<T>*>(buffers[1]) + first * n, std::min(lanes, rows - first),
+              inverse, static_cast<T*>(scratch));
+  };
+  const int64_t size = plan->padded * lanes;
+  return for_each_task(context, divide_up(rows, lanes), 200.0 * size, 4 * size * sizeof(T),
+                       transform_rows);
+}
+
+}  // namespace
+
+int32_t fft(Context* context, void** buffers, const int64_t* p) try {
+  return (p[0] == 8 ? run_fft<float> : run_fft<double>)(context, buffers, p[1], p[2], p[3]);
+} catch (const std::bad_alloc&) {
+  return kOutOfMemory;
+}
+
+}  // namespace spile

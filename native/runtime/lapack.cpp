@@ -1,0 +1,257 @@
+// The factorisations that are left to LAPACK. Threads share the members of a batch.
+#include <atomic>
+#include <numeric>
+#include <span>
+#include <string>
+
+#include "runtime/blas.h"
+#include "runtime/routines.h"
+
+namespace spile {
+namespace {
+
+using blas::not_a_number;
+
+// What LAPACKE returns when it cannot allocate, and the like.
+constexpr int kWorkMemoryError = -1010, kTransposeMemoryError = -1011;
+
+template <class T>
+using Real = decltype(std::real(T{}));
+template <class T>
+constexpr bool kIsReal = blas::Library<T>::kIsReal;
+
+template <size_t N>
+struct Name {
+  constexpr Name(const char (&given)[N]) { std::copy_n(given, N, text); }
+  char text[N];
+};
+
+// Calls LAPACKE on row-major arrays. The arguments must have exactly the types that it declares.
+template <class T, Name real_name, Name complex_name = real_name, class... Arguments>
+int lapack(Arguments... arguments) {
+  static_assert(((sizeof(Arguments) <= sizeof(int) || std::is_pointer_v<Arguments>) && ...));
+  static const auto function = reinterpret_cast<int (*)(int, Arguments...)>(blas::find(
+      std::string("LAPACKE_") + blas::letter<T>() + (kIsReal<T> ? real_name.text : complex_name.text)));
+  return function(blas::kRowMajor, arguments...);
+}
+
+// One member of a batch of m by n matrices.
+struct Member {
+  void** buffers;
+  int64_t position;
+  int m, n;
+  const int64_t* options;
+  void* scratch;  // Room for the matrices that its `Method` asks for, and three columns.
+
+  int64_t size() const { return int64_t{m} * n; }
+  int rank() const { return std::min(m, n); }
+
+  // This member's part of a buffer, which has `count` elements for each.
+  template <class U>
+  std::span<U> part(int buffer, int64_t count) const {
+    return {static_cast<U*>(buffers[buffer]) + position * count, size_t(count)};
+  }
+
+  template <class U>
+  std::span<U> copy(int source, int destination, int64_t count) const {
+    std::ranges::copy(part<U>(source, count), part<U>(destination, count).begin());
+    return part<U>(destination, count);
+  }
+
+  // LAPACK destroys its operands.
+  template <class U>
+  U* expendable(int source) const {
+    std::ranges::copy(part<U>(source, size()), static_cast<U*>(scratch));
+    return static_cast<U*>(scratch);
+  }
+};
+
+template <class... U>
+int spoil_if(int info, std::span<U>... results) {
+  if (info != 0) (std::ranges::fill(results, not_a_number<U>()), ...);
+  return info;
+}
+
+// LAPACKE refuses NaN, but its iterations may never end on an infinity, or print complaints.
+template <class T>
+bool is_finite(const T* a, int64_t count) {
+  return std::all_of(a, a + count, [](T x) { return x - x == T{}; });
+}
+
+template <class T>
+int factor_lu(const Member& x) {
+  const auto lu = x.copy<T>(0, 1, x.size());
+  const auto pivots = x.part<int>(2, x.rank()), permutation = x.part<int>(3, x.m);
+  std::iota(pivots.begin(), pivots.end(), 1);
+  const int info = lapack<T, "getrf_work">(x.m, x.n, lu.data(), x.n, pivots.data());
+  std::iota(permutation.begin(), permutation.end(), 0);
+  for (int row = 0; row < x.rank(); ++row) {
+    pivots[row] = std::clamp(pivots[row] - 1, row, x.m - 1);  // NaN can mislead the search.
+    std::swap(permutation[row], permutation[pivots[row]]);
+  }
+  return info;  // A zero pivot is no failure.
+}
+
+template <class T>
+int factor_qr(const Member& x) {
+  const auto a = x.copy<T>(0, 1, x.size()), taus = x.part<T>(2, x.rank());
+  const auto order = x.part<int>(3, x.n);
+  std::ranges::fill(order, 0);
+  const bool pivoting = x.options[0];
+  const int info = pivoting ? lapack<T, "geqp3">(x.m, x.n, a.data(), x.n, order.data(), taus.data())
+                            : lapack<T, "geqrf">(x.m, x.n, a.data(), x.n, taus.data());
+  for (int column = 0; column < x.n; ++column) {
+    order[column] = pivoting && info == 0 ? order[column] - 1 : column;
+  }
+  return spoil_if(info, a, taus);
+}
+
+template <class T>
+int multiply_reflectors(const Member& x) {
+  const int count = x.options[0];
+  const auto q = x.copy<T>(0, 2, x.size()), taus = x.part<T>(1, count);
+  return spoil_if(lapack<T, "orgqr", "ungqr">(x.m, x.n, count, q.data(), x.n, taus.data()), q);
+}
+
+template <class T>
+int hermitian_eigensystem(const Member& x) {
+  const bool wants_vectors = x.options[0];
+  const auto vectors = x.part<T>(1, wants_vectors ? x.size() : 0);
+  const auto values = x.part<Real<T>>(2, x.n);
+  T* a = wants_vectors ? x.copy<T>(0, 1, x.size()).data() : x.expendable<T>(0);
+  if (!is_finite(a, x.size())) return spoil_if(1, vectors, values);
+  const char job = wants_vectors ? 'V' : 'N';
+  return spoil_if(lapack<T, "syevd", "heevd">(job, 'L', x.n, a, x.n, values.data()), vectors, values);
+}
+
+template <class T>
+int singular_values(const Member& x) {
+  const int columns = x.options[0], rows = x.options[1];
+  const auto s = x.part<Real<T>>(1, x.rank());
+  const auto u = x.part<T>(2, int64_t{x.m} * columns), vh = x.part<T>(3, int64_t{rows} * x.n);
+  T* a = x.expendable<T>(0);
+  if (!is_finite(a, x.size())) return spoil_if(1, s, u, vh);
+  const char job = columns == 0 ? 'N' : columns == x.m && rows == x.n ? 'A' : 'S';
+  const int info = lapack<T, "gesdd">(job, x.m, x.n, a, x.n, s.data(), u.data(),
+                                      std::max(columns, 1), vh.data(), x.n);
+  return spoil_if(info, s, u, vh);
+}
+
+// A real matrix's conjugate pair of vectors arrives as two columns: the real and imaginary parts.
+template <class T>
+void unpack_pairs(int n, const T* imaginary, const T* packed, std::span<std::complex<T>> vectors) {
+  for (size_t at = 0; at < vectors.size(); ++at) {
+    const size_t column = at % n;
+    if (imaginary[column] == 0 || column + 1 == size_t(n)) {
+      vectors[at] = packed[at];
+    } else {
+      vectors[at] = {packed[at], packed[at + 1]};
+      vectors[at + 1] = std::conj(vectors[at]);
+      ++at;
+    }
+  }
+}
+
+template <class T>
+int general_eigensystem(const Member& x) {
+  using C = std::complex<Real<T>>;
+  const auto values = x.part<C>(1, x.n);
+  const auto left = x.part<C>(2, x.options[0] * x.size());
+  const auto right = x.part<C>(3, x.options[1] * x.size());
+  const char job_left = x.options[0] ? 'V' : 'N', job_right = x.options[1] ? 'V' : 'N';
+  T* a = x.expendable<T>(0);
+  if (!is_finite(a, x.size())) return spoil_if(1, values, left, right);
+  int info;
+  if constexpr (kIsReal<T>) {
+    T *vl = a + x.size(), *vr = vl + x.size(), *real = vr + x.size(), *imaginary = real + x.n;
+    info = lapack<T, "geev">(job_left, job_right, x.n, a, x.n, real, imaginary, vl, x.n, vr, x.n);
+    for (int k = 0; k < x.n; ++k) values[k] = {real[k], imaginary[k]};
+    unpack_pairs(x.n, imaginary, vl, left);
+    unpack_pairs(x.n, imaginary, vr, right);
+  } else {
+    info = lapack<T, "geev">(job_left, job_right, x.n, a, x.n, values.data(), left.data(), x.n,
+                             right.data(), x.n);
+  }
+  return spoil_if(info, values, left, right);
+}
+
+template <class T>
+int schur_form(const Member& x) {
+  const auto form = x.copy<T>(0, 1, x.size()), vectors = x.part<T>(2, x.size());
+  if (!is_finite(form.data(), x.size())) return spoil_if(1, form, vectors);
+  T* values = static_cast<T*>(x.scratch);
+  void* no_selection = nullptr;
+  int selected;
+  const auto run = [&](auto... eigenvalues) {
+    return lapack<T, "gees">('V', 'N', no_selection, x.n, form.data(), x.n, &selected,
+                             eigenvalues..., vectors.data(), x.n);
+  };
+  return spoil_if(kIsReal<T> ? run(values, values + x.n) : run(values), form, vectors);
+}
+
+template <class T>
+int hessenberg_form(const Member& x) {
+  const auto a = x.copy<T>(0, 1, x.size()), taus = x.part<T>(2, x.n - 1);
+  return spoil_if(lapack<T, "gehrd">(x.n, 1, x.n, a.data(), x.n, taus.data()), a, taus);
+}
+
+template <class T>
+int tridiagonal_form(const Member& x) {
+  const auto a = x.copy<T>(0, 1, x.size()), taus = x.part<T>(4, x.n - 1);
+  const auto diagonal = x.part<Real<T>>(2, x.n), beside = x.part<Real<T>>(3, x.n - 1);
+  const int info = lapack<T, "sytrd", "hetrd">(x.options[0] ? 'L' : 'U', x.n, a.data(), x.n,
+                                               diagonal.data(), beside.data(), taus.data());
+  return spoil_if(info, a, diagonal, beside, taus);
+}
+
+template <class T>
+int solve_tridiagonal(const Member& x) {
+  T* bands = static_cast<T*>(x.scratch);
+  for (int band = 0; band < 3; ++band) {
+    std::ranges::copy(x.part<T>(band, x.m), bands + band * int64_t{x.m});
+  }
+  const auto b = x.copy<T>(3, 4, x.size());
+  T *below = bands + 1, *diagonal = bands + x.m, *above = diagonal + x.m;
+  return spoil_if(lapack<T, "gtsv_work">(x.m, x.n, below, diagonal, above, b.data(), x.n), b);
+}
+
+template <class T>
+struct Method {
+  int (*run)(const Member&);
+  int scratch_matrices;
+};
+
+// In the order that abi.h gives.
+template <class T>
+constexpr Method<T> kMethods[] = {
+    {factor_lu<T>, 0},           {factor_qr<T>, 0},
+    {multiply_reflectors<T>, 0}, {hermitian_eigensystem<T>, 1},
+    {singular_values<T>, 1},     {general_eigensystem<T>, 3},
+    {schur_form<T>, 0},          {hessenberg_form<T>, 0},
+    {tridiagonal_form<T>, 0},    {solve_tridiagonal<T>, 0}};
+
+template <class T>
+int32_t run_batch(Context* context, void** buffers, const int64_t* p) {
+  const Method<T> method = kMethods<T>[p[1]];
+  const int64_t batch = p[2], m = p[3], n = p[4];
+  // LAPACK counts its workspaces, of up to about 5 n² elements, in 32 bits too.
+  if (std::max(m, n) > blas::kLargestSize || m * n > blas::kLargestSize / 6) return kOutOfMemory;
+  const int64_t scratch_bytes = (method.scratch_matrices * m * n + 3 * m) * sizeof(T);
+  std::atomic<bool> out_of_memory = false;
+  const auto run_member = [&](int64_t position, void* scratch) {
+    const int info = method.run({buffers, position, int(m), int(n), p + 5, scratch});
+    if (info == kWorkMemoryError || info == kTransposeMemoryError) out_of_memory = true;
+  };
+  const double work = 20.0 * m * n * std::min(m, n) + 30'000;
+  const int32_t status = for_each_task(context, batch, work, scratch_bytes, run_member);
+  return status == kOk && out_of_memory ? kOutOfMemory : status;
+}
+
+}  // namespace
+
+int32_t factorise(Context* context, void** buffers, const int64_t* parameters) {
+  return blas::with_type(context, parameters[0],
+                         [&]<class T>(T) { return run_batch<T>(context, buffers, parameters); });
+}
+
+}  // namespace spile

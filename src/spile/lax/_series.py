@@ -1,0 +1,287 @@
+"""Special functions as series and continued fractions, summed in double precision."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import spile.numpy as jnp
+from spile import jvp, lax, vmap
+from spile._impl.base import config, dtypes
+from spile._impl.base.tree import tree_map
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.trace.core import Value, to_array
+
+NEGLIGIBLE = 2.0**-56
+_MOST_STEPS = 10_000_000
+_SHIFT = 10  # From here on, Stirling's series is as accurate as a double.
+
+
+def in_double(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run on operands of one inexact dtype in double precision, and round the results once."""
+
+    @functools.wraps(function)
+    def widened(*args: Value, **options: Any) -> Any:
+        arrays = [to_array(x) for x in args]
+        real, weak = dtypes.real_dtype(arrays[0].dtype), all(x.aval.weak_type for x in arrays)
+        whole = dtypes.complex128 if real == dtypes.float64 else dtypes.complex64
+        with config.enable_x64():
+            wide = [x.astype(complex if x.dtype in dtypes.COMPLEXES else float) for x in arrays]
+            results = function(*jnp.broadcast_arrays(*wide), **options)
+        return tree_map(
+            lambda x: convert_element_type(x, whole if x.dtype in dtypes.COMPLEXES else real, weak),
+            results,
+        )
+
+    return widened
+
+
+def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Apply a function of scalars to arrays of one shape. Each element loops as long as it needs."""
+
+    @functools.wraps(function)
+    def mapped(*args: Value) -> Any:
+        if not args[0].ndim:
+            return function(*args)
+        results = vmap(function)(*[x.ravel() for x in args])
+        return tree_map(lambda x: x.reshape(args[0].shape), results)
+
+    return mapped
+
+
+def polynomial(coefficients: Sequence[Any], x: Value) -> Value:
+    """With the constant coefficient first."""
+    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+
+
+def sum_of_terms(ratio: Callable[[Value], Value], first: Value) -> Value:
+    """Sums until the terms no longer count. Term k is the one before it times `ratio(k)`."""
+
+    def add_term(state: Any) -> Any:
+        k, term, total = state
+        term *= ratio(k)
+        return k + 1, term, total + term
+
+    def goes_on(state: Any) -> Value:
+        k, term, total = state
+        return (abs(term) > NEGLIGIBLE * abs(total)) & (k < _MOST_STEPS)
+
+    count, _, total = lax.while_loop(goes_on, add_term, (jnp.ones_like(first.real), first, first))
+    return jnp.where(count < _MOST_STEPS, total, math.nan)
+
+
+def continued_fraction(level: Callable[[Value, Value], Value], depth: Value, like: Value) -> Value:
+    """`level(1, level(2, ... level(depth, 0)))`.
+
+    The depth is fixed beforehand, because a fraction may end early where its derivative does not.
+    """
+    start = jnp.floor(jnp.where(depth < _MOST_STEPS, depth, 0)), jnp.zeros_like(like)
+    value = lax.while_loop(lambda s: s[0] >= 1, lambda s: (s[0] - 1, level(*s)), start)[1]
+    return jnp.where(depth < _MOST_STEPS, value, math.nan)
+
+
+@functools.cache
+def bernoulli_number(n: int) -> Fraction:
+    earlier = sum((math.comb(n + 1, k) * bernoulli_number(k) for k in range(n)), Fraction())
+    return -earlier / (n + 1) if n else Fraction(1)
+
+
+def _even_bernoulli(divisor: Callable[[int], int], count: int) -> list[float]:
+    return [float(bernoulli_number(n) / divisor(n)) for n in range(2, 2 * count + 1, 2)]
+
+
+def is_pole(x: Value) -> Value:
+    return (x <= 0) & (x == jnp.floor(x))
+
+
+def stirling_remainder(z: Value) -> Value:
+    """`log(gamma(z))` less `(z - 1/2) log(z) - z + log(2 pi) / 2`, from `z` of about 10 on."""
+    inverse = 1 / z
+    return inverse * polynomial(_even_bernoulli(lambda n: n * (n - 1), 7), inverse * inverse)
+
+
+def stirling(z: Value) -> Value:
+    return (z - 0.5) * (jnp.log(z) - 1) + (math.log(math.tau) - 1) / 2 + stirling_remainder(z)
+
+
+def lgamma(x: Value) -> Value:
+    return _lgamma(x, near_roots=x.dtype == dtypes.float64)
+
+
+@in_double
+def _lgamma(x: Value, near_roots: bool) -> Value:
+    y = abs(x)
+    is_small = y < _SHIFT
+    rising = functools.reduce(jnp.multiply, [y + k for k in range(_SHIFT)])
+    shifted, divisor = stirling(jnp.where(is_small, y + _SHIFT, y)), jnp.where(is_small, rising, 1)
+    # By reflection, gamma(-y) = -pi / (y sin(pi y) gamma(y)). One logarithm serves both cases.
+    sine = abs(jnp.sin(math.pi * (y - jnp.round(y))))
+    value = shifted - jnp.log(jnp.where(x < 0, divisor / y / sine * math.pi, divisor))
+    value = jnp.where(x < 0, -value, value)
+    if near_roots:  # The difference above has too few digits left for a double at 1 and 2.
+        t = x - jnp.round(x)
+        taylor = t * polynomial(_lgamma_at_two(), t) - jnp.where(x < 1.5, jnp.log1p(t), 0)
+        value = jnp.where((x > 0.5) & (x < 2.5), taylor, value)
+    return jnp.where(is_pole(x) | jnp.isinf(x), math.inf, jnp.where((x == 1) | (x == 2), 0, value))
+
+
+@functools.cache
+def _lgamma_at_two() -> list[float]:
+    zeta_from_two = lambda s: sum(k**-s for k in range(2, 50)) + _zeta_tail(s, 50)
+    return [1 - jnp.euler_gamma, *[(-1) ** s * zeta_from_two(s) / s for s in range(2, 28)]]
+
+
+@in_double
+def digamma(x: Value) -> Value:
+    y = jnp.where(x < 0, 1 - x, x)
+    rising, derivative = y, 1.0
+    for k in range(1, _SHIFT):
+        rising, derivative = rising * (y + k), derivative * (y + k) + rising
+    z = jnp.where(y < _SHIFT, y + _SHIFT, y)
+    inverse = 1 / z
+    series = polynomial([0, *_even_bernoulli(lambda n: n, 7)], inverse * inverse)
+    value = jnp.log(z) - inverse / 2 - series - jnp.where(y < _SHIFT, derivative / rising, 0)
+    value -= jnp.where(x < 0, math.pi / jnp.tan(math.pi * (x - jnp.round(x))), 0)
+    return jnp.where(is_pole(x), math.nan, value)
+
+
+def _zeta_tail(s: Any, start: Any) -> Any:
+    """Euler and Maclaurin's sum of `k ** -s` from `start`, which should exceed `s + 10`."""
+    total, factor = start / (s - 1) + 0.5, s / start
+    for k, coefficient in enumerate(_even_bernoulli(math.factorial, 10)):
+        total += coefficient * factor
+        factor *= (s + 2 * k + 1) * (s + 2 * k + 2) / (start * start)
+    return total * start**-s
+
+
+@in_double
+@one_by_one
+def zeta(s: Value, q: Value) -> Value:
+    def goes_on(state: Any) -> Value:
+        k, term, total = state
+        return (k < s + _SHIFT) & ((k < 2) | (term > NEGLIGIBLE * abs(total))) & (q > -_MOST_STEPS)
+
+    def add_term(state: Any) -> Any:
+        k, _, total = state
+        return k + 1, k**-s, total + k**-s
+
+    rest, _, total = lax.while_loop(goes_on, add_term, (q, jnp.ones_like(q), jnp.zeros_like(q)))
+    value = jnp.where(q == math.inf, 0, total + _zeta_tail(s, rest))
+    value = jnp.where(rest < s + _SHIFT, jnp.where(rest < 2, math.nan, total), value)
+    return jnp.where(s < 1, math.nan, jnp.where((s == 1) | is_pole(q), math.inf, value))
+
+
+@in_double
+def polygamma(n: Value, x: Value) -> Value:
+    value = (2 * (n % 2) - 1) * jnp.exp(lgamma(n + 1)) * zeta(n + 1, x)
+    return jnp.where((n < 0) | (n % 1 != 0), math.nan, jnp.where(n == 0, digamma(x), value))
+
+
+def _log_power(x: Value, exponent: Value) -> Value:
+    return jnp.where(exponent == 0, 0, exponent * jnp.log(jnp.where(exponent == 0, 1, x)))
+
+
+@in_double
+def gamma_density(a: Value, x: Value) -> Value:
+    return jnp.where(x == math.inf, 0, jnp.exp(_log_power(x, a - 1) - x - lax.lgamma(a)))
+
+
+def _uses_upper_tail(a: Value, x: Value) -> Value:
+    return x > jnp.maximum(a + 1, 2)
+
+
+@one_by_one
+def _gamma_tail(a: Value, x: Value) -> Value:
+    """The tail that `_uses_upper_tail` chooses, over `x ** a exp(-x) / gamma(a)`."""
+    upper = _uses_upper_tail(a, x)
+    lower_tail = sum_of_terms(lambda k: jnp.where(upper, 0, x) / (a + k), 1 / a)
+    depth = jnp.where(upper, 60 + 3 * jnp.sqrt(a), 0)
+    rest = continued_fraction(
+        lambda k, deeper: k * (a - k) / (x - a + 2 * k + 1 + deeper), depth, x
+    )
+    return jnp.where(upper, 1 / (x - a + 1 + rest), lower_tail)
+
+
+def _gamma_probability(a: Value, x: Value, above: bool) -> Value:
+    is_empty = (x == 0) | (x == math.inf) | (a == 0) | (a == math.inf)
+    shape, point = jnp.where(is_empty, 1, a), jnp.where(is_empty, 1, x)
+    tail = jnp.exp(shape * jnp.log(point) - point - lax.lgamma(shape)) * _gamma_tail(shape, point)
+    tail, upper = jnp.where(is_empty, 0, tail), jnp.where(is_empty, x > a, _uses_upper_tail(a, x))
+    is_valid = (a >= 0) & (x >= 0) & ~(is_empty & (a == x))
+    return jnp.where(is_valid, jnp.where(upper == above, tail, 1 - tail), math.nan)
+
+
+igamma = in_double(functools.partial(_gamma_probability, above=False))
+igammac = in_double(functools.partial(_gamma_probability, above=True))
+
+
+@in_double
+def gamma_quantile_slope(a: Value, x: Value) -> Value:
+    tail, change = jvp(lambda a: _gamma_tail(a, x), [a], [jnp.ones_like(a)])
+    value = x * (tail * (jnp.log(x) - digamma(a)) + change)
+    return jnp.where(x == 0, 0, jnp.where(_uses_upper_tail(a, x), value, -value))
+
+
+@in_double
+def log_beta(a: Value, b: Value) -> Value:
+    small, large = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    # Of two huge logarithms only the difference is wanted, and Stirling's series gives that.
+    is_far = (large > _SHIFT) & (small > 0) & (large < math.inf)
+    s, z = jnp.where(is_far, small, 1), jnp.where(is_far, large, _SHIFT)
+    remainders = stirling_remainder(z) - stirling_remainder(z + s)
+    far = remainders - (z + s - 0.5) * jnp.log1p(s / z) + s * (1 - jnp.log(z))
+    near = lax.lgamma(large) - lax.lgamma(small + large)
+    return lax.lgamma(small) + jnp.where(is_far, far, near)
+
+
+@in_double
+def beta_density(a: Value, b: Value, x: Value) -> Value:
+    return jnp.exp(_log_power(x, a - 1) + _log_power(1 - x, b - 1) - log_beta(a, b))
+
+
+@in_double
+@one_by_one
+def betainc(a: Value, b: Value, x: Value) -> Value:
+    is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ((a != b) | (a > 0) & (a < math.inf))
+    all_above, all_below = (b == 0) | (a == math.inf), (a == 0) | (b == math.inf)
+    is_trivial = (x == 0) | (x == 1) | all_above | all_below
+    trivial = jnp.where((x == 1) | all_below & (x > 0), 1.0, 0.0)
+    a, b, x = (jnp.where(is_trivial, 0.5, value) for value in (a, b, x))
+    weight = jnp.exp(a * jnp.log(x) + b * jnp.log1p(-x) - log_beta(a, b))
+    mirror = x > (a + 1) / (a + b + 2)  # The fraction converges quickly only below the mean.
+    p, q, y = jnp.where(mirror, b, a), jnp.where(mirror, a, b), jnp.where(mirror, 1 - x, x)
+
+    def level(m: Value, deeper: Value) -> Value:
+        odd = -(p + m - 1) * (p + q + m - 1) * y / ((p + 2 * m - 2) * (p + 2 * m - 1))
+        even = m * (q - m) * y / ((p + 2 * m - 1) * (p + 2 * m))
+        return odd / (1 + even / (1 + deeper))
+
+    tail = weight / p / (1 + continued_fraction(level, 90 + 2 * jnp.sqrt(jnp.minimum(a, b)), x))
+    value = jnp.where(is_trivial, trivial, jnp.where(mirror, 1 - tail, tail))
+    return jnp.where(is_valid, value, math.nan)
+
+
+def _scaled_bessel(x: Value, order: int) -> Value:
+    size = abs(x)
+    power_series = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
+    near = polynomial(power_series, x * x / 4) * (size / 2) ** order * jnp.exp(-size)
+    asymptotic = [1.0]
+    for k in range(1, 24):
+        asymptotic.append(asymptotic[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
+    far = polynomial(asymptotic, 1 / size) / jnp.sqrt(size) / math.sqrt(math.tau)
+    return jnp.where(size < 20, near, far)
+
+
+bessel_i0e = in_double(lambda x: _scaled_bessel(x, 0))
+bessel_i1e = in_double(lambda x: jnp.sign(x) * _scaled_bessel(x, 1))
+
+_SERIES = {"zeta": zeta, "igamma": igamma, "igammac": igammac, "betainc": betainc}
+
+
+def slope(name: str, position: int, *args: Value) -> Value:
+    """The partial derivative of one of the functions above."""
+    vary = lambda x: _SERIES[name](*args[:position], x, *args[position + 1 :])
+    return jvp(vary, [args[position]], [jnp.ones_like(args[position])])[1]

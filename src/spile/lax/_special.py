@@ -1,0 +1,119 @@
+"""Special functions. At once they run on SciPy, and compiled they expand into `_series`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base.dtypes import FLOATS, float64
+from spile._impl.ops.compare import eq, select
+from spile._impl.ops.elementwise import abs, add, div, mul, neg, sign, sub
+from spile._impl.ops.pointwise import adapt, binary, pointwise, unary
+from spile._impl.trace.core import Primitive, Rule, Value
+
+
+def _series() -> Any:
+    return importlib.import_module("spile.lax._series")  # It needs `lax`, and few programs need it.
+
+
+def _formula(name: str) -> Rule:
+    return lambda *args: getattr(_series(), name)(*args)
+
+
+def _slope(name: str, position: int) -> Rule:
+    """A partial derivative that has no closed form, by differentiating the series."""
+    return lambda t, y, *args: mul(t, _series().slope(name, position, *args))
+
+
+def _declare(name: str, reference: Callable[..., Any], *partials: Rule | None) -> Primitive:
+    """`reference` takes `scipy.special`, and then the operands in float64."""
+
+    def run(*args: np.ndarray) -> np.ndarray:
+        import scipy.special
+
+        wide = reference(scipy.special, *[x.astype(float64) for x in args])
+        return np.asarray(wide).astype(args[0].dtype)
+
+    return pointwise(name, FLOATS, run, *partials, expand=_formula(name))
+
+
+def _digamma(special: Any, x: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, np.nan, special.digamma(x))
+
+
+def _polygamma(special: Any, n: np.ndarray, x: np.ndarray) -> np.ndarray:
+    value = np.where(n == 0, _digamma(special, x), special.polygamma(n, x))
+    return np.where((n < 0) | (n % 1 != 0), np.nan, value)
+
+
+def _gamma_density(t: Value, y: Value, a: Value, x: Value) -> Value:
+    return mul(t, _series().gamma_density(a, x))
+
+
+def _i1e_partial(t: Value, y: Value, x: Value) -> Value:
+    at_zero = eq(x, 0)
+    ratio = select(at_zero, 0.5, div(y, select(at_zero, 1, x)))
+    return mul(t, sub(sub(bessel_i0e(x), ratio), abs(y)))
+
+
+lgamma_p = _declare(
+    "lgamma",
+    lambda s, x: np.where(np.isinf(x), np.inf, s.gammaln(x)),
+    lambda t, y, x: mul(t, digamma(x)),
+)
+digamma_p = _declare("digamma", _digamma, lambda t, y, x: mul(t, polygamma(1, x)))
+polygamma_p = _declare(
+    "polygamma", _polygamma, None, lambda t, y, n, x: mul(t, polygamma(add(n, 1), x))
+)
+zeta_p = _declare(
+    "zeta",
+    lambda s, x, q: s.zeta(x, q),
+    _slope("zeta", 0),
+    lambda t, y, x, q: mul(t, mul(neg(x), zeta(add(x, 1), q))),
+)
+igamma_p = _declare("igamma", lambda s, a, x: s.gammainc(a, x), _slope("igamma", 0), _gamma_density)
+igammac_p = _declare(
+    "igammac",
+    lambda s, a, x: s.gammaincc(a, x),
+    _slope("igammac", 0),
+    lambda t, y, a, x: _gamma_density(neg(t), y, a, x),
+)
+regularized_incomplete_beta_p = _declare(
+    "betainc",
+    lambda s, a, b, x: s.betainc(a, b, x),
+    _slope("betainc", 0),
+    _slope("betainc", 1),
+    lambda t, y, a, b, x: mul(t, _series().beta_density(a, b, x)),
+)
+bessel_i0e_p = _declare(
+    "bessel_i0e", lambda s, x: s.i0e(x), lambda t, y, x: mul(t, sub(bessel_i1e(x), mul(sign(x), y)))
+)
+bessel_i1e_p = _declare("bessel_i1e", lambda s, x: s.i1e(x), _i1e_partial)
+
+lgamma = unary(lgamma_p, "The logarithm of the magnitude of the gamma function.")
+digamma = unary(digamma_p, "The derivative of `lgamma`.")
+bessel_i0e = unary(bessel_i0e_p, "The modified Bessel function of order 0, times `exp(-abs(x))`.")
+bessel_i1e = unary(bessel_i1e_p, "The modified Bessel function of order 1, times `exp(-abs(x))`.")
+polygamma = binary(polygamma_p, "The derivative of `digamma` of order `x`, at `y`.")
+zeta = binary(zeta_p, "Hurwitz's zeta function: the sum of `(k + y) ** -x` over k from 0.")
+igamma = binary(igamma_p, "The probability that a gamma variable of shape `x` is below `y`.")
+igammac = binary(igammac_p, "The probability that a gamma variable of shape `x` is above `y`.")
+
+
+def betainc(a: Value, b: Value, x: Value) -> Value:
+    """The probability that a beta variable with parameters `a` and `b` is below `x`."""
+    a, b = adapt(adapt(a, x), b), adapt(adapt(b, x), a)
+    return regularized_incomplete_beta_p.bind(a, b, adapt(x, a))
+
+
+def igamma_grad_a(a: Value, x: Value) -> Value:
+    """The derivative of `igamma` by its shape."""
+    return _series().slope("igamma", 0, adapt(a, x), adapt(x, a))
+
+
+def random_gamma_grad(a: Value, x: Value) -> Value:
+    """The derivative of the gamma sample `x` by its shape `a`, at a fixed quantile."""
+    return _series().gamma_quantile_slope(adapt(a, x), adapt(x, a))

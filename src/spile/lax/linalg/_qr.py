@@ -1,0 +1,112 @@
+"""The QR factorisation, and Householder reflections."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import spile.numpy as jnp
+from spile import custom_jvp
+from spile._impl.api.control import scan
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ops.indexing import take_along
+from spile._impl.ops.linalg import adjoint, triangular_solve
+from spile._impl.trace.basic import broadcast_to, zeros
+from spile._impl.trace.core import Value
+from spile.lax.linalg._lapack import each, lapack_primitive, on_diagonal, require_matrix
+
+
+def _qr_types(a: ShapedArray, *, pivoting: bool) -> list[ShapedArray]:
+    m, n = a.shape[-2:]
+    return [each(a, m, n), each(a, sizes.minimum(m, n)), each(a, n, dtype=dtypes.int32)]
+
+
+def _require_reflectors(a: Any, taus: Any) -> None:
+    require_matrix("A product of reflections", a)
+    if taus.shape[:-1] != a.shape[:-2] or not taus.ndim or taus.shape[-1] > min(a.shape[-2:]):
+        problem = f"Reflectors of shape {a.shape} cannot have factors of shape {taus.shape}."
+        raise ValueError(explain(problem, "Give at most one factor for each column."))
+
+
+def _product_types(a: ShapedArray, taus: ShapedArray) -> list[ShapedArray]:
+    _require_reflectors(a, taus)
+    if a.shape[-2] < a.shape[-1]:
+        problem = f"householder_product got more columns than rows: shape {a.shape}."
+        raise ValueError(explain(problem, "Leave out the columns that hold no reflector."))
+    return [a.strip_weak_type()]
+
+
+qr_p = lapack_primitive("qr", _qr_types, lambda a, pivoting: [int(pivoting)])
+householder_product_p = lapack_primitive(
+    "householder_product", _product_types, lambda a, taus: [taus.shape[-1]]
+)
+
+
+def householder_product(a: Value, taus: Value) -> Value:
+    """The first columns of the product of the reflections that lie below the diagonal of `a`."""
+    return householder_product_p.bind(a, taus)[0]
+
+
+def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool = False) -> Value:
+    """`Q @ c`, or `c @ Q`, without forming the product `Q` of the reflections in `a`.
+
+    With `transpose`, the conjugate transpose of `Q` takes its place.
+    """
+    a, taus, c = map(jnp.asarray, (a, taus, c))
+    _require_reflectors(a, taus)
+    if not left:
+        return adjoint(ormqr(a, taus, adjoint(c), transpose=not transpose))
+    if c.shape[:-1] != a.shape[:-1]:
+        problem = f"ormqr cannot apply reflectors of shape {a.shape} to a matrix of {c.shape}."
+        raise ValueError(explain(problem, "Match the batch axes, and the side that Q is on."))
+
+    def reflect(c: Value, reflection: Any) -> tuple[Value, None]:
+        vector, tau = reflection[0][..., None], reflection[1][..., None, None]
+        return c - tau * vector * (adjoint(vector) @ c), None
+
+    vectors = jnp.where(on_diagonal(a), 1, jnp.tril(a))[..., : taus.shape[-1]]
+    reflections = [jnp.moveaxis(x, -1, 0) for x in (vectors, taus.conj() if transpose else taus)]
+    return scan(reflect, c, reflections, reverse=not transpose)[0] if taus.size else c
+
+
+def qr(
+    x: Value, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
+) -> tuple[Value, ...]:
+    """A unitary `q` and an upper triangular `r` with `q @ r == x`.
+
+    With `pivoting` that is `x[:, p]`, and `p` comes third. `use_magma` concerns only GPUs.
+    """
+    return _qr(x, bool(pivoting), bool(full_matrices))[: 2 + bool(pivoting)]
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(1, 2))
+def _qr(x: Value, pivoting: bool, full_matrices: bool) -> tuple[Value, Value, Value]:
+    packed, taus, order = qr_p.bind(x, pivoting=pivoting)
+    m, n = packed.shape[-2:]
+    kept = m if full_matrices else taus.shape[-1]
+    widths = [(0, 0)] * (packed.ndim - 1) + [(0, sizes.maximum(kept - n, 0))]
+    q = householder_product(jnp.pad(packed[..., :kept], widths), taus)
+    return q, jnp.triu(packed[..., :kept, :]), order
+
+
+@_qr.defjvp
+def _qr_jvp(pivoting: bool, full_matrices: bool, primals: Any, tangents: Any) -> Any:
+    # Qᴴ dA R⁻¹ is the skew Qᴴ dQ plus the triangular dR R⁻¹, whose diagonal is real.
+    (q, r, order), (da,) = _qr(*primals, pivoting, full_matrices), tangents
+    rank = r.shape[-2]
+    if rank > r.shape[-1]:
+        problem = (
+            "The columns of Q beyond those of the matrix are arbitrary, so have no derivative."
+        )
+        raise NotImplementedError(explain(problem, "Ask for the reduced factorisation."))
+    if pivoting:
+        da = take_along(da, broadcast_to(order[..., None, :], da.shape), da.ndim - 1)
+    scaled = triangular_solve(r[..., :rank], da[..., :rank])
+    rotated = adjoint(q) @ scaled
+    half = jnp.where(on_diagonal(rotated), rotated / 2, jnp.tril(rotated))
+    skew = half - adjoint(half)
+    dq, dr = q @ (skew - rotated) + scaled, jnp.triu(adjoint(q) @ da - skew @ r)
+    return (q, r, order), (dq, dr, zeros(order.aval.to_tangent_aval()))

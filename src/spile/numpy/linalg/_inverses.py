@@ -1,0 +1,245 @@
+"""Solves, inverses and determinants, and what measures how well they can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import spile.numpy as jnp
+from spile import custom_jvp, lax
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops.arguments import normalize_axes, require_choice, static_size
+from spile._impl.ops.cumulative import shifted
+from spile._impl.ops.linalg import adjoint
+from spile._impl.trace.core import Value
+from spile.lax.linalg import _lu, qr_p
+from spile.lax.linalg._lapack import diagonal_of, require_matrix
+from spile.numpy._operands import as_array, promote_inexact
+from spile.numpy.linalg._decompositions import svd, svdvals
+from spile.numpy.linalg._norms import matrix_norm
+
+
+class SlogdetResult(NamedTuple):
+    sign: Value
+    logabsdet: Value
+
+
+def solve(a: Value, b: Value) -> Value:
+    """The `x` with `a @ x == b`, where `b` is one vector, or else matrices."""
+    a, b = promote_inexact("solve", a, b)
+    require_matrix("solve", a, square=True)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        problem = f"solve got a matrix of shape {a.shape} and a right-hand side of {b.shape}."
+        raise ValueError(explain(problem, "For a batch of vectors, solve for b[..., None]."))
+    return _lu.solve(a, b[:, None])[..., 0] if b.ndim == 1 else _lu.solve(a, b)
+
+
+def inv(a: Value) -> Value:
+    """The inverse. That of a singular matrix holds infinities or NaN."""
+    (a,) = promote_inexact("inv", a)
+    require_matrix("inv", a, square=True)
+    return solve(a, jnp.eye(a.shape[-1], dtype=a.dtype))
+
+
+def _pivots_and_sign(a: Value) -> tuple[Value, Value]:
+    packed, pivots, _ = _lu.lu(a)
+    swaps = (pivots != jnp.arange(a.shape[-1])).sum(-1)
+    return diagonal_of(packed), (1 - 2 * (swaps % 2)).astype(a.dtype)
+
+
+def det(a: Value) -> Value:
+    """The determinant. Its derivative is right at a singular matrix too."""
+    (a,) = promote_inexact("det", a)
+    require_matrix("det", a, square=True)
+    if a.shape[-1] == 2:
+        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+    if a.shape[-1] == 3:
+        return (a[..., 0, :] * jnp.cross(a[..., 1, :], a[..., 2, :])).sum(-1)
+    return _det(a)
+
+
+@custom_jvp
+def _det(a: Value) -> Value:
+    pivots, sign = _pivots_and_sign(a)
+    return sign * pivots.prod(-1)
+
+
+@_det.defjvp
+def _det_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    (a,), (da,) = primals, tangents
+    determinant = _det(a)
+    singular = (abs(determinant) < jnp.finfo(a.dtype).tiny)[..., None, None]
+    regular = determinant[..., None, None] * inv(
+        jnp.where(singular, jnp.eye(a.shape[-1], dtype=a.dtype), a)
+    )
+    adjugate = lax.cond(
+        singular.any(), lambda: jnp.where(singular, _adjugate(a), regular), lambda: regular
+    )
+    return determinant, (adjugate.mT * da).sum((-2, -1))
+
+
+def _adjugate(a: Value) -> Value:
+    """By the singular values, which takes longer than an inverse but divides by nothing."""
+    u, s, vh = svd(a)
+    last = s.ndim - 1
+    before = shifted(lax.cumprod(s, last), 1, 1, last)
+    after = shifted(lax.cumprod(s, last, reverse=True), 1, 1, last, reverse=True)
+    phase = _slogdet(u @ vh, None)[0][..., None, None]
+    return phase * (adjoint(vh) * (before * after)[..., None, :]) @ adjoint(u)
+
+
+def slogdet(a: Value, *, method: str | None = None) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its magnitude, by "lu" or by "qr"."""
+    (a,) = promote_inexact("slogdet", a)
+    require_matrix("slogdet", a, square=True)
+    require_choice("The method of slogdet", method, (None, "lu", "qr"))
+    return SlogdetResult(*_slogdet(a, method))
+
+
+def _factor_and_measure(a: Value, method: str | None) -> tuple[Value, Value]:
+    if method == "qr":
+        packed, taus, _ = qr_p.bind(a, pivoting=False)
+        turns = jnp.where(taus == 0, 1, -jnp.square(jnp.sign(taus)))
+        pivots, sign = diagonal_of(packed), turns.prod(-1)
+    else:
+        pivots, sign = _pivots_and_sign(a)
+    singular = (pivots == 0).any(-1)
+    sign = jnp.where(singular, 0, sign * jnp.sign(pivots).prod(-1))
+    return sign, jnp.where(singular, -math.inf, jnp.log(abs(pivots)).sum(-1))
+
+
+_slogdet = custom_jvp(_factor_and_measure, nondiff_argnums=(1,))
+
+
+@_slogdet.defjvp
+def _slogdet_jvp(method: str | None, primals: Any, tangents: Any) -> Any:
+    sign, logarithm = _slogdet(*primals, method)
+    change = (inv(*primals).mT * tangents[0]).sum((-2, -1))
+    turn = 1j * change.imag * sign if sign.dtype in dtypes.COMPLEXES else jnp.zeros_like(sign)
+    return (sign, logarithm), (turn, change.real)
+
+
+def pinv(
+    a: Value, rtol: Value | None = None, hermitian: bool = False, *, rcond: Value | None = None
+) -> Value:
+    """The pseudo-inverse, for which singular values below `rtol` times the largest are zero."""
+    (a,) = promote_inexact("pinv", a)
+    require_matrix("pinv", a)
+    if rtol is not None and rcond is not None:
+        raise ValueError(explain("pinv got both rtol and rcond.", "Pass rtol alone."))
+    rtol = rcond if rtol is None else rtol
+    rtol = 10 * max(a.shape[-2:]) * jnp.finfo(a.dtype).eps if rtol is None else rtol
+    return _pinv((a + adjoint(a)) / 2 if hermitian else a, jnp.asarray(rtol))
+
+
+@custom_jvp
+def _pinv(a: Value, rtol: Value) -> Value:
+    u, s, vh = svd(a, full_matrices=False)
+    kept = s > rtol[..., None] * s[..., :1]
+    return (adjoint(vh) / jnp.where(kept, s, math.inf)[..., None, :]) @ adjoint(u)
+
+
+@_pinv.defjvp
+def _pinv_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    # Golub and Pereyra's formula, which needs no gaps between the singular values.
+    a, da, p = primals[0], tangents[0], _pinv(*primals)
+    if a.shape[-2] < a.shape[-1]:  # The products below are then the smaller ones.
+        return p, adjoint(_pinv_change(adjoint(a), adjoint(da), adjoint(p)))
+    return p, _pinv_change(a, da, p)
+
+
+def _pinv_change(a: Value, da: Value, p: Value) -> Value:
+    outside_range = (p @ adjoint(p)) @ (adjoint(da) - (adjoint(da) @ a) @ p)
+    back = (adjoint(da) @ adjoint(p)) @ p
+    return outside_range + back - (p @ a) @ back - (p @ da) @ p
+
+
+def lstsq(
+    a: Value, b: Value, rcond: float | None = None, *, numpy_resid: bool = False
+) -> tuple[Value, Value, Value, Value]:
+    """The shortest `x` that minimises `a @ x - b`, the squared residuals, the rank, and `svdvals(a)`.
+
+    With `numpy_resid` the residuals are empty unless `a` is tall and of full rank, as in NumPy.
+    """
+    a, b = promote_inexact("lstsq", a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        error = ValueError if a.ndim == 2 and b.ndim in (1, 2) else TypeError
+        problem = f"lstsq got a matrix of shape {a.shape} and a right-hand side of {b.shape}."
+        raise error(explain(problem, "Pass one matrix, and a vector or matrix with as many rows."))
+    eps = jnp.finfo(a.dtype).eps
+    rcond = eps * max(a.shape) if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    u, s, vh = svd(a, full_matrices=False)
+    kept, sides = (s > 0) & (s >= rcond * s[:1]), b if b.ndim == 2 else b[:, None]
+    inverses = jnp.where(kept, 1 / jnp.where(kept, s, 1), 0)
+    x, rank = adjoint(vh) @ (inverses[:, None] * (adjoint(u) @ sides)), kept.sum()
+    residuals = jnp.square(abs(sides - a @ x)).sum(0)
+    if numpy_resid and (rank < a.shape[1] or a.shape[0] <= a.shape[1]):
+        residuals = residuals[:0]
+    return x if b.ndim == 2 else x[:, 0], residuals, rank, s
+
+
+def matrix_rank(
+    M: Value, rtol: Value | None = None, *, hermitian: bool = False, tol: Value | None = None
+) -> Value:
+    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    (M,) = promote_inexact("matrix_rank", M)
+    if rtol is not None and tol is not None:
+        raise ValueError(explain("matrix_rank got both tol and rtol.", "Pass one of them."))
+    if M.ndim < 2:
+        return (M != 0).any().astype(dtypes.int32)
+    s = svd(M, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(M.shape[-2:]) * jnp.finfo(s.dtype).eps if rtol is None else rtol
+        tol = s.max(-1, initial=0) * rtol
+    return (s > jnp.asarray(tol)[..., None]).sum(-1)
+
+
+def cond(x: Value, p: Any = None) -> Value:
+    """The condition number, in the matrix norm of order `p`, which is 2 by default."""
+    (x,) = promote_inexact("cond", x)
+    require_matrix("cond", x, square=p not in (None, 2, -2))
+    if 0 in x.shape[-2:]:
+        raise ValueError(explain("cond is not defined for an empty matrix.", "Check its shape."))
+    if p in (None, 2, -2):
+        s = svdvals(x)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        ratio = matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(x).any((-2, -1)), math.inf, ratio)
+
+
+def matrix_power(a: Value, n: int) -> Value:
+    """`a` multiplied by itself `n` times, by repeated squaring. A negative `n` inverts it first."""
+    a, n = as_array("matrix_power", a), static_size(n, "The exponent of matrix_power")
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        problem = f"matrix_power needs square matrices, and got shape {a.shape}."
+        raise TypeError(explain(problem, "Make the last two axes equally long."))
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n < 2:
+        return a if n else jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    even = matrix_power(a @ a, n // 2)
+    return even @ a if n % 2 else even
+
+
+def tensorinv(a: Value, ind: int = 2) -> Value:
+    """The inverse of `a` as a map from its axes after the first `ind` to those."""
+    a = as_array("tensorinv", a)
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    if ind <= 0 or math.prod(rows) != math.prod(columns):
+        problem = f"tensorinv cannot split the shape {a.shape} at {ind} into two of one size."
+        raise ValueError(explain(problem, "Pass a positive ind that makes it a square matrix."))
+    return inv(a.reshape(math.prod(rows), math.prod(rows))).reshape(columns + rows)
+
+
+def tensorsolve(a: Value, b: Value, axes: Sequence[int] | None = None) -> Value:
+    """The `x` with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` are moved to its end."""
+    a, b = promote_inexact("tensorsolve", a, b)
+    if axes is not None:
+        a = jnp.moveaxis(a, normalize_axes(axes, a.ndim), range(-len(axes), 0))
+    if a.shape[: b.ndim] != b.shape or a.size != b.size**2:
+        problem = f"tensorsolve cannot see {a.shape} as a square matrix with rows of {b.shape}."
+        raise ValueError(explain(problem, "The leading axes of a must be those of b."))
+    return solve(a.reshape(b.size, b.size), b.ravel()).reshape(a.shape[b.ndim :])

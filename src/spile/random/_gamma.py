@@ -1,0 +1,131 @@
+"""The gamma distribution, and those that are made from it. All can be differentiated."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import spile.numpy as jnp
+from spile import custom_jvp, jit, lax, nn, vmap
+from spile._impl.base.source import explain
+from spile._impl.ops.arguments import as_shape, static_size
+from spile._impl.trace.core import Value
+from spile.random._arguments import float_dtype, parameters, sample_shape
+from spile.random._continuous import exponential, normal, uniform
+from spile.random._keys import split, typed
+from spile.random._transformed import rademacher
+
+
+def _draw_one(key: Value, alpha: Value, logarithm: bool) -> Value:
+    """Marsaglia and Tsang's method. A shape below 1 is raised by 1, and the sample scaled back."""
+    dtype, is_raised = alpha.dtype, alpha < 1
+    d = jnp.where(is_raised, alpha + 1, alpha) - 1 / 3
+    c = (1 / 3) / jnp.sqrt(d)
+
+    def draw_normal(state: Any) -> Any:
+        key, current = split(state[0])
+        return key, normal(current, (), dtype)
+
+    def propose(state: Any) -> Any:
+        key, for_normal, for_test = split(state[0], 3)
+        x = lax.while_loop(lambda s: 1 + s[1] * c <= 0, draw_normal, (for_normal, -2 / c))[1]
+        cube, u = (1 + x * c) ** 3, uniform(for_test, (), dtype)
+        is_outside = jnp.log(u) >= x * x / 2 + d * (1 - cube + jnp.log(cube))
+        return key, cube, (u >= 1 - 0.0331 * x**4) & is_outside
+
+    key, for_scale = split(key)
+    cube = lax.while_loop(lambda s: s[2], propose, (key, jnp.ones_like(d), jnp.asarray(True)))[1]
+    log_scale = -exponential(for_scale, (), dtype)
+    log_scale = jnp.where(is_raised & (log_scale != 0), log_scale / alpha, 0)
+    return jnp.log(d * cube) + log_scale if logarithm else d * cube * jnp.exp(log_scale)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(2,))
+@functools.partial(jit, static_argnums=2)
+def _draw(key: Value, alpha: Value, logarithm: bool) -> Value:
+    draw = vmap(functools.partial(_draw_one, logarithm=logarithm))
+    return draw(split(key, alpha.size), alpha.ravel()).reshape(alpha.shape)
+
+
+@_draw.defjvp
+def _draw_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Value, Value]:
+    result, alpha = _draw(*primals, logarithm), primals[1]
+    if not logarithm:
+        return result, lax.random_gamma_grad(alpha, result) * tangents[1]
+    sample, tiny = jnp.exp(result), jnp.finfo(alpha.dtype).tiny
+    limit = (lax.digamma(alpha + 1) - result) / alpha  # Where the sample itself underflows.
+    slope = lax.random_gamma_grad(alpha, sample) / jnp.maximum(sample, tiny)
+    return result, jnp.where(sample < tiny, limit, slope) * tangents[1]
+
+
+def gamma(key: Value, a: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+    """Values with a density in proportion to `x ** (a - 1) * exp(-x)`."""
+    shape, _, a = parameters("gamma", shape, dtype, a)
+    return _draw(typed("gamma", key), jnp.broadcast_to(a, shape), False)
+
+
+def loggamma(key: Value, a: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+    """The logarithms of `gamma` values, which stay in range where a small `a` makes those 0."""
+    shape, _, a = parameters("loggamma", shape, dtype, a)
+    return _draw(typed("loggamma", key), jnp.broadcast_to(a, shape), True)
+
+
+def beta(
+    key: Value, a: Value, b: Value, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """Values in [0, 1], with a density in proportion to `x ** (a - 1) * (1 - x) ** (b - 1)`."""
+    shape, dtype, a, b = parameters("beta", shape, dtype, a, b)
+    for_a, for_b = split(key)
+    return lax.logistic(loggamma(for_a, a, shape, dtype) - loggamma(for_b, b, shape, dtype))
+
+
+def dirichlet(
+    key: Value, alpha: Value, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """Vectors of probabilities, with the concentrations along the last axis of `alpha`."""
+    if not (own := jnp.shape(alpha)):
+        raise ValueError(explain("dirichlet requires alpha.ndim >= 1.", "Pass a vector."))
+    shape = sample_shape("dirichlet", shape, own[:-1])
+    return nn.softmax(loggamma(key, alpha, shape + own[-1:], float_dtype("dirichlet", dtype)))
+
+
+def chisquare(
+    key: Value, df: Value, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """Sums of `df` squares of standard normal values, for any positive `df`."""
+    shape, dtype, df = parameters("chisquare", shape, dtype, df)
+    return 2 * gamma(key, df / 2, shape, dtype)
+
+
+def f(
+    key: Value, dfnum: Value, dfden: Value, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """Ratios of two `chisquare` values, each over its degrees of freedom."""
+    shape, dtype, *degrees = parameters("f", shape, dtype, dfnum, dfden)
+    top, bottom = (chisquare(k, df, shape, dtype) / df for k, df in zip(split(key), degrees))
+    return top / bottom
+
+
+def t(key: Value, df: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+    """Values of Student's distribution with `df` degrees of freedom."""
+    shape, dtype, df = parameters("t", shape, dtype, df)
+    for_normal, for_variance = split(key)
+    return normal(for_normal, shape, dtype) * jnp.sqrt(
+        df / chisquare(for_variance, df, shape, dtype)
+    )
+
+
+def generalized_normal(key: Value, p: float, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Values with a density in proportion to `exp(-abs(x) ** p)`."""
+    shape, dtype, p = parameters("generalized_normal", as_shape(shape), dtype, p)
+    for_size, for_sign = split(key)
+    return rademacher(for_sign, shape, dtype) * gamma(for_size, 1 / p, shape, dtype) ** (1 / p)
+
+
+def ball(key: Value, d: int, p: float = 2, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Points that are uniform in the unit ball of the `p`-norm, in `d` dimensions."""
+    for_direction, for_radius = split(key)
+    x = generalized_normal(for_direction, p, (*as_shape(shape), static_size(d, "ball")), dtype)
+    total = (abs(x) ** p).sum(-1) + exponential(for_radius, shape, dtype)
+    return x / total[..., None] ** (1 / p)

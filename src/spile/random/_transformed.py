@@ -1,0 +1,161 @@
+"""Distributions whose samples are simple functions of uniform and normal ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import spile.numpy as jnp
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops.arguments import as_shape, require_choice, static_size
+from spile._impl.trace.core import Value
+from spile.numpy._operands import promote_inexact
+from spile.random._arguments import float_dtype, parameters, sample_dtype, sample_shape
+from spile.random._continuous import exponential, normal, uniform
+from spile.random._discrete import bernoulli
+from spile.random._keys import split
+
+
+def cauchy(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Standard Cauchy values."""
+    dtype = float_dtype("cauchy", dtype)
+    return jnp.tan(math.pi * (uniform(key, shape, dtype, jnp.finfo(dtype).eps) - 0.5))
+
+
+def laplace(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Values with the density `exp(-abs(x)) / 2`."""
+    dtype = float_dtype("laplace", dtype)
+    u = uniform(key, shape, dtype, float(jnp.finfo(dtype).epsneg) - 1)
+    return jnp.sign(u) * jnp.log1p(-abs(u))
+
+
+def logistic(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """Values whose distribution function is the sigmoid."""
+    dtype = float_dtype("logistic", dtype)
+    u = uniform(key, shape, dtype, jnp.finfo(dtype).tiny)
+    return jnp.log(u) - jnp.log1p(-u)
+
+
+def lognormal(
+    key: Value, sigma: Value = 1.0, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """The exponentials of normal values whose standard deviation is `sigma`."""
+    shape, dtype, sigma = parameters("lognormal", shape, dtype, sigma)
+    return jnp.exp(normal(key, shape, dtype) * sigma)
+
+
+def pareto(key: Value, b: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+    """Values above 1, with the density `b / x ** (b + 1)`."""
+    shape, dtype, b = parameters("pareto", shape, dtype, b)
+    return jnp.exp(exponential(key, shape, dtype) / b)
+
+
+def rayleigh(
+    key: Value, scale: Value, shape: Sequence[int] | None = None, dtype: Any = None
+) -> Value:
+    """The lengths of normal vectors in a plane, whose parts have the standard deviation `scale`."""
+    shape, dtype, scale = parameters("rayleigh", shape, dtype, scale)
+    return scale * jnp.sqrt(-2 * jnp.log(uniform(key, shape, dtype)))
+
+
+def maxwell(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """The lengths of standard normal vectors in three dimensions."""
+    vectors = normal(key, (*as_shape(shape), 3), float_dtype("maxwell", dtype))
+    return jnp.sqrt((vectors * vectors).sum(-1))
+
+
+def double_sided_maxwell(
+    key: Value, loc: Value, scale: Value, shape: Sequence[int] = (), dtype: Any = None
+) -> Value:
+    """`maxwell` values with random signs, scaled and moved. `shape` precedes the parameters'."""
+    own = jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
+    shape, dtype = (as_shape(shape) or own) + own, float_dtype("double_sided_maxwell", dtype)
+    for_size, for_sign = split(key)
+    return rademacher(for_sign, shape, dtype) * maxwell(for_size, shape, dtype) * scale + loc
+
+
+def rademacher(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+    """1 and -1, each as often as the other."""
+    dtype = sample_dtype("rademacher", dtype, dtypes.int64, dtypes.NUMBERS)
+    return 2 * bernoulli(key, 0.5, as_shape(shape)).astype(dtype) - 1
+
+
+def weibull_min(
+    key: Value, scale: Value, concentration: Value, shape: Sequence[int] = (), dtype: Any = None
+) -> Value:
+    """Values that exceed `x` with probability `exp(-(x / scale) ** concentration)`."""
+    return exponential(key, shape, float_dtype("weibull_min", dtype)) ** (1 / concentration) * scale
+
+
+def wald(key: Value, mean: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+    """Inverse Gaussian values, with a shape parameter of 1."""
+    shape, dtype, mean = parameters("wald", shape, dtype, mean)
+    for_roots, for_choice = split(key)
+    half = mean * jnp.square(normal(for_roots, shape, dtype)) / 2
+    ratio = 1 + half + jnp.sqrt(half * (half + 2))  # The two roots are the mean times and over it.
+    return jnp.where(
+        uniform(for_choice, shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio
+    )
+
+
+def triangular(
+    key: Value,
+    left: Value,
+    mode: Value,
+    right: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+) -> Value:
+    """Values whose density rises straight from `left` to `mode`, and falls straight to `right`."""
+    shape, dtype, left, mode, right = parameters("triangular", shape, dtype, left, mode, right)
+    u, width = uniform(key, shape, dtype), right - left
+    rising = u < (mode - left) / width
+    distance = jnp.sqrt(width * jnp.where(rising, u * (mode - left), (1 - u) * (right - mode)))
+    return jnp.where(rising, left + distance, right - distance)
+
+
+def geometric(key: Value, p: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+    """The number of trials up to the first success, where each succeeds with probability `p`."""
+    dtype, (p,) = (
+        sample_dtype("geometric", dtype, dtypes.int64, dtypes.INTEGERS),
+        promote_inexact("geometric", p),
+    )
+    u = uniform(key, sample_shape("geometric", shape, p.shape), p.dtype)
+    return (jnp.floor(jnp.log(u) / jnp.log1p(-p)) + 1).astype(dtype)
+
+
+def multivariate_normal(
+    key: Value,
+    mean: Value,
+    cov: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    method: str = "cholesky",
+) -> Value:
+    """Normal vectors. The `method` "svd" or "eigh" also takes a singular covariance."""
+    require_choice("The method of multivariate_normal", method, ("cholesky", "svd", "eigh"))
+    mean, cov = promote_inexact("multivariate_normal", mean, cov)
+    if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
+        problem = f"multivariate_normal got a mean of shape {mean.shape} and a cov of {cov.shape}."
+        raise ValueError(explain(problem, "Pass vectors, and square matrices of their size."))
+    shape = sample_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
+    if method == "cholesky":
+        factor = jnp.linalg.cholesky(cov)
+    else:
+        axes, variances = jnp.linalg.svd(cov)[:2] if method == "svd" else jnp.linalg.eigh(cov)[::-1]
+        factor = axes * jnp.sqrt(jnp.maximum(variances, 0))[..., None, :]
+    noise = normal(key, shape + mean.shape[-1:], float_dtype("multivariate_normal", dtype))
+    return mean + jnp.einsum("...ij,...j->...i", factor, noise)
+
+
+def orthogonal(
+    key: Value, n: int, shape: Sequence[int] = (), dtype: Any = None, m: int | None = None
+) -> Value:
+    """Uniformly distributed `n` by `m` matrices whose rows or columns are orthonormal."""
+    n = static_size(n, "The n of orthogonal")
+    m = n if m is None else static_size(m, "The m of orthogonal")
+    q, r = jnp.linalg.qr(normal(key, (*as_shape(shape), max(n, m), min(n, m)), dtype))
+    q = q * jnp.sign(jnp.linalg.diagonal(r))[..., None, :]
+    return q.mT if n < m else q

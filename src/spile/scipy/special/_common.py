@@ -1,0 +1,50 @@
+"""How special functions take their arguments, and how they declare their derivatives."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from spile import custom_jvp
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.base.tree import tree_map
+from spile._impl.trace.core import Value
+from spile.numpy._operands import align_ranks, promote_inexact
+
+Function = Callable[..., Any]
+
+
+def promoting(function: Function) -> Function:
+    """All arguments but the keyword-only ones become arrays of one inexact dtype and one rank."""
+    signature, name = inspect.signature(function), function.__name__
+
+    @functools.wraps(function)
+    def promoted(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return function(*align_ranks(*promote_inexact(name, *bound.args)), **bound.kwargs)
+
+    return promoted
+
+
+def require_real(name: str, x: Value) -> None:
+    if x.dtype in dtypes.COMPLEXES:
+        problem = f"{name} does not support complex-valued inputs."
+        raise ValueError(explain(problem, "Pass the real part."))
+
+
+def with_slopes(*slopes: Function | None) -> Callable[[Function], Function]:
+    """`slopes[i](result, *args)` is the derivative by argument i. None stands for a constant."""
+
+    def decorate(function: Function) -> Function:
+        def rule(slope: Function) -> Function:
+            return lambda t, result, *args: tree_map(lambda part: part * t, slope(result, *args))
+
+        differentiable = custom_jvp(function)
+        differentiable.defjvps(*[slope and rule(slope) for slope in slopes])
+        return differentiable
+
+    return decorate

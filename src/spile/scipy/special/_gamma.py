@@ -1,0 +1,163 @@
+"""The gamma function and its relatives."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import spile.numpy as jnp
+from spile import lax
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops.arguments import static_size
+from spile._impl.trace.core import Value
+from spile.lax import _series
+from spile.lax._series import in_double, is_pole
+from spile.numpy._operands import as_array, promote_inexact
+from spile.scipy.special._common import promoting, require_real
+
+
+@promoting
+def gammaln(x: Value) -> Value:
+    """The logarithm of the magnitude of the gamma function."""
+    return lax.lgamma(x)
+
+
+@promoting
+def gammasgn(x: Value) -> Value:
+    """The sign of the gamma function, which is NaN at the negative integers."""
+    require_real("gammasgn", x)
+    is_negative = jnp.signbit(x) & ((x == 0) | (jnp.floor(x) % 2 != 0))
+    sign = jnp.where(is_negative, -1, jnp.ones_like(x))
+    return jnp.where(jnp.isnan(x) | is_pole(x) & (x != 0), math.nan, sign)
+
+
+@promoting
+@in_double
+def gamma(x: Value) -> Value:
+    """The gamma function, of a real or a complex number."""
+    if x.dtype in dtypes.COMPLEXES:
+        return jnp.exp(loggamma(x))
+    return gammasgn(x) * jnp.exp(lax.lgamma(x))
+
+
+@promoting
+@in_double
+def loggamma(x: Value) -> Value:
+    """The logarithm of gamma, continued from the positive reals. NaN for a negative real dtype."""
+    if x.dtype not in dtypes.COMPLEXES:
+        return jnp.where(x < 0, math.nan, lax.lgamma(x))
+    is_left = x.real < 0
+    z = jnp.where(is_left, 1 - x, x)
+    right = _series.stirling(z + 10) - sum(jnp.log(z + k) for k in range(10))
+    # The reflection's log(pi / sin(pi x)), in a form that has no cut off the real axis.
+    turn = jnp.where(jnp.signbit(x.imag), -1j, 1j) * math.pi
+    reflection = (
+        math.log(math.tau)
+        + turn * (x - 0.5)
+        - jnp.log(-jnp.expm1(2 * turn * (x - jnp.round(x.real))))
+    )
+    value = jnp.where(is_left, reflection - right, right)
+    return jnp.where(is_pole(x.real) & (x.imag == 0), complex(math.nan, math.nan), value)
+
+
+@promoting
+def digamma(x: Value) -> Value:
+    """The derivative of `gammaln`."""
+    return lax.digamma(x)
+
+
+def polygamma(n: Value, x: Value) -> Value:
+    """The derivative of `digamma` of the integer order `n`."""
+    if (dtype := as_array("polygamma", n).dtype) not in dtypes.INTEGERS:
+        problem = f"Argument `n` to polygamma must be of integer type, and got dtype {dtype}."
+        raise ValueError(explain(problem, "Convert it with astype."))
+    return lax.polygamma(*jnp.broadcast_arrays(*promote_inexact("polygamma", n, x)))
+
+
+def zeta(x: Value, q: Value | None = None) -> Value:
+    """Hurwitz's zeta function, for `x` above 1. Without `q` it is Riemann's."""
+    return lax.zeta(*jnp.broadcast_arrays(*promote_inexact("zeta", x, 1 if q is None else q)))
+
+
+@promoting
+def gammainc(a: Value, x: Value) -> Value:
+    """The probability that a gamma variable of shape `a` is below `x`."""
+    return lax.igamma(a, x)
+
+
+@promoting
+def gammaincc(a: Value, x: Value) -> Value:
+    """The probability that a gamma variable of shape `a` is above `x`."""
+    return lax.igammac(a, x)
+
+
+@promoting
+def betaln(a: Value, b: Value) -> Value:
+    """The logarithm of the magnitude of the beta function."""
+    return _series.log_beta(a, b)
+
+
+@promoting
+@in_double
+def beta(a: Value, b: Value) -> Value:
+    """`gamma(a) * gamma(b) / gamma(a + b)`."""
+    sign = gammasgn(a) * gammasgn(b) * jnp.where(is_pole(a + b), 1, gammasgn(a + b))
+    return sign * jnp.exp(betaln(a, b))
+
+
+@promoting
+def betainc(a: Value, b: Value, x: Value) -> Value:
+    """The probability that a beta variable with parameters `a` and `b` is below `x`."""
+    return lax.betainc(a, b, x)
+
+
+def multigammaln(a: Value, d: int) -> Value:
+    """The logarithm of the gamma function of `d` dimensions."""
+    (a,), d = promote_inexact("multigammaln", a), static_size(d, "The d of multigammaln")
+    terms = lax.lgamma(a[..., None] - jnp.arange(d, dtype=a.dtype) / 2)
+    return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+def factorial(n: Value, exact: bool = False) -> Value:
+    """`gamma(n + 1)`, and 0 for a negative `n`."""
+    if exact:
+        problem = "factorial cannot be exact: arrays have no integers of unbounded size."
+        raise NotImplementedError(explain(problem, "Use math.factorial."))
+    (n,) = promote_inexact("factorial", n)
+    return jnp.where(n < 0, 0, gamma(jnp.where(n < 0, 0, n) + 1))
+
+
+@promoting
+@in_double
+def comb(N: Value, k: Value, *, repetition: bool = False) -> Value:
+    """The number of ways to choose `k` things from `N`."""
+    if repetition:
+        return jnp.where((k == 0) & (N >= 0), 1, comb(N + k - 1, k))
+    possible = (k <= N) & (k >= 0)
+    n, k = jnp.where(possible, N, 0), jnp.where(possible, k, 0)
+    return jnp.where(possible, jnp.exp(-betaln(n - k + 1, k + 1)) / (n + 1), 0)
+
+
+@promoting
+@in_double
+def poch(z: Value, m: Value) -> Value:
+    """The rising factorial, `gamma(z + m) / gamma(z)`."""
+    # Between two poles, reflection gives the ratio; from one pole alone it is zero.
+    between = is_pole(z) & is_pole(z + m)
+    top, bottom = jnp.where(between, 1 - z, z + m), jnp.where(between, 1 - z - m, z)
+    sign = jnp.where(between, 1 - 2 * (m % 2), gammasgn(top) * gammasgn(bottom))
+    size = jnp.exp(lax.lgamma(top) - lax.lgamma(bottom))
+    return jnp.where(is_pole(bottom), 0, jnp.where(is_pole(top), math.inf, sign * size))
+
+
+def bernoulli(n: int) -> Value:
+    """The Bernoulli numbers from 0 to `n`."""
+    if (n := static_size(n, "The n of bernoulli")) < 0:
+        raise ValueError(explain("n must be a non-negative integer.", "It is the last index."))
+    first_too_large = 260
+    exact = [float(_series.bernoulli_number(k)) for k in range(min(n + 1, first_too_large))]
+    beyond = [(-math.inf, 0, math.inf, 0)[k % 4] for k in range(first_too_large, n + 1)]
+    with np.errstate(over="ignore"):
+        return jnp.asarray(np.array(exact + beyond))

@@ -1,0 +1,91 @@
+"""Exponential, trigonometric and logarithmic integrals."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import spile.numpy as jnp
+from spile import lax
+from spile._impl.trace.core import Value
+from spile.lax._series import bernoulli_number, in_double, polynomial
+from spile.scipy.special._common import promoting, require_real, with_slopes
+
+_DEPTH = 110  # Enough for the continued fraction, from an argument of magnitude 1 on.
+
+
+def _by_fraction(n: Value, x: Value) -> Value:
+    def level(step: Value, deeper: Value) -> Value:
+        k = (_DEPTH - step) * 1.0
+        return k * (n + k - 1) / (x + n + 2 * k - deeper)
+
+    return jnp.exp(-x) / (x + n - lax.fori_loop(0, _DEPTH, level, jnp.zeros_like(x)))
+
+
+def _entire_part(x: Value, count: int) -> Value:
+    """`expi(x) - log(abs(x))`, by that many terms."""
+    return polynomial([jnp.euler_gamma, *[1 / (k * math.factorial(k)) for k in range(1, count)]], x)
+
+
+@promoting
+@with_slopes(None, lambda y, n, x: -expn(n - 1, x) * (n != 0) - (y + y / x) * (n == 0))
+@in_double
+def expn(n: Value, x: Value) -> Value:
+    """The integral of `exp(-x t) / t**n` from 1 to infinity, for a whole number `n`."""
+    require_real("expn", x)
+
+    def add_term(k: Value, state: Any) -> Any:
+        power, total = state
+        factor = jnp.where(k == n - 1, logarithmic, 1 / (n - 1 - k))
+        return power * -x / (k + 1), total + power * factor
+
+    logarithmic = lax.digamma(jnp.maximum(n, 1)) - jnp.log(x)
+    near = lax.fori_loop(0, 22, add_term, (jnp.ones_like(x), jnp.zeros_like(x)))[1]
+    value = jnp.where(n == 0, jnp.exp(-x) / x, jnp.where(x > 1, _by_fraction(n, x), near))
+    value = jnp.where(x == 0, 1 / jnp.maximum(n - 1, 0), value)
+    return jnp.where((n < 0) | (x < 0), math.nan, value)
+
+
+@promoting
+def exp1(x: Value) -> Value:
+    """The integral of `exp(-t) / t` from `x` to infinity."""
+    return expn(1, x)
+
+
+@promoting
+@with_slopes(lambda y, x: jnp.exp(x) / x)
+@in_double
+def expi(x: Value) -> Value:
+    """The principal value of the integral of `exp(t) / t` from minus infinity to `x`."""
+    require_real("expi", x)
+    near = jnp.log(abs(x)) + _entire_part(x, 110)
+    far = jnp.exp(x) / x * polynomial([float(math.factorial(k)) for k in range(36)], 1 / x)
+    value = jnp.where(x < -1, -_by_fraction(1.0, -x), jnp.where(x < 40, near, far))
+    return jnp.where(x == math.inf, x, value)
+
+
+@promoting
+@with_slopes(lambda y, x: (jnp.sinc(x / math.pi), jnp.cos(x) / x))
+@in_double
+def sici(x: Value) -> tuple[Value, Value]:
+    """The integrals of `sin(t) / t` from 0 to `x`, and of `cos(t) / t` from infinity to `abs(x)`."""
+    require_real("sici", x)
+    z = lax.complex(jnp.zeros_like(x), abs(x))
+    near, far = _entire_part(z, 32), jnp.where(jnp.isinf(x), 0, _by_fraction(1.0, z))
+    sine = jnp.where(abs(x) < 3, near.imag, math.pi / 2 + far.imag)
+    cosine = jnp.where(abs(x) < 3, near.real + jnp.log(abs(x)), -far.real)
+    return jnp.sign(x) * sine, jnp.where(x == -math.inf, math.nan, cosine)
+
+
+@promoting
+@with_slopes(lambda y, x: jnp.where(x == 1, -1, jnp.log(x) / jnp.where(x == 1, 1, 1 - x)))
+@in_double
+def spence(x: Value) -> Value:
+    """The integral of `log(t) / (1 - t)` from 1 to `x`: the dilogarithm of `1 - x`."""
+    require_real("spence", x)
+    series = [float(bernoulli_number(k) / math.factorial(k + 1)) for k in range(20)]
+    y = jnp.where(x > 1, 1 / x, x)
+    u = -jnp.where(y < 0.5, jnp.log1p(-y), abs(jnp.log(x)) * -1)
+    value = u * polynomial(series, u)
+    value = jnp.where(y < 0.5, math.pi**2 / 6 + jnp.where(y == 0, 0, u * jnp.log(y)) - value, value)
+    return jnp.where(x > 1, -value - jnp.square(jnp.log(x)) / 2, value)

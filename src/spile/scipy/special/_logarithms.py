@@ -1,0 +1,104 @@
+"""Logistic functions, entropies and power transforms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import spile.numpy as jnp
+from spile import lax, nn
+from spile._impl.trace.core import Value
+from spile.lax._series import polynomial
+from spile.scipy.special._common import promoting, require_real, with_slopes
+
+
+@promoting
+def expit(x: Value) -> Value:
+    """`1 / (1 + exp(-x))`."""
+    return lax.logistic(x)
+
+
+@promoting
+@with_slopes(lambda y, x: 1 / (x * (1 - x)))
+def logit(x: Value) -> Value:
+    """`log(x / (1 - x))`, the inverse of `expit`."""
+    # The ratio is near 1 in the middle, where its logarithm would have lost its leading digits.
+    middle = lax.log1p((2 * x - 1) / (1 - x))
+    return jnp.where(abs(x - 0.5) < 0.25, middle, lax.log(x / (1 - x)))
+
+
+def softmax(x: Value, /, *, axis: Any = None) -> Value:
+    """`exp(x)`, scaled to sum to 1 over `axis`, which by default is all of them."""
+    return nn.softmax(x, axis)
+
+
+def log_softmax(x: Value, /, *, axis: Any = None) -> Value:
+    """The logarithm of `softmax`."""
+    return nn.log_softmax(x, axis)
+
+
+def _ratio(x: Value, y: Value) -> Value:
+    return x / jnp.where((x == 0) & (y == 0), 1, y)
+
+
+@promoting
+@with_slopes(lambda _, x, y: lax.log(y), lambda _, x, y: _ratio(x, y))
+def xlogy(x: Value, y: Value) -> Value:
+    """`x * log(y)`, and 0 where `x` is 0."""
+    return jnp.where(x == 0, 0, x * lax.log(y))
+
+
+@promoting
+@with_slopes(lambda _, x, y: lax.log1p(y), lambda _, x, y: _ratio(x, 1 + y))
+def xlog1py(x: Value, y: Value) -> Value:
+    """`x * log1p(y)`, and 0 where `x` is 0."""
+    return jnp.where(x == 0, 0, x * lax.log1p(y))
+
+
+@promoting
+def entr(x: Value) -> Value:
+    """`-x * log(x)`, and minus infinity for a negative `x`."""
+    require_real("entr", x)
+    return jnp.where(x < 0, -math.inf, -xlogy(x, x))
+
+
+@promoting
+def rel_entr(p: Value, q: Value) -> Value:
+    """`p * log(p / q)`. It is 0 where `p` is, and infinite where either is not a probability."""
+    require_real("rel_entr", p)
+    positive = (p > 0) & (q > 0)
+    x, y = jnp.where(positive, p, 1), jnp.where(positive, q, 1)
+    is_close = abs(x - y) < y / 2
+    logarithm = jnp.where(
+        is_close, lax.log1p(jnp.where(is_close, x - y, 0) / y), lax.log(x) - lax.log(y)
+    )
+    return jnp.where(positive | (p == 0) & (q >= 0), x * logarithm, math.inf)
+
+
+@promoting
+def kl_div(p: Value, q: Value) -> Value:
+    """`rel_entr(p, q) - p + q`."""
+    return rel_entr(p, q) - p + q
+
+
+def _power_transform(logarithm: Value, power: Value) -> Value:
+    product = jnp.where((power == 0) & jnp.isinf(logarithm), 0, logarithm) * power
+    is_small = abs(product) < 0.02  # The series gives the derivative by a power of 0 too.
+    series = polynomial(
+        [1 / math.factorial(k + 1) for k in range(8)], jnp.where(is_small, product, 0)
+    )
+    return jnp.where(
+        is_small, logarithm * series, lax.expm1(product) / jnp.where(is_small, 1, power)
+    )
+
+
+@promoting
+def boxcox(x: Value, lmbda: Value) -> Value:
+    """`(x ** lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
+    return _power_transform(lax.log(x), lmbda)
+
+
+@promoting
+def boxcox1p(x: Value, lmbda: Value) -> Value:
+    """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
+    return _power_transform(lax.log1p(x), lmbda)

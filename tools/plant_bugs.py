@@ -1,0 +1,74 @@
+"""Plants bugs in a copy of the compiler, one at a time, and shows that the fuzzer catches each.
+
+python tools/plant_bugs.py [--count PROGRAMS] [NAME ...]
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from spile import _native
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# By name: a file under spile/_impl, text that is in it once, and what that text becomes.
+BUGS = {}
+
+
+def copy_package(folder):
+    package = folder / "spile"
+    shutil.copytree(ROOT / "src" / "spile", package, ignore=shutil.ignore_patterns("*.so"))
+    shutil.copy(_native.__file__, package)
+    return package
+
+
+def fuzz(folder, *arguments):
+    """The first line that the fuzzer prints about the copy in `folder`, if a program fails."""
+    # Without `site`, an editable install cannot lead the import back to the original.
+    path = os.pathsep.join([str(folder), sysconfig.get_path("purelib")])
+    command = [sys.executable, "-S", "-B", "-m", "tests.fuzz", "--no-shrink", "--first", *arguments]
+    child = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
+    )
+    if child.returncode and not child.stdout.startswith("Seed"):
+        sys.exit(f"The fuzzer did not run:\n{child.stderr}")
+    return child.stdout.splitlines()[0] if child.returncode else None
+
+
+def try_bug(package, name, count):
+    file, right, wrong = BUGS[name]
+    path = package / "_impl" / file
+    source = path.read_text()
+    if source.count(right) != 1:
+        sys.exit(f"{file} no longer has {right!r} exactly once. Update the bug {name!r}.")
+    path.write_text(source.replace(right, wrong))
+    failure = fuzz(package.parent, "--count", str(count))
+    path.write_text(source)
+    if failure and fuzz(package.parent, "--seeds", failure.split()[1].rstrip(":")):
+        sys.exit(f"This program fails without any planted bug. {failure}")
+    return failure
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=list(BUGS), help=", ".join(BUGS))
+    parser.add_argument("--count", type=int, default=1000, help="programs to try on each bug")
+    options = parser.parse_args()
+    caught = 0
+    with tempfile.TemporaryDirectory() as folder:
+        package = copy_package(Path(folder))
+        for name in options.names:
+            failure = try_bug(package, name, options.count)
+            caught += bool(failure)
+            print(f"{name:<28}{failure or 'NOT CAUGHT'}", flush=True)
+    print(f"Caught {caught} of {len(options.names)}.")
+    return caught < len(options.names)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
