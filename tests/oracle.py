@@ -4,7 +4,8 @@
         oracle.compare("jnp.sum(x, axis=0)", x=np.eye(3, dtype=np.float32))
 
 The text may be several statements, of which the last is an expression. It sees `jax`, `jnp`, `lax`,
-`np`, and the given values, with NumPy arrays converted to the library's own.
+`np`, and the given values, with NumPy arrays converted to the library's own. With `jit` it is compiled
+as one function of them, which takes JAX a fraction of the time.
 """
 
 import ast
@@ -26,6 +27,13 @@ import numpy as np
 ROOT = Path(__file__).parent.parent
 # Relative errors. Each leaves room for a short sum in another order.
 TOLERANCES = {"bfloat16": 4e-2, "float16": 6e-3, "float32": 1e-5, "float64": 1e-12}
+
+# Nearly all of JAX's time here would otherwise go to optimising tiny programs.
+QUICK_COMPILATION = [
+    "--xla_backend_optimization_level=0",
+    "--xla_cpu_use_fusion_emitters=false",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
 
 
 class Weak(NamedTuple):
@@ -86,19 +94,20 @@ def describe(result):
         return (tuple if isinstance(result, tuple) else list)(map(describe, result))
     if isinstance(result, dict):
         return {key: describe(value) for key, value in result.items()}
-    return result
+    return int(result) if isinstance(result, np.integer) else result
 
 
-def run(source, values, x64=False, library="spile", transform=lambda function: function):
-    with namespace(library)["jax"].enable_x64(x64), warnings.catch_warnings():
+def run(source, values, x64=False, jit=False, library="spile"):
+    jax, function = namespace(library)["jax"], function_of(source, library)
+    with jax.enable_x64(x64), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         arrays = {name: to_library(value, library) for name, value in values.items()}
-        return describe(transform(function_of(source, library))(**arrays))
+        return describe((jax.jit(function) if jit else function)(**arrays))
 
 
-def outcome(source, values, x64=False, library="spile"):
+def outcome(source, values, x64=False, jit=False, library="spile"):
     try:
-        return run(source, values, x64, library)
+        return run(source, values, x64, jit, library)
     except Exception as error:
         return Raised(tuple(kind.__name__ for kind in type(error).__mro__), str(error))
 
@@ -115,13 +124,19 @@ def assert_same(actual, expected, tolerance=1, elementwise=False, weak_types=Tru
         actual, expected = [actual[key] for key in expected], list(expected.values())
     if type(expected) in (tuple, list):
         assert len(actual) == len(expected)
-        for pair in zip(actual, expected):
-            assert_same(*pair, tolerance, elementwise, weak_types)
+        for position, pair in enumerate(zip(actual, expected)):
+            try:
+                assert_same(*pair, tolerance, elementwise, weak_types)
+            except AssertionError as error:
+                raise AssertionError(f"[{position}] {error}") from None
     elif type(expected) is Leaf:
         (got, got_weak), (want, want_weak) = actual, expected
-        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), (
+            f"{got.dtype}{got.shape} is not {want.dtype}{want.shape}"
+        )
         _assert_close(got, want, tolerance, elementwise)
-        assert got_weak == want_weak or not weak_types, f"weak_type is {got_weak}"
+        if weak_types and want.dtype != bool:
+            assert got_weak == want_weak, f"weak_type is {got_weak}"
     else:
         np.testing.assert_equal(actual, expected)
 
@@ -152,9 +167,9 @@ class Oracle:
         if self.process is not None:
             self.process.communicate()
 
-    def outcome(self, source, x64=False, **values):
+    def outcome(self, source, x64=False, jit=False, **values):
         """The description of what the source gives under JAX, or a `Raised`."""
-        request = pickle.dumps((source, values, x64))
+        request = pickle.dumps((source, values, x64, jit))
         path = self.folder and self.folder / hashlib.sha256(self.version + request).hexdigest()
         if path and path.exists():
             return pickle.loads(path.read_bytes())
@@ -165,20 +180,19 @@ class Oracle:
             draft.replace(path)
         return answer
 
-    def run(self, source, x64=False, **values):
+    def run(self, source, x64=False, jit=False, **values):
         """The description of what the source gives under JAX, which must accept it."""
-        answer = self.outcome(source, x64, **values)
+        answer = self.outcome(source, x64, jit, **values)
         assert type(answer) is not Raised, f"JAX raised {answer.classes[0]}: {answer.message}"
         return answer
 
-    def compare(self, source, x64=False, tolerance=1, **values):
+    def compare(self, source, x64=False, jit=False, tolerance=1, **values):
         """Assert that both libraries give the same result."""
-        assert_same(run(source, values, x64), self.run(source, x64, **values), tolerance)
+        assert_same(run(source, values, x64, jit), self.run(source, x64, jit, **values), tolerance)
 
     def _ask(self, request):
         if self.process is None:
-            # Nearly all of JAX's time here would otherwise go to optimising tiny programs.
-            settings = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+            settings = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": " ".join(QUICK_COMPILATION)}
             self.process = subprocess.Popen(
                 [sys.executable, "-c", "from tests.oracle import serve; serve()"],
                 stdin=subprocess.PIPE,

@@ -56,7 +56,6 @@ class Row:
     traceable: bool = True  # Its inputs may be tracers.
     smooth: bool = True  # Finite differences approach its derivative.
     tolerance: float = 1
-    numpy: str | None = None  # Where JAX is wrong, the source text that gives the right values.
 
     @property
     def names(self):

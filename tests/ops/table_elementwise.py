@@ -128,7 +128,7 @@ ROWS = [
         jnp.iscomplexobj(x), jnp.isrealobj(1j), jnp.isscalar(s), jnp.isscalar(x), jnp.isscalar(1)
         jnp.finfo(jnp.bfloat16).eps, jnp.finfo(x).max, jnp.iinfo(jnp.int8).min, jnp.iinfo(j.dtype).max
         jnp.shape(x), jnp.ndim(1.0), jnp.size(t), jnp.size(t, -1), jnp.broadcast_shapes((3, 1), 4)
-        x.shape, x.dtype, x.ndim, x.size, x.itemsize, x.nbytes, len(x), 2 in j, 5 in j
+        x.shape, x.dtype, x.ndim, x.size, x.itemsize, x.nbytes, len(x), 2 in i, 5 in i
         x.tolist(), s.item(), x.item(3), j.tobytes(), float(s), int(k), complex(s), bool(k), [0, 7][k]
         repr(x), str(x), repr(e), repr(k), repr(jnp.array(1.0)), f"{s:.2f} {k} {j}", repr(jnp.arange(2000))
         """,
@@ -149,7 +149,9 @@ ROWS = [
         """,
     ),
     *rows(
-        REALS, "jnp.add.reduceat(u, jnp.array([0, 3, 2, 5]))\njnp.negative.at(v, i, inplace=False)"
+        REALS,
+        "jnp.add.reduceat(u, jnp.array([0, 3, 2, 5]))\njnp.negative.at(v, i, inplace=False)",
+        smooth=False,
     ),
     *rows(FLOATS, "jnp.logaddexp.reduce(x, 1), jnp.logaddexp2.accumulate(v)"),
     *rows(

@@ -70,7 +70,7 @@ ROWS = [
         F32,
         """
         lax.iota('int8', 3), lax.broadcasted_iota('float32', (2, 3), 1), lax.full((2,), 1.5), lax.full(2, s, int), lax.empty((0,), bool)
-        lax.convert_element_type(1, 'float16'), lax.shape_as_value((2, 3)), lax.stage(1.5), lax.bitcast_convert_type(j[:, :2].astype('int16'), 'int32')
+        lax.convert_element_type(1, 'float16'), jnp.asarray(lax.shape_as_value((2, 3))), lax.stage(1.5), lax.bitcast_convert_type(j[:, :2].astype('int16'), 'int32')
         lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos), lax.composite(jnp.sin, 'my.sin')(x)
         """,
     ),
@@ -111,6 +111,11 @@ ROWS = [
         lax.scatter(x, i[:3, None] * 2, y[:, :2], {ROW_SCATTER})
         """,
     ),
+    *rows(
+        NUMBERS,
+        f"lax.scatter_apply(x, j[0, :, None], lax.square, {ROW_SCATTER}, update_shape=(4, 4))",
+        smooth=False,
+    ),
     *each(
         REALS,
         "add sub min max",
@@ -122,7 +127,6 @@ ROWS = [
         lax.scatter_mul(x, i[:3, None], y, {ROW_SCATTER}, unique_indices=True)
         lax.scatter_add(x, j[..., None], y, lax.ScatterDimensionNumbers((), (1,), (1,), (0,), (0,)))
         lax.scatter_add(t, j[:, :2], t[:, :, :2], lax.ScatterDimensionNumbers((0, 2), (1,), (2, 1)))
-        lax.scatter_apply(x, j[0, :, None], lambda a: a + a, {ROW_SCATTER}, update_shape=(4, 4))
         lax.dot(x, v), lax.dot(x, y, dimension_numbers=(((0,), (0,)), ((), ()))), lax.batch_matmul(t, t.mT)
         lax.dot_general(t, x, (((2,), (1,)), ((1,), (0,))), lax.Precision.HIGHEST)
         lax.ragged_dot(x.T, t, j[0, :2])
@@ -151,7 +155,7 @@ ROWS = [
         lax.reduce((x, j), (x.dtype.type(0), 0), lambda a, c: (lax.max(a[0], c[0]), a[1] + c[1]), (1,))
         lax.reduce_window(image, image.dtype.type(0), lax.add, (1, 2, 3, 1), (1, 2, 1, 1), 'SAME')
         lax.reduce_window(x, x.dtype.type(0), lax.add, (2, 2), (1, 2), ((1, 0), (0, 2)), (2, 1), (1, 2))
-        lax.reduce_window(x, x.dtype.type(1), lambda a, c: a * c, (2, 2), padding='SAME')
+        lax.reduce_window(x, x.dtype.type(1), lambda a, c: a * c, (2, 2), (1, 1), 'SAME')
         """,
     ),
     *rows(

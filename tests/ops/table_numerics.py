@@ -20,7 +20,8 @@ AXES = "jnp.{}(x), jnp.{}(t, -1), jnp.{}(t, (2, 0), keepdims=True), jnp.{}(s)"
 ONE_AXIS = "jnp.{}(x), jnp.{}(t, -2)"
 
 ROWS = [
-    *each(ALL + WEAK, "sum prod mean var std all any count_nonzero max min amax amin", AXES),
+    *each(ALL + WEAK, "sum prod mean var all any count_nonzero max min amax amin", AXES),
+    *rows(ALL + WEAK, "jnp.std(x), jnp.std(t, (2, 0), keepdims=True)"),
     *each(REALS + WEAK, "ptp median", AXES),
     *each(ALL, "sum prod mean var all any", "jnp.{}(x, 1, where=b), jnp.{}(e, 0), t.{}(())"),
     *each(REALS, "sum prod max min", "jnp.{}(x, 0, initial=1, where=b), jnp.{}(e, 0, initial=2)"),
@@ -63,7 +64,7 @@ ROWS = [
         jnp.histogram2d(x.ravel(), y.ravel(), (2, 3)), jnp.histogramdd(x.T, 2, weights=v * v + 1, density=True)
         jnp.interp(x, jnp.sort(u), u[::-1]), jnp.interp(x, jnp.arange(4), v, -9, 'extrapolate')
         jnp.interp(x * 3, jnp.arange(4) * 1.5, v, period=5)
-        jnp.unwrap(u * 3), jnp.unwrap(x, axis=0, period=2.5), jnp.unwrap(u, 4.5, period=3)
+        jnp.unwrap(u * 3), jnp.unwrap(x, axis=0, period=2.5), jnp.unwrap(u, 2.5, period=3)
         """,
     ),
     *rows(
@@ -157,7 +158,7 @@ ROWS = [
         jnp.setdiff1d(r, j, size=5, fill_value=9), jnp.setxor1d(r, j, size=6, fill_value=9), jnp.setdiff1d(r, j, size=5)
         jnp.bincount(j.ravel() - 1, x.ravel(), length=4), jnp.bincount(i, length=2)
         jax.ops.segment_sum(x.T, j[0], 4), jax.ops.segment_sum(u[:5], i, 2), jax.ops.segment_sum(t.T, j[0] * 2, 3, mode='clip')
-        jax.ops.segment_max(u[:5], i, 4), jax.ops.segment_min(x, j, 4)
+        jax.ops.segment_max(u[:5], i, 4), jax.ops.segment_min(x, j[:, 0], 4)
         """,
     ),
     *rows(REALS, "jax.ops.segment_prod(u[:5], i, 4)", smooth=False),

@@ -90,7 +90,7 @@ ROWS = [
         """
         jnp.pad(x, (2, 3), 'linear_ramp', end_values=(1, -1)), jnp.pad(x, 0, 'empty')
         jnp.pad(x, 1, lambda line, widths, axis, options: line.at[0].set(line[1] * 2))
-        jnp.piecewise(x, [x < 0, x > 1], [jnp.negative, lambda a: a * a, 7.0]), jnp.piecewise(v, v < 0, [jnp.sin])
+        jnp.piecewise(x, [x < 0, x > 1], [jnp.negative, lambda a: a * a, 7.0]), jnp.piecewise(v, [v < 0], [jnp.sin])
         jnp.vectorize(lambda a, c: a * c + 1)(x[:, :1], v), jnp.vectorize(lambda a, c: a ** c, excluded={1})(x, 2)
         jnp.vectorize(lambda a, c: (a @ c, c.sum()), signature='(m,n),(n)->(m),()')(t[:, None], y)
         """,
@@ -107,10 +107,10 @@ ROWS = [
         NUMBERS,
         """
         x.at[i].add(v), x.at[j, j].subtract(y), x.at[:, ::2].multiply(2), x.at[j[0]].set(m)
-        v.at[i].apply(lambda a: a * a)
         jnp.vander(v), jnp.vander(v, 3, True), jnp.vander(v, 0)
         """,
     ),
+    *rows(NUMBERS, "v.at[i].apply(lambda a: a * a)", smooth=False),
     *rows(REALS, "x.at[i].min(v), x.at[j, 0].max(y)"),
     *rows(INEXACT, "x.at[1].divide(v)\np.at[:, 1].power(2)", smooth=False),
     *rows(

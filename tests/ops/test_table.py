@@ -32,15 +32,11 @@ def for_rows(condition):
 
 def test_matches_jax_eagerly_and_compiled(row, dtype, oracle):
     inputs, x64 = row.inputs(dtype), needs_x64(dtype)
-    expected = oracle.run(row.source, x64, **inputs)
-    if row.numpy:
-        with np.errstate(all="ignore"):
-            right = function_of(row.numpy)(**inputs)
-        expected = expected._replace(value=right.astype(expected.value.dtype))
+    expected = oracle.run(row.source, x64, row.traceable, **inputs)
     options = {"tolerance": row.tolerance, "elementwise": "z" in inputs}
     assert_same(run(row.source, inputs, x64), expected, **options)
     if row.traceable:
-        assert_same(run(row.source, inputs, x64, transform=jax.jit), expected, **options)
+        assert_same(run(row.source, inputs, x64, jit=True), expected, **options)
 
 
 @for_rows(lambda row: row.names)
@@ -113,7 +109,8 @@ def check_derivatives(function, inputs, generator):
         finite = np.isfinite(result)
         differences = (np.asarray(a)[finite] - np.asarray(b)[finite]) / (2 * step)
         np.testing.assert_allclose(np.asarray(tangent)[finite], differences, rtol=1e-5, atol=1e-6)
-    cotangents = [noise_like(x) for x in results]
+    cotangents = [jnp.where(jnp.isfinite(x), noise_like(x), 0) for x in results]
+    tangents = [jnp.where(jnp.isfinite(x), t, 0) for x, t in zip(results, tangents)]
     (pulled_back,) = jax.vjp(inexact_results, point)[1](cotangents)
     np.testing.assert_allclose(
         pairing(pulled_back, direction), pairing(cotangents, tangents), rtol=1e-9, atol=1e-9

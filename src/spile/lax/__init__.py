@@ -274,6 +274,7 @@ from spile.lax._slicing import (
     scatter_sub,
 )
 from spile.lax._solves import custom_linear_solve, custom_root, linear_solve_p
+from spile.lax._sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from spile.lax._special import (
     bessel_i0e,
     bessel_i0e_p,
@@ -296,6 +297,5 @@ from spile.lax._special import (
     zeta,
     zeta_p,
 )
-from spile.lax._sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 
 __getattr__ = _submodule_loader(__name__, "linalg")

@@ -37,7 +37,7 @@ def sort_key_val(
     return sort((keys, values), dimension)
 
 
-def _extremes(operand: Value, k: int, axis: int, largest: bool) -> tuple[Value, Value]:
+def _extremes(operand: Value, k: int, axis: int, largest: bool) -> list[Value]:
     shape, k = get_aval(operand).shape, as_size(k)
     axis = normalize_axis(axis, len(shape))
     if not 0 <= k <= shape[axis]:
@@ -45,10 +45,10 @@ def _extremes(operand: Value, k: int, axis: int, largest: bool) -> tuple[Value, 
         raise ValueError(explain(problem, "Keep k between 0 and the size of the axis."))
     order = stable_order(ordering_keys(operand, merge_zeros=False), axis, descending=largest)
     order = slice_in_dim(order, 0, k, 1, axis)
-    return permute(operand, order, axis), order
+    return [permute(operand, order, axis), order]
 
 
-def top_k(operand: Value, k: int, *, axis: int = -1) -> tuple[Value, Value]:
+def top_k(operand: Value, k: int, *, axis: int = -1) -> list[Value]:
     """The `k` largest elements in descending order, and their positions. Earlier ones win ties."""
     return _extremes(operand, k, axis, largest=True)
 
@@ -60,7 +60,7 @@ def approx_max_k(
     recall_target: float = 0.95,
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
-) -> tuple[Value, Value]:
+) -> list[Value]:
     """`top_k`. The result is exact, whatever recall is asked for."""
     return _extremes(operand, k, reduction_dimension, largest=True)
 
@@ -72,6 +72,6 @@ def approx_min_k(
     recall_target: float = 0.95,
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
-) -> tuple[Value, Value]:
+) -> list[Value]:
     """The `k` smallest elements and their positions. The result is exact."""
     return _extremes(operand, k, reduction_dimension, largest=False)

@@ -144,10 +144,11 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Value:
     """Add multiples of `period`, so that no step is larger than `discont` or half a period."""
-    p = moveaxis(lifted("unwrap", p, TO_INEXACT), axis, -1)
-    steps, half = diff(p), period / 2
+    p = moveaxis(promote("unwrap", p, period)[0], axis, -1)
+    whole = p.dtype in dtypes.INTEGERS
+    steps, half = diff(p), period // 2 if whole else period / 2
     wrapped = (steps + half) % period - half
-    wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
+    wrapped = where((2 * wrapped == -period) & (steps > 0), half, wrapped)
     jumps = where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
     return moveaxis(concatenate([p[..., :1], p[..., 1:] + jumps.cumsum(-1)], -1), -1, axis)
 

@@ -10,7 +10,7 @@ from spile._impl.ops import elementwise, transcendental
 from spile._impl.ops.compare import eq, select
 from spile._impl.trace.core import Primitive, Value
 from spile.numpy._arithmetic import Operation, imag, one_operand, real, two_operands
-from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted
+from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted, strong
 
 
 def _inexact(name: str, declared: Primitive, doc: str) -> Operation:
@@ -71,7 +71,7 @@ logaddexp2 = two_operands("logaddexp2", _logaddexp2, TO_INEXACT, "`log2(2**x1 + 
 
 def angle(z: ArrayLike, deg: bool = False) -> Value:
     """The argument of a complex number."""
-    z = lifted("angle", z, TO_INEXACT)
+    z = strong(lifted("angle", z, TO_INEXACT))
     radians = arctan2(imag(z), real(z))
     return rad2deg(radians) if deg else radians
 

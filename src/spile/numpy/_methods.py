@@ -176,7 +176,7 @@ def _represent(self: Value) -> str:
     body = np.array2string(self._value, separator=", ", prefix="Array(", suffix=",")
     text = f"Array({body}," + (f" shape={self.shape}," if self.size == 0 else "")
     fits = len(text) - text.rfind("\n") + len(suffix) <= np.get_printoptions()["linewidth"]
-    return text + (" " if fits else "\n      ") + suffix
+    return text + (" " if fits else " " * 6) + suffix
 
 
 def _format(self: Value, specification: str) -> str:

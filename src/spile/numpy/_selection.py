@@ -55,11 +55,11 @@ def where(
     """`x` where `condition` holds and `y` elsewhere. With neither, it is `nonzero`."""
     if x is None and y is None:
         return nonzero(condition, size=size, fill_value=fill_value)
-    if x is None or y is None or size is not None or fill_value is not None:
+    if size is not None or fill_value is not None:
         raise ValueError(
             explain(
                 "where got a mixture of its two forms.",
-                "Pass both x and y, without size and fill_value, or neither.",
+                "With x and y, pass no size or fill_value.",
             )
         )
     operands = truth("where", condition), *promote("where", y, x)

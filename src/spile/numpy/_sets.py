@@ -148,7 +148,7 @@ def _distinct(
     ordered = values[order]
     is_first = pad_in_dim(ordered[1:] != ordered[:-1], True, 0, (1, 0, 0))
     found = flatnonzero(is_first & keep[order], size=size, fill_value=values.size)
-    return _padded(ordered, found, fill_value), _padded(order, found, fill_value)
+    return _padded(ordered, found, fill_value), _padded(order, found, values.size)
 
 
 def _padded(values: Value, positions: Value, fill_value: ArrayLike) -> Value:
@@ -184,7 +184,7 @@ def setdiff1d(
     fill_value: ArrayLike = None,
 ) -> Value:
     """The values of `ar1` that are not in `ar2`. They are sorted, unless `assume_unique`."""
-    ar1 = ravel(ar1)
+    ar1, fill_value = ravel(ar1), 0 if fill_value is None else fill_value
     keep = isin(ar1, ar2, invert=True)
     if assume_unique and ar1.size:
         return _padded(ar1, flatnonzero(keep, size=size, fill_value=ar1.size), fill_value)

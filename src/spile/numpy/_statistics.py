@@ -208,9 +208,7 @@ def histogram_bin_edges(
 ) -> Value:
     """The edges of `bins` equal bins over `range` or over the data, or the edges given as `bins`."""
     if isinstance(bins, str):
-        raise NotImplementedError(
-            explain("The number of bins cannot depend on the data.", "Give a number.")
-        )
+        raise TypeError(explain("The number of bins cannot depend on the data.", "Give a number."))
     a = strong(lifted("histogram", a, TO_INEXACT))
     if np.ndim(bins) == 1:
         return asarray(bins, a.dtype)
@@ -238,7 +236,7 @@ def _count(
         where(x == e[-1], e.size - 2, searchsorted(e, x, "right") - 1)
         for x, e in zip(columns, edges, strict=True)
     )
-    counts = zeros([e.size - 1 for e in edges], (weights * edges[0][0]).dtype)
+    counts = zeros([e.size - 1 for e in edges], weights.dtype)
     counts = counts.at[index].add(weights, wrap_negative_indices=False)
     if density:
         counts = counts / counts.sum()
@@ -257,6 +255,7 @@ def histogram(
     """How much falls into each bin, and the bins' edges."""
     a = as_array("histogram", a) if weights is None else promote("histogram", a, weights)[0]
     edges = histogram_bin_edges(a, bins, range)
+    weights = as_array("histogram", 1 if weights is None else weights).astype(edges.dtype)
     return _count([a], [edges], weights, density), edges
 
 

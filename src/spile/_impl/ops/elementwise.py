@@ -14,7 +14,15 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and, bitwise_or
 from spile._impl.ops.compare import boolean, eq, ge, gt, lt, select
-from spile._impl.ops.pointwise import REALS, adapt, binary, pointwise, scalar_like, unary
+from spile._impl.ops.pointwise import (
+    REALS,
+    adapt,
+    binary,
+    pointwise,
+    scalar_like,
+    unary,
+    zero_tangent,
+)
 from spile._impl.trace.basic import broadcast_to, transpose_sum, unbroadcast
 from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.rules import Zero, is_undefined_primal
@@ -106,6 +114,14 @@ def _sign(x: np.ndarray) -> np.ndarray:
     return np.where(x == 0, x, np.sign(x))
 
 
+def _sign_jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> Any:
+    (x,), (t,), out = primals, tangents, sign(*primals)
+    if out.aval.dtype not in COMPLEXES:
+        return out, zero_tangent(out)
+    turn = div(imag(mul(t, conj(out))), select(eq(x, 0), 1, abs(x)))
+    return out, mul(out, complex(0, turn))
+
+
 def _extremum(ufunc: np.ufunc, merge_signs: np.ufunc) -> Any:
     """NumPy leaves open which of two zeros wins; equal floats differ in their sign bit at most."""
 
@@ -132,7 +148,7 @@ def _second_winner_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
 _WINNER_PARTIALS = _winner_partial, _second_winner_partial
 
 abs_p = pointwise("abs", NUMBERS - UNSIGNED, np.abs, _abs_partial, result_dtype=dtypes.real_dtype)
-sign_p = pointwise("sign", NUMBERS, _sign)
+sign_p = pointwise("sign", NUMBERS, _sign, jvp=_sign_jvp)
 max_p = pointwise("max", NUMBERS, _extremum(np.maximum, np.bitwise_and), *_WINNER_PARTIALS)
 min_p = pointwise("min", NUMBERS, _extremum(np.minimum, np.bitwise_or), *_WINNER_PARTIALS)
 floor_p = pointwise("floor", FLOATS, np.floor)
