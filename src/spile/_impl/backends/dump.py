@@ -1,12 +1,12 @@
-"""Checks the stages of a compilation, and writes them to numbered files, when options ask for it."""
+"""Checks the stages of a compilation, and writes them to numbered files, if options ask for it."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from spile._impl.base.config import settings
 from spile._impl.ir.jaxpr import Jaxpr
@@ -22,8 +22,8 @@ class Dump:
         self._since = time.perf_counter()
         if root := settings().spile_dump_to:
             safe_name = re.sub(r"\W", "_", name)[:60]
-            self._folder = Path(root, f"{next(_program_numbers):03}_{safe_name}")
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder = os.path.join(root, f"{next(_program_numbers):03}_{safe_name}")
+            os.makedirs(self._folder, exist_ok=True)
 
     def jaxpr(self, stage: str, jaxpr: Jaxpr) -> None:
         self.write(f"{stage}.jaxpr", jaxpr.pretty_print)
@@ -37,7 +37,8 @@ class Dump:
     def write(self, file_name: str, text: Callable[[], str]) -> None:
         if self._folder is None:
             return
-        with open(self._folder / "times.txt", "a") as times:
+        with open(f"{self._folder}/times.txt", "a") as times:
             times.write(f"{file_name:<20}{1000 * (time.perf_counter() - self._since):8.1f} ms\n")
-        (self._folder / f"{next(self._stages)}_{file_name}").write_text(text() + "\n")
+        with open(f"{self._folder}/{next(self._stages)}_{file_name}", "w") as file:
+            file.write(text() + "\n")
         self._since = time.perf_counter()

@@ -21,7 +21,7 @@ class Group(Protocol):
 G = TypeVar("G", bound=Group)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Unit(Generic[G]):
     steps: list[Step]
     needs: set[Step]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.steps import Repeat, Switch
+from spile._impl.loops.rebuild import Rebuilder
+from spile._impl.loops.steps import Nest, Repeat, Switch
 
 if TYPE_CHECKING:
     from spile._impl.loops.lower import Lowering
@@ -20,16 +22,13 @@ def _operands(lowering: Lowering, eqn: Equation, carries: range) -> list[Tensor]
 
 
 def lower_scan(lowering: Lowering, eqn: Equation) -> None:
-    params = eqn.params
+    params, effects = eqn.params, bool(eqn.effects)
     constants, carries = params["num_consts"], params["num_carry"]
     reads = _operands(lowering, eqn, range(constants, constants + carries))
     body, writes = lowering.context.lower(params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
-    length, reverse, effects = params["length"], params["reverse"], bool(eqn.effects)
-    lowering.steps.append(
-        Repeat(
-            [body], reads, writes, effects, constants, carries, length, reverse, has_effects=effects
-        )
-    )
+    loop = Repeat([body], reads, writes, effects, constants, carries, has_effects=effects)
+    loop.length, loop.reverse = params["length"], params["reverse"]
+    _add_loop(lowering, loop)
 
 
 def lower_while(lowering: Lowering, eqn: Equation) -> None:
@@ -40,6 +39,29 @@ def lower_while(lowering: Lowering, eqn: Equation) -> None:
     writes = lowering.define(eqn.outvars)
     loop = Repeat(blocks, reads, writes, True, for_body, len(writes), test_constants=for_test)
     loop.has_effects = bool(eqn.effects)
+    _add_loop(lowering, loop)
+
+
+def _add_loop(lowering: Lowering, loop: Repeat) -> None:
+    """Constants that the body's products need in another order are copied once, before it."""
+    context, body = lowering.context, loop.blocks[-1]
+    outer = dict(zip(body.parameters[: loop.constants], loop.reads[loop.test_constants :]))
+    kept = []
+    for step in body.steps:
+        is_packing = isinstance(step, Nest) and step.writes[0] in context.packed
+        if not is_packing or not outer.keys() >= set(step.reads):
+            kept.append(step)
+            continue
+        assert isinstance(step, Nest)
+        (inner,) = step.writes
+        outer[inner] = replace(inner)
+        context.packed.add(outer[inner])
+        rebuilder = Rebuilder(context.elements, {}, lambda tensor, index: (outer[tensor], index))
+        lowering.steps.append(context.nest(step.variables, rebuilder.assignment(*step.assignments)))
+        body.parameters.insert(0, inner)
+        loop.reads.insert(loop.test_constants, outer[inner])
+        loop.constants += 1
+    body.steps = kept
     lowering.steps.append(loop)
 
 

@@ -25,7 +25,7 @@ from spile._impl.loops.nodes import (
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Deferred:
     """An array that is not stored: each reader computes the elements that it needs."""
 

@@ -12,7 +12,7 @@ from spile._impl.loops.nodes import Index, Tensor
 from spile._impl.loops.steps import Block, ControlFlow, Fence, Nest, Repeat
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Members:
     """The axis of each tensor and the variable of each nest that run over the members.
 

@@ -1,7 +1,7 @@
 """Turns a loop over independent members inside out: a tile of them runs all the steps.
 
-The tile's state stays in registers or in cache, each member has a vector lane, and threads meet
-once rather than at every step.
+The tile's state stays in registers or in cache, small members each have a vector lane, and
+threads meet once rather than at every step.
 """
 
 from __future__ import annotations
@@ -15,17 +15,13 @@ from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.independence import LoopGraph, Members
 from spile._impl.loops.lower import Context
 from spile._impl.loops.nodes import (
-    Apply,
-    Choose,
-    FromIndex,
     Index,
-    Load,
-    Node,
     Tensor,
     domain_index,
     estimate,
 )
 from spile._impl.loops.products import block_shape
+from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -63,7 +59,7 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
         return None
     largest = max(carries, key=lambda tensor: estimate(tensor.nbytes))
     lanes = context.vector_bytes // 4
-    axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= lanes]
+    axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= 4]
     graph = LoopGraph(loop) if axes else None
     for axis in axes if graph and graph.has_only_nests else ():
         assert graph
@@ -75,43 +71,56 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
                 members = graph.members(seeds)
         tile = members and _choose_tile(loop, members, lanes)
         if members and tile:
-            return _Rewriter(context, members, tile).fork(loop)
+            return _Rewriter(context, members, *tile).fork(loop)
     return None
 
 
-def _choose_tile(loop: Repeat, members: Members, lanes: int) -> int | None:
-    """How many members run together. None if each tile would repeat too much of the work."""
+def _choose_tile(loop: Repeat, members: Members, lanes: int) -> tuple[int, bool] | None:
+    """How many members run together, and whether each has a lane. None if it would not pay."""
     nests = [step for block in loop.blocks for step in all_steps(block) if isinstance(step, Nest)]
-    per_vector = sum(n.cost * n.points for n in nests if n in members.variables) / members.count
+    own = [nest for nest in nests if nest in members.variables]
+    per_vector = sum(nest.cost * nest.points for nest in own) / members.count
     repeated = sum(step_cost(nest) for nest in nests if nest not in members.variables)
     member_bytes = max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in members.axes)
     member_bytes //= members.count
-    streams = [*loop.reads[loop.first_carry + loop.carries :], *loop.writes[loop.carries :]]
-    # Each step's share of a long row of a stacked array should be many cache lines.
-    is_streaming = any(estimate(math.prod(x.shape[1:])) >= 1024 for x in streams)
-    tile = lanes
-    while 4 * tile <= members.count and 2 * tile * member_bytes <= _CACHED_BYTES:
-        work = per_vector * tile / lanes
-        is_short = tile < 4 * lanes and 2 * work <= _SHORT_BODY
-        has_product = tile == lanes and any(nest.blocking for nest in nests)
-        if not (is_short or has_product or is_streaming or 8 * repeated > work):
-            break
-        tile *= 2
+    has_product = any(nest.blocking for nest in nests)
+    rows = [1 if a == len(t.shape) - 1 else estimate(t.shape[-1]) for t, a in members.axes.items()]
+    # Members whose own arrays fill vectors keep their layout, and are only shared out.
+    in_lanes = members.count >= lanes and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
+    if not in_lanes:
+        least = 12 if has_product else 2
+        tile = min(-(-members.count // 4), max(_CACHED_BYTES // member_bytes, least))
+        tile = max(tile, 2)
+        if tile >= members.count or max(rows) < lanes:
+            return None
+    else:
+        streams = [*loop.reads[loop.first_carry + loop.carries :], *loop.writes[loop.carries :]]
+        # Each step's share of a long row of a stacked array should be many cache lines.
+        is_streaming = any(estimate(math.prod(x.shape[1:])) >= 1024 for x in streams)
+        tile = lanes
+        while 4 * tile <= members.count and 2 * tile * member_bytes <= _CACHED_BYTES:
+            work = per_vector * tile / lanes
+            is_short = tile < 4 * lanes and 2 * work <= _SHORT_BODY
+            if not (
+                is_short or is_streaming or 8 * repeated > work or (has_product and tile == lanes)
+            ):
+                break
+            tile *= 2
     is_worthwhile = repeated <= per_vector * tile / lanes and tile * member_bytes <= _MOST_BYTES
-    return tile if is_worthwhile else None
+    return (tile, in_lanes) if is_worthwhile else None
 
 
 class _Rewriter:
-    """Gives each tensor of members the shape of one tile, with the members innermost."""
+    """Gives each tensor of members the shape of one tile."""
 
-    def __init__(self, context: Context, members: Members, tile: int) -> None:
+    def __init__(self, context: Context, members: Members, tile: int, in_lanes: bool) -> None:
         self.context, self.elements = context, context.elements
-        self.members, self.tile = members, tile
+        self.members, self.tile, self.in_lanes = members, tile, in_lanes
         self.first = sizes.variable(f"first<={members.count - tile}", 0, members.count - tile)
         self._tiles = {t: self._new_tile(t, axis) for t, axis in members.axes.items()}
 
     def _new_tile(self, tensor: Tensor, axis: int) -> Tensor:
-        return self.context.tensor(_last(tensor.shape, axis, self.tile), tensor.dtype)
+        return self.context.tensor(self._placed(tensor.shape, axis, self.tile), tensor.dtype)
 
     def fork(self, loop: Repeat) -> Fork:
         reads, writes = list(loop.reads), list(loop.writes)
@@ -140,7 +149,7 @@ class _Rewriter:
         shape = [self.tile if a == axis else n for a, n in enumerate(whole.shape)]
         domain = index = at = domain_index(shape)
         if axis is not None:
-            at = _last(domain, axis, domain[axis])
+            at = self._placed(domain, axis, domain[axis])
             index = (*domain[:axis], self.first + domain[axis], *domain[axis + 1 :])
         store = Assignment(Kind.STORE, target, index, self.elements.read(source, at))
         nest = self.context.nest(variables_of(domain), store)
@@ -154,7 +163,9 @@ class _Rewriter:
             return self._tiles.get(tensor, tensor)
         axis = self.members.axes[model] + shift
         target = self._new_tile(tensor, axis)
-        *rest, member = domain = domain_index(target.shape)
+        domain = domain_index(target.shape)
+        rest = list(domain)
+        member = rest.pop(-1 if self.in_lanes else axis)
         value = self.elements.read(tensor, (*rest[:axis], self.first + member, *rest[axis:]))
         store = Assignment(Kind.STORE, target, domain, value)
         steps.append(self.context.nest(variables_of(domain), store))
@@ -196,76 +207,41 @@ class _Rewriter:
 
     def _nest(self, nest: Nest, steps: list[Step]) -> Nest:
         (old,), variable = nest.assignments, self.members.variables[nest]
-        order = [*[v for v in nest.variables if v != variable], variable]
-        domain = domain_index([*[v.limit for v in order[:-1]], self.tile])
+        position = nest.variables.index(variable)
+        order = self._placed(nest.variables, position, variable)
+        domain = domain_index([self.tile if v == variable else v.limit for v in order])
         renamed = dict(zip(order, variables_of(domain), strict=True))
-        values = dict(zip(order, domain, strict=True)) | {variable: self.first + domain[-1]}
-        mapping = _Mapping(self, values, domain[-1])
-        target, index = mapping.access(old.target, old.index)
-        new = replace(
-            old,
-            target=target,
-            index=index,
-            value=mapping.node(old.value),
-            reduced=frozenset(renamed[v] for v in old.reduced),
-            base=old.base and self._like(old.base, old.target, steps),
-            condition=old.condition and mapping.node(old.condition),
-        )
+        values = dict(zip(order, domain, strict=True))
+        member = values[variable]
+        values[variable] = self.first + member
+
+        def redirect(tensor: Tensor, index: Index) -> tuple[Tensor, Index]:
+            if tensor not in self._tiles:
+                return tensor, index
+            return self._tiles[tensor], self._placed(index, self.members.axes[tensor], member)
+
+        new = Rebuilder(self.elements, values, redirect).assignment(old)
+        new.reduced = frozenset(renamed[v] for v in old.reduced)
+        new.base = old.base and self._like(old.base, old.target, steps)
         sequential = frozenset(renamed[v] for v in nest.sequential - {variable})
-        blocking = nest.blocking and self._blocking(nest.blocking, variable, renamed, target)
+        blocking = nest.blocking and self._blocking(nest.blocking, variable, renamed)
         variables = variables_of(domain)
         return self.context.nest(variables, new, sequential=sequential, blocking=blocking)
 
-    def _blocking(
-        self, old: Blocking, member: Atom, renamed: dict[Atom, Atom], target: Tensor
-    ) -> Blocking:
-        down = renamed[old.down if old.across == member else old.across]
-        lanes = self.context.vector_bytes // target.dtype.itemsize
-        registers = self.context.vector_registers
-        rows, vectors = block_shape(estimate(down.limit), self.tile // lanes, registers)
-        return Blocking(down, rows, renamed[member], vectors, lanes, frozenset({down}), False)
+    def _blocking(self, old: Blocking, member: Atom, renamed: dict[Atom, Atom]) -> Blocking:
+        down, across, sharing = old.down, old.across, old.sharing
+        if self.in_lanes and across != member:
+            down, across, sharing = across, member, frozenset({across})
+        down, across = renamed[down], renamed[across]
+        shape = estimate(down.limit), -(-estimate(across.limit) // old.width)
+        rows, vectors = block_shape(*shape, self.context.vector_registers)
+        if not self.in_lanes:
+            vectors = old.vectors  # Its operand may have been cut into panels of that width.
+            rows = min(rows, old.rows)
+        sharing = frozenset(renamed[v] for v in sharing)
+        return Blocking(down, rows, across, vectors, old.width, sharing, False)
 
-
-class _Mapping:
-    """The nodes of one nest, over the variables of its tile."""
-
-    def __init__(self, rewriter: _Rewriter, values: dict[Atom, Size], member: Size) -> None:
-        self._rewriter, self._elements = rewriter, rewriter.elements
-        self._values, self._member = values, member
-        self._nodes: dict[Node, Node] = {}
-
-    def size(self, size: Size) -> Size:
-        for atom in sorted(sizes.variables(size)):
-            if atom.payload and atom not in self._values:
-                position = self.node(atom.payload.node)
-                self._values[atom] = self._elements.to_index(position, atom.payload.high)
-        return sizes.substitute(size, self._values)
-
-    def access(self, tensor: Tensor, index: Index) -> tuple[Tensor, Index]:
-        index, axis = tuple(map(self.size, index)), self._rewriter.members.axes.get(tensor)
-        if axis is None:
-            return tensor, index
-        return self._rewriter._tiles[tensor], _last(index, axis, self._member)
-
-    def node(self, node: Node) -> Node:
-        if node not in self._nodes:
-            self._nodes[node] = self._rebuild(node)
-        return self._nodes[node]
-
-    def _rebuild(self, node: Node) -> Node:
-        b = self._elements
-        if type(node) is Apply:
-            return b.apply(node.operation, node.dtype, *map(self.node, node.operands))
-        if type(node) is Load:
-            return b.read(*self.access(node.tensor, node.index))
-        if type(node) is FromIndex:
-            return b.from_index(self.size(node.index), node.dtype)
-        if type(node) is Choose:
-            tests = [self.size(test) for test in node.tests]
-            return b.choose(tests, lambda: self.node(node.then), lambda: self.node(node.otherwise))
-        return node
-
-
-def _last(items: Sequence[Size], axis: int, replacement: Size) -> Index:
-    """The items without the one at `axis`, and then `replacement`."""
-    return (*items[:axis], *items[axis + 1 :], replacement)
+    def _placed(self, items: Sequence[Size], axis: int, replacement: Size) -> Index:
+        """The items, with `replacement` for the one at `axis` in the place that members have."""
+        before, after = items[:axis], items[axis + 1 :]
+        return (*before, *after, replacement) if self.in_lanes else (*before, replacement, *after)

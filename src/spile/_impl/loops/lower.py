@@ -46,13 +46,14 @@ _OWN_LOWERINGS = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Context:
     """What the blocks of one program share."""
 
     vector_bytes: int
     vector_registers: int
     elements: Elements = field(default_factory=Elements)
+    packed: set[Tensor] = field(default_factory=set)
     host_calls: list[tuple[HostCall, Equation]] = field(default_factory=list)
 
     def fits_registers(self, shape: Sequence[Size], dtype: DType) -> bool:
@@ -78,13 +79,17 @@ class Context:
         return nest
 
     def lower(self, jaxpr: Jaxpr) -> Block:
-        return Lowering(self, jaxpr).run()
+        lowering = Lowering(self, jaxpr)
+        block = lowering.run()
+        self.packed.update(lowering.packed.values())
+        return block
 
 
 class Lowering:
     def __init__(self, context: Context, jaxpr: Jaxpr) -> None:
         self.context, self.elements, self.jaxpr = context, context.elements, jaxpr
         self.steps: list[Step] = []
+        self.packed: dict[Any, Tensor] = {}  # Operands of products, copied into another order.
         self._arrays: dict[Var, Array] = {}
         self._readers: Counter[Operand] = Counter(jaxpr.outvars)
         self._reduced: set[Operand] = set()

@@ -11,7 +11,7 @@ from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.steps import Block, Copy, Fork, Kernel, Nest, Repeat, Step, Switch
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Buffer:
     """Memory that is `given` by a caller or a loop, or else lies at `offset` in an arena."""
 
@@ -201,7 +201,7 @@ def _pack_locals(kernel: Kernel) -> Size:
     return _pack(lifetimes.buffers)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Slot:
     nbytes: Size
     busy_until: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def operation_cost(name: str) -> int:
     return _COSTS.get(name, 1)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Tensor:
     """An array that exists at run time, in registers or in memory.
 
@@ -71,7 +71,7 @@ class Tensor:
         return sizes.recombine(offset)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Node:
     """Equal nodes are one object, which `Elements` sees to."""
 
@@ -85,21 +85,24 @@ class Node:
         self.variables = used.union(*[child.variables for child in self.children])
 
 
-@dataclass(frozen=True)
-class Clamped:
+class Clamped(NamedTuple):
     """The payload of an index variable that is computed from data: `node`, kept in 0 .. high."""
 
     node: Node
     high: Size
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Constant(Node):
+    """A number that the compiler knows."""
+
     value: np.ndarray
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Load(Node):
+    """An element of a tensor."""
+
     tensor: Tensor
     index: Index
 
@@ -107,8 +110,10 @@ class Load(Node):
         self._depend((), self.index)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Apply(Node):
+    """An elementwise primitive."""
+
     operation: str
     operands: tuple[Node, ...]
 
@@ -116,15 +121,17 @@ class Apply(Node):
         self._depend(self.operands)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class FromIndex(Node):
+    """An index as a number."""
+
     index: Size
 
     def __post_init__(self) -> None:
         self._depend((), [self.index])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Choose(Node):
     """`then` where every test is at least 0. Elsewhere, its loads may be out of range."""
 

@@ -16,7 +16,7 @@ from spile._impl.loops.tiling import Tiler
 from spile._impl.trace.lowering import HostCall
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LoopProgram:
     """`block` takes the jaxpr's inputs and then its constants."""
 

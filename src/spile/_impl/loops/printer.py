@@ -60,7 +60,7 @@ class _Printer:
         elif isinstance(step, Kernel):
             tiling = step.tiling
             yield (
-                f"kernel, {tiling.count} tiles in {tiling.chunks} chunks:" if tiling else "kernel:"
+                f"kernel, {tiling.tiles} tiles in {tiling.chunks} chunks:" if tiling else "kernel:"
             )
             yield from _indent(map(self._schedule, [*step.prologue, *step.body]))
         elif isinstance(step, Segment):

@@ -121,7 +121,7 @@ def _block_product(
 
 
 def block_shape(rows: int, vectors: int, registers: int) -> tuple[int, int]:
-    """The rows and vectors of the block that takes the fewest cycles, with its waste at the edges."""
+    """The rows and vectors of the block that takes the fewest cycles, waste included."""
 
     def cycles(shape: tuple[int, int]) -> float:
         height, width = shape
@@ -143,7 +143,7 @@ def _read_panel(
     panel: int,
     readers: int,
 ) -> Node:
-    """The operand's element, from a copy in which vectors follow each other if that is worth it."""
+    """The operand's element, from a copy in which vectors follow each other if that pays."""
     b, array = lowering.elements, side.array
     last = max(k for k, position in enumerate(free) if position != 0)
     across, extent = free[last], side.extents(side.free)[last]
@@ -167,7 +167,11 @@ def _read_panel(
         by_role = (*at[: len(outer)], column, *free[last + 1 :], *at[len(outer) + 1 : -1])
         return b.read(array, side.index(*by_role))
 
-    packed = lowering.stored(Deferred(shape, array.dtype, element))
+    copy = Deferred(shape, array.dtype, element)
+    key = (b.read(copy, domain_index(shape)), shape)
+    if key not in lowering.packed:
+        lowering.packed[key] = lowering.stored(copy)
+    packed = lowering.packed[key]
     number, lane = sizes.divide(across, panel) if is_cut else (0, across)
     return b.read(packed, (*batch, *free[:last], number, *summed, lane))
 

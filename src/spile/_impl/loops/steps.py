@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,8 +35,10 @@ class Kind(enum.Enum):
     UPDATE = "update"  # target starts as `base`; target[index] is combined with value, if condition
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Assignment:
+    """What a nest does to one tensor."""
+
     kind: Kind
     target: Tensor
     index: Index
@@ -75,8 +78,7 @@ class Step:
         return ()
 
 
-@dataclass(frozen=True)
-class Blocking:
+class Blocking(NamedTuple):
     """A product keeps `rows` along `down` by `vectors` along `across` of its sums in registers."""
 
     down: Atom
@@ -88,7 +90,7 @@ class Blocking:
     splits_sum: bool  # The result is small, so threads share out the terms instead.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Nest(Step):
     """Assignments made in order at every point of a domain."""
 
@@ -132,8 +134,7 @@ def variables_of(index: Index) -> tuple[Atom, ...]:
     return tuple(atom for size in index for atom in sizes.atoms(size))
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(NamedTuple):
     """`counter` runs over range(extent), and stands for the nest's variables in `covers`."""
 
     counter: Atom | None
@@ -141,7 +142,7 @@ class Loop:
     covers: frozenset[Atom]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Schedule:
     """How a nest runs: as `loops`, outermost first, around a body with `unrolled` spelt out.
 
@@ -159,6 +160,26 @@ class Schedule:
     width: int = 1
     block: int = 1
 
+    @property
+    def body_cost(self) -> int:
+        copies = math.prod(loop.extent for loop in self.unrolled)
+        return int(self.nest.cost * copies * self.block // self.width)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether doing some lanes twice is harmless, so that a last vector can overlap."""
+        assert self.vector
+        return all(
+            a.kind is Kind.STORE
+            or (a.kind is Kind.REDUCE and a.combine in ("max", "min"))
+            or (
+                a.kind is not Kind.UPDATE
+                and a.reduced.isdisjoint(self.vector.covers)
+                and not self.accumulates_in_memory(a)
+            )
+            for a in self.nest.assignments
+        )
+
     def accumulation_level(self, assignment: Assignment) -> int:
         """The outermost loop from which on a reduction stays in registers."""
         level = len(self.loops)
@@ -172,19 +193,18 @@ class Schedule:
         return self.tiled in assignment.reduced or any(x.covers & assignment.reduced for x in outer)
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """Tile number `tile` runs over range(count). Each of the `chunks` is a share for one thread."""
+class Tiling(NamedTuple):
+    """Tile number `tile` runs over range(tiles). Each of the `chunks` is one thread's share."""
 
     tile: Size
-    count: Size
+    tiles: Size
     chunk: Size
     chunks: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernel(Step):
-    """A function of its own, which runs `prologue` once a chunk and `body` once a tile."""
+    """Nests as machine loops: `prologue` runs once a chunk, and `body` once a tile."""
 
     prologue: list[Schedule]
     body: list[Schedule]
@@ -199,7 +219,7 @@ class Kernel(Step):
         return [base for schedule in self.body for base in schedule.nest.consumes]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Segment(Step):
     """A stretch of inline nests in a function of its own, since LLVM is slow on long ones."""
 
@@ -208,7 +228,7 @@ class Segment(Step):
     writes: Sequence[Tensor]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Call(Step):
     """A routine of the runtime. Each operand starts at its offset, counted in elements."""
 
@@ -227,8 +247,10 @@ class Fence(Step):
     reads = writes = ()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Copy(Step):
+    """Made where memory cannot be shared, for the `reason` that dumps show."""
+
     source: Tensor
     target: Tensor
     reason: str
@@ -237,7 +259,7 @@ class Copy(Step):
         self.reads, self.writes = [self.source], [self.target]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Block:
     """Reads nothing but its parameters, and constants that the compiler knows."""
 
@@ -246,8 +268,10 @@ class Block:
     results: list[Tensor]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ControlFlow(Step):
+    """A step that runs blocks."""
+
     blocks: list[Block]
     reads: list[Tensor]
     writes: list[Tensor]
@@ -258,7 +282,7 @@ class ControlFlow(Step):
         return 1
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Repeat(ControlFlow):
     """A loop whose body, the last block, takes constants, carries and slices of stacked inputs.
 
@@ -289,7 +313,7 @@ class Repeat(ControlFlow):
         return self.reads[self.first_carry : self.first_carry + self.carries]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Switch(ControlFlow):
     """Runs the block that `reads[0]` numbers, on the rest of `reads`."""
 
@@ -298,7 +322,7 @@ class Switch(ControlFlow):
         return self.reads[1:]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Fork(Step):
     """Runs a block, as a program of its own, on each `tile` of `count` members from `first` on.
 

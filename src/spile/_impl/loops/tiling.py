@@ -244,8 +244,13 @@ def _choose_rows(group: _Group, temporaries: list[Tensor], is_parallel: bool) ->
     step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
     step = max(multiples) if max(multiples) > 1 else step
     rows = max(rows // step, 1) * step
-    if type(group.extent) is not Poly:
-        for candidate in range(rows, rows // 2, -step):
-            if extent % candidate == 0:
-                return candidate
-    return rows
+    if type(group.extent) is Poly or rows >= extent:
+        return rows
+    if is_parallel and extent < 16 * rows:  # A few tiles must share out evenly.
+        count = 4 * -(-extent // (4 * rows + 2 * step))
+        rows = -(-extent // (count * step)) * step
+        candidates = range(rows, rows + 1)
+    else:
+        candidates = range(rows, rows // 2, -step)
+    # A last tile that is whole, or at least holds a vector, needs less code.
+    return max(candidates, key=lambda n: (extent % n == 0, min(extent % n, 16)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
@@ -31,7 +31,11 @@ class _Access(NamedTuple):
     computed_from: frozenset[Atom]  # The variables behind indices that come from data.
     is_store: bool
     is_free: bool  # Its layout is still to be chosen.
-    reduced: frozenset[Atom] = frozenset()
+
+    def is_curved(self, variables: Sequence[Atom]) -> bool:
+        """Whether any of the variables is inside a division or a clamp."""
+        derived = [atom for atom in sizes.atoms(self.offset) if atom.operation]
+        return any(not atom.variables.isdisjoint(variables) for atom in derived)
 
 
 class _Choice(NamedTuple):
@@ -57,9 +61,7 @@ def schedule_nest(
         if a.is_stored and not (a.target.in_registers or a.target in row_major or a.base)
     ]
     accesses = [_access(load.tensor, load.index, False, False) for load in nest.loads] + [
-        _access(a.target, a.index, True, a in free)._replace(reduced=a.reduced)
-        for a in nest.assignments
-        if a.is_stored
+        _access(a.target, a.index, True, a in free) for a in nest.assignments if a.is_stored
     ]
     tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
     accesses += [_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)]
@@ -74,9 +76,12 @@ def schedule_nest(
     copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents, is_hot)
     if best.variables:
         _add_vector_loop(schedule, best, extents, copies, is_hot)
+    _order_loops(schedule)
+    is_linear = not tests and not any(a.is_curved(best.variables) for a in accesses)
+    if best.variables and best.period == 1 and is_linear and schedule.may_repeat:
+        _overlap_last_block(schedule, [extents[v] for v in best.variables], best.variables)
     if tile:
         schedule.substitution[tile.variable] += tile.start
-    _order_loops(schedule)
     return schedule
 
 
@@ -107,8 +112,12 @@ def _schedule_product(
         elif variable == down:
             row = loop_variable("row", rows)
             schedule.unrolled.append(Loop(sizes.as_atom(row), rows, covers))
-            # Rows past the end repeat the last one, and so write what it writes.
-            position = sizes.minimum(position * rows + row, height - 1)
+            if sizes.is_multiple(height, rows):
+                position = position * rows + row
+            elif sizes.is_nonnegative(height - rows) and schedule.tiled not in product.reduced:
+                position = sizes.minimum(position * rows, height - rows) + row
+            else:  # Rows past the end repeat the last one, and so write what it writes.
+                position = sizes.minimum(position * rows + row, height - 1)
         schedule.substitution[variable] = position
     if tile:
         schedule.substitution[tile.variable] += tile.start
@@ -236,6 +245,21 @@ def _add_vector_loop(
     schedule.vector = Loop(sizes.as_atom(counter), extent, frozenset(choice.variables))
     schedule.loops.append(schedule.vector)
     schedule.lane, schedule.width, schedule.block = sizes.as_atom(lane), choice.width, block
+
+
+def _overlap_last_block(schedule: Schedule, extents: list[Size], run: Sequence[Atom]) -> None:
+    """Have the last block end where the loop does, which takes no masks and no more code."""
+    loop, block = schedule.vector, schedule.block
+    assert loop
+    if sizes.is_multiple(loop.extent, block) or not sizes.is_nonnegative(loop.extent - block):
+        return
+    steps = (loop.extent + block - 1) // block
+    start = sizes.minimum(loop_variable("block", steps) * block, loop.extent - block)
+    positions = unflatten(start + loop_variable("lane", block), extents)
+    schedule.substitution.update(zip(run, positions, strict=True))
+    schedule.vector = schedule.loops[schedule.loops.index(loop)] = loop._replace(
+        extent=steps * block
+    )
 
 
 def _order_loops(schedule: Schedule) -> None:

@@ -58,12 +58,14 @@ class Lanes(NamedTuple):
 
     def run(self, fixed: Any) -> tuple[int, int] | None:
         """`(lowest, direction)` if the active lanes are part of one run of adjacent elements."""
-        for direction in (1, -1) if isinstance(fixed, np.ndarray) else ():
-            starts = fixed - np.arange(self.width)[::direction]
-            starts = starts if self.active is None else starts[self.active]
-            if (starts == starts[0]).all():
-                return int(starts[0]), direction
-        return None
+        if not isinstance(fixed, np.ndarray):
+            return None
+        last, offsets = self.width - 1, fixed.tolist()
+        live = range(self.width) if self.active is None else self.active.nonzero()[0].tolist()
+        if len(starts := {offsets[k] - k for k in live}) == 1:
+            return starts.pop(), 1
+        starts = {offsets[k] - (last - k) for k in live}
+        return (starts.pop(), -1) if len(starts) == 1 else None
 
 
 def next_power_of_two(n: int) -> int:
@@ -159,6 +161,8 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
         low, end = min(positions), max(positions) + 1
         if end - low == 1 and (lanes.mask is None or not isinstance(at.fixed, np.ndarray)):
             return run_at(low, 1, 1)
+        if lanes.mask is None and positions == list(range(low, low + width)):
+            return run_at(low, width, width)
         run = lanes.run(at.fixed)
         if lanes.mask is None:
             part = width

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +19,9 @@ from spile._impl.loops.nodes import Tensor
 MAX_SCALARS = 4  # Arrays this small are kept as separate scalars, which need no shuffles.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Held:
-    """`parts` are the elements in row-major order, `width` to each. A scalar part fills its lanes."""
+    """`parts` are the elements in row-major order, `width` to each. A scalar fills its lanes."""
 
     depth: int
     parts: list[Value] | None = None
@@ -28,7 +30,7 @@ class Held:
 
 
 def pieces(count: int, width: int) -> list[tuple[np.ndarray, Lanes]]:
-    """range(count) in vectors. Idle lanes repeat the last element, so that they are in range too."""
+    """range(count) in vectors. Idle lanes repeat the last element, and so are in range too."""
     result = []
     for start in range(0, count, width):
         numbers = np.arange(start, start + width)
@@ -38,23 +40,14 @@ def pieces(count: int, width: int) -> list[tuple[np.ndarray, Lanes]]:
 
 
 class Frame:
-    def __init__(self, b: Builder, dimensions: list[Atom], table: Value, position: int) -> None:
-        """If there are symbolic `dimensions`, that entry of `table` points to their values."""
+    def __init__(self, b: Builder) -> None:
         self.b = b
         self.held: dict[Tensor, Held] = {}
-        self.dimension_table = [self.entry(table, position)] if dimensions else []
-        self.dimensions = {
-            name: self.entry(self.dimension_table[0], k, dtypes.int64)
-            for k, name in enumerate(dimensions)
-        }
+        self.dimensions: dict[Any, Value] = {}  # The sizes that are known only at run time.
 
-    def add_dimension(self, name: Atom, value: Value) -> None:
-        """Let this function, and the kernels that it calls, use one more symbolic size."""
-        self.dimensions[name] = value
-        self.dimension_table = [self.b.stack(8 * len(self.dimensions))]
-        for k, size in enumerate(self.dimensions.values()):
-            slot = access.advance(self.b, self.dimension_table[0], dtypes.int64, k)
-            self.b.statement(f"store {size}, {slot}")
+    def read_dimensions(self, names: Sequence[Atom], table: Value, first: int) -> None:
+        for position, name in enumerate(names, first):
+            self.dimensions[name] = self.entry(table, position, dtypes.int64)
 
     def entry(self, table: Value, position: int, dtype: dtypes.DType = POINTER) -> Value:
         """An entry of a table that never changes."""

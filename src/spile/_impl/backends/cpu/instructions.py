@@ -21,12 +21,17 @@ def _mask_text(positions: Sequence[int]) -> str:
     return f"<{len(positions)} x i32> <{', '.join([f'i32 {p}' for p in positions])}>"
 
 
+def _is_zero(x: Value) -> bool:
+    return x.constant is not None and not any(x.constant.tobytes())
+
+
 class Builder(Function):
     def spread(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
             return x
         if x.constant is not None:
-            return constant(x.constant, x.dtype, lanes)
+            is_plain = x.dtype.kind in "iu" or x.dtype.char in "fd"
+            return constant(x.constant.item() if is_plain else x.constant, x.dtype, lanes)
         vector = type_name(x.dtype, lanes)
         one = self.pure(f"insertelement {vector} poison, {x}, i32 0", x.dtype, lanes, [x])
         text = f"shufflevector {one}, {vector} poison, <{lanes} x i32> zeroinitializer"
@@ -44,11 +49,12 @@ class Builder(Function):
         ]
 
     def binary(self, opcode: str, x: Operand, y: Operand) -> Value:
-        x, y = self.align(x, y)
+        if type(x) is not Value or type(y) is not Value or x.lanes != y.lanes:
+            x, y = self.align(x, y)
         if opcode in _ZERO_IS_NEUTRAL:
-            if y.constant is not None and not y.constant.any():
+            if _is_zero(y):
                 return x
-            if x.constant is not None and not x.constant.any():
+            if _is_zero(x):
                 return y if opcode in _COMMUTATIVE else x
         if opcode in _COMMUTATIVE and x.text > y.text:
             x, y = y, x
@@ -110,6 +116,8 @@ class Builder(Function):
 
     def resize(self, x: Value, dtype: DType) -> Value:
         """An integer or a bool as another integer dtype, wrapping around."""
+        if x.dtype == dtype:
+            return x
         if x.constant is not None:
             return constant(x.constant.astype(dtype), dtype, x.lanes)
         if x.dtype != dtypes.bool_ and x.dtype.itemsize >= dtype.itemsize:

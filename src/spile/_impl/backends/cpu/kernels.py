@@ -1,8 +1,8 @@
-"""Kernels as functions of their own. Identical ones come out as identical text, and are shared."""
+"""Kernels and their nests as functions. Those that are alike are generated once, and shared."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from spile._impl.backends.cpu import access
@@ -14,24 +14,23 @@ from spile._impl.backends.cpu.points import evaluate_size
 from spile._impl.backends.cpu.ssa import POINTER, Value
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
-from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.steps import Kernel, Schedule, Segment, Tiling
+from spile._impl.loops.nodes import Apply, Choose, FromIndex, Load, Node, Tensor
+from spile._impl.loops.steps import Kernel, Schedule, Segment
+
+_SHORT_NEST = 24  # Instructions in a body. A shorter nest costs less to repeat than to call.
+_LONG_FUNCTION = 2000
 
 
-def arguments_of(step: Kernel | Segment) -> list[Tensor]:
-    """The tensors whose addresses a kernel is given. The table of dimensions follows them."""
-    reads = [x for x in step.reads if x.value is None and x.size != 0]
-    if isinstance(step, Kernel) and step.consumes:  # The target already holds the base.
-        reads = [x for x in reads if any(load.tensor is x for load in step.body[0].nest.loads)]
-    return [*reads, *step.writes]
+def _passed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [x for x in dict.fromkeys(tensors) if x.value is None and x.size != 0]
 
 
-def define_kernel(caller: Frame, step: Kernel | Segment) -> str:
-    """Returns the name of a function with the signature of the runtime's `Chunk`."""
+def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value]]:
+    """A function with the signature of the runtime's `Chunk`, and the entries of its table."""
     b = Builder(caller.b.module)
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-    arguments = arguments_of(step)
-    frame = Frame(b, list(caller.dimensions), table, len(arguments))
+    arguments, frame = _passed([*step.reads, *step.writes]), Frame(b)
+    frame.read_dimensions(list(caller.dimensions), table, len(arguments))
     addresses = {tensor: frame.entry(table, k) for k, tensor in enumerate(arguments)}
     for tensor, address in addresses.items():
         frame.place(tensor, address)
@@ -44,44 +43,77 @@ def define_kernel(caller: Frame, step: Kernel | Segment) -> str:
         for tensor in step.locals:
             offset = evaluate_size(frame, tensor.buffer.offset)
             frame.place(tensor, access.advance(b, scratch, dtypes.uint8, offset))
-        _emit_kernel(frame, step, chunk)
-    return b.module.define(b)
+        _emit_tiles(frame, step, chunk)
+    entries = [caller.memory(tensor).address for tensor in arguments]
+    return b.module.define(b), [*entries, *caller.dimensions.values()]
 
 
-def _emit_kernel(frame: Frame, kernel: Kernel, chunk: Value) -> None:
-    tiling = kernel.tiling
-    if tiling is None:
-        _emit_nests(frame, kernel.body, {})
+def _emit_tiles(frame: Frame, kernel: Kernel, chunk: Value) -> None:
+    b, tiling = frame.b, kernel.tiling
+    assert tiling
+    counters, count = {sizes.as_atom(tiling.chunk): chunk}, evaluate_size(frame, tiling.tiles)
+    emit_nests(frame, kernel.prologue, counters)
+
+    def run(tile: Value) -> list[Value]:
+        emit_nests(frame, kernel.body, counters | {sizes.as_atom(tiling.tile): tile})
+        return []
+
+    if tiling.tiles == tiling.chunks:
+        run(chunk)
         return
-    counters = {sizes.as_atom(tiling.chunk): chunk}
-    _emit_nests(frame, kernel.prologue, counters)
-    _for_each_tile(
-        frame,
-        tiling,
-        chunk,
-        lambda tile: _emit_nests(frame, kernel.body, counters | {sizes.as_atom(tiling.tile): tile}),
-    )
-
-
-def _for_each_tile(
-    frame: Frame, tiling: Tiling, chunk: Value, emit: Callable[[Value], None]
-) -> None:
-    b, count = frame.b, evaluate_size(frame, tiling.count)
     first, end = (
         b.binary("udiv", b.binary("mul", k, count), tiling.chunks)
         for k in (chunk, b.binary("add", chunk, 1))
     )
-
-    def body(step: Value, _: list[Value]) -> list[Value]:
-        emit(b.binary("add", first, step))
-        return []
-
-    b.repeat(b.binary("sub", end, first), [], body)
+    b.repeat(b.binary("sub", end, first), [], lambda step, _: run(b.binary("add", first, step)))
 
 
-def _emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, Value]) -> None:
+def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, Value]) -> None:
     for schedule in schedules:
-        NestEmitter(frame, schedule).emit(counters)
+        if schedule.body_cost < _SHORT_NEST and frame.b.instruction_count < _LONG_FUNCTION:
+            NestEmitter(frame, schedule).emit(counters)
+        else:
+            _call_nest(frame, schedule, counters | frame.dimensions)
         for assignment in schedule.nest.assignments:
             if assignment.is_stored:
                 frame.place(assignment.target, frame.memory(assignment.target).address)
+
+
+def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, Value]) -> None:
+    module, nest = caller.b.module, schedule.nest
+    stored = [a.target for a in nest.assignments if a.is_stored]
+    tensors = _passed([*[load.tensor for load in nest.loads], *stored])
+    key = (*numbers, *_signature(schedule, tensors))
+    if key not in module.helpers:
+        frame = Frame(Builder(module))
+        for tensor in tensors:
+            frame.place(tensor, frame.b.parameter(POINTER))
+        frame.dimensions = {name: frame.b.parameter(dtypes.int64) for name in numbers}
+        NestEmitter(frame, schedule).emit({})
+        module.helpers[key] = module.define(frame.b)
+    addresses = [caller.memory(tensor).address for tensor in tensors]
+    caller.b.call_for_effect(module.helpers[key], *addresses, *numbers.values())
+
+
+def _signature(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Hashable]:
+    """All that a nest's code depends on, with the tensors that it is passed named by position."""
+    nest = schedule.nest
+    names = {x: k for k, x in enumerate(dict.fromkeys([*tensors, *nest.writes]))}
+    numbers: dict[Node | None, int] = {node: k for k, node in enumerate(nest.nodes)}
+
+    def detail(node: Node) -> Hashable:
+        if type(node) is Load:
+            return names.get(node.tensor, node.tensor), node.tensor.offset(node.index)
+        if type(node) is Apply:
+            return node.operation
+        if type(node) is FromIndex:
+            return (node.index,)
+        return (None, *node.tests) if type(node) is Choose else node
+
+    parts: list[Hashable] = [(x.dtype, x.size, x.in_registers) for x in names]
+    parts += [(n.dtype, detail(n), *[numbers[c] for c in n.children]) for n in nest.nodes]
+    for a in nest.assignments:
+        parts += [a.kind, a.combine, a.reduced, a.is_stored, a.target.offset(a.index)]
+        parts.append((names[a.target], *[numbers[root] for root in a.roots]))
+    parts += [*schedule.loops, None, *schedule.unrolled, *schedule.substitution.items()]
+    return [*parts, schedule.tiled, schedule.vector, schedule.width, schedule.block]

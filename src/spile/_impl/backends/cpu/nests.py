@@ -106,7 +106,11 @@ class NestEmitter:
         if not (has_tail or answers):
             return totals
         if is_static(loop.extent, start, end) and start == 0 and steps - end == 1 and has_tail:
-            tail = place._replace(vectors=list(pieces(loop.extent % block, width)))
+            rest = loop.extent % block
+            tail = place._replace(vectors=list(pieces(rest, width)))
+            may_overlap = rest > width or (loop.extent > width and schedule.may_repeat)
+            if schedule.nest.blocking and may_overlap:
+                tail.vectors[-1] = np.arange(rest - width, rest), Lanes(width)
             return self._level(level + 1, self._enter(tail, loop, end), totals)
 
         def enter_edge(i: Value) -> Place:

@@ -100,10 +100,29 @@ def _all_ones(dtype: DType) -> Value:
 
 def _extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
-        return b.intrinsic(f"{name}imum", x, y)
+        is_x86 = b.target.triple.startswith("x86_64")
+        return _x86_extreme(name, b, x, y) if is_x86 else b.intrinsic(f"{name}imum", x, y)
     if x.dtype == dtypes.bool_:
         return b.binary("or" if name == "max" else "and", x, y)
     return b.intrinsic(("s" if x.dtype.kind == "i" else "u") + name, x, y)
+
+
+def _x86_extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
+    """The instruction gives its second operand for a NaN or a tie, so it is asked both ways."""
+    relation, bits = "gt" if name == "max" else "lt", np.dtype(f"u{x.dtype.itemsize}")
+    x, y = (y, x) if y.constant is not None else (x, y)
+    first = b.select(b.compare(relation, x, y), x, y)
+    if x.constant is not None and (np.abs(x.constant) > 0).all():
+        return first
+    second = b.select(b.compare(relation, y, x), y, x)
+    both = b.binary(
+        "and" if name == "max" else "or", b.bitcast(first, bits), b.bitcast(second, bits)
+    )
+    if name == "max":
+        x, y = b.align(x, y)
+        is_nan = b.pure(f"fcmp uno {x}, {y.text}", dtypes.bool_, x.lanes, (x, y))
+        both = b.binary("or", both, b.cast("sext", is_nan, bits))
+    return b.bitcast(both, x.dtype)
 
 
 def _abs(b: Builder, x: Value) -> Value:

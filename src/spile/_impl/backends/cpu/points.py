@@ -106,8 +106,8 @@ class Point:
     def _sum(self, at: Offset, dtype: DType = dtypes.int64) -> Value:
         terms = [*at.uniform, *([at.varying] if at.varying else [])]
         terms = [self.b.resize(term, dtype) for term in terms]
-        if not terms or np.any(at.fixed):
-            terms.insert(len(at.uniform), constant(np.asarray(at.fixed).astype(dtype), dtype))
+        if not terms or type(at.fixed) is not int or at.fixed:
+            terms.insert(len(at.uniform), self.b.resize(constant(at.fixed, dtypes.int64), dtype))
         return reduce(lambda x, y: self.b.binary("add", x, y), terms)
 
     def number(self, size: Size) -> Number:

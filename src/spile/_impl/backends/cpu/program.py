@@ -9,7 +9,7 @@ from spile._impl.backends.cpu import abi, access
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.kernels import arguments_of, define_kernel
+from spile._impl.backends.cpu.kernels import define_chunk, emit_nests
 from spile._impl.backends.cpu.loader import Build
 from spile._impl.backends.cpu.points import evaluate_size
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
@@ -42,7 +42,9 @@ def emit_program(program: LoopProgram, dimensions: list[Atom], build: Build) -> 
     module = Module(build)
     b, block = Builder(module), program.block
     context, buffers = b.parameter(POINTER), b.parameter(POINTER)
-    frame = Frame(b, dimensions, buffers, len(block.parameters))
+    frame = Frame(b)
+    if dimensions:
+        frame.read_dimensions(dimensions, frame.entry(buffers, len(block.parameters)), 0)
     runtime, size = abi.Runtime(frame, context), program.arena_bytes
     arena = _NULL if size == 0 else runtime.acquire(evaluate_size(frame, size))
     _Emitter(frame, runtime, arena).run_program(
@@ -55,11 +57,12 @@ def _define_fork(caller: Frame, fork: Fork) -> str:
     """A `Chunk` whose table is laid out as an entry point's, with the context at its end."""
     b, block = Builder(caller.b.module), fork.block
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-    frame = Frame(b, list(caller.dimensions), table, len(block.parameters))
-    first_result = len(block.parameters) + len(frame.dimension_table)
+    frame = Frame(b)
+    frame.read_dimensions(list(caller.dimensions), table, len(block.parameters))
+    first_result = len(block.parameters) + len(frame.dimensions)
     runtime = abi.Runtime(frame, frame.entry(table, first_result + len(block.results)))
     first = b.intrinsic("umin", b.binary("mul", chunk, fork.tile), fork.count - fork.tile)
-    frame.add_dimension(fork.first, first)
+    frame.dimensions[fork.first] = first
     _Emitter(frame, runtime, scratch).run_program(block, table, first_result)
     return b.module.define(b, abi.OK)
 
@@ -156,24 +159,26 @@ class _Emitter:
         reads = [self.frame.memory(tensor).address for tensor in fork.reads]
         writes = [self._prepare(tensor) for tensor in fork.writes]
         table = self.runtime.table(
-            [*reads, *self.frame.dimension_table, *writes, self.runtime.context]
+            [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
         )
         self.runtime.parallel(function, table, int64(fork.tiles), self.size(fork.scratch_bytes))
 
     def _kernel(self, step: Kernel | Segment) -> None:
-        function = Value("@" + define_kernel(self.frame, step), POINTER, 1, 0)
-        if isinstance(step, Kernel) and step.consumes:
+        if isinstance(step, Kernel) and not step.tiling and step.consumes:
             self._begin_updates(step.body[0].nest)
         else:
             for tensor in step.writes:
                 self._prepare(tensor)
-        addresses = [self.frame.memory(tensor).address for tensor in arguments_of(step)]
-        table = self.runtime.table(addresses + self.frame.dimension_table)
+        if isinstance(step, Kernel) and not step.tiling:
+            emit_nests(self.frame, step.body, {})
+            return
+        name, entries = define_chunk(self.frame, step)
+        function, table = Value("@" + name, POINTER, 1, 0), self.runtime.table(entries)
         if isinstance(step, Kernel) and step.tiling:
             chunks, scratch = int64(step.tiling.chunks), self.size(step.scratch_bytes)
             self.runtime.parallel(function, table, chunks, scratch)
         else:
-            self.b.statement(f"call void {function.text}({table}, i64 0, ptr null)")
+            self.b.call_for_effect(name, table, int64(0), _NULL)
 
     def _call(self, call: Call) -> None:
         operands = [

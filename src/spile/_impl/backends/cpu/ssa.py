@@ -7,6 +7,7 @@ the outermost loop in which its operands exist.
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,7 @@ _TYPE_NAMES: dict[DType, str] = {
 }
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     return _TYPE_NAMES[dtype] if lanes == 1 else f"<{lanes} x {_TYPE_NAMES[dtype]}>"
 
@@ -68,6 +70,12 @@ class Value:
 
 def constant(value: Any, dtype: DType, lanes: int = 1) -> Value:
     """A scalar repeated `lanes` times, or a vector with the entries of an array."""
+    if type(value) is int or (type(value) is float and value):  # Zeros differ, yet are equal.
+        return _remembered_constant(value, dtype, lanes)
+    return _constant(value, dtype, lanes)
+
+
+def _constant(value: Any, dtype: DType, lanes: int) -> Value:
     values = np.array(value, dtype, ndmin=1)
     texts = _constant_texts(values)
     lanes, name = max(lanes, len(texts)), _TYPE_NAMES[dtype]
@@ -80,6 +88,9 @@ def constant(value: Any, dtype: DType, lanes: int = 1) -> Value:
     result = Value(text, dtype, lanes, 0)
     result.constant = values
     return result
+
+
+_remembered_constant = functools.lru_cache(4096, typed=True)(_constant)
 
 
 def int64(value: int) -> Value:
