@@ -2,4 +2,7 @@
 
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 
-__getattr__ = _submodule_loader(__name__, "linalg special stats")
+__getattr__ = _submodule_loader(
+    __name__,
+    "cluster fft integrate interpolate linalg ndimage optimize signal sparse spatial special stats",
+)

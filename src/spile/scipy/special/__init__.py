@@ -34,6 +34,7 @@ from spile.scipy.special._gamma import (
     polygamma,
     zeta,
 )
+from spile.scipy.special._hypergeometric import hyp1f1, hyp2f1
 from spile.scipy.special._integrals import exp1, expi, expn, sici, spence
 from spile.scipy.special._logarithms import (
     boxcox,
@@ -76,6 +77,8 @@ __all__ = [
     "gammaincc",
     "gammaln",
     "gammasgn",
+    "hyp1f1",
+    "hyp2f1",
     "i0",
     "i0e",
     "i1",

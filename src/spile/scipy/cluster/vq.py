@@ -1,0 +1,24 @@
+"""Vector quantisation."""
+
+from __future__ import annotations
+
+import spile.numpy as jnp
+from spile._impl.base.source import explain
+from spile._impl.trace.core import Value
+from spile.numpy._operands import promote_inexact
+
+__all__ = ["vq"]
+
+
+def vq(obs: Value, code_book: Value, check_finite: bool = True) -> tuple[Value, Value]:
+    """For each row of `obs`, the position of the nearest row of `code_book`, and its distance."""
+    obs, code_book = promote_inexact("vq", obs, code_book)
+    if obs.ndim not in (1, 2) or obs.ndim != code_book.ndim:
+        problem = f"vq got observations of shape {obs.shape} and codes of shape {code_book.shape}."
+        raise ValueError(explain(problem, "Pass two vectors, or two matrices."))
+    distances = (
+        jnp.linalg.norm(obs[:, None] - code_book, axis=-1)
+        if obs.ndim == 2
+        else abs(obs[:, None] - code_book)
+    )
+    return distances.argmin(1), distances.min(1)

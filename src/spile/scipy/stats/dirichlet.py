@@ -1,0 +1,32 @@
+"""Dirichlet's distribution of probability vectors, with the concentrations `alpha`."""
+
+from __future__ import annotations
+
+import spile.numpy as jnp
+from spile._impl.base.source import explain
+from spile._impl.trace.core import Value
+from spile.numpy._operands import promote_inexact
+from spile.scipy import special
+from spile.scipy.stats._family import (
+    exp_of,
+    impossible,
+)
+
+__all__ = ["logpdf", "pdf"]
+
+
+def logpdf(x: Value, alpha: Value) -> Value:
+    """The logarithm of the density. Vectors lie along the first axis, and may omit their last part."""
+    x, alpha = promote_inexact("dirichlet.logpdf", x, alpha)
+    if alpha.ndim != 1 or x.shape[:1] not in (alpha.shape, (len(alpha) - 1,)):
+        problem = f"dirichlet got x of shape {x.shape} and alpha of shape {alpha.shape}."
+        raise ValueError(explain(problem, "Pass one vector alpha, as long as x or one longer."))
+    if len(x) < len(alpha):
+        x = jnp.concatenate([x, 1 - x.sum(0, keepdims=True)])
+    x = jnp.moveaxis(x, 0, -1)
+    constant = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
+    is_outside = (x <= 0).any(-1) | (abs(x.sum(-1) - 1) >= 1e-6)
+    return impossible(is_outside, special.xlogy(alpha - 1, x).sum(-1) + constant)
+
+
+pdf = exp_of(logpdf)

@@ -1,0 +1,22 @@
+"""The trials up to the first success, where each succeeds with probability `p`."""
+
+from __future__ import annotations
+
+import spile.numpy as jnp
+from spile._impl.trace.core import Value
+from spile.scipy import special
+from spile.scipy.stats._family import (
+    exp_of,
+    impossible,
+    log_mass,
+)
+
+__all__ = ["logpmf", "pmf"]
+
+
+@log_mass
+def logpmf(k: Value, p: Value) -> Value:
+    return impossible(k <= 0, special.xlog1py(k - 1, -p) + jnp.log(p))
+
+
+pmf = exp_of(logpmf)

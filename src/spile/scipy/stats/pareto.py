@@ -1,0 +1,47 @@
+"""Pareto's distribution, whose tail falls as the power `-b`."""
+
+from __future__ import annotations
+
+import spile.numpy as jnp
+from spile import nn
+from spile._impl.trace.core import Value
+from spile.scipy.stats._family import (
+    below,
+    exp_of,
+    impossible,
+    log_above,
+    log_below,
+    log_density,
+    quantile,
+)
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
+
+
+@log_density
+def logpdf(x: Value, b: Value) -> Value:
+    return impossible(x < 1, jnp.log(b) - (b + 1) * jnp.log(jnp.where(x < 1, 1, x)))
+
+
+@below
+def cdf(x: Value, b: Value) -> Value:
+    return -jnp.expm1(logsf(x, b))
+
+
+@log_below
+def logcdf(x: Value, b: Value) -> Value:
+    return nn.log1mexp(abs(logsf(x, b)))
+
+
+@log_above
+def logsf(x: Value, b: Value) -> Value:
+    return -b * jnp.log(jnp.where(x < 1, 1, x))
+
+
+@quantile
+def ppf(q: Value, b: Value) -> Value:
+    return jnp.exp(-jnp.log1p(-q) / b)
+
+
+pdf = exp_of(logpdf)
+sf = exp_of(logsf)

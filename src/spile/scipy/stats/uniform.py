@@ -1,0 +1,33 @@
+"""The uniform distribution from `loc` to `loc + scale`."""
+
+from __future__ import annotations
+
+import spile.numpy as jnp
+from spile._impl.trace.core import Value
+from spile.scipy.stats._family import (
+    below,
+    exp_of,
+    impossible,
+    log_density,
+    quantile,
+)
+
+__all__ = ["cdf", "logpdf", "pdf", "ppf"]
+
+
+@log_density
+def logpdf(x: Value) -> Value:
+    return impossible((x < 0) | (x > 1), jnp.zeros_like(x))
+
+
+@below
+def cdf(x: Value) -> Value:
+    return jnp.clip(x, 0, 1)
+
+
+@quantile
+def ppf(q: Value) -> Value:
+    return q
+
+
+pdf = exp_of(logpdf)
