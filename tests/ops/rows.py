@@ -56,6 +56,7 @@ class Row:
     traceable: bool = True  # Its inputs may be tracers.
     smooth: bool = True  # Finite differences approach its derivative.
     tolerance: float = 1
+    costly: bool = False  # Without `--full`, only a sample of its tests runs.
 
     @property
     def names(self):
@@ -79,6 +80,16 @@ def rows(dtypes, sources, **options):
 def each(dtypes, names, template, **options):
     """One row for each name, which takes the place of `{}` in the template."""
     return [Row(template.replace("{}", name), dtypes, **options) for name in names.split()]
+
+
+def with_definitions(definitions, table):
+    """Each row, after those of the statements `name = ...` whose names it uses."""
+
+    def completed(source):
+        used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+        return "; ".join([*[line for line in definitions if line.split()[0] in used], source])
+
+    return [dataclasses.replace(row, source=completed(row.source)) for row in table]
 
 
 def needs_x64(dtype):

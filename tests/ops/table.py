@@ -1,8 +1,17 @@
 """The table of operations. A new operation is one line in one of these modules."""
 
-from tests.ops import table_elementwise, table_lax, table_numerics, table_shapes
+from tests.ops import (
+    table_elementwise,
+    table_lax,
+    table_learning,
+    table_linalg,
+    table_numerics,
+    table_scipy,
+    table_shapes,
+)
 from tests.ops.table_errors import REJECTED
 
 __all__ = ["REJECTED", "ROWS"]
 
 ROWS = [*table_elementwise.ROWS, *table_shapes.ROWS, *table_numerics.ROWS, *table_lax.ROWS]
+ROWS += [*table_linalg.ROWS, *table_learning.ROWS, *table_scipy.ROWS]
