@@ -150,6 +150,7 @@ ROWS = [
         REALS,
         """
         lax.clamp(s, x, p)
+        lax.top_k(image.reshape(-1, 3), 5, axis=0)
         lax.top_k(x, 2), lax.top_k(r, 5), lax.top_k(x, 0), lax.top_k(t, 2, axis=1)
         lax.reduce(x, x.dtype.type(1), lax.max, (0,)), lax.reduce(t, t.dtype.type(0), lambda a, c: a + c, (2, 0))
         lax.reduce((x, j), (x.dtype.type(0), 0), lambda a, c: (lax.max(a[0], c[0]), a[1] + c[1]), (1,))
@@ -164,7 +165,8 @@ ROWS = [
         lax.reduce_window(image, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), 'VALID')
         lax.reduce_window(x, np.inf, lax.min, (2, 3), (1, 1), 'SAME')
         lax.approx_max_k(u, 2), lax.approx_min_k(x, 2, 0)
-        lax.top_k(z, 6)
+        lax.top_k(z, 6), lax.top_k(z, 1)
+        lax.top_k(jnp.tile(r, 111), 40), lax.top_k(image.reshape(2, -1), 7), lax.top_k(jnp.tile(z, 3), 9)
         """,
     ),
     *rows(

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import as_size, normalize_axis
-from spile._impl.ops.shape import slice_in_dim
-from spile._impl.ops.sorting import ordering_keys, permute, stable_order
+from spile._impl.ops.sorting import largest_first, ordering_keys, permute, stable_order
+from spile._impl.trace import checks
+from spile._impl.trace.basic import move_axis
 from spile._impl.trace.core import Value
 
 
@@ -43,8 +45,9 @@ def _extremes(operand: Value, k: int, axis: int, largest: bool) -> list[Value]:
     if not 0 <= k <= shape[axis]:
         problem = f"Cannot take {k} elements along axis {axis} of an array of shape {shape}."
         raise ValueError(explain(problem, "Keep k between 0 and the size of the axis."))
-    order = stable_order(ordering_keys(operand, merge_zeros=False), axis, descending=largest)
-    order = slice_in_dim(order, 0, k, 1, axis)
+    checks.require_dtype("top_k", get_aval(operand).dtype, dtypes.ALL - dtypes.COMPLEXES)
+    (key,) = ordering_keys(move_axis(operand, axis, len(shape) - 1), merge_zeros=False)
+    order = move_axis(largest_first(key if largest else ~key, k), len(shape) - 1, axis)
     return [permute(operand, order, axis), order]
 
 

@@ -115,12 +115,14 @@ def _from_fresh(host: np.ndarray) -> Value:
     return adopt(ShapedArray(host.shape, host.dtype), host)
 
 
-def _leaf_types(items: Any) -> set[type]:
-    kinds = set(map(type, items))
+def _leaf_types(items: Any, kinds: set[type]) -> set[type]:
+    """The types at the bottom of nested sequences, given those at the top."""
     nested = {kind for kind in kinds if issubclass(kind, (list, tuple))}
     if not nested:
         return kinds
-    return (kinds - nested).union(*[_leaf_types(x) for x in items if type(x) in nested])
+    return (kinds - nested).union(
+        *[_leaf_types(x, set(map(type, x))) for x in items if type(x) in nested]
+    )
 
 
 def _leaves(items: Any) -> Iterator[Any]:
@@ -129,7 +131,8 @@ def _leaves(items: Any) -> Iterator[Any]:
 
 
 def _from_sequence(items: Any, dtype: DType) -> Value:
-    kinds = _leaf_types(items)
+    top = set(map(type, items))
+    kinds = _leaf_types(items, top)
     if type(None) in kinds:
         return _convert(None, dtype)
     if kinds <= dtypes.PYTHON_SCALARS.keys():
@@ -137,7 +140,11 @@ def _from_sequence(items: Any, dtype: DType) -> Value:
         own = dtypes.canonicalize(widest)
         if dtype is not None and widest in (float, complex) and dtype not in dtypes.COMPLEXES:
             return _convert(np.array(items, widest), dtype)
-        return _from_fresh(np.array(items, own if dtype is None else dtype))
+        dtype = own if dtype is None else dtype
+        flat = top == kinds
+        return _from_fresh(
+            np.fromiter(items, dtype, len(items)) if flat else np.array(items, dtype)
+        )
     leaves = [x if type(x) in dtypes.PYTHON_SCALARS else _leaf(x) for x in _leaves(items)]
     if dtype is None:
         avals = {get_aval(x) for x in leaves}

@@ -9,15 +9,30 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ops.bitwise import bitwise_not, bitwise_or, bitwise_xor, shift_right_arithmetic
+from spile._impl.ir.sizes import Size, is_static
+from spile._impl.ops.bitwise import (
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    shift_right_arithmetic,
+)
 from spile._impl.ops.compare import eq, ne, select
 from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
-from spile._impl.ops.elementwise import imag, real, stop_gradient
-from spile._impl.ops.indexing import take_along
+from spile._impl.ops.elementwise import add, div, imag, mul, real, rem, stop_gradient
+from spile._impl.ops.indexing import gather, take_along
 from spile._impl.ops.pointwise import constant_jvp
-from spile._impl.ops.shape import filled
+from spile._impl.ops.reductions import reduce_max, reduce_min
+from spile._impl.ops.shape import (
+    broadcasted_iota,
+    concatenate,
+    expand_dims,
+    filled,
+    pad_in_dim,
+    slice_in_dim,
+)
 from spile._impl.trace import checks
-from spile._impl.trace.basic import move_axis
+from spile._impl.trace.basic import move_axis, reshape
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.lowering import RoutineCall
@@ -56,6 +71,41 @@ def stable_order(keys: Sequence[Value], axis: int, descending: bool = False) -> 
         else:
             order = take_along(order, argsort_p.bind(take_along(key, order, last)), last)
     return move_axis(order, last, axis)
+
+
+def _one_by_one(key: Value, count: int) -> Value:
+    """`largest_first` by two reductions for each position."""
+    last = key.ndim - 1
+    positions, winners = broadcasted_iota(dtypes.int32, key.shape, last), []
+    left = filled(True, True, key.shape)
+    for _ in range(count):
+        largest = expand_dims(reduce_max(select(left, key, 0), [last]), [last])
+        tied = select(bitwise_and(left, eq(key, largest)), positions, key.shape[-1])
+        winners.append(expand_dims(reduce_min(tied, [last]), [last]))
+        left = bitwise_and(left, ne(positions, winners[-1]))
+    return concatenate(winners, last)
+
+
+def largest_first(key: Value, count: Size) -> Value:
+    """The first `count` positions of the stable descending order along the last axis."""
+    *batch, length = key.shape
+    last = len(batch)
+    if not is_static(length, count) or key.size == 0 or not 0 < 4 * count <= length:
+        return slice_in_dim(stable_order([key], last, descending=True), 0, count, 1, last)
+    if count <= 4 and length <= 256:
+        return _one_by_one(key, count)
+    # The winners lie in the `count` blocks with the largest maxima, so only those are looked into.
+    width = min(1 << ((length // count).bit_length() // 2), 64)
+    blocks = -(-length // width)
+    key = reshape(
+        pad_in_dim(key, 0, last, (0, blocks * width - length, 0)), (*batch, blocks, width)
+    )
+    best = largest_first(reduce_max(key, [last + 1]), count)
+    best = take_along(best, argsort_p.bind(bitcast(best, dtypes.uint32)), last)
+    rows = [broadcasted_iota(dtypes.int32, best.shape, axis) for axis in range(last)]
+    candidates = gather(key, [*rows, best], range(last + 1), [1] * (last + 1) + [width])
+    winners = largest_first(reshape(candidates, (*batch, count * width)), count)
+    return add(mul(take_along(best, div(winners, width), last), width), rem(winners, width))
 
 
 def permute(x: Value, order: Value, axis: int) -> Value:

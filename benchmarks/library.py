@@ -1,0 +1,51 @@
+"""Compiled library functions under whatever answers `import jax`: a name and seconds per line.
+
+python library.py [PREFIX ...]
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from micro import fastest
+
+SEGMENTS = np.random.default_rng(0).integers(0, 1000, 10**6).astype(np.int32)
+BENCHMARKS: dict[str, tuple[Callable[[Any], Any], tuple[int, ...]]] = {
+    "sort_long": (jnp.sort, (10**6,)),
+    "sort_rows": (jnp.sort, (10**4, 32)),
+    "argsort_long": (jnp.argsort, (10**6,)),
+    "argsort_rows": (jnp.argsort, (10**3, 10**3)),
+    "top_k_long": (lambda x: lax.top_k(x, 100), (10**6,)),
+    "top_k_rows": (lambda x: lax.top_k(x, 10), (10**3, 10**3)),
+    "top_k_short": (lambda x: lax.top_k(x, 2), (10**4, 64)),
+    "cumsum_long": (jnp.cumsum, (10**6,)),
+    "cumsum_rows": (lambda x: x.cumsum(1), (10**3, 10**3)),
+    "cumsum_columns": (lambda x: x.cumsum(0), (10**3, 10**3)),
+    "fft_long": (jnp.fft.fft, (2**18,)),
+    "fft_rows": (jnp.fft.rfft, (10**3, 2**10)),
+    "fft_plane": (jnp.fft.fft2, (512, 512)),
+    "segment_sum_scalars": (lambda x: jax.ops.segment_sum(x, SEGMENTS, 1000), (10**6,)),
+    "segment_sum_rows": (lambda x: jax.ops.segment_sum(x, SEGMENTS[: len(x)], 1000), (10**5, 32)),
+    "searchsorted": (lambda x: jnp.searchsorted(jnp.linspace(-3, 3, 1000), x), (10**5,)),
+    "convolve": (lambda x: jnp.convolve(x, x[:100]), (10**5,)),
+    "associative_scan": (lambda x: lax.associative_scan(jnp.maximum, x), (10**4, 32)),
+}
+
+
+def main(prefixes: tuple[str, ...]) -> None:
+    for name, (function, shape) in BENCHMARKS.items():
+        if name.startswith(prefixes):
+            x = jnp.asarray(np.random.default_rng(1).normal(size=shape), jnp.float32)
+            seconds = fastest(functools.partial(jax.jit(function), x), 1, rounds=7)
+            print(f"{name:<24} {seconds:.3e}", flush=True)
+
+
+if __name__ == "__main__":
+    main(tuple(sys.argv[1:]) or ("",))
