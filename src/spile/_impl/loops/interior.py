@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Size
 from spile._impl.loops.nodes import Choose, estimate
-from spile._impl.loops.steps import Kind, Schedule
+from spile._impl.loops.steps import Kind, Nest, Schedule
 
 
 class Interior(NamedTuple):
@@ -27,23 +27,36 @@ def find_interior(schedule: Schedule) -> Interior:
         return Interior(start, end, answers)
     inner = [*schedule.loops[schedule.loops.index(loop) + 1 :], *schedule.unrolled]
     changing = {loop.counter, schedule.lane, *[x.counter for x in inner]}
-    middle: dict[Atom, Size] = {v: v.limit // 2 for v in nest.variables}
+    steps = (loop.extent + block - 1) // block
     for test in dict.fromkeys(t for n in nest.nodes if type(n) is Choose for t in n.tests):
         if any(v.payload for v in sizes.variables(test)):
             continue
-        placed = sizes.substitute(test, schedule.substitution)
-        terms = dict(sizes.terms_of(placed))
+        terms = dict(sizes.terms_of(sizes.substitute(test, schedule.substitution)))
         slope = terms.pop((schedule.lane,), 0)  # type: ignore[arg-type]
-        is_linear = slope and terms.pop((loop.counter,), 0) == slope * block
+        is_linear = terms.pop((loop.counter,), 0) == slope * block
         rest = sizes.from_terms(terms)
         if not is_linear or not sizes.variables(rest).isdisjoint(changing):
             continue
-        answers[test] = estimate(sizes.substitute(test, middle) + 2) >= 2
+        if not slope and not _is_about_an_edge(test, nest):
+            continue
+        answers[test] = _holds_at(test, nest, 8)
         if not answers[test]:
             slope, rest = -slope, -rest - 1
         if slope > 0:
             start = sizes.maximum(start, -(rest // (slope * block)))
-        else:
+        elif slope < 0:
             end = sizes.minimum(end, (rest + slope * (block - 1)) // (-slope * block) + 1)
+        else:
+            end = sizes.minimum(end, (rest + 1) * steps)
     end = sizes.maximum(end, 0)
     return Interior(sizes.minimum(start, end), end, answers)
+
+
+def _holds_at(test: Size, nest: Nest, sixteenths: int) -> bool:
+    point = {v: estimate(v.limit) * sixteenths // 16 for v in nest.variables}
+    return estimate(sizes.substitute(test, point) + 2) >= 2
+
+
+def _is_about_an_edge(test: Size, nest: Nest) -> bool:
+    is_linear = not any(atom.operation for atom in sizes.atoms(test))
+    return is_linear and _holds_at(test, nest, 1) == _holds_at(test, nest, 14)

@@ -280,8 +280,8 @@ class Lowering:
             self.context.host_calls.append((call, eqn))
         else:
             name, parameters = call
-        offsets = [0] * len(reads)
-        self.steps.append(Call(name, parameters, reads, offsets, writes, cost, name == "callback"))
+        offsets, is_ordered = [0] * len(reads), not eqn.primitive.speculable or name == "callback"
+        self.steps.append(Call(name, parameters, reads, offsets, writes, cost, is_ordered))
 
 
 def _is_empty(aval: ShapedArray) -> bool:

@@ -11,12 +11,14 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Poly, Size
 from spile._impl.loops.cluster import cluster
 from spile._impl.loops.independence import axis_of
 from spile._impl.loops.lower import Context
 from spile._impl.loops.nodes import Tensor, domain_index, estimate, loop_variable
+from spile._impl.loops.split import find_seams, split_nest
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -35,14 +37,18 @@ from spile._impl.loops.vectorise import Tile, schedule_nest
 _CACHED_BYTES = 48 * 1024  # What one tile's temporaries should fit in.
 _TILE_POINTS = 16 * 1024
 _MIN_ROWS = 4
+_ROW_PIECE = 16  # Tiles that cut through rows take whole cache lines of each.
 _PARALLEL_WORK = 24_000  # Vector instructions, worth several times the hand-off to a thread.
 _MAX_CHUNKS = 128
 _MAX_PARTIALS = 32
+_MAX_COPIES = 8
 _MAX_COST = 3000
 _PRODUCT_ROWS = 64  # Enough to pay for bringing the other operand into cache.
 
 
 def _work(nest: Nest) -> int:
+    if nest.sequential.issuperset(nest.variables):  # It runs one element at a time.
+        return nest.points * nest.cost // 2
     return nest.points * (1 if nest.blocking else nest.cost) * nest.itemsize // 64
 
 
@@ -50,11 +56,29 @@ def _tile_variable(nest: Nest) -> Atom | None:
     """The outermost variable whose range can be cut into independent pieces."""
     if nest.blocking:
         return _product_tile_variable(nest, nest.blocking)
+    if nest.consumes:
+        return nest.variables[0] if _most_chunks(nest) > 1 else None
+    seams = find_seams(nest)
     for variable in nest.variables:
-        extent = estimate(variable.limit)
-        if extent >= _MIN_ROWS and all(_can_cut(nest, a, variable) for a in nest.assignments):
+        is_inner = variable != nest.variables[0]
+        if is_inner and seams and variable == seams[0]:
+            continue
+        least = 4 * _ROW_PIECE if is_inner and variable == nest.variables[-1] else _MIN_ROWS
+        if estimate(variable.limit) >= least and all(
+            _can_cut(nest, a, variable) for a in nest.assignments
+        ):
             return variable
     return None
+
+
+def _most_chunks(nest: Nest) -> int:
+    """A scatter into a small array runs as a reduction does, on one copy of it for each chunk."""
+    if not nest.consumes:
+        return _MAX_CHUNKS
+    (update,) = nest.assignments
+    if update.combine is None or not nest.sequential or nest.points < _TILE_POINTS:
+        return 1
+    return min(nest.points // (4 * estimate(update.target.size)), _MAX_COPIES)
 
 
 def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
@@ -70,7 +94,8 @@ def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
 def _grain(nest: Nest, variable: Atom) -> tuple[int, int]:
     """What a tile's rows should be a multiple of, and how many it should have to run well."""
     if nest.blocking is None:
-        return 1, 1
+        is_across_rows = variable == nest.variables[-1] and len(nest.variables) > 1
+        return (_ROW_PIECE, 1) if is_across_rows else (1, 1)
     if variable == nest.blocking.across:
         return nest.blocking.vectors * nest.blocking.width, 1
     if variable == nest.blocking.down:
@@ -82,8 +107,6 @@ def _grain(nest: Nest, variable: Atom) -> tuple[int, int]:
 
 
 def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
-    if assignment.kind is Kind.UPDATE:
-        return False
     if variable not in assignment.reduced:
         return _axis(assignment, variable) is not None
     partials = estimate(assignment.target.size) * min(estimate(variable.limit), _MAX_PARTIALS)
@@ -91,7 +114,7 @@ def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
 
 
 def _axis(assignment: Assignment, variable: Atom) -> int | None:
-    return axis_of(assignment.index, variable)
+    return None if assignment.base else axis_of(assignment.index, variable)
 
 
 class _Group:
@@ -112,6 +135,8 @@ class _Group:
             return False
         variable = _tile_variable(step)
         if variable is None or variable.limit != self.extent:
+            return False
+        if not self.axes.keys().isdisjoint(step.consumes):
             return False
         for load in step.loads:
             if load.tensor in self.axes:
@@ -136,10 +161,10 @@ class Tiler:
         self.context, self.block, self.runs = context, block, runs
         self.readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])
         # Only tensors that nothing but nests' loads see may have their axes in any order.
-        self.row_major = set(block.results)
+        self.laid_out = set(block.results)
         for step in block.steps:
             is_flexible = isinstance(step, Nest) and not step.blocking
-            self.row_major.update(step.consumes if is_flexible else step.reads)
+            self.laid_out.update(step.consumes if is_flexible else step.reads)
 
     def run(self, may_cut: bool) -> None:
         steps: list[Step] = []
@@ -151,8 +176,15 @@ class Tiler:
         self.block.steps = steps
 
     def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
+        schedules = []
+        for piece in split_nest(self.context.elements, nest, tile and tile.variable):
+            schedules += self._schedule_piece(piece, tile)
+            self.laid_out.update(piece.writes)  # The first piece has settled their layouts.
+        return schedules
+
+    def _schedule_piece(self, nest: Nest, tile: Tile | None) -> list[Schedule]:
         """The nest, after whatever it accumulates in memory has been given its starting value."""
-        schedule = schedule_nest(nest, tile, self.row_major, self.context.vector_bytes, self.runs)
+        schedule = schedule_nest(nest, tile, self.laid_out, self.context.vector_bytes, self.runs)
         starts = [
             self._start_reduction(nest, a, tile)
             for a in nest.assignments
@@ -188,6 +220,7 @@ class Tiler:
         count = (group.extent + rows - 1) // rows
         chunks = min(estimate(count), work * 4 // _PARALLEL_WORK) if is_parallel else 1
         chunks = min(chunks, _MAX_PARTIALS if None in group.axes.values() else _MAX_CHUNKS)
+        chunks = min(chunks, *map(_most_chunks, group.nests))
         tile, chunk = loop_variable("tile", count), loop_variable("chunk", chunks)
         start = tile * rows
         height = rows if group.extent % rows == 0 else sizes.minimum(rows, group.extent - start)
@@ -204,6 +237,10 @@ class Tiler:
             for k in partials if chunks > 1 else ():
                 assignments[k], total = self._split_reduction(assignments[k], chunk, chunks)
                 totals.append(total)
+            if nest.consumes:
+                assignments[0], fill, total = self._split_update(assignments[0], chunk, chunks)
+                prologue += self._schedule(fill)
+                totals.append(total)
             nest = replace(nest, assignments=assignments)
             body += self._schedule(nest, Tile(variable, start, height))
             prologue += [self._start_reduction(nest, assignments[k], None) for k in partials]
@@ -212,6 +249,25 @@ class Tiler:
         tiling = Tiling(tile, count, chunk, chunks)
         kernel = Kernel(prologue, body, reads, writes, tiling, temporaries)
         return [kernel, *map(self._whole, totals)]
+
+    def _split_update(
+        self, update: Assignment, chunk: Size, chunks: int
+    ) -> tuple[Assignment, Nest, Nest]:
+        """The update on the chunk's own copy, and the nests that clear that and combine them all."""
+        b, target, dtype = self.context.elements, update.target, update.target.dtype
+        assert update.base and update.combine
+        copies, index = Tensor((chunks, *target.shape), dtype, False), domain_index(target.shape)
+        self.laid_out.add(copies)
+        neutral = identity(update.combine, dtype)
+        if update.combine == "add" and dtype in dtypes.FLOATS:
+            neutral = -neutral  # Adding -0.0 keeps the sign of an element that nothing reaches.
+        fill = Assignment(Kind.STORE, copies, (chunk, *index), b.constant(neutral, dtype))
+        value = b.read(update.base, index)
+        for k in range(chunks):
+            value = b.apply(update.combine, dtype, value, b.read(copies, (k, *index)))
+        total = self.context.nest(variables_of(index), Assignment(Kind.STORE, target, index, value))
+        partial = replace(update, target=copies, index=(chunk, *update.index), base=None)
+        return partial, Nest(variables_of(index), [fill]), total
 
     def _split_reduction(
         self, reduction: Assignment, chunk: Size, chunks: int

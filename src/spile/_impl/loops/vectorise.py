@@ -48,7 +48,7 @@ class _Choice(NamedTuple):
 
 
 def schedule_nest(
-    nest: Nest, tile: Tile | None, row_major: Container[Tensor], vector_bytes: int, runs: int
+    nest: Nest, tile: Tile | None, laid_out: Container[Tensor], vector_bytes: int, runs: int
 ) -> Schedule:
     """`runs` is about how often the nest runs in a call, which says if unrolling is worth it."""
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
@@ -58,7 +58,7 @@ def schedule_nest(
     free = [
         a
         for a in nest.assignments
-        if a.is_stored and not (a.target.in_registers or a.target in row_major or a.base)
+        if a.is_stored and not (a.target.in_registers or a.target in laid_out or a.base)
     ]
     accesses = [_access(load.tensor, load.index, False, False) for load in nest.loads] + [
         _access(a.target, a.index, True, a in free) for a in nest.assignments if a.is_stored

@@ -10,8 +10,8 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.control.cond import cond_p
-from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.control.while_ import while_p
+from spile._impl.passes.fission import emit_scan
 from spile._impl.passes.rewrite import Graph, constant, rule
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Value
@@ -85,7 +85,7 @@ def rewrite_scan(
     body = _rewrite_body(graph, jaxpr, [*constants, *[None] * num_carry, *rest[num_carry:]])
     closed, constants = _hoist(graph, body, constants)  # type: ignore[assignment]
     params |= {"jaxpr": closed, "num_consts": len(constants), "num_carry": num_carry}
-    return graph.emit(scan_p, [*constants, *rest], params)
+    return emit_scan(graph, [*constants, *rest], params)
 
 
 @rule("while", required=True)

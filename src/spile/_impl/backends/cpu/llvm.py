@@ -75,8 +75,10 @@ def load() -> None:
         name = "libllvmlite.dylib" if sys.platform == "darwin" else "libllvmlite.so"
         path = os.path.join(os.path.dirname(package.origin), "binding", name)
         ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)  # This way the GIL is free.
-        library, functions = ctypes.CDLL(path), {}
+        releasing, holding, functions = ctypes.CDLL(path), ctypes.PyDLL(path), {}
         for name, (returns, *arguments) in _SIGNATURES.items():
+            # Taking the GIL back from a busy thread costs milliseconds, so short calls keep it.
+            library = releasing if name == "TargetMachineEmitToMemory" else holding
             functions[name] = function = library[f"LLVMPY_{name}"]
             function.restype, function.argtypes = returns, arguments
         for part in ("Target", "AsmPrinter", "AsmParser"):

@@ -10,10 +10,11 @@ from collections import deque
 from collections.abc import Iterator
 
 from spile._impl.backends.cpu import llvm
-from spile._impl.backends.cpu.target import Target
+from spile._impl.backends.cpu.target import Target, current_target
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _SEATS = min(_CORES, 8)
+_FIRST_FUNCTION = "define float @f(float %x) { %y = fadd float %x, %x ret float %y }"
 
 # A thread takes a seat to generate code. A fork takes them all, so that none is in the middle.
 _seats: queue.LifoQueue[dict[Target, llvm.Machine]] = queue.LifoQueue()
@@ -64,11 +65,12 @@ def _start(thread: threading.Thread) -> bool:
 
 
 def warm_up() -> None:
-    """Load LLVM while the caller gets on with the passes."""
+    """Load LLVM, and have it build its tables, while the caller gets on with the passes."""
 
     def load() -> None:
         with contextlib.suppress(Exception):  # The first real use meets it again, and reports it.
-            llvm.load()
+            with machine_for(current_target()) as machine:
+                machine.compile(_FIRST_FUNCTION)
 
     _start(threading.Thread(target=load, name="spile-llvm"))
 

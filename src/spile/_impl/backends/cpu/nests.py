@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.backends.cpu.access import Lanes
+from spile._impl.backends.cpu.access import Lanes, next_power_of_two
 from spile._impl.backends.cpu.frame import Frame, pieces
 from spile._impl.backends.cpu.points import Indexing, Number, Point
-from spile._impl.backends.cpu.ssa import Value, constant
+from spile._impl.backends.cpu.ssa import Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.ir.sizes import Size, is_multiple, is_static
 from spile._impl.loops.interior import find_interior
+from spile._impl.loops.nodes import estimate
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
 _COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
+_SHORTEST_RUN = 32
 
 # An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
 Slot = tuple[Assignment, tuple[Any, ...], int]
@@ -75,12 +78,53 @@ class NestEmitter:
     def _repeat(
         self, level: int, count: Value, totals: Totals, enter: Callable[[Value], Place]
     ) -> Totals:
-        def body(counter: Value, values: list[Value]) -> list[Value]:
-            after = self._level(level + 1, enter(counter), dict(zip(totals, values, strict=True)))
-            return [self.b.spread(after[s], x.lanes) for s, x in zip(totals, values, strict=True)]
+        """A loop. Long sums of floats are made in runs, which keeps their rounding errors small."""
+        b, loop = self.b, self.schedule.loops[level]
+        steps = estimate(loop.extent) // (
+            self.schedule.block if loop is self.schedule.vector else 1
+        )
+        steps = steps if count.constant is None else int(count.constant[0])
+        summed = [slot for slot in totals if self._is_rounded_sum(slot[0]) and steps > 4]
 
-        initial = [self.b.spread(x, self._slot_width(slot[0])) for slot, x in totals.items()]
-        return dict(zip(totals, self.b.repeat(count, initial, body), strict=True))
+        def repeat(times: Value, before: Totals, step: Callable[[Value, Totals], Totals]) -> Totals:
+            def body(counter: Value, values: list[Value]) -> list[Value]:
+                after = step(counter, dict(zip(before, values, strict=True)))
+                return [b.spread(after[s], x.lanes) for s, x in zip(before, values, strict=True)]
+
+            initial = [b.spread(x, self._slot_width(slot[0])) for slot, x in before.items()]
+            return dict(
+                zip(before, b.repeat(times, initial, body, times is not count), strict=True)
+            )
+
+        def run(first: Value, length: Value, before: Totals) -> Totals:
+            def step(i: Value, so_far: Totals) -> Totals:
+                return self._level(level + 1, enter(b.binary("add", i, first)), so_far)
+
+            begun = [slot for slot in summed if before[slot].constant is None]
+            after = repeat(length, before | {s: constant(0, before[s].dtype) for s in begun}, step)
+            return after | {s: b.arithmetic("add", before[s], after[s]) for s in begun}
+
+        if not summed or (is_static(loop.extent) and steps <= 2 * _SHORTEST_RUN):
+            return run(int64(0), count, totals)
+        length = max(next_power_of_two(math.isqrt(steps)), _SHORTEST_RUN)
+
+        def one_run(number: Value, before: Totals) -> Totals:
+            first = b.binary("mul", number, length)
+            return run(first, b.intrinsic("smin", b.binary("sub", count, first), length), before)
+
+        def all_runs() -> list[Value]:
+            runs = b.binary("udiv", b.binary("add", count, length - 1), length)
+            return list(repeat(runs, totals, one_run).values())
+
+        if count.constant is not None:
+            return dict(zip(totals, all_runs(), strict=True))
+        untouched = [b.spread(x, self._slot_width(slot[0])) for slot, x in totals.items()]
+        results = b.branch(b.compare("gt", count, 0), [lambda: untouched, all_runs])
+        return dict(zip(totals, results, strict=True))
+
+    def _is_rounded_sum(self, assignment: Assignment) -> bool:
+        is_sum = assignment.kind is Kind.REDUCE and assignment.combine == "add"
+        return is_sum and assignment.target.dtype.kind == "f" and not self.schedule.nest.blocking
 
     def _vector_loop(self, level: int, place: Place, totals: Totals) -> Totals:
         """The interior first, and then the edges in one more copy of the body, under masks."""
@@ -99,7 +143,7 @@ class NestEmitter:
         first, inside = point.integer(start), place._replace(vectors=whole, answers=answers)
 
         def enter_interior(i: Value) -> Place:
-            return self._enter(inside, loop, i if start == 0 else b.binary("add", i, first))
+            return self._enter(inside, loop, b.binary("add", i, first))
 
         inner_steps = point.integer(end - start)
         totals = self._repeat(level, inner_steps, totals, enter_interior)

@@ -331,6 +331,7 @@ class Function:
         count: Value,
         initial: Sequence[Value],
         body: Callable[[Value, list[Value]], Sequence[Value]],
+        is_positive: bool = False,
     ) -> list[Value]:
         """`for i in range(count)`, carrying values."""
 
@@ -347,6 +348,8 @@ class Function:
             return self._after_loop(done, following)
 
         if count.constant is None:
+            if is_positive:
+                return run()
             some = self.pure(f"icmp sgt {count}, 0", dtypes.bool_, 1, [count])
             return self.branch(some, [lambda: initial, run])
         if count.constant[0] <= 1:

@@ -19,7 +19,7 @@ from spile._impl.ops.calls.execution import run_compiled
 from spile._impl.ops.compare import select_n
 from spile._impl.ops.reductions import reduce_or
 from spile._impl.trace.basic import broadcast_in_dim
-from spile._impl.trace.core import Value, literal, to_array
+from spile._impl.trace.core import Primitive, Rule, Value, literal, to_array
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms.batching import (
@@ -94,16 +94,24 @@ def _step_where(live: Value, body: FlatFunction, carry: Sequence[Value]) -> list
     ]
 
 
-def _loop_on_flag(test: FlatFunction, step: FlatFunction, init: Sequence[Value]) -> list[Value]:
+# `reduce_or` for the compiler, which may ask it of some members alone, since idle ones stand still.
+_any_live_p = Primitive("any_live")
+_any_live_p.reduction = "or"
+_any_live_p.def_abstract_eval(lambda live, *, axes: live.update(()))
+
+
+def _loop_on_flag(
+    test: FlatFunction, step: FlatFunction, init: Sequence[Value], any_of: Rule = reduce_or
+) -> list[Value]:
     """Loop while any of `live` is true, where `step(live, *carry)` gives the next of both."""
     carry = [*test(*init), *init]
     avals = [get_aval(x) for x in carry]
     axes = tuple(range(avals[0].ndim))
-    any_live = stage(lambda live, *_: [reduce_or(live, axes) if axes else live], avals)
+    any_live = stage(lambda live, *_: [any_of(live, axes=axes) if axes else live], avals)
     return bind_while(any_live, stage(step, avals), carry)[1:]
 
 
-def _expand(*args: Value, **params: Any) -> Any:
+def _expand(*args: Value, any_of: Rule = _any_live_p.bind, **params: Any) -> Any:
     loop = _Loop(**params)
     if not loop.test_rank:
         return NotImplemented
@@ -113,7 +121,7 @@ def _expand(*args: Value, **params: Any) -> Any:
         advanced = _step_where(live, body, carry)
         return [*test(*advanced), *advanced]
 
-    return _loop_on_flag(test, step, init)
+    return _loop_on_flag(test, step, init, any_of)
 
 
 def _impl(*args: Value, **params: Any) -> Any:
@@ -121,7 +129,7 @@ def _impl(*args: Value, **params: Any) -> Any:
         return run_compiled(while_p, args, params)
     loop = _Loop(**params)
     if loop.test_rank:
-        return _expand(*args, **params)
+        return _expand(*args, any_of=reduce_or, **params)
     test, body, carry = loop.unpack(args)
     while to_array(test(*carry)[0])._value:
         carry = body(*carry)

@@ -1,0 +1,49 @@
+"""Splits a nest where long pieces of a concatenation meet, so that each runs its own code only."""
+
+from __future__ import annotations
+
+import itertools
+
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom
+from spile._impl.loops.elements import Elements
+from spile._impl.loops.nodes import Choose, loop_variable
+from spile._impl.loops.rebuild import Rebuilder
+from spile._impl.loops.steps import Kind, Nest
+
+_SHORTEST = 16  # Thinner pieces, such as the edges of a stencil, are left to masks.
+_MOST_PIECES = 16
+
+
+def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
+    """A variable, and the bounds of its pieces."""
+    cuts: dict[Atom, set[int]] = {}
+    for test in [test for node in nest.nodes if type(node) is Choose for test in node.tests]:
+        terms = dict(sizes.terms_of(test))
+        shift, sign = terms.pop((), 0), -1 if -1 in terms.values() else 1
+        variable = sizes.as_atom(sign * sizes.from_terms(terms))
+        if variable in nest.variables and sizes.is_static(variable.limit):
+            cuts.setdefault(variable, set()).add(-shift if sign == 1 else shift + 1)
+    for variable, places in cuts.items():
+        if any(variable in a.reduced or a.kind is Kind.UPDATE for a in nest.assignments):
+            continue
+        bounds = [0]
+        for place in sorted(places):
+            if bounds[-1] + _SHORTEST <= place <= variable.limit - _SHORTEST:
+                bounds.append(place)
+        if 1 < len(bounds) <= _MOST_PIECES:
+            return variable, [*bounds, variable.limit]
+    return None
+
+
+def split_nest(elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]:
+    seams = find_seams(nest)
+    if seams is None or seams[0] == tiled:
+        return [nest]
+    (variable, bounds), pieces = seams, []
+    for start, end in itertools.pairwise(bounds):
+        position = loop_variable("piece", end - start)
+        rebuilder = Rebuilder(elements, {variable: start + position}, lambda *access: access)
+        variables = [next(sizes.atoms(position)) if v == variable else v for v in nest.variables]
+        pieces.append(Nest(tuple(variables), [rebuilder.assignment(a) for a in nest.assignments]))
+    return pieces

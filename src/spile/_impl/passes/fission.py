@@ -1,0 +1,202 @@
+"""Takes work that no later step waits for out of a scan, and does it for all steps at once.
+
+There it fills vectors and threads. The price is memory for what crosses over, which is bounded.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
+from spile._impl.ir.sizes import is_static
+from spile._impl.ops.control.scan import scan_p
+from spile._impl.ops.dot import dot_general
+from spile._impl.passes.rewrite import Graph, fired
+from spile._impl.trace.basic import add_any
+from spile._impl.trace.core import Value, eval_jaxpr
+from spile._impl.trace.declare import builtin_primitives
+from spile._impl.trace.rules import AxisData
+from spile._impl.trace.staging import new_equation
+from spile._impl.transforms.batching import align_batch, batch_call
+from spile._impl.transforms.dce import prune_equations
+
+_LEAST_STEPS = 32
+_MOST_BYTES = 4 * 2**20
+_FEW = 4  # Elements. One step's operation on so few leaves most of a vector idle.
+_DEAR = frozenset(
+    "threefry2x32 exp expm1 log log1p pow tanh sin cos tan atan2 erf erfc erf_inv".split()
+)
+
+
+def emit_scan(graph: Graph, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    body, length = params["jaxpr"].jaxpr, params["length"]
+    variables = [*body.invars, *[var for eqn in body.eqns for var in eqn.outvars]]
+    is_fixed = is_static(length, *[var.aval.size for var in variables])
+    if graph.optimise and is_fixed and length >= _LEAST_STEPS:
+        return _Scan(graph, args, params).emit()
+    return graph.emit(scan_p, args, params)
+
+
+class _Scan:
+    """A scan being taken apart. `values` has what its inputs are outside: stacked, for a slice."""
+
+    def __init__(self, graph: Graph, args: Sequence[Value], params: dict[str, Any]) -> None:
+        self.graph, self.params, self.length = graph, params, params["length"]
+        body, first = params["jaxpr"].jaxpr, params["num_consts"]
+        end = first + params["num_carry"]
+        self.constants, self.carries = body.invars[:first], body.invars[first:end]
+        self.slices, self.eqns, self.outputs = body.invars[end:], body.eqns, list(body.outvars)
+        self.values: dict[Operand, Value] = dict(zip(body.invars, args, strict=True))
+
+    def emit(self) -> list[Value]:
+        self.eqns = prune_equations(self.eqns, self.outputs)[0]
+        self._move_before()
+        products = self._take_products()
+        factors = [x for _, eqn in products for x in eqn.invars]
+        late = self._take_late(factors)
+        made = {var for eqn in late for var in eqn.outvars}
+        results = self.outputs[len(self.carries) :]
+        needed = factors + self._crossing(late)
+        stacked = [x for x in dict.fromkeys(results + needed) if x not in made]
+        stacked = [x for x in stacked if x not in self.slices]
+        outputs = self._emit(stacked)
+        finals = outputs[: len(self.carries)]
+        values = dict(zip(stacked, outputs[len(finals) :], strict=True))
+        values |= {x: self.values[x] for x in self.slices}
+        wanted = [x for x in dict.fromkeys(results) if x in made]
+        values.update(zip(wanted, self._for_all_steps(late, values, wanted), strict=True))
+        for k, eqn in products:
+            finals[k] = add_any(finals[k], _sum_over_steps(eqn, *[values[x] for x in eqn.invars]))
+        return finals + [values[x] for x in results]
+
+    def _emit(self, stacked: Sequence[Operand]) -> list[Value]:
+        inputs = [*self.constants, *self.carries, *self.slices]
+        body = Jaxpr((), inputs, [*self.outputs[: len(self.carries)], *stacked], self.eqns)
+        params = self.params | {"jaxpr": ClosedJaxpr(body)}
+        return list(self.graph.emit(scan_p, [self.values[x] for x in inputs], params))
+
+    def _fits(self, crossing: Iterable[Operand]) -> bool:
+        return bool(self.length * _bytes(crossing) <= _MOST_BYTES)
+
+    def _crossing(self, eqns: Sequence[Equation]) -> list[Operand]:
+        """What the equations read that changes from step to step, and that they do not make."""
+        known = {*self.constants, *[var for eqn in eqns for var in eqn.outvars]}
+        operands = [x for eqn in eqns for x in eqn.invars if type(x) is Var and x not in known]
+        return list(dict.fromkeys(operands))
+
+    def _for_all_steps(
+        self, eqns: Sequence[Equation], stacked: dict[Operand, Value], wanted: Sequence[Operand]
+    ) -> list[Value]:
+        if not wanted:
+            return []
+        crossing: list[Any] = self._crossing(eqns)
+        jaxpr, steps = (
+            Jaxpr(self.constants, crossing, wanted, eqns),
+            AxisData(object(), self.length),
+        )
+        constants, args = [self.values[x] for x in self.constants], [stacked[x] for x in crossing]
+        results, axes = batch_call(
+            lambda *xs: eval_jaxpr(jaxpr, constants, *xs), steps, args, [0] * len(args)
+        )
+        return align_batch(steps, results, axes, [True] * len(results))
+
+    def _move_before(self) -> None:
+        """What needs only the stacked inputs, up to the dear part and on while it does not grow."""
+        known, moved, early = {*self.constants, *self.slices}, list[Operand](), []
+        after_dear: set[Operand] = set()
+        for eqn in self.eqns:
+            if _is_movable(eqn) and all(type(x) is Literal or x in known for x in eqn.invars):
+                known.update(eqn.outvars)
+                early.append(eqn)
+                sources = [x for x in eqn.invars if x in after_dear]
+                if _is_wasteful(eqn) or (sources and _size(eqn.outvars) <= _size(sources)):
+                    after_dear.update(eqn.outvars)
+                    moved += eqn.outvars
+        rest = [eqn for eqn in self.eqns if after_dear.isdisjoint(eqn.outvars)]
+        rest, read = prune_equations(rest, self.outputs)
+        wanted: list[Any] = [x for x in moved if x in read]
+        if wanted and self._fits(wanted):
+            fired["move_before_scan"] += 1
+            results = self._for_all_steps(prune_equations(early, wanted)[0], self.values, wanted)
+            self.values.update(zip(wanted, results, strict=True))
+            self.eqns, self.slices = rest, [*self.slices, *wanted]
+
+    def _take_late(self, factors: Sequence[Operand]) -> list[Equation]:
+        """What only the stacked outputs need, from the dear part on."""
+        rooted = [x for eqn in self.eqns if not _is_movable(eqn) for x in eqn.invars]
+        roots = [*self.outputs[: len(self.carries)], *rooted, *factors]
+        held, late, made = prune_equations(self.eqns, roots)[1], [], set[Operand]()
+        for eqn in self.eqns:
+            is_free = _is_movable(eqn) and held.isdisjoint(eqn.outvars)
+            if is_free and (_is_wasteful(eqn) or not made.isdisjoint(eqn.invars)):
+                late.append(eqn)
+                made.update(eqn.outvars)
+        if not late or not self._fits(self._crossing(late)):
+            return []
+        fired["move_after_scan"] += 1
+        self.eqns = [eqn for eqn in self.eqns if made.isdisjoint(eqn.outvars)]
+        return late
+
+    def _take_products(self) -> list[tuple[int, Equation]]:
+        """A carry that only sums the products of small factors is one product of their stacks.
+
+        That is how a recurrent network's weights get their gradient.
+        """
+        readers = Counter([*self.outputs, *[x for eqn in self.eqns for x in eqn.invars]])
+        makers = {var: eqn for eqn in self.eqns for var in eqn.outvars if readers[var] == 1}
+        allowance, taken = 2 * _bytes(self.slices), []
+        for k, carry in enumerate(self.carries):
+            terms, sums = [self.outputs[k]], []
+            for term in terms:
+                if term in makers and makers[term].primitive.name == "add_any":
+                    sums.append(makers[term])
+                    terms += makers[term].invars
+            terms = [x for x in terms if makers.get(x) not in sums]
+            products = [makers[x] for x in terms if x in makers and _is_outer(makers[x], carry)]
+            cost = _bytes({x for eqn in products for x in eqn.invars} - {*self.slices})
+            if not products or carry not in terms or readers[carry] != 1 or cost > allowance:
+                continue
+            fired["sum_products_after_scan"] += 1
+            allowance -= cost
+            taken += [(k, eqn) for eqn in products]
+            self.eqns = [eqn for eqn in self.eqns if eqn not in sums and eqn not in products]
+            self.outputs[k] = carry
+            for term in terms:
+                if term is not carry and makers.get(term) not in products:
+                    add = builtin_primitives["add_any"]
+                    self.eqns.append(new_equation(add, [self.outputs[k], term], {}))
+                    (self.outputs[k],) = self.eqns[-1].outvars
+        return taken
+
+
+def _sum_over_steps(eqn: Equation, left: Value, right: Value) -> Value:
+    summed, batch = (
+        [[a + 1 for a in axes] for axes in pair] for pair in eqn.params["dimension_numbers"]
+    )
+    return dot_general(left, right, (([0, *summed[0]], [0, *summed[1]]), batch))
+
+
+def _size(operands: Iterable[Operand]) -> Any:
+    return max(x.aval.size for x in operands)
+
+
+def _bytes(operands: Iterable[Operand]) -> Any:
+    return sum(x.aval.size * x.aval.storage_dtype.itemsize for x in operands)
+
+
+def _is_movable(eqn: Equation) -> bool:
+    primitive = eqn.primitive
+    is_plain = primitive.elementwise or primitive.element or primitive.reduction
+    return bool(is_plain or primitive.name == "dot_general") and primitive.result_type is not None
+
+
+def _is_wasteful(eqn: Equation) -> bool:
+    return eqn.primitive.name in _DEAR and _size(eqn.outvars) <= _FEW
+
+
+def _is_outer(eqn: Equation, total: Var) -> bool:
+    if eqn.primitive.name != "dot_general" or eqn.outvars[0].aval.shape != total.aval.shape:
+        return False
+    return bool(_bytes(eqn.invars) <= _bytes([total]))
