@@ -33,6 +33,7 @@ from spile._impl.base.transfer import transfer_guard
 from spile._impl.ops.dot import default_matmul_precision
 from spile._impl.trace.core import ensure_compile_time_eval
 from spile._native import Array
+from spile.numpy._strictness import numpy_dtype_promotion, numpy_rank_promotion
 
 __all__ = [
     "Array",
@@ -72,6 +73,8 @@ __all__ = [
     "named_call",
     "named_scope",
     "numpy",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
     "pure_callback",
     "remat",
     "transfer_guard",

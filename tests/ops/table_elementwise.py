@@ -115,6 +115,8 @@ ROWS = [
         x.view('int32'), x.view('uint8'), x.view('complex64'), j.view('int16').view('int32'), b.view('int8')
         jnp.astype(x, None), jnp.astype(j, 'float16', copy=True), jnp.copy(x), x.copy(), x.byteswap().view('uint32')
         jnp.float32(1), jnp.int8(x), jnp.bfloat16([1, 2]), jnp.bool_(0), jnp.complex64(j), jnp.uint16(3)
+        jax.numpy_dtype_promotion('strict')(lambda: (x + 1, j / j, jnp.tri(3) * s, jnp.median(x)))()
+        jax.numpy_rank_promotion('raise')(lambda: (x + s, x + v[None], jnp.linspace(v, w, 3)))()
         j * 2.5, b + 1, b * 1.0, j / k, x.astype('bfloat16') * x.astype('float16'), j.astype('uint8') + j.astype('int8')
         """,
     ),

@@ -9,6 +9,9 @@ REJECTED = rows(
     x + x.T
     x + [1, 2]
     x & x
+    jax.numpy_dtype_promotion('strict')(lambda: x + j)()
+    jax.numpy_dtype_promotion('strict')(lambda: jnp.multiply(j, 1.0))()
+    jax.numpy_rank_promotion('raise')(lambda: x < v)()
     jnp.sin([1.0])
     jnp.add(x, x, out=x)
     j ** -1

@@ -80,6 +80,7 @@ ROWS = [
         lax.dtype(x), lax.dtype(1), lax.broadcast_shapes((3, 1), (4,)), [tuple(map(int, pair)) for pair in lax.padtype_to_pads((5, 6), (2, 3), (2, 1), 'SAME')]
         lax.conv_dimension_numbers((1,) * 4, (1,) * 4, ('NWHC', 'HWIO', 'NCHW')), lax.conv_general_permutations(('NHC', 'OIH', 'CHN'))
         lax.conv_shape_tuple((2, 3, 9), (5, 3, 2), (2,), 'SAME'), lax.conv_general_shape_tuple((2, 9, 3), (2, 3, 5), (1,), 'VALID', ('NHC', 'HIO', 'NHC'))
+        lax.conv_transpose_shape_tuple((2, 5, 3), (3, 3, 7), (2,), 'VALID', ('NHC', 'HIO', 'NHC'))
         lax.reduce_window_shape_tuple((9, 5), (2, 2), (2, 1), ((1, 0), (0, 0)), (1, 2), (2, 1))
         """,
         traceable=False,

@@ -26,7 +26,7 @@ from spile._impl.ops.bitwise import (
     shift_right_logical_p,
     xor_p,
 )
-from spile._impl.ops.calls.identity import optimization_barrier
+from spile._impl.ops.calls.identity import optimization_barrier, optimization_barrier_p
 from spile._impl.ops.compare import (
     eq,
     eq_p,
@@ -44,6 +44,9 @@ from spile._impl.ops.compare import (
     select_n,
     select_n_p,
 )
+from spile._impl.ops.control.cond import cond_p
+from spile._impl.ops.control.scan import scan_p
+from spile._impl.ops.control.while_ import while_p
 from spile._impl.ops.convert import bitcast_convert_type_p, convert_element_type_p, stage, stage_p
 from spile._impl.ops.convolution import conv_general_dilated_p
 from spile._impl.ops.cumulative import (
@@ -244,6 +247,7 @@ from spile.lax._convolution import (
     conv_general_shape_tuple,
     conv_shape_tuple,
     conv_transpose,
+    conv_transpose_shape_tuple,
     conv_with_general_padding,
 )
 from spile.lax._dispatch import composite, platform_dependent

@@ -351,6 +351,30 @@ def _arranged(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(shape[axis] for axis in axes)
 
 
+def conv_transpose_shape_tuple(
+    lhs_shape: Shape,
+    rhs_shape: Shape,
+    window_strides: Sequence[int],
+    padding: PaddingLike,
+    dimension_numbers: Any,
+) -> Shape:
+    """The shape of `conv_transpose`."""
+    lhs_spec, rhs_spec, out_spec = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
+    (batch, features, *space), kernel = (
+        _arranged(lhs_shape, lhs_spec),
+        _arranged(rhs_shape, rhs_spec),
+    )
+    if isinstance(padding, str):
+        padding = [
+            _transposed_edges(*pair, padding)
+            for pair in zip(kernel[2:], window_strides, strict=True)
+        ]
+    dilated = (batch, features, *map(dilated_size, space, window_strides))
+    return _arranged(
+        conv_shape_tuple(dilated, kernel, [1] * len(space), padding), inverse_permutation(out_spec)
+    )
+
+
 def conv_general_shape_tuple(
     lhs_shape: Shape,
     rhs_shape: Shape,

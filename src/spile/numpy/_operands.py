@@ -19,6 +19,7 @@ from spile._impl.ops.pointwise import scalar_like
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value, eager_trace, literal, to_array
 from spile._native import Array, current_trace
+from spile.numpy._strictness import check_promotion
 
 ArrayLike = Any
 Lift = Mapping[DType, DType]  # The dtypes that an operation does not take, and what each becomes.
@@ -56,9 +57,13 @@ def lifted(name: str, x: ArrayLike, lift: Lift) -> Value:
     return convert_element_type(x, lift[aval.dtype], aval.weak_type) if aval.dtype in lift else x
 
 
+def _operand(name: str, x: ArrayLike) -> Value:
+    return x if type(x) in dtypes.PYTHON_SCALARS else as_array(name, x)
+
+
 def promote(name: str, *args: ArrayLike, lift: Lift = AS_GIVEN) -> list[Value]:
     """Convert to the common dtype. Python numbers become literals of it."""
-    operands = [x if type(x) in dtypes.PYTHON_SCALARS else as_array(name, x) for x in args]
+    operands = [_operand(name, x) for x in args]
     avals = [get_aval(x) for x in operands]
     types = [(aval.dtype, aval.weak_type) for aval in avals]
     if any(dtype is dtypes.key for dtype, _ in types) and len(set(types)) > 1:
@@ -100,6 +105,8 @@ def promote_pair(name: str, x: ArrayLike, y: ArrayLike, lift: Lift = AS_GIVEN) -
             return x, literal(y, left.dtype, True)
     elif type(x) in (float, int) and isinstance(y, Array) and y.aval.dtype in dtypes.INEXACT:
         return literal(x, y.aval.dtype, True), y
+    x, y = _operand(name, x), _operand(name, y)
+    check_promotion(name, get_aval(x), get_aval(y))
     return align_ranks(*promote(name, x, y, lift=lift))
 
 
