@@ -13,8 +13,10 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.sizes import Poly
 from spile._impl.ops.arguments import concrete, requested_dtype, require_choice
 from spile._impl.ops.bitcast import bitcast_convert_type
+from spile._impl.ops.convert import dimension_value
 from spile._impl.ops.elementwise import complex_p
 from spile._impl.ops.pointwise import named
 from spile._impl.trace.core import Value
@@ -287,6 +289,7 @@ _CONCRETE = {
     "__dlpack_device__": lambda self: _host(self).__dlpack_device__(),
 }
 
+Poly.as_value = dimension_value
 for _owner, _attributes in ((Array, _SHARED), (ArrayImpl, _CONCRETE)):
     for _name, _attribute in _attributes.items():
         setattr(_owner, _name, _attribute)

@@ -83,6 +83,7 @@ class Poly:
 
     __slots__ = ("_hash", "terms")
     __array_priority__ = 1000
+    as_value: Callable[[Poly], Any]  # The size as a traced scalar. `numpy` installs it.
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -105,7 +106,7 @@ class Poly:
 
     def __add__(self, other: Size) -> Size:
         if not _is_size(other):
-            return NotImplemented
+            return self.as_value() + other if isinstance(other, float) else NotImplemented
         if type(other) is int and not other:
             return self
         terms = dict(self.terms)
@@ -115,7 +116,7 @@ class Poly:
 
     def __mul__(self, other: Size) -> Size:
         if not _is_size(other):
-            return NotImplemented
+            return self.as_value() * other if isinstance(other, float) else NotImplemented
         if type(other) is int and other == 1:
             return self
         terms: dict[Monomial, int] = {}
@@ -132,10 +133,20 @@ class Poly:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other if _is_size(other) else NotImplemented
+        return self + -other if _is_size(other) or isinstance(other, float) else NotImplemented
 
     def __rsub__(self, other: Size) -> Size:
-        return -self + other if _is_size(other) else NotImplemented
+        return -self + other if _is_size(other) or isinstance(other, float) else NotImplemented
+
+    def __truediv__(self, other: Any) -> Any:
+        return self.as_value() / other
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / self.as_value()
+
+    def __pow__(self, other: Any) -> Any:
+        whole = type(other) is int and other >= 0
+        return math.prod([self] * other) if whole else self.as_value() ** other
 
     def __floordiv__(self, other: Size) -> Size:
         return divide(self, other)[0] if _is_size(other) else NotImplemented
