@@ -17,7 +17,7 @@ from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Apply, Choose, FromIndex, Load, Node, Tensor
 from spile._impl.loops.steps import Kernel, Schedule, Segment
 
-_SHORT_NEST = 24  # Instructions in a body. A shorter nest costs less to repeat than to call.
+_SHORT_NEST = 20  # Instructions in a body. A shorter nest costs less to repeat than to call.
 _LONG_FUNCTION = 2000
 
 

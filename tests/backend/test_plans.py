@@ -1,0 +1,217 @@
+"""Each mechanism of the back end: that it is used, by counts, and that its results are right."""
+
+import numpy as np
+import pytest
+
+import spile as jax
+import spile.numpy as jnp
+from spile import _native, lax, random
+from spile._impl.backends import compile as compiler
+from spile._impl.backends.cpu import loader
+from spile._impl.backends.cpu.target import Target, current_target
+from spile._impl.passes import rewrite
+
+TARGETS = {
+    "host": {},
+    # LLVM splits vectors that are too wide, so any machine can run these plans.
+    "64 bytes": {"vector_bytes": 64, "has_masks": True},
+    "16 bytes": {"vector_bytes": 16, "has_masks": False},
+}
+
+
+@pytest.fixture(params=TARGETS)
+def any_target(request, monkeypatch):
+    target = Target(**vars(current_target()) | TARGETS[request.param])
+    monkeypatch.setattr(compiler, "current_target", lambda: target)
+
+
+def data(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
+
+
+def checked(function, *args, tolerance=2e-5):
+    """The program for `function`, after comparing its results with those of eager mode."""
+    closed = jax.make_jaxpr(function)(*args)
+    program = compiler.compile_jaxpr(closed, "test")
+    with jax.disable_jit():
+        expected = jax.tree.leaves(function(*jax.tree.map(jnp.asarray, args)))
+    for got, want in zip(program(*jax.tree.leaves(args)), expected, strict=True):
+        allowed = tolerance * np.abs(want).max() if want.dtype.kind == "f" else 0
+        np.testing.assert_allclose(got, want, rtol=0, atol=allowed)
+    return program
+
+
+def test_a_softmax_and_its_gradient_are_one_kernel_with_no_large_temporary(any_target):
+    loss = lambda x: jnp.sum(jax.nn.softmax(x) ** 2)
+    program = checked(jax.grad(loss), data(600, 333))
+    assert program.step_counts["Kernel"] == 1
+    assert program.arena_bytes == 0
+
+
+def test_a_loop_on_small_values_has_no_kernel_and_no_memory():
+    def filter_(state, observations):
+        step = lambda p, y: (p @ p.T / (1 + jnp.trace(p @ p.T)) + jnp.outer(y, y), None)
+        return lax.scan(step, state, observations)[0]
+
+    program = checked(filter_, data(3, 3), data(20, 3))
+    assert (program.step_counts["Kernel"], program.arena_bytes) == (0, 0)
+
+
+def test_updates_in_a_loop_copy_the_argument_once():
+    def swap(i, x):
+        return lax.cond(x[i] > x[i + 1], lambda: x.at[i].set(x[i + 1]), lambda: x)
+
+    program = checked(lambda x: lax.fori_loop(0, 20, swap, x), data(5000))
+    assert program.step_counts["Copy"] == 1
+
+
+@pytest.mark.parametrize(
+    "subscripts, left, right",
+    [
+        ("ik,kj", (67, 45), (45, 51)),
+        ("ik,jk", (130, 19), (256, 19)),
+        ("ki,kj", (3000, 9), (3000, 21)),
+        ("bihk,bjhk->bhij", (4, 29, 2, 8), (4, 37, 2, 8)),
+    ],
+)
+def test_products_are_generated(any_target, subscripts, left, right):
+    program = checked(lambda x, y: jnp.einsum(subscripts, x, y), data(*left), data(*right))
+    assert program.step_counts["Call"] == 0
+
+
+def test_a_product_with_long_sums_and_a_large_result_goes_to_blas():
+    assert checked(jnp.matmul, data(300, 2100), data(2100, 290)).step_counts["Call"] == 1
+
+
+def test_layers_that_are_alike_share_their_code():
+    def network(depth):
+        def apply(x, w):
+            for _ in range(depth):
+                x = jnp.tanh(x @ w)
+            return x
+
+        return checked(apply, data(64, 48), data(48, 48) / 7).text.count("@llvm.fma")
+
+    assert network(24) == network(4) > 0
+
+
+@pytest.mark.parametrize("members, size", [(37, 3), (16, 1), (9, 100)])
+def test_a_mapped_scan_is_turned_inside_out(any_target, members, size):
+    def chain(key, x):
+        def step(x, key):
+            x = jnp.cos(jnp.roll(x, 1)) * 0.5 + random.uniform(key, x.shape) - x.mean() / 4
+            return x, (x, x.max())
+
+        return lax.scan(step, x, random.split(key, 200))
+
+    def run(x):
+        return jax.vmap(chain)(random.split(random.key(0), members), x)
+
+    assert checked(run, data(members, size)).step_counts["Fork"] == 1
+
+
+def test_a_mapped_while_is_turned_inside_out(any_target):
+    def collatz(n):
+        step = lambda s: (jnp.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1)
+        return lax.while_loop(lambda s: s[0] > 1, step, (n, 0))[1]
+
+    assert checked(jax.vmap(collatz), np.arange(203)).step_counts["Fork"] == 1
+
+
+@pytest.mark.parametrize(
+    "mix", [lambda x: x - x.mean(), lambda x: jnp.roll(x, 1), lambda x: x[::-1], jnp.cumsum]
+)
+def test_members_that_meet_stay_together(mix):
+    run = lambda x: lax.fori_loop(0, 100, lambda _, x: jnp.sin(mix(x) / 100) + x / 2, x)
+    assert checked(run, data(200)).step_counts["Fork"] == 0
+
+
+def test_a_loop_that_ends_for_all_at_once_stays_together():
+    run = lambda x: lax.while_loop(lambda x: jnp.any(x < 9), lambda x: x + 1, x)
+    assert checked(run, np.arange(500) - 20).step_counts["Fork"] == 0
+
+
+@pytest.mark.parametrize("mode", ["wrap", "constant", "edge"])
+def test_stencils_are_right_at_their_edges(any_target, mode):
+    def blur(x):
+        p = jnp.pad(x, 1, mode)
+        return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + jnp.roll(x, -3, 1)
+
+    checked(blur, data(70, 131))
+
+
+def test_long_pieces_of_a_concatenation_each_run_their_own_code(any_target):
+    def joined(x):
+        whole = jnp.concatenate([jnp.sin(x), x[:, :17] * 2, jnp.exp(x)], axis=1)
+        return whole, whole.sum(0)
+
+    checked(joined, data(11, 41))
+
+
+@pytest.mark.parametrize("combine", ["add", "max"])
+def test_a_scatter_into_a_small_array_is_shared_out(combine):
+    index = np.random.default_rng(0).integers(-60, 60, 100_000)
+    scatter = lambda x, values: getattr(x.at[index], combine)(jnp.sin(values))
+    assert checked(scatter, data(50), data(100_000)).arena_bytes < 4 * 100_000
+
+
+def test_work_leaves_a_scan():
+    def loss(w, xs, keys):
+        def step(h, inputs):
+            h = jnp.tanh(w @ h + inputs[0] + random.normal(inputs[1]))
+            return h, jnp.log1p(h[0] ** 2)
+
+        return lax.scan(step, jnp.zeros(12), (xs, keys))[1].sum()
+
+    rewrite.fired.clear()
+    args = data(12, 12) / 4, data(40, 12), random.split(random.PRNGKey(0), 40)
+    checked(jax.value_and_grad(loss), *args)
+    assert {"move_before_scan", "move_after_scan", "sum_products_after_scan"} <= set(rewrite.fired)
+
+
+@pytest.mark.parametrize("count", [4096, 100_000, 3_000_001])
+def test_long_sums_stay_accurate(count):
+    x = np.full(count, 0.1, np.float32)
+    np.testing.assert_allclose(jax.jit(jnp.sum)(x), x.astype(float).sum(), rtol=1.5e-6)
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_extremes_keep_nan_and_the_sign_of_zero(name):
+    values = np.array([np.nan, -np.inf, -1, -0.0, 0.0, 1, np.inf], np.float32)
+    function = lambda x: (getattr(jnp, name)(x[:, None], x), getattr(jnp, name)(x, 1.0))
+    for got, want in zip(jax.jit(function)(values), function(jnp.asarray(values))):
+        np.testing.assert_array_equal(got, want)
+        assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    function = jax.jit(lambda x: (jnp.exp(x).sum(0), (x.T @ x).sum(), jnp.sin(x).sum()))
+    before, results = _native.thread_count(), set()
+    try:
+        for count in (1, 2, 5):
+            _native.set_thread_count(count)
+            results.add(b"".join(np.asarray(y).tobytes() for y in function(data(9001, 70))))
+    finally:
+        _native.set_thread_count(before)
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    "target, register",
+    [
+        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 16, True, False), ".4s"),
+        (Target("x86_64-unknown-linux-gnu", "znver5", "+avx512f,+avx512vl", 64, True, True), "zmm"),
+    ],
+)
+def test_code_for_other_processors_compiles(monkeypatch, target, register):
+    class Unlinked(Exception):
+        pass
+
+    def link(build, symbol):
+        raise Unlinked(build.assembly())
+
+    monkeypatch.setattr(compiler, "current_target", lambda: target)
+    monkeypatch.setattr(loader.Build, "link", link)
+    loss = lambda x: jax.nn.log_softmax(jnp.roll(x @ x.T, 1) * random.normal(random.key(0), 45))
+    with pytest.raises(Unlinked, match=register):
+        jax.jit(jax.grad(lambda x: loss(x)[0].max()))(data(45, 33))

@@ -1,0 +1,32 @@
+"""The examples in the README and the manual run, and print what they show."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_PAGE = """
+import doctest, re, sys
+text = re.sub(r"(?m)^```.*$", "", open(sys.argv[1]).read())
+test = doctest.DocTestParser().get_doctest(text, {"__name__": "__main__"}, "page", sys.argv[1], 0)
+runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+sys.exit(runner.run(test).failed)
+"""
+
+
+def run(folder, *arguments):
+    """In a process of its own, since a page may set options that last."""
+    command = [sys.executable, "-m", "spile", "run", *arguments]
+    child = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
+    assert child.returncode == 0, child.stdout + child.stderr
+    return child
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if ">>> " in page.read_text()], ids=lambda page: page.name
+)
+def test_page(page, tmp_path):
+    run(tmp_path, "-c", RUN_PAGE, page)
