@@ -116,7 +116,7 @@ def resize(
             sources = (centres * image.shape[axis] / shape[axis]).astype(int)
             image = jnp.take(image, sources, axis, mode="clip")
         return image
-    scale = jnp.array([shape[axis] / max(image.shape[axis], 1) for axis in changed])
+    scale = jnp.array([shape[axis] / (image.shape[axis] or 1) for axis in changed])
     return scale_and_translate(
         image, shape, changed, scale, jnp.zeros_like(scale), method, antialias, precision
     )

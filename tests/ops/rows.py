@@ -67,6 +67,15 @@ class Row:
     def seed(self):
         return zlib.crc32(self.source.encode())
 
+    def parts(self):
+        """A row for each of the expressions that commas separate."""
+        (statement, *more) = ast.parse(self.source).body
+        if more or not isinstance(statement.value, ast.Tuple):
+            return [self]
+        return [
+            dataclasses.replace(self, source=ast.unparse(part)) for part in statement.value.elts
+        ]
+
     def inputs(self, dtype, variant=0):
         return {name: sample(name, dtype, variant) for name in self.names}
 

@@ -77,6 +77,7 @@ ROWS = [
         jnp.array_equiv(v, v[None]), jnp.array_equiv(x, u)
         jnp.nan_to_num(n, nan=2)
         jnp.exp(e), e + 1
+        x / x.shape[0], x * (2.5 / x.shape[0]), x * x.shape[0] ** 0.5, x + (1.5 - x.shape[0] * 0.5)
         """,
     ),
     *rows(

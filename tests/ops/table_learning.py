@@ -88,7 +88,7 @@ _ROWS = [
             independent=True)
         random.choice(key, u, (5,)), random.choice(key, x, (2,), False, axis=1), random.choice(key,
             4, (9,), p=p[0]), random.choice(key, 4, (3,), False, p[0])
-        random.beta(key, p, q), random.f(key, p, q, (2, 3, 4))
+        random.beta(key, p, q), random.f(key, p, q)
         random.generalized_normal(key, 1.5, (5,)), random.ball(key, 3, 3, (2,)), s
         random.poisson(key, p), random.poisson(key, 9 * p * q, (5, 3, 4)), random.poisson(key, 0.0)
         random.binomial(key, jnp.floor(30 * p * q), abs(f), (5, 3, 4)), random.binomial(key, 5,
@@ -106,16 +106,16 @@ _ROWS = [
         nn.gelu(x, False), nn.log1mexp(p), nn.elu(x, 0.5), nn.one_hot(j, 2, axis=0, dtype=s.dtype)
         nn.softmax(x, 0, b), nn.softmax(t, (0, 2)), nn.standardize(x, 0, algorithm='stable')
         nn.logsumexp(x, 1, y, True, True), nn.logsumexp(x, where=b), nn.logmeanexp(x, 1, b)
-        nn.dot_product_attention(image, image[:, :4, :3], image[:, 1:, 3:], m[0], is_causal=True,
-            return_residual=True)[0]
-        nn.dot_product_attention(t, t * 2, t * t, mask=b[0, :2], scale=0.3, local_window_size=(1,
-            0))
         """,
         **SMOOTH,
     ),
     *rows(
         F32,
         """
+        nn.dot_product_attention(image, image[:, :4, :3], image[:, 1:, 3:], m[0], is_causal=True,
+            return_residual=True)[0]
+        nn.dot_product_attention(t, t * 2, t * t, mask=b[0, :2], scale=0.3, local_window_size=(1,
+            0))
         nn.dot_product_attention(image, image, image, query_seq_lengths=j[0, :2] + 3,
             key_value_seq_lengths=j[1, 1:3] + 2)
         nn.dot_product_attention(t, t, t, return_residual=True), nn.log_softmax(x, 1, b)

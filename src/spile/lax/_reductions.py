@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from spile import numpy as jnp
+from spile._impl.api.control import scan
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops import bitwise, elementwise, reductions, transcendental
 from spile._impl.ops.arguments import as_shape, normalize_axis
 from spile._impl.ops.convert import convert_element_type
@@ -243,4 +246,12 @@ def _interleave(even: Value, odd: Value, axis: int) -> Value:
 
 def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
     """The running `log(sum(exp(x)))`, without overflow."""
-    return associative_scan(transcendental.logaddexp, operand, reverse, axis)
+    operand = to_array(operand)
+    if is_static(operand.shape[axis]):
+        return associative_scan(transcendental.logaddexp, operand, reverse, axis)
+    rows = jnp.moveaxis(operand, axis, 0)
+    nothing = jnp.full_like(rows, -math.inf, shape=rows.shape[1:])
+    _, totals = scan(
+        lambda total, row: (jnp.logaddexp(total, row),) * 2, nothing, rows, reverse=reverse
+    )
+    return jnp.moveaxis(totals, 0, axis)

@@ -32,8 +32,9 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Va
     """Pack each eight flags along `axis` into a byte."""
     a, axis = axis_or_flat(as_array("packbits", a), axis)
     checks.require_dtype("packbits", a.dtype, dtypes.ALL - dtypes.INEXACT)
-    bits = moveaxis(pad_in_dim(a != 0, False, axis, (0, -a.shape[axis] % 8, 0)), axis, -1)
-    bits = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
+    count = (a.shape[axis] + 7) // 8
+    bits = moveaxis(pad_in_dim(a != 0, False, axis, (0, 8 * count - a.shape[axis], 0)), axis, -1)
+    bits = bits.reshape(*bits.shape[:-1], count, 8)
     return moveaxis((bits << _shifts(bitorder)).sum(-1, dtypes.uint8), -1, axis)
 
 

@@ -242,4 +242,6 @@ def resize(a: ArrayLike, new_shape: Any) -> Value:
     total = math.prod(new_shape)
     if a.size == 0:
         return rearrange.filled(a, 0, new_shape)
-    return basic.reshape(tile(a, -(-total // a.size))[:total], new_shape)
+    return basic.reshape(
+        rearrange.slice(tile(a, (total + a.size - 1) // a.size), [0], [total]), new_shape
+    )

@@ -138,7 +138,7 @@ class ufunc:
             raise ValueError(
                 explain(f"reduceat got indices of shape {starts.shape}.", "Pass a vector.")
             )
-        lengths = concatenate([starts[1:], len(rows)], None) - starts
+        lengths = concatenate([starts[1:], rows.shape[0]], None) - starts
 
         def step(offset: Value, totals: Value) -> Value:
             within = expand_dims(offset < lengths, range(1, rows.ndim))

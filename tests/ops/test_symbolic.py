@@ -1,0 +1,66 @@
+"""What JAX can trace with an axis of symbolic size, we can, and it compiles to the same values."""
+
+import spile as jax
+from spile._impl.api.stages import compile_jaxpr
+from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.trace.staging import trace_to_jaxpr
+from tests.ops.table import ROWS
+from tests.oracle import Raised, assert_same, describe, function_of, to_library
+
+SYMBOLIC = {3: "n", 7: "m"}  # The sizes of the samples' axes that become symbols.
+PARTS = [
+    part for row in ROWS if row.traceable for part in row.parts() if set("xypfut") & {*part.names}
+]
+
+
+def pytest_generate_tests(metafunc):
+    every = 1 if metafunc.config.getoption("full") else 16
+    metafunc.parametrize(
+        "row", [row for row in PARTS if row.seed % every == 0], ids=lambda row: row.source
+    )
+
+
+def test_symbolic_axis(row, oracle):
+    inputs = {name: to_library(x) for name, x in row.inputs(row.dtypes[0]).items()}
+    shapes = [[SYMBOLIC.get(size, size) for size in x.shape] for x in inputs.values()]
+    avals = [
+        ShapedArray(
+            [sizes.dimension(size) if type(size) is str else size for size in shape], x.dtype
+        )
+        for shape, x in zip(shapes, inputs.values())
+    ]
+
+    def flat(*arrays):
+        return jax.tree.leaves(function_of(row.source)(**dict(zip(inputs, arrays))))
+
+    try:
+        closed = ClosedJaxpr(*trace_to_jaxpr(flat, avals))
+    except (
+        TypeError,
+        ValueError,
+        IndexError,
+        RuntimeError,
+        jax.errors.InconclusiveDimensionOperation,
+    ) as error:
+        if "cannot reshape" not in str(error):  # JAX lets this one pass until the size is known.
+            assert not jax_can_trace(oracle, row, shapes, [x.dtype for x in avals])
+        return
+    compiled = compile_jaxpr(closed, "symbolic")(*inputs.values())
+    assert_same(
+        describe(compiled), describe(flat(*inputs.values())), row.tolerance, weak_types=False
+    )
+
+
+def jax_can_trace(oracle, row, shapes, dtypes):
+    *statements, result = row.source.split("; ")
+    source = "\n".join(
+        [
+            "symbols = dict(zip('nm', jax.export.symbolic_shape('n, m')))",
+            f"def function({', '.join(row.names)}): {'; '.join([*statements, f'return {result}'])}",
+            "shapes = [[symbols.get(size, size) for size in shape] for shape in shapes]",
+            "str(jax.eval_shape(function, *map(jax.ShapeDtypeStruct, shapes, dtypes)))",
+        ]
+    )
+    return type(oracle.outcome(source, shapes=shapes, dtypes=dtypes)) is not Raised
