@@ -4,8 +4,8 @@
         oracle.compare("jnp.sum(x, axis=0)", x=np.eye(3, dtype=np.float32))
 
 The text may be several statements, of which the last is an expression. It sees `jax`, `jnp`, `lax`,
-`np`, and the given values, with NumPy arrays converted to the library's own. With `jit` it is compiled
-as one function of them, which takes JAX a fraction of the time.
+`np`, and the given values, with NumPy arrays converted to the library's own. With `jit` it is
+compiled as one function of them, which takes JAX a fraction of the time.
 """
 
 import ast

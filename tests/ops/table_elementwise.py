@@ -1,5 +1,7 @@
 """Elementwise functions and operators of `numpy`, and its dtypes."""
 
+# ruff: noqa: E501
+
 from tests.ops.rows import (
     ALL,
     BITS,

@@ -1,5 +1,7 @@
 """The first-order functions of `lax`."""
 
+# ruff: noqa: E501
+
 from tests.ops.rows import (
     ALL,
     BITS,

@@ -1,5 +1,7 @@
 """Reductions, products, sorting, sets, statistics, polynomials and transforms."""
 
+# ruff: noqa: E501
+
 from tests.ops.rows import (
     ALL,
     COMPLEXES,

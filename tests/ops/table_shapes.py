@@ -1,5 +1,7 @@
 """The functions of `numpy` that make, rearrange and select elements."""
 
+# ruff: noqa: E501
+
 from tests.ops.rows import (
     ALL,
     F32,

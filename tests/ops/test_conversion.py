@@ -134,7 +134,8 @@ def test_files_and_iterators(tmp_path):
 def test_array_api(oracle):
     oracle.compare(
         "info = x.__array_namespace__().__array_namespace_info__(); "
-        "jnp.__array_api_version__, info.capabilities(), info.default_dtypes(), info.dtypes(kind='integral'), "
+        "jnp.__array_api_version__, info.capabilities(), info.default_dtypes(), "
+        "info.dtypes(kind='integral'), "
         "x.__array_module__([np.ndarray]) is jnp, np.dtype(x.__numpy_dtype__)",
         x=np.ones(2, np.float32),
     )

@@ -2,8 +2,24 @@
 
 # ruff: noqa: F401
 
+from spile._impl.api.collectives import (
+    all_gather,
+    all_to_all,
+    axis_index,
+    axis_size,
+    pcast,
+    pmax,
+    pmean,
+    pmin,
+    ppermute,
+    pshuffle,
+    psum,
+    psum_scatter,
+    pswapaxes,
+)
 from spile._impl.api.control import cond, fori_loop, scan, switch, while_loop
 from spile._impl.api.control import map_rows as map
+from spile._impl.api.devices import with_sharding_constraint
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.ops.arguments import GatherScatterMode
 from spile._impl.ops.bitwise import (

@@ -142,8 +142,8 @@ def conv_general_dilated(
         or batch % batch_group_count != 0
     ):
         problem = (
-            f"Cannot convolve {batch} samples of {features} features with a kernel from {inputs} to "
-            f"{outputs}, in {feature_group_count} feature groups and {batch_group_count} batch groups."
+            f"Cannot convolve {batch} samples of {features} features with a kernel from {inputs} "
+            f"to {outputs}, in {feature_group_count} feature and {batch_group_count} batch groups."
         )
         raise ValueError(
             explain(problem, "Check the layouts. Groups must be of one kind and equal.")
@@ -319,7 +319,7 @@ def conv_general_dilated_local(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
 ) -> Value:
-    """A convolution with a kernel of its own at each position, which the spatial axes of `rhs` count."""
+    """A convolution with a kernel for each position, along the spatial axes of `rhs`."""
     numbers = conv_dimension_numbers(get_aval(lhs).shape, get_aval(rhs).shape, dimension_numbers)
     patches = conv_general_dilated_patches(
         lhs, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, numbers

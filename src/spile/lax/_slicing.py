@@ -1,4 +1,4 @@
-"""Windows at positions that are data: one of them, or many as XLA's gather and scatter name them."""
+"""Windows at positions that are data: one, or many as XLA's gather and scatter name them."""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
 """Solutions of equations, differentiated by the implicit function theorem, not through a solver."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools
@@ -171,7 +173,7 @@ def custom_linear_solve(
         aux_trees.append(aux_tree)
         return [*_leaves_like(x, b, "solve"), *extras]
 
-    functions = [product, functools.partial(flat, solve, matvec)]
+    functions: list[FlatFunction] = [product, functools.partial(flat, solve, matvec)]
     if symmetric or transpose_solve is not None:
         functions.append(
             functools.partial(flat, transpose_solve or solve, matvec if symmetric else vecmat)

@@ -47,7 +47,8 @@ def update(
     dtype = dtypes.promote((own.dtype, own.weak_type), (given.dtype, given.weak_type))[0]
     if dtype != dtypes.promote((own.dtype, False))[0] and not own.weak_type:
         warn(
-            f"scatter inputs have incompatible types: cannot safely cast value from dtype={given.dtype} to dtype={own.dtype}.",
+            "scatter inputs have incompatible types: cannot safely cast value from "
+            f"dtype={given.dtype} to dtype={own.dtype}.",
             FutureWarning,
         )
     if combine == "set" or own.dtype == given.dtype:

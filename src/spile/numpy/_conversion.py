@@ -9,6 +9,7 @@ import numpy as np
 
 from spile._impl.api.devices import device_put
 from spile._impl.base import dtypes
+from spile._impl.base.devices import default_device
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.base.transfer import check_host_to_device
@@ -19,7 +20,7 @@ from spile._impl.ops.convert import cast, convert_element_type, stage
 from spile._impl.ops.shape import concatenate
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Tracer, Value, eager_trace, literal
-from spile._native import Array, ArrayImpl, adopt, current_trace
+from spile._native import Array, ArrayImpl, adopt, current_trace, place
 from spile.numpy._operands import ArrayLike, as_array
 
 
@@ -46,7 +47,7 @@ def array(
         raise NotImplementedError(explain(problem, 'Leave it as "K".'))
     out = _convert(object, requested_dtype(dtype))
     if copy and out is object and type(out) is ArrayImpl:
-        out = adopt(out.aval, out._value)  # Deleting or donating one leaves the other.
+        out = place(out, out._placement)  # Deleting or donating one leaves the other.
     if out.aval.ndim < ndmin:
         out = reshape(out, (1,) * (ndmin - out.ndim) + out.shape)
     return placed(out, device)
@@ -109,7 +110,7 @@ def _convert(x: Any, dtype: DType) -> Value:
 
 def _from_fresh(host: np.ndarray) -> Value:
     """Take over a NumPy array that nobody else holds."""
-    if current_trace() is not eager_trace:
+    if current_trace() is not eager_trace or default_device.value is not None:
         return stage(host)
     check_host_to_device(explicit=True)
     return adopt(ShapedArray(host.shape, host.dtype), host)

@@ -75,7 +75,7 @@ _KINDS = {
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
-    """Whether `dtype` is of a kind named in the array API, or is a given dtype, or any of a tuple."""
+    """Whether `dtype` is of a kind named in the array API, or a given dtype, or in a tuple."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
     if not isinstance(kind, str):
@@ -129,4 +129,6 @@ def isscalar(element: ArrayLike) -> bool:
     """Whether `element` is a scalar or an array with no axes."""
     if hasattr(element, "__jax_array__"):
         element = element.__jax_array__()
-    return np.isscalar(element) or (isinstance(element, OPERAND_TYPES) and np.ndim(element) == 0)
+    return np.isscalar(element) or (
+        isinstance(element, OPERAND_TYPES) and not getattr(element, "ndim", 0)
+    )

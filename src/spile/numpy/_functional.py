@@ -164,7 +164,7 @@ def apply_over_axes(
 
 
 def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Value:
-    """For each element, the last function or value whose condition holds. One more is the default."""
+    """Elementwise, the last function or value whose condition holds. One more is the default."""
     x = as_array("piecewise", x)
     conditions = asarray(condlist, bool)
     conditions = conditions[None] if conditions.ndim == x.ndim else conditions

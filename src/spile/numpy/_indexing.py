@@ -34,7 +34,7 @@ class Run(NamedTuple):
     """The positions that a slice takes, from the lowest, and whether it takes them backwards."""
 
     start: Size
-    count: Size  # type: ignore[assignment]
+    count: Size
     step: int
     backwards: bool
 
@@ -120,7 +120,7 @@ class Selection:
         spare = len(shape) - sum(map(_axes_taken, entries))
         ellipses = sum(entry is Ellipsis for entry in entries)
         if spare < 0:
-            problem = f"Too many indices: array is {len(shape)}-dimensional, but {len(shape) - spare} were indexed."
+            problem = f"Too many indices: {len(shape) - spare} for an array of shape {shape}."
             raise IndexError(explain(problem, "Check the array's shape."))
         if ellipses > 1:
             raise IndexError(

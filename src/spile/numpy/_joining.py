@@ -86,7 +86,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Value:
 
 
 def block(arrays: Any) -> Value:
-    """Assemble an array from nested lists of blocks. The innermost lists run along the last axis."""
+    """Assemble an array from nested lists of blocks. The innermost run along the last axis."""
     return _assemble(arrays)[0]
 
 

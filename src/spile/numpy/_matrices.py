@@ -61,7 +61,7 @@ def _lower_mask(name: str, m: Value, k: ArrayLike) -> Value:
         raise ValueError(
             explain(f"Argument to jax.numpy.{name} must be at least 2D", "Pass a matrix.")
         )
-    return broadcast_to(tri(*m.shape[-2:], k, bool), m.shape)
+    return broadcast_to(tri(m.shape[-2], m.shape[-1], k, bool), m.shape)
 
 
 def tril(m: ArrayLike, k: ArrayLike = 0) -> Value:
@@ -119,12 +119,9 @@ def trace(
     """The sum of a diagonal."""
     reject_out("trace", out)
     a = moveaxis(a, (axis1, axis2), (-2, -1))
-    on_diagonal = eye(*a.shape[-2:], offset, bool)
-    return (
-        sum(a, (-2, -1), dtype, where=on_diagonal)
-        if isinstance(offset, Tracer)
-        else sum(diagonal(a, offset, -2, -1), -1, dtype)
-    )
+    if isinstance(offset, Tracer):
+        return sum(a, (-2, -1), dtype, where=eye(a.shape[-2], a.shape[-1], offset, bool))
+    return sum(diagonal(a, offset, -2, -1), -1, dtype)
 
 
 def _static_positions(find: Any, *arguments: Any) -> tuple[Value, ...]:

@@ -27,7 +27,7 @@ Lift = Mapping[DType, DType]  # The dtypes that an operation does not take, and 
 AS_GIVEN: Lift = {}
 TO_NUMBER: Lift = {dtypes.bool_: dtypes.int32}
 TO_INEXACT: Lift = {
-    dtype: dtypes.float64 if dtype.itemsize == 8 else dtypes.float32
+    dtype: dtypes.float64 if dtype in (dtypes.int64, dtypes.uint64) else dtypes.float32
     for dtype in dtypes.ALL - dtypes.INEXACT
 }
 OPERAND_TYPES = (Array, float, int, np.ndarray, np.generic, complex, Poly)

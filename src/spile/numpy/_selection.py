@@ -118,7 +118,7 @@ def _along_axis(name: str, arr: Value, indices: Value, axis: int, wrap: bool) ->
     if indices.dtype not in dtypes.INTEGERS:
         raise TypeError(explain(f"{name} got indices of dtype {indices.dtype}.", "Use integers."))
     if indices.ndim != arr.ndim:
-        problem = f"indices and arr must have the same number of dimensions; {indices.ndim} vs. {arr.ndim}"
+        problem = f"{name} got indices of rank {indices.ndim} for an array of rank {arr.ndim}."
         raise ValueError(explain(problem, "Add axes of size 1 to the indices."))
     broadcast_shapes(replaced(arr.shape, axis, 1), indices.shape)
     ones = (1,) * arr.ndim
@@ -214,7 +214,7 @@ def bincount(
     length: int | None = None,
     out_sharding: Any = None,
 ) -> Value:
-    """How often each integer occurs. Negative ones count as 0, and those past `length` not at all."""
+    """How often each integer occurs. Negative ones count as 0; those past `length` do not."""
     x = as_array("bincount", x)
     x = strong(x, dtypes.int32) if x.dtype == dtypes.bool_ else x
     if x.dtype not in dtypes.INTEGERS:

@@ -206,7 +206,7 @@ def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, dtype: Any 
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
 ) -> Value:
-    """The edges of `bins` equal bins over `range` or over the data, or the edges given as `bins`."""
+    """The edges of `bins` equal bins over `range` or the data, or else `bins` itself."""
     if isinstance(bins, str):
         raise TypeError(explain("The number of bins cannot depend on the data.", "Give a number."))
     a = strong(lifted("histogram", a, TO_INEXACT))

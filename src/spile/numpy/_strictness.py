@@ -40,7 +40,7 @@ def check_promotion(name: str, x: ShapedArray, y: ShapedArray) -> None:
             raise TypePromotionError(explain(problem, "Convert one with astype."))
     level = settings.numpy_rank_promotion
     if level != "allow" and x.ndim != y.ndim and x.ndim and y.ndim and _is_users_own():
-        problem = f"{name} got the shapes {x.shape} and {y.shape}, and jax_numpy_rank_promotion is {level!r}."
+        problem = f"{name} got the shapes {x.shape} and {y.shape}, which need rank promotion."
         if level == "raise":
-            raise ValueError(explain(problem, "Add axes with None or expand_dims."))
+            raise ValueError(explain(problem, "Add axes, or relax jax_numpy_rank_promotion."))
         warn(problem, UserWarning)

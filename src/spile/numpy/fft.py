@@ -19,7 +19,26 @@ from spile.numpy._creation import arange
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
 from spile.numpy._shapes import moveaxis, roll
 
-__all__ = "fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2 rfftfreq rfftn".split()
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
 
 _INVERSES = (FftType.IFFT, FftType.IRFFT)
 

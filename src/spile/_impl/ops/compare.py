@@ -1,5 +1,7 @@
 """Comparisons, and selection by their results."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Changes of element type, and the ways in which host values enter a program."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import numpy as np

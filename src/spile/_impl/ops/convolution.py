@@ -1,5 +1,7 @@
 """Convolution, in one layout: `[group, batch, *space, in]` with `[group, *window, in, out]`."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Sequence

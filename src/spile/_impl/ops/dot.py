@@ -1,5 +1,7 @@
 """Contractions of two arrays."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import enum
@@ -97,9 +99,7 @@ def dot_general(
     )
 
 
-def bind_product(
-    declared: Primitive, lhs: Value, rhs: Value, result: DType, **params: Any
-) -> Value:
+def bind_product(declared: Any, lhs: Value, rhs: Value, result: DType, **params: Any) -> Value:
     """Bind a sum of products on operands of one dtype, wide enough for them and for the result."""
     left, right = get_aval(lhs), get_aval(rhs)
     dtype = left.dtype

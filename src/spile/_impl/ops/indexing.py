@@ -5,6 +5,8 @@ has a size on every axis of the operand, the whole of it on those not in `axes`,
 together have the shape S + sizes.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools

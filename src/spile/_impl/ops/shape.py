@@ -1,5 +1,7 @@
 """Primitives that rearrange elements by static rules. Lowered, they only change an index."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import builtins

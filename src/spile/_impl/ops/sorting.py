@@ -1,5 +1,7 @@
 """Sorting: order-preserving maps to unsigned keys, one argsort primitive, and gathers."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import math

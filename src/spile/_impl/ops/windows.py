@@ -1,5 +1,7 @@
 """Sliding windows, on which pooling and convolution are built."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools
