@@ -34,7 +34,8 @@ void add_runtime(PyObject* module) {
   RefList names;
   for (const char* name : kRoutineNames) names.push_back(Ref::own(PyUnicode_FromString(name)));
   check(PyModule_AddObjectRef(module, "ROUTINES", make_tuple(names)));
-  check(PyModule_AddObjectRef(module, "RUN_ROUTINE", integer(reinterpret_cast<intptr_t>(run_routine))));
+  check(PyModule_AddObjectRef(module, "RUN_ROUTINE",
+                              integer(reinterpret_cast<intptr_t>(run_routine))));
 }
 
 Ref create_module() {

@@ -59,7 +59,7 @@ struct Context {
 //     lu(a -> lu, pivots, permutation)
 //     qr(a -> reflectors, taus, order)                  pivoting
 //     householder_product(reflectors, taus -> q)        how many taus
-//     eigh(a -> vectors, values)                        whether there are vectors
+//     eigh(a -> vectors, values)                        whether there are vectors, lower
 //     svd(a -> s, u, vh)                                the columns of u, the rows of vh (or 0, 0)
 //     eig(a -> values, left, right)                     whether there are left and right vectors
 //     schur(a -> form, vectors)

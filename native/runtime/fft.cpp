@@ -125,12 +125,12 @@ template <class T>
 }
 
 SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<float>>& roots, int64_t width,
-                             Planes<float>& data, Planes<float>& spare) {
+                                     Planes<float>& data, Planes<float>& spare) {
   run_passes(roots, width, data, spare);
 }
 
 SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<double>>& roots, int64_t width,
-                             Planes<double>& data, Planes<double>& spare) {
+                                     Planes<double>& data, Planes<double>& spare) {
   run_passes(roots, width, data, spare);
 }
 
@@ -183,7 +183,8 @@ struct Plan {
     scale(chirp, true, false);
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t k = 0; k < n; ++k) {
-        out[row * n + k] = {data.re[k * rows + row] * factor, data.im[k * rows + row] * sign * factor};
+        out[row * n + k] = {data.re[k * rows + row] * factor,
+                            data.im[k * rows + row] * sign * factor};
       }
     }
   }
@@ -208,7 +209,8 @@ template <class T>
 int32_t run_fft(Context* context, void** buffers, int64_t rows, int64_t n, bool inverse) {
   if (rows == 0 || n == 0) return kOk;
   const auto plan = plan_for<T>(n);
-  const int64_t lanes = std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(rows, kLanes));
+  const int64_t lanes =
+      std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(rows, kLanes));
   const auto transform_rows = [&](int64_t task, void* scratch) {
     const int64_t first = task * lanes;
     plan->run(static_cast<const Number<T>*>(buffers[0]) + first * n,

@@ -30,8 +30,9 @@ struct Name {
 template <class T, Name real_name, Name complex_name = real_name, class... Arguments>
 int lapack(Arguments... arguments) {
   static_assert(((sizeof(Arguments) <= sizeof(int) || std::is_pointer_v<Arguments>) && ...));
-  static const auto function = reinterpret_cast<int (*)(int, Arguments...)>(blas::find(
-      std::string("LAPACKE_") + blas::letter<T>() + (kIsReal<T> ? real_name.text : complex_name.text)));
+  static const auto function = reinterpret_cast<int (*)(int, Arguments...)>(
+      blas::find(std::string("LAPACKE_") + blas::letter<T>() +
+                 (kIsReal<T> ? real_name.text : complex_name.text)));
   return function(blas::kRowMajor, arguments...);
 }
 
@@ -120,8 +121,9 @@ int hermitian_eigensystem(const Member& x) {
   const auto values = x.part<Real<T>>(2, x.n);
   T* a = wants_vectors ? x.copy<T>(0, 1, x.size()).data() : x.expendable<T>(0);
   if (!is_finite(a, x.size())) return spoil_if(1, vectors, values);
-  const char job = wants_vectors ? 'V' : 'N';
-  return spoil_if(lapack<T, "syevd", "heevd">(job, 'L', x.n, a, x.n, values.data()), vectors, values);
+  const char job = wants_vectors ? 'V' : 'N', triangle = x.options[1] ? 'L' : 'U';
+  const int info = lapack<T, "syevd", "heevd">(job, triangle, x.n, a, x.n, values.data());
+  return spoil_if(info, vectors, values);
 }
 
 template <class T>
@@ -223,12 +225,11 @@ struct Method {
 
 // In the order that abi.h gives.
 template <class T>
-constexpr Method<T> kMethods[] = {
-    {factor_lu<T>, 0},           {factor_qr<T>, 0},
-    {multiply_reflectors<T>, 0}, {hermitian_eigensystem<T>, 1},
-    {singular_values<T>, 1},     {general_eigensystem<T>, 3},
-    {schur_form<T>, 0},          {hessenberg_form<T>, 0},
-    {tridiagonal_form<T>, 0},    {solve_tridiagonal<T>, 0}};
+constexpr Method<T> kMethods[] = {{factor_lu<T>, 0},           {factor_qr<T>, 0},
+                                  {multiply_reflectors<T>, 0}, {hermitian_eigensystem<T>, 1},
+                                  {singular_values<T>, 1},     {general_eigensystem<T>, 3},
+                                  {schur_form<T>, 0},          {hessenberg_form<T>, 0},
+                                  {tridiagonal_form<T>, 0},    {solve_tridiagonal<T>, 0}};
 
 template <class T>
 int32_t run_batch(Context* context, void** buffers, const int64_t* p) {

@@ -88,7 +88,8 @@ table(
     (FLOATS, ROUNDED, *calls("asin acos atanh tan erf_inv", "{x} / (1 + {x} * {x})")),
     (FLOATS, ROUNDED, "lax.atan2({x}, 0.5 + {y} * {y})", "(1 + {x} * {x}) ** jnp.sin({y})"),
     (FLOATS, ROUNDED, "jnp.logaddexp({x}, {y})", "jax.nn.softplus({x})", "jax.nn.gelu({x})"),
-    (FLOATS, ROUNDED, "custom_sine({x})"),
+    (FLOATS, ROUNDED, "custom_sine({x})", *calls("bessel_i0e bessel_i1e", "{x}")),
+    (FLOATS, ROUNDED, *calls("lgamma digamma", "3 + {x} * {x}"), "lax.polygamma(1, 1 + {x} * {x})"),
     (NUMBERS, ROUNDED, "{x} ** 2", "{x} ** 3"),
     (
         COMPLEXES,
@@ -114,6 +115,13 @@ table(
     (BITS, EXACT, "{x} & {y}", "{x} | {y}", "{x} ^ {y}", "~{x}"),
     (ALL, EXACT, "lax.stop_gradient({x})", "lax.optimization_barrier({x})"),
     (ALL, EXACT, "jax.ad_checkpoint.checkpoint_name({x}, 'kept')"),
+)
+
+
+table(  # They expand into loops, which take long to compile.
+    0.3,
+    (WIDE, ROUNDED, *calls("igamma igammac zeta", "2.5, 1 + {x} * {x}")),
+    (WIDE, ROUNDED, "lax.betainc(2.5, 1.5, 1 / (2 + {x} * {x}))"),
 )
 
 
@@ -423,3 +431,42 @@ def factor_and_solve(b):
     )
     operands = f"{factor}{'' if lower else '.mT'}, {x}{'' if left else '.mT'}"
     b.let(f"lax.linalg.triangular_solve({operands}, {options})", ROUNDED)
+
+
+@operation(1.5)
+def call_lapack(b):
+    """Each answer is unique and well conditioned, so that rounding cannot change it by much."""
+    x, a = positive_definite(b)
+    require(0 < b.size(a.shape) <= 2000)
+    options = [
+        f"jnp.linalg.solve({a}, {x})",
+        f"jnp.linalg.slogdet({a})[1]",
+        f"abs(jnp.linalg.qr({a})[0].mT.conj() @ {a}) ** 2",
+        f"lax.linalg.tridiagonal_solve({a}[..., 0], 6 + {a}[..., 0], {a}[..., -1], {x})",
+    ]
+    unrepeatable = [  # Their derivatives cannot be differentiated where eigenvalues repeat.
+        f"jnp.linalg.eigvalsh({a})",
+        f"jnp.linalg.svdvals({a})",
+        f"jnp.linalg.eigvals({a}).real.max(-1)",
+        f"jnp.linalg.norm(lax.linalg.schur({a})[0], axis=(-2, -1))",
+        f"jnp.linalg.norm(jnp.triu(lax.linalg.hessenberg({a})[0], -1), axis=(-2, -1))",
+        f"lax.linalg.tridiagonal({a})[1].sum(-1)",
+    ]
+    for option in b.rng.sample(options + unrepeatable * (not b.is_differentiated), 3):
+        b.let(option, ROUNDED)
+
+
+@operation(0.7)
+def fourier(b):
+    x = b.pick(LAPACK, rank=1)
+    require(b.size(x.shape))
+    lengths = f"{x}.shape[-{b.rng.randint(1, min(x.ndim, 2))}:]"
+    b.let(f"lax.fft({x}, '{b.choice('fft', 'ifft')}', {lengths})", ROUNDED)
+
+
+@operation(0.5)
+def call_back(b):
+    require(not b.is_differentiated)
+    x = b.pick()
+    require(is_static(*x.shape))
+    b.let(f"jax.pure_callback(np.flip, {x}, {x}, vmap_method='sequential')")

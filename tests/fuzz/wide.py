@@ -13,11 +13,11 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import to_array
 
 # These depend on how a float is represented, so they run in their own dtype.
-NATIVE = {"bitcast_convert_type", "nextafter", "convert_element_type", "pure_callback"}
+NATIVE = {"bitcast_convert_type", "nextafter", "convert_element_type", "pure_callback", "host_call"}
 # These round nothing. The same goes for every primitive that only moves elements.
 EXACT = set(
     "neg sign floor ceil round max min clamp rem select_n real imag conj complex stop_gradient "
-    "reduce_max reduce_min cummax cummin optimization_barrier name".split()
+    "reduce_max reduce_min cummax cummin optimization_barrier name pure_callback".split()
 )
 
 

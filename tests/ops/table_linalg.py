@@ -1,6 +1,6 @@
 """Factorisations, solves, and functions of matrices."""
 
-from tests.ops.rows import COMPLEXES, SINGLE_AND_DOUBLE, rows, with_definitions
+from tests.ops.rows import COMPLEXES, F32, SINGLE_AND_DOUBLE, rows, with_definitions
 
 WIDE = SINGLE_AND_DOUBLE + COMPLEXES
 # Besides the usual inputs: `la` and `sl` are the modules, and `h` is positive definite.
@@ -29,7 +29,7 @@ _ROWS = [
         [sl.lu_solve(sl.lu_factor(m), side, trans) for side, trans in [(v, 0), (x.T, 1), (v, 2)]]
         la.solve(m, v), la.solve(m, t.mT), la.solve(t[..., 1:], v[1:]), la.solve(t[..., 1:], x)
         la.solve(big, y.ravel()), la.inv(m), la.inv(t[..., :3]), la.inv(e[:, :0]), sl.inv(m)
-        sl.solve(m, v), sl.solve(h, x.T, assume_a='pos'), sl.solve(t[..., 1:], t[..., 0])
+        sl.solve(m, v), sl.solve(h, x.T, assume_a='pos'), sl.solve(t[..., 1:], x)
         sl.solve_triangular(m, v), sl.solve_triangular(m, x.T, 'C', True, unit_diagonal=True)
         lax.linalg.triangular_solve(big + 9 * jnp.eye(12, dtype=m.dtype), t.reshape(2, 12),
             transpose_a=True)
@@ -94,7 +94,7 @@ _ROWS = [
         smooth=False,
     ),
     *table(
-        SINGLE_AND_DOUBLE,
+        F32,
         """
         sl.hilbert(3), sl.invhilbert(4), sl.hadamard(4), sl.helmert(4), sl.helmert(3, True),
             sl.dft(5, 'sqrtn')

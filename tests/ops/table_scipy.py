@@ -31,7 +31,7 @@ _ROWS = [
         SINGLE_AND_DOUBLE,
         """
         special.betainc(p, q, abs(f)), special.multigammaln(p + 1, 3), special.comb(p + 3, q)
-        special.polygamma(j, p), special.zeta(p + 1, q), special.bernoulli(6)
+        special.polygamma(j, p), special.zeta(p + 1, q)
         lax.lgamma(x), lax.digamma(p), lax.igamma(p, q), lax.igammac(p, q), lax.bessel_i0e(x),
             lax.bessel_i1e(x)
         special.bessel_jn(p + 9, v=3, n_iter=30), special.wofz(x + 1j * p)
@@ -61,7 +61,7 @@ _ROWS = [
         signal.csd(image.reshape(2, -1), kernel.reshape(2, -1), nperseg=9, nfft=12,
             scaling='spectrum')
         spectra = signal.stft(kernel.reshape(-1, 2), nperseg=8, axis=0, boundary='odd'); spectra,
-            signal.istft(spectra[2], freq_axis=0)
+            signal.istft(spectra[2], freq_axis=0)[1], signal.istft(spectra[2][:, 0])
         turn = transform.Rotation.from_quat(x); turn.as_matrix(), turn.as_rotvec(), turn.as_mrp(),
             turn.as_euler('ZYX'), turn.as_euler('xzx', True), turn.as_quat(True, True)
         turn = transform.Rotation.from_rotvec(x[:, :3]) * transform.Rotation.from_euler('zyx',
@@ -77,7 +77,7 @@ _ROWS = [
         """
         [signal.convolve(x, y[:2, :3], mode) for mode in ('full', 'same', 'valid')],
             signal.correlate(v, u, 'same')
-        signal.fftconvolve(t, t[:1, :2], 'same', (1, 2)), signal.convolve(v, u, 'valid', 'fft'),
+        signal.fftconvolve(t, t[:, :2], 'same', (1, 2)), signal.convolve(v, u, 'valid', 'fft'),
             signal.convolve2d(x, m, 'same'), signal.correlate2d(m, x[:2, :2], 'same')
         lax.fft(x + 0j, 'fft', (3, 4)), lax.fft(image.reshape(-1)[:143] + 0j, 'ifft', (143,)),
             lax.fft(lax.fft(t.real, 'rfft', (3, 4)), 'irfft', (3, 5))

@@ -171,7 +171,7 @@ def zeta(s: Value, q: Value) -> Value:
     rest, _, total = lax.while_loop(goes_on, add_term, (q, jnp.ones_like(q), jnp.zeros_like(q)))
     value = jnp.where(q == math.inf, 0, total + _zeta_tail(s, rest))
     value = jnp.where(rest < s + _SHIFT, jnp.where(rest < 2, math.nan, total), value)
-    return jnp.where(s < 1, math.nan, jnp.where((s == 1) | is_pole(q), math.inf, value))
+    return jnp.where(s >= 1, jnp.where((s == 1) | is_pole(q), math.inf, value), math.nan)
 
 
 @in_double

@@ -49,6 +49,11 @@ def _polygamma(special: Any, n: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.where((n < 0) | (n % 1 != 0), np.nan, value)
 
 
+def _zeta(special: Any, x: np.ndarray, q: np.ndarray) -> np.ndarray:
+    value = np.where((x == np.inf) & (q > 1), 0, special.zeta(x, q))
+    return np.where(np.isnan(x), np.nan, value)
+
+
 def _gamma_density(t: Value, y: Value, a: Value, x: Value) -> Value:
     return mul(t, _series().gamma_density(a, x))
 
@@ -70,7 +75,7 @@ polygamma_p = _declare(
 )
 zeta_p = _declare(
     "zeta",
-    lambda s, x, q: s.zeta(x, q),
+    _zeta,
     _slope("zeta", 0),
     lambda t, y, x, q: mul(t, mul(neg(x), zeta(add(x, 1), q))),
 )

@@ -41,7 +41,7 @@ Axes = int | Sequence[int]
 
 # The standard deviations of standard normal values that are cut off at a magnitude of 2.
 _TRUNCATED_REAL = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2)))
-_TRUNCATED_COMPLEX = math.sqrt(1 - 4 / math.expm1(4))
+_TRUNCATED_COMPLEX = 0.95311164380491208  # As JAX has it, which is 1% below the exact value.
 
 
 @runtime_checkable

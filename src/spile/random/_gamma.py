@@ -25,12 +25,14 @@ def _draw_one(key: Value, alpha: Value, logarithm: bool) -> Value:
 
     def draw_normal(state: Any) -> Any:
         key, current = split(state[0])
-        return key, normal(current, (), dtype)
+        x = normal(current, (), dtype)
+        return key, x, 1 + x * c
 
     def propose(state: Any) -> Any:
         key, for_normal, for_test = split(state[0], 3)
-        x = lax.while_loop(lambda s: 1 + s[1] * c <= 0, draw_normal, (for_normal, -2 / c))[1]
-        cube, u = (1 + x * c) ** 3, uniform(for_test, (), dtype)
+        start = for_normal, *[jnp.zeros_like(d)] * 2
+        _, x, root = lax.while_loop(lambda s: s[2] <= 0, draw_normal, start)
+        cube, u = root**3, uniform(for_test, (), dtype)
         is_outside = jnp.log(u) >= x * x / 2 + d * (1 - cube + jnp.log(cube))
         return key, cube, (u >= 1 - 0.0331 * x**4) & is_outside
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import dtypes
+from spile._impl.base.devices import default_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.arguments import as_shape
@@ -72,7 +73,8 @@ def split(key: Value, num: int | Sequence[int] = 2) -> Value:
     shape = as_shape(num)
     if type(key) is _native.ArrayImpl and current_trace() is eager_trace:
         aval = key.aval
-        if aval is _ONE_TYPED or aval is _ONE_RAW:
+        is_usual = key._placement is None and default_device.value is None
+        if is_usual and (aval is _ONE_TYPED or aval is _ONE_RAW):
             return _native.split_key(ShapedArray(shape + aval.shape, aval.dtype), key)
     return _like(key, blocks(single_key("split", key), shape))
 

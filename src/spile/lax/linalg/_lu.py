@@ -25,12 +25,12 @@ from spile.lax.linalg._lapack import batch_first, each, lapack_primitive
 _LARGEST_UNROLLED = 6
 
 
-def lu(x: Value) -> tuple[Value, Value, Value]:
+def lu(x: Value) -> list[Value]:
     """`(lu, pivots, permutation)`, where `x[permutation] == L @ U`.
 
     `lu` holds `U`, and below its diagonal the unit triangle `L`. Step i swapped row `pivots[i]` in.
     """
-    return tuple(lu_p.bind(x))
+    return lu_p.bind(x)
 
 
 def _lu_types(a: ShapedArray) -> list[ShapedArray]:

@@ -81,30 +81,32 @@ def eigh(
     With `symmetrize_input` it is first averaged with its conjugate transpose. Without, only its
     `lower` or upper triangle is read.
     """
-    vectors, values = eigh_p.bind(_hermitian(x, lower, symmetrize_input), compute_vectors=True)
+    vectors, values = _eigh(x, lower, symmetrize_input, compute_vectors=True)
     chosen = _subset(subset_by_index, values.shape[-1])
     return vectors[..., chosen], values[..., chosen]
 
 
 def eigvalsh(x: Value, lower: bool, symmetrize_input: bool) -> Value:
-    return eigh_p.bind(_hermitian(x, lower, symmetrize_input), compute_vectors=False)[1]
+    return _eigh(x, lower, symmetrize_input, compute_vectors=False)[1]
 
 
-def _hermitian(x: Value, lower: bool, symmetrize_input: bool) -> Value:
+def _eigh(x: Value, lower: bool, symmetrize_input: bool, compute_vectors: bool) -> list[Value]:
     x = jnp.asarray(x)
     require_matrix("eigh", x, square=True)
-    if symmetrize_input:
-        return (x + adjoint(x)) / 2 if x.dtype in dtypes.INEXACT else x
-    return jnp.where(jnp.tri(x.shape[-1], dtype=bool) == lower, x, adjoint(x))
+    if not symmetrize_input:  # The other triangle is filled in, so that its tangent is ignored too.
+        x = jnp.where(jnp.tri(x.shape[-1], dtype=bool) == lower, x, adjoint(x))
+    elif x.dtype in dtypes.INEXACT:
+        x = (x + adjoint(x)) / 2
+    return eigh_p.bind(x, compute_vectors=compute_vectors, lower=bool(lower))
 
 
-def _eigh_types(a: ShapedArray, *, compute_vectors: bool) -> list[ShapedArray]:
+def _eigh_types(a: ShapedArray, *, compute_vectors: bool, lower: bool) -> list[ShapedArray]:
     n = a.shape[-1]
     return [each(a, n, n * compute_vectors), each_real(a, n)]
 
 
-def _eigh_jvp(primals: Any, tangents: Any, *, compute_vectors: bool) -> Any:
-    vectors, values = eigh_p.bind(*primals, compute_vectors=True)
+def _eigh_jvp(primals: Any, tangents: Any, *, compute_vectors: bool, lower: bool) -> Any:
+    vectors, values = eigh_p.bind(*primals, compute_vectors=True, lower=lower)
     moved = tangents[0] @ vectors
     shifts = (vectors.conj() * moved).real.sum(-2)
     if not compute_vectors:
@@ -115,7 +117,7 @@ def _eigh_jvp(primals: Any, tangents: Any, *, compute_vectors: bool) -> Any:
 eigh_p = lapack_primitive(
     "eigh",
     _eigh_types,
-    lambda a, compute_vectors: [int(compute_vectors)],
+    lambda a, compute_vectors, lower: [int(compute_vectors), int(lower)],
     square=True,
     jvp=_eigh_jvp,
 )

@@ -113,11 +113,11 @@ def eigh_tridiagonal(
     return eigh(matrix, eigvals_only=eigvals_only, eigvals=select_range if select == "i" else None)
 
 
-def schur(a: Value, output: str = "real") -> tuple[Value, Value]:
+def schur(a: Value, output: str = "real") -> list[Value]:
     """`(t, z)` with `z @ t @ z.conj().T == a`. A "complex" `output` makes `t` truly triangular."""
     require_choice("The output of schur", output, ("real", "complex"))
     (a,) = promote_inexact("schur", jnp.asarray(a))
-    return tuple(lax.linalg.schur(as_complex(a) if output == "complex" else a))
+    return lax.linalg.schur(as_complex(a) if output == "complex" else a)
 
 
 def rsf2csf(T: Value, Z: Value, check_finite: bool = True) -> tuple[Value, Value]:

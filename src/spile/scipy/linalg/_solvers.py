@@ -95,7 +95,8 @@ def lu_factor(
     a: Value, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Value, Value]:
     """Both triangles of `lu` in one matrix, and the row that each step swapped in."""
-    return _lu.lu(*promote_inexact("lu_factor", jnp.asarray(a)))[:2]
+    packed, pivots, _ = _lu.lu(*promote_inexact("lu_factor", jnp.asarray(a)))
+    return packed, pivots
 
 
 def lu_solve(
@@ -149,7 +150,7 @@ def solve(
     a, b = promote_inexact("solve", jnp.asarray(a), jnp.asarray(b))
     if assume_a == "pos":
         return cho_solve(cho_factor(a, lower), b)
-    return _on_columns(a, b, jnp.linalg.solve)
+    return jnp.linalg.solve(a, b)
 
 
 def inv(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, to_array
 from spile.lax._series import in_double, polynomial
 from spile.numpy._operands import promote_inexact
 from spile.scipy.special._common import promoting, with_slopes
@@ -165,7 +165,7 @@ def owens_t(h: Value, a: Value) -> Value:
     is_steep, other = slope > 1, jnp.where(h == 0, 0, slope * h)
     height, width = jnp.where(is_steep, other, h), jnp.where(is_steep, 1 / slope, slope)
     width = jnp.minimum(width, 9 / height)  # Beyond that, the integrand is too small to count.
-    nodes, weights = np.polynomial.legendre.leggauss(32)
+    nodes, weights = map(to_array, np.polynomial.legendre.leggauss(32))
     spread = 1 + jnp.square(width[..., None] * (nodes + 1) / 2)
     integrand = jnp.exp(-jnp.square(height[..., None]) * spread / 2) / spread
     integral = width * (integrand * weights).sum(-1) / (2 * math.tau)

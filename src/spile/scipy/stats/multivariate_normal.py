@@ -33,4 +33,6 @@ def logpdf(x: Value, mean: Value, cov: Value, allow_singular: None = None) -> Va
     return norm.logpdf(whitened).sum(-1) - jnp.log(jnp.linalg.diagonal(factor)).sum(-1)
 
 
-pdf = exp_of(logpdf)
+def pdf(x: Value, mean: Value, cov: Value) -> Value:
+    """The density."""
+    return jnp.exp(logpdf(x, mean, cov))

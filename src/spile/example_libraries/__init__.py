@@ -1,0 +1,1 @@
+"""Two small libraries that tutorials build on: `optimizers`, and `stax` for networks."""
