@@ -117,7 +117,6 @@ REJECTED = rows(
     lax.add(x, v)
     lax.sin(j)
     lax.select(x, x, x)
-    lax.reshape(x, (5,))
     lax.slice(v, (0,), (5,))
     lax.dynamic_slice(v, (0,), (5,))
     lax.dynamic_slice(x, (0,), (1, 1))

@@ -72,7 +72,7 @@ ROWS = [
     *rows(
         NUMBERS,
         """
-        jnp.var(x, 1, ddof=1), jnp.std(x, correction=1), x.std(0), jnp.var(x, 0, mean=v[None]), jnp.var(v, ddof=4)
+        jnp.var(x, 1, ddof=1), jnp.std(x, correction=1), x.std(0), jnp.var(x, 0, mean=v[None])
         jnp.average(x), jnp.average(x, 1, p[0], True), jnp.average(x, weights=p, keepdims=True)
         jnp.trace(m), jnp.trace(t, 1, 1, 2), x.trace(-1), jnp.trace(x, k)
         jnp.diff(x), jnp.diff(u, 3), jnp.diff(x, axis=0, prepend=s, append=y), jnp.ediff1d(x, v, s)
@@ -163,6 +163,7 @@ ROWS = [
         jax.ops.segment_max(u[:5], i, 4), jax.ops.segment_min(x, j[:, 0], 4)
         """,
     ),
+    *rows(FLOATS, "jnp.var(v, ddof=4), jnp.var(x, 1, where=b, ddof=2)", smooth=False),
     *rows(REALS, "jax.ops.segment_prod(u[:5], i, 4)", smooth=False),
     *rows(
         REALS,

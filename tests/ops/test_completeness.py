@@ -15,8 +15,8 @@ from tests.ops.table import ROWS
 from tests.oracle import function_of, to_library
 
 TESTS = Path(__file__).parent.parent
-FAMILIES = """bitwise compare convert convolution cumulative dot elementwise indexing reductions shape
-sorting transcendental windows"""
+FAMILIES = """bitwise compare convert convolution cumulative dot elementwise indexing reductions
+shape sorting transcendental windows"""
 
 
 def public_functions(module):

@@ -174,9 +174,12 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Value:
 
 def _integer_power(base: Value, exponent: Value) -> Value:
     """Square and multiply over every bit. A negative exponent gives the truncated quotient."""
+    bits = 8 * base.dtype.itemsize
+    if type(exponent) is ArrayImpl and exponent._value.min(initial=0) == 0:
+        bits = max(int(exponent._value.max(initial=0)).bit_length(), 1)
     vanishes = bitwise.bitwise_and(lt(exponent, 0), ne(absolute(base), 1))
     result = scalar_like(base, 1)
-    for bit in range(8 * base.dtype.itemsize):
+    for bit in range(bits):
         is_set = ne(bitwise.bitwise_and(bitwise.shift_right_logical(exponent, bit), 1), 0)
         result = select(is_set, elementwise.mul(result, base), result)
         base = elementwise.mul(base, base)

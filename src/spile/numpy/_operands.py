@@ -63,10 +63,10 @@ def _operand(name: str, x: ArrayLike) -> Value:
 
 def promote(name: str, *args: ArrayLike, lift: Lift = AS_GIVEN) -> list[Value]:
     """Convert to the common dtype. Python numbers become literals of it."""
-    operands = [_operand(name, x) for x in args]
-    avals = [get_aval(x) for x in operands]
-    types = [(aval.dtype, aval.weak_type) for aval in avals]
-    if any(dtype is dtypes.key for dtype, _ in types) and len(set(types)) > 1:
+    operands = [x if isinstance(x, Array) else _operand(name, x) for x in args]
+    avals = list(map(get_aval, operands))
+    types = {(aval.dtype, aval.weak_type) for aval in avals}
+    if len(types) > 1 and (dtypes.key, False) in types:
         problem = f"{name} does not accept dtypes {', '.join(str(dtype) for dtype, _ in types)}."
         raise TypeError(explain(problem, "A key's words are in random.key_data(key)."))
     dtype, weak_type = dtypes.promote(*types)
@@ -85,11 +85,14 @@ def promote_inexact(name: str, *args: ArrayLike) -> list[Value]:
 
 def align_ranks(*arrays: Value) -> Sequence[Value]:
     """Give every operand that is not a scalar the highest rank, as elementwise primitives ask."""
-    rank = max(x.aval.ndim for x in arrays)
-    if all(x.aval.ndim in (0, rank) for x in arrays):
+    shapes = [x.aval.shape for x in arrays]
+    if len({0, *map(len, shapes)}) <= 2:
         return arrays
-    broadcast_shapes(*[x.shape for x in arrays])
-    return [reshape(x, (1,) * (rank - x.ndim) + x.shape) if x.ndim else x for x in arrays]
+    rank = len(broadcast_shapes(*shapes))
+    return [
+        reshape(x, (1,) * (rank - len(shape)) + shape) if 0 < len(shape) < rank else x
+        for x, shape in zip(arrays, shapes, strict=True)
+    ]
 
 
 def promote_pair(name: str, x: ArrayLike, y: ArrayLike, lift: Lift = AS_GIVEN) -> Sequence[Value]:
@@ -101,7 +104,17 @@ def promote_pair(name: str, x: ArrayLike, y: ArrayLike, lift: Lift = AS_GIVEN) -
             if left.dtype is right.dtype and left.dtype not in lift:
                 if left.ndim == right.ndim or not left.ndim or not right.ndim:
                     return x, y
+                check_promotion(name, left, right)
+                return align_ranks(x, y)
         elif type(y) in (float, int) and left.dtype in dtypes.INEXACT:
+            return x, literal(y, left.dtype, True)
+        elif (
+            type(y) is int
+            and left.dtype is dtypes.int32
+            and not lift
+            and abs(y) < 2**31
+            and not left.weak_type
+        ):
             return x, literal(y, left.dtype, True)
     elif type(x) in (float, int) and isinstance(y, Array) and y.aval.dtype in dtypes.INEXACT:
         return literal(x, y.aval.dtype, True), y
@@ -130,7 +143,10 @@ def truth(name: str, x: ArrayLike) -> Value:
 
 def strong(x: Value, dtype: DType = None) -> Value:
     """`x` without a weak type, and in `dtype` if one is given."""
-    return convert_element_type(x, x.aval.dtype if dtype is None else dtype)
+    aval = x.aval
+    if (dtype is None or dtype is aval.dtype) and not aval.weak_type:
+        return x
+    return convert_element_type(x, aval.dtype if dtype is None else dtype)
 
 
 def reject_out(name: str, out: Any) -> None:

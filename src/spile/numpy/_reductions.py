@@ -88,7 +88,7 @@ def sum(
     reject_out("sum", out)
     a = as_array("sum", a)
     dtype = total_dtype(a, dtype, promote_integers)
-    operations = (
+    operations: tuple[Any, Any] = (
         (reductions.reduce_or, elementwise.max)
         if dtype == dtypes.bool_
         else (reduce_sum, elementwise.add)

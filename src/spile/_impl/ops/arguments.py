@@ -51,6 +51,8 @@ def as_size(size: Any) -> Size:
 
 def as_shape(shape: Any) -> Shape:
     """A size, or a sequence of them, as a tuple."""
+    if type(shape) is int:
+        return (shape,)
     try:
         if type(shape) in (tuple, list) or np.ndim(shape):
             return tuple(map(as_size, shape))
@@ -82,7 +84,7 @@ def normalize_axes(axes: Any, ndim: int) -> Axes:
     """One axis, a sequence of distinct ones, or None for all."""
     if axes is None:
         return tuple(range(ndim))
-    if type(axes) not in (tuple, list, range) and np.ndim(axes) == 0:
+    if type(axes) is int or (type(axes) not in (tuple, list, range) and np.ndim(axes) == 0):
         return (normalize_axis(axes, ndim),)
     normal = tuple(normalize_axis(axis, ndim) for axis in axes)
     if len(set(normal)) != len(normal):
@@ -116,7 +118,7 @@ _MODE_NAMES = {"clip": 1, None: 2, "fill": 2, "drop": 2, "promise_in_bounds": 3,
 
 def gather_mode(mode: Any, dtype: DType, fill_value: Any) -> tuple[str, Any]:
     """The `mode` and `fill_value` of the gather primitive."""
-    if GatherScatterMode.from_any(mode) is not GatherScatterMode.FILL_OR_DROP:
+    if mode == "clip" or GatherScatterMode.from_any(mode) is not GatherScatterMode.FILL_OR_DROP:
         return "clip", None
     if fill_value is not None:
         fill_value = concrete(fill_value, "fill_value")

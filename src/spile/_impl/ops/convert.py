@@ -62,6 +62,8 @@ def cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return x.astype(dtype)
     limits = np.iinfo(dtype)
     x = x.astype(np.float32) if x.itemsize < 4 else x
+    if x.size and float(limits.min) <= x.min() and x.max() < float(limits.max + 1):
+        return x.astype(dtype)
     too_high = x >= float(limits.max + 1)
     in_range = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(limits.min)))
     return np.where(too_high, dtype.type(limits.max), in_range.astype(dtype))

@@ -96,7 +96,7 @@ def _function(declared: Primitive, what: str) -> Callable[..., Value]:
     return named(function, declared.name, f"The running {what}, from the end if `reverse`.")
 
 
-cumsum = _function(cumsum_p, "sum")
+cumsum: Rule = _function(cumsum_p, "sum")
 cumprod = _function(cumprod_p, "product")
 cummax = _function(cummax_p, "maximum")
 cummin = _function(cummin_p, "minimum")

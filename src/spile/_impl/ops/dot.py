@@ -88,7 +88,10 @@ def dot_general(
     result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
     numbers = tuple(
-        tuple(tuple(map(operator.index, axes)) for axes in pair) for pair in dimension_numbers
+        [
+            (tuple(map(operator.index, a)), tuple(map(operator.index, b)))
+            for a, b in dimension_numbers
+        ]
     )
     preferred = (
         None if preferred_element_type is None else dtypes.canonicalize(preferred_element_type)
@@ -164,6 +167,9 @@ class dot_general_p(Rules):
 
     def reference(lhs, rhs, *, dimension_numbers, **params):
         (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
+        is_plain = (lhs_sum, rhs_sum, lhs_batch) == ((lhs.ndim - 1,), (0,), ()) and rhs.ndim <= 2
+        if is_plain and lhs.ndim <= 2 and lhs.itemsize > 2:
+            return lhs @ rhs
         rows = _free_axes(lhs.ndim, lhs_sum, lhs_batch)
         columns = _free_axes(rhs.ndim, rhs_sum, rhs_batch)
         out = _as_matrices(lhs, lhs_batch, rows, lhs_sum) @ _as_matrices(

@@ -16,6 +16,8 @@ from spile._impl.ops.bitwise import bitwise_and, bitwise_or
 from spile._impl.ops.compare import boolean, eq, ge, gt, lt, select
 from spile._impl.ops.pointwise import (
     REALS,
+    Binary,
+    Unary,
     adapt,
     binary,
     pointwise,
@@ -63,10 +65,10 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
 
 
-add_p = pointwise(
+add_p: Primitive = pointwise(
     "add", NUMBERS, np.add, jvp=lambda xs, ts: _sum_jvp(add_p, xs, ts), transpose=transpose_sum
 )
-sub_p = pointwise(
+sub_p: Primitive = pointwise(
     "sub",
     NUMBERS,
     np.subtract,
@@ -97,10 +99,12 @@ rem_p = pointwise(
 )
 
 add = binary(add_p, "Elementwise `x + y`.")
-sub = binary(sub_p, "Elementwise `x - y`.")
-neg = unary(neg_p, "Elementwise `-x`.")
-mul = binary(mul_p, "Elementwise `x * y`.")
-div = binary(div_p, "Elementwise `x / y`. Integers round toward zero, and `x / 0` is all ones.")
+sub: Binary = binary(sub_p, "Elementwise `x - y`.")
+neg: Unary = unary(neg_p, "Elementwise `-x`.")
+mul: Binary = binary(mul_p, "Elementwise `x * y`.")
+div: Binary = binary(
+    div_p, "Elementwise `x / y`. Integers round toward zero, and `x / 0` is all ones."
+)
 rem = binary(rem_p, "The remainder, with the sign of `x`. For integers `rem(x, 0)` is `x`.")
 
 
@@ -160,7 +164,7 @@ abs = unary(abs_p, "The magnitude of each element.")
 sign = unary(sign_p, "Elementwise `x / abs(x)`. Zeros and NaN stay as they are.")
 floor = unary(floor_p, "Round down.")
 ceil = unary(ceil_p, "Round up.")
-round_even = unary(round_p, "Round to the nearest integer, and halves to the even one.")
+round_even: Unary = unary(round_p, "Round to the nearest integer, and halves to the even one.")
 nextafter = binary(nextafter_p, "The float next to `x` in the direction of `y`.")
 
 
@@ -306,9 +310,9 @@ conj_p = pointwise(
     "conj", COMPLEXES, np.conj, lambda t, out, x: conj(t), transpose=lambda ct, x: [conj(ct)]
 )
 
-real = unary(real_p, "The real part of each complex element.")
-imag = unary(imag_p, "The imaginary part of each complex element.")
-complex = binary(complex_p, "Elementwise `x + iy`.")
+real: Unary = unary(real_p, "The real part of each complex element.")
+imag: Unary = unary(imag_p, "The imaginary part of each complex element.")
+complex: Binary = binary(complex_p, "Elementwise `x + iy`.")
 
 
 def conj(x: Value) -> Value:

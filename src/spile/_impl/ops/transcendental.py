@@ -32,7 +32,7 @@ from spile._impl.ops.elementwise import (
     stop_gradient,
     sub,
 )
-from spile._impl.ops.pointwise import adapt, binary, named, pointwise, unary
+from spile._impl.ops.pointwise import Unary, adapt, binary, named, pointwise, unary
 from spile._impl.trace.core import Primitive, Value
 
 
@@ -167,25 +167,25 @@ def _with_accuracy(declared: Primitive, doc: str) -> Callable[..., Value]:
     return named(function, declared.name, f"{doc} Any `accuracy` gets the most accurate version.")
 
 
-sqrt = _with_accuracy(sqrt_p, "The square root.")
-rsqrt = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
+sqrt: Callable[..., Value] = _with_accuracy(sqrt_p, "The square root.")
+rsqrt: Callable[..., Value] = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
 cbrt = _with_accuracy(cbrt_p, "The cube root.")
-exp = _with_accuracy(exp_p, "`e ** x`.")
+exp: Callable[..., Value] = _with_accuracy(exp_p, "`e ** x`.")
 exp2 = _with_accuracy(exp2_p, "`2 ** x`.")
 expm1 = _with_accuracy(expm1_p, "`exp(x) - 1`, accurate near 0.")
 log = _with_accuracy(log_p, "The natural logarithm.")
 log1p = _with_accuracy(log1p_p, "`log(1 + x)`, accurate near 0.")
-logistic = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
-sin = _with_accuracy(sin_p, "The sine.")
-cos = _with_accuracy(cos_p, "The cosine.")
+logistic: Callable[..., Value] = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
+sin: Callable[..., Value] = _with_accuracy(sin_p, "The sine.")
+cos: Callable[..., Value] = _with_accuracy(cos_p, "The cosine.")
 tan = _with_accuracy(tan_p, "The tangent.")
 tanh = _with_accuracy(tanh_p, "The hyperbolic tangent.")
 asin = unary(asin_p, "The inverse sine.")
 acos = unary(acos_p, "The inverse cosine.")
 atan = unary(atan_p, "The inverse tangent.")
 atan2 = binary(atan2_p, "The angle of the point whose ordinate is `x` and abscissa is `y`.")
-sinh = unary(sinh_p, "The hyperbolic sine.")
-cosh = unary(cosh_p, "The hyperbolic cosine.")
+sinh: Unary = unary(sinh_p, "The hyperbolic sine.")
+cosh: Unary = unary(cosh_p, "The hyperbolic cosine.")
 asinh = unary(asinh_p, "The inverse hyperbolic sine.")
 acosh = unary(acosh_p, "The inverse hyperbolic cosine.")
 atanh = unary(atanh_p, "The inverse hyperbolic tangent.")
