@@ -21,7 +21,7 @@ template <class T>
 std::optional<Operand<T>> to_operand(PyObject* object, const Layout& result) {
   if (const ArrayImpl* array = as_array(object)) {
     const Layout& layout = *array->type;
-    if (layout.type_number != result.type_number) return {};
+    if (layout.type_number != result.type_number || array->placement) return {};
     if (result.weak_type && !layout.weak_type) return {};
     const T* elements = reinterpret_cast<const T*>(array->read());
     if (layout.shape.empty()) return Operand<T>{nullptr, *elements};
@@ -71,7 +71,7 @@ const ArrayType& leading_type(const ArrayImpl* a, const ArrayImpl* b) {
 // Null if the operands need the general path.
 template <class Operation>
 Ref try_directly(PyObject* left, PyObject* right) {
-  if (!is_eager()) return {};
+  if (!is_eager() || has_default_device()) return {};
   const ArrayType& type = leading_type(as_array(left), as_array(right));
   if (type->type_number == NPY_FLOAT && !(type->weak_type && x64_enabled())) {
     return compute<float, Operation>(left, right, type);

@@ -21,18 +21,6 @@ PyTypeObject* buffer_type;
 
 ArrayImpl& self_of(PyObject* object) { return *reinterpret_cast<ArrayImpl*>(object); }
 
-// With no buffer, the elements are inline.
-Ref new_array(const ArrayType& type, char* data = nullptr, Ref buffer = {}) {
-  ArrayImpl* array = PyObject_New(ArrayImpl, array_impl_type);
-  Ref result = Ref::own(array);
-  array->weak_references = nullptr;
-  new (&array->type) ArrayType(type);
-  array->data = buffer ? data : array->inline_data;
-  new (&array->buffer) Ref(std::move(buffer));
-  array->is_literal = false;
-  return result;
-}
-
 void dealloc_base(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   if (reinterpret_cast<ArrayBase*>(object)->weak_references) PyObject_ClearWeakRefs(object);
@@ -42,6 +30,7 @@ void dealloc_base(PyObject* object) {
 
 void dealloc_impl(PyObject* object) {
   self_of(object).buffer.~Ref();
+  self_of(object).placement.~Ref();
   self_of(object).type.~ArrayType();
   dealloc_base(object);
 }
@@ -49,6 +38,10 @@ void dealloc_impl(PyObject* object) {
 Ref get_aval(PyObject* self, void*) { return Ref::share(self_of(self).type.aval()); }
 
 Ref get_is_literal(PyObject* self, void*) { return boolean(self_of(self).is_literal); }
+
+Ref get_placement(PyObject* self, void*) {
+  return self_of(self).placement ? self_of(self).placement : none();
+}
 
 Ref get_value(PyObject* self, void*) {
   ArrayImpl& array = self_of(self);
@@ -128,6 +121,18 @@ void ArrayImpl::mark_deleted() {
   buffer = {};
 }
 
+Ref new_array(const ArrayType& type, char* data, Ref buffer) {
+  ArrayImpl* array = PyObject_New(ArrayImpl, array_impl_type);
+  Ref result = Ref::own(array);
+  array->weak_references = nullptr;
+  new (&array->type) ArrayType(type);
+  array->data = buffer ? data : array->inline_data;
+  new (&array->buffer) Ref(std::move(buffer));
+  new (&array->placement) Ref();
+  array->is_literal = false;
+  return result;
+}
+
 Ref allocate_array(const ArrayType& type) {
   if (type->bytes <= ArrayImpl::kInlineBytes) return new_array(type);
   Block block(type->bytes);
@@ -185,6 +190,7 @@ void add_arrays(PyObject* module) {
 
   static PyGetSetDef properties[] = {property<get_aval>("aval"),
                                      property<get_is_literal>("is_literal"),
+                                     property<get_placement>("_placement"),
                                      property<get_value>("_value"),
                                      {}};
   static PyMethodDef methods[] = {method<block_until_ready>("block_until_ready", METH_NOARGS),

@@ -17,6 +17,7 @@ struct ArrayImpl : ArrayBase {
   ArrayType type;
   char* data;  // Null once deleted.
   Ref buffer;  // Owns `data`, unless that is `inline_data`.
+  Ref placement;  // Null for an uncommitted array in the first device's own memory.
   bool is_literal;
   alignas(16) char inline_data[kInlineBytes];
 
@@ -25,6 +26,7 @@ struct ArrayImpl : ArrayBase {
   // What keeps the elements alive, even if the array is deleted meanwhile.
   Ref owner() { return buffer ? buffer : Ref::share(this); }
   void mark_deleted();
+  void set_placement(PyObject* value) { placement = value == Py_None ? Ref() : Ref::share(value); }
 };
 
 extern PyTypeObject* array_base_type;
@@ -34,6 +36,9 @@ extern PyTypeObject* array_impl_type;
 inline ArrayImpl* as_array(PyObject* object) {
   return Py_IS_TYPE(object, array_impl_type) ? reinterpret_cast<ArrayImpl*>(object) : nullptr;
 }
+
+// An array of `data`, which `buffer` owns. With no buffer, the elements are inline.
+Ref new_array(const ArrayType& type, char* data = nullptr, Ref buffer = {});
 
 // A new array, which the caller fills.
 Ref allocate_array(const ArrayType& type);

@@ -16,20 +16,22 @@ namespace {
 // What to do for one signature.
 struct Plan {
   Signature signature;
-  Ref executable, out_tree;
+  Ref executable, out_tree, placements;
   std::vector<size_t> donated;
   uint64_t last_use = 0;
 
   Plan(const Signature& signature, PyObject* description, size_t leaf_count)
       : signature(signature) {
-    PyObject *program, *tree, *positions;
+    PyObject *program, *tree, *positions, *places = nullptr;
     const Ref fields = to_tuple(description);
-    parse(fields, "OOO:plan", &program, &tree, &positions);
+    parse(fields, "OOO|O:plan", &program, &tree, &positions, &places);
+    placements = places ? to_tuple(places) : pack();
     executable = Ref::share(program);
     out_tree = Ref::share(tree);
     const Ref donated_positions = to_tuple(positions);
     for (PyObject* position : items(donated_positions)) donated.push_back(to_size(position));
     if (as_executable(program).results.size() != as_treedef(tree).num_leaves ||
+        items(placements).size() > as_treedef(tree).num_leaves ||
         std::ranges::any_of(donated, [&](size_t position) { return position >= leaf_count; })) {
       fail(PyExc_ValueError, "This plan does not fit its executable: %R.", description);
     }
@@ -38,6 +40,9 @@ struct Plan {
   Ref run(const RefList& leaves) const {
     RefList outputs;
     as_executable(executable).run(leaves, outputs);
+    for (size_t i = 0; i < items(placements).size(); ++i) {
+      as_array(outputs[i])->set_placement(items(placements)[i]);
+    }
     for (size_t position : donated) {
       if (ArrayImpl* array = as_array(leaves[position])) array->mark_deleted();
     }

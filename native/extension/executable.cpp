@@ -17,7 +17,7 @@ unsigned long main_thread;  // The only one on which Python runs signal handlers
 // Runs machine code with Python as its host.
 class PythonCall final : public Call {
  public:
-  explicit PythonCall(const Executable& executable) : executable_(executable) {}
+  PythonCall(const Executable& executable, Member member) : Call(member), executable_(executable) {}
 
   int32_t enter(void** buffers) {
     release_gil();
@@ -49,12 +49,14 @@ class PythonCall final : public Call {
   }
 
  private:
+  bool runs_without_gil() const { return executable_.release_gil || member.team; }
+
   void release_gil() {
-    if (executable_.release_gil) thread_ = PyEval_SaveThread();
+    if (runs_without_gil()) thread_ = PyEval_SaveThread();
   }
 
   void take_gil() {
-    if (executable_.release_gil) park_on_shutdown([&] { PyEval_RestoreThread(thread_); });
+    if (runs_without_gil()) park_on_shutdown([&] { PyEval_RestoreThread(thread_); });
   }
 
   // No C++ exception may unwind through machine code, so each becomes a status.
@@ -83,6 +85,11 @@ class PythonCall final : public Call {
     fail(PyExc_MemoryError,
          "Out of memory: a compiled program's temporaries do not fit. Use smaller arrays, or "
          "jax.checkpoint to store fewer of them.");
+  }
+  if (status == kDevicesDisagree) {
+    fail(PyExc_RuntimeError,
+         "The devices did not all reach the same collective. Move it out of any loop or branch "
+         "whose condition differs between them.");
   }
   fail(PyExc_RuntimeError, "A compiled program failed with status %d.", int(status));
 }
@@ -128,7 +135,7 @@ Ref py_call(PyObject* self, PyObject* args, PyObject* kwargs) {
 
 }  // namespace
 
-void Executable::run(std::span<const Ref> inputs, RefList& outputs) const {
+bool Executable::run(std::span<const Ref> inputs, RefList& outputs, Member member) const {
   if (inputs.size() != arguments.size()) {
     fail(PyExc_TypeError, "This program was compiled for %zu arguments, and got %zu.",
          arguments.size(), inputs.size());
@@ -149,7 +156,10 @@ void Executable::run(std::span<const Ref> inputs, RefList& outputs) const {
     outputs.push_back(allocate_array(type));
     buffers.push_back(as_array(outputs.back())->data);
   }
-  if (const int32_t status = PythonCall(*this).enter(buffers.data())) fail_with_status(status);
+  const int32_t status = PythonCall(*this, member).enter(buffers.data());
+  if (status == kAbandoned && !PyErr_Occurred()) return false;
+  if (status) fail_with_status(status);
+  return true;
 }
 
 int Executable::traverse(visitproc visit, void* arg) const {

@@ -6,6 +6,7 @@
 #include "extension/pytree.h"
 #include "extension/values.h"
 #include "runtime/abi.h"
+#include "runtime/team.h"
 
 namespace spile {
 
@@ -17,8 +18,9 @@ struct Executable {
   Ref callbacks;  // A tuple.
   bool release_gil;
 
-  // Appends the results to `outputs`. The caller keeps this object alive meanwhile.
-  void run(std::span<const Ref> inputs, RefList& outputs) const;
+  // Appends the results to `outputs`. The caller keeps this object alive meanwhile. False if it
+  // gave up because another device of its team failed.
+  bool run(std::span<const Ref> inputs, RefList& outputs, Member member = {}) const;
 
   int traverse(visitproc visit, void* arg) const;
 };

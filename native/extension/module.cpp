@@ -2,6 +2,7 @@
 #define SPILE_IMPORTS_NUMPY
 #include "extension/array.h"
 #include "extension/callback.h"
+#include "extension/devices.h"
 #include "extension/dispatch.h"
 #include "extension/executable.h"
 #include "extension/state.h"
@@ -44,7 +45,7 @@ Ref create_module() {
   check(PyArray_ImportNumPyAPI());
   Ref module = Ref::own(PyModule_Create(&definition));
   for (auto add : {add_state, add_layout, add_arrays, add_pytrees, add_callbacks, add_executables,
-                   add_dispatch, add_threefry, add_runtime}) {
+                   add_dispatch, add_devices, add_threefry, add_runtime}) {
     add(module);
   }
   return module;

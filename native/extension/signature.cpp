@@ -67,7 +67,10 @@ void Signature::add_value(PyObject* object) {
 }
 
 void Signature::add_leaf(PyObject* leaf) {
-  if (const ArrayImpl* array = as_array(leaf)) return add_identity(array->type.aval());
+  if (const ArrayImpl* array = as_array(leaf)) {
+    if (array->placement) add_identity(array->placement);
+    return add_identity(array->type.aval());
+  }
   add_identity(reinterpret_cast<PyObject*>(Py_TYPE(leaf)));
   if (PyArray_CheckExact(leaf)) {
     auto* array = reinterpret_cast<PyArrayObject*>(leaf);

@@ -80,16 +80,27 @@ PyObject* current_settings() {
   return thread_settings ? thread_settings : global_settings ? global_settings : Py_None;
 }
 
-bool x64_enabled() {
+namespace {
+
+// Whether an option is true, remembered for as long as the settings stay the same.
+template <const char* kName>
+bool is_set() {
   static PyObject* last_settings = nullptr;
   static bool last_answer = false;
   PyObject* settings = current_settings();
   if (settings != last_settings) {
-    last_answer = truth(attribute(settings, "enable_x64"));
+    last_answer = truth(attribute(settings, kName));
     Py_XSETREF(last_settings, Py_NewRef(settings));
   }
   return last_answer;
 }
+
+constexpr char kEnableX64[] = "enable_x64", kDefaultDevice[] = "default_device";
+
+}  // namespace
+
+bool x64_enabled() { return is_set<kEnableX64>(); }
+bool has_default_device() { return is_set<kDefaultDevice>(); }
 
 void add_state(PyObject* module) {
   static PyMethodDef functions[] = {

@@ -35,6 +35,7 @@ class OutsideTraces {
 PyObject* current_settings();
 
 bool x64_enabled();
+bool has_default_device();
 
 void add_state(PyObject* module);
 

@@ -14,6 +14,8 @@ enum Status : int32_t {
   kOutOfMemory = 1,
   kHostError = 2,  // A callback or a signal handler raised; the host holds the exception.
   kLibraryUnavailable = 3,
+  kAbandoned = 4,        // Another device of the team failed.
+  kDevicesDisagree = 5,  // They did not all reach the same collective.
 };
 
 struct Context;
@@ -70,6 +72,10 @@ struct Context {
 //     The discrete Fourier transform of each row. The inverse divides by the length.
 // argsort(keys -> order)     key_bytes (4 or 8), rows, length
 //     The stable ascending order of each row of unsigned keys, as int32.
+// exchange(x -> y)           pattern, bytes of x, stride, size, then `size` sources if it permutes
+//     Among the devices whose ranks differ only in `rank / stride % size`, their position. The
+//     patterns: y[k] is device k's x; y[k] is its x[position]; y is the source's x, or 0 for -1.
+// device_rank(-> int32)
 // callback(operands -> results)  slot
 
 }  // namespace spile

@@ -14,7 +14,7 @@ int32_t callback(Context* context, void** buffers, const int64_t* parameters) {
 }
 
 constexpr std::array<Routine, kRoutineNames.size()> kRoutines = {
-    gemm, cholesky, triangular_solve, factorise, fft, argsort, callback};
+    gemm, cholesky, triangular_solve, factorise, fft, argsort, callback, exchange, device_rank};
 
 }  // namespace
 
@@ -23,7 +23,7 @@ int32_t run_routine(Context* context, void** buffers) {
   return kRoutines[request[0]](context, buffers + 1, request + 1);
 }
 
-Call::Call() {
+Call::Call(Member member) : member(member) {
   acquire = [](Context* context, int64_t bytes) { return of(context).scratch_.acquire(bytes); };
   parallel = run_parallel;
   poll = [](Context* context) { return of(context).poll_signals(); };
@@ -31,6 +31,7 @@ Call::Call() {
 }
 
 int32_t Call::poll_signals() {
+  if (member.team && member.team->is_abandoned()) return kAbandoned;
   const int32_t known = interruption_.load(std::memory_order_relaxed);
   if (known != kOk || std::this_thread::get_id() != caller_) return known;
   const auto now = std::chrono::steady_clock::now();

@@ -8,12 +8,14 @@
 
 #include "runtime/abi.h"
 #include "runtime/memory.h"
+#include "runtime/team.h"
 
 namespace spile {
 
 // In the order of `Context::routines`.
 inline constexpr std::array kRoutineNames = {"gemm", "cholesky", "triangular_solve", "factorise",
-                                             "fft",  "argsort",  "callback"};
+                                             "fft",  "argsort",  "callback",
+                                             "exchange", "device_rank"};
 
 // An entry point that calls one routine. Its first buffer holds the routine's position and then
 // its parameters, and the others are the routine's own.
@@ -21,7 +23,9 @@ int32_t run_routine(Context* context, void** buffers);
 
 class Call : public Context {
  public:
-  Call();
+  explicit Call(Member member = {});
+
+  const Member member;
 
   // All three are called on the thread that made the call, and return a Status.
   virtual int32_t handle_signals() noexcept = 0;

@@ -1,12 +1,15 @@
 #include "runtime/memory.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <new>
@@ -65,6 +68,31 @@ void system_free(void* data, size_t capacity) {
   } else {
     munmap(data, capacity);
   }
+}
+
+thread_local std::string spill_folder;
+
+// The space is claimed now, since a full disk would otherwise be a bus error at the first store.
+bool reserve(int file, size_t bytes) {
+#ifdef __APPLE__
+  fstore_t request{F_ALLOCATEALL, F_PEOFPOSMODE, 0, off_t(bytes), 0};
+  return fcntl(file, F_PREALLOCATE, &request) != -1 && ftruncate(file, bytes) == 0;
+#else
+  return posix_fallocate(file, 0, bytes) == 0;
+#endif
+}
+
+char* map_file(size_t capacity) {
+  char path[4096];
+  const size_t length = std::snprintf(path, sizeof path, "%s/spile-XXXXXX", spill_folder.c_str());
+  const int file = length < sizeof path ? mkstemp(path) : -1;
+  if (file < 0) return nullptr;
+  unlink(path);
+  void* mapped = reserve(file, capacity)
+                     ? mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                     : MAP_FAILED;
+  close(file);
+  return mapped == MAP_FAILED ? nullptr : static_cast<char*>(mapped);
 }
 
 // Idle blocks. Together with those in use they stay near the most that was ever in use at once, so
@@ -144,12 +172,16 @@ class Pool {
 Block::Block(size_t bytes) noexcept {
   if (bytes > kLargestRequest) return;
   capacity_ = capacity_for(bytes);
-  data_ = Pool::instance().take(capacity_);
+  is_file_ = capacity_ > kStackBytes && !spill_folder.empty();
+  data_ = is_file_ ? map_file(capacity_) : Pool::instance().take(capacity_);
 }
 
 Block::~Block() {
-  if (data_) Pool::instance().give(data_, capacity_);
+  if (data_ && is_file_) munmap(data_, capacity_);
+  if (data_ && !is_file_) Pool::instance().give(data_, capacity_);
 }
+
+std::string spill_to(std::string folder) { return std::exchange(spill_folder, std::move(folder)); }
 
 struct Scratch::Stack {
   Block memory{kStackBytes};

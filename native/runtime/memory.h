@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,7 @@ class Block {
   Block& operator=(Block&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(capacity_, other.capacity_);
+    std::swap(is_file_, other.is_file_);
     return *this;
   }
   ~Block();
@@ -31,7 +33,12 @@ class Block {
  private:
   char* data_ = nullptr;
   size_t capacity_ = 0;
+  bool is_file_ = false;
 };
+
+// Until it is called with "", this thread's large blocks are mapped files without a name in
+// `folder`. Returns the folder that was set before.
+std::string spill_to(std::string folder);
 
 // Temporaries that last as long as this object. The scopes of one thread nest like its calls.
 class Scratch {

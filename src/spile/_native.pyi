@@ -46,6 +46,7 @@ class ArrayImpl(Array):
     """Immutable, dense, row-major data. A typed key is stored as one uint64."""
 
     is_literal: bool
+    _placement: Any  # None for an uncommitted array in the first device's own memory.
     @property
     def _value(self) -> np.ndarray:
         """A read-only view, of dtype `aval.storage_dtype`. RuntimeError once deleted."""
@@ -61,6 +62,12 @@ def adopt(aval: Any, value: np.ndarray | np.generic) -> ArrayImpl:
 
 def make_literal(aval: Any, value: Any) -> ArrayImpl:
     """A scalar, cast to `aval.storage_dtype`, that staging writes into the jaxpr itself."""
+
+def place(array: ArrayImpl, placement: Any, copy: bool = False, /) -> ArrayImpl:
+    """A new array with this `_placement`, on the same memory unless `copy`."""
+
+def spill_to(folder: bytes, /) -> bytes:
+    """Back this thread's large allocations by files in `folder`, or stop with b"". Returns the last."""
 
 threefry2x32: np.ufunc
 """`(key, counter) -> bits`, all uint64, each with its first word in the low half."""
@@ -126,6 +133,14 @@ class Executable:
     def __call__(self, *args: Any) -> list[ArrayImpl]:
         """Run on arrays, NumPy values or Python scalars, which are checked against `in_avals`."""
 
+class Team:
+    """Devices that each run an executable once, on threads of their own, and share collectives."""
+
+    def __init__(self, size: int, /) -> None: ...
+    def run(self, rank: int, executable: Executable, args: tuple[Any, ...], /) -> list[Any] | None:
+        """The results, or None if the team was abandoned. Raising abandons it."""
+    def abandon(self) -> None: ...
+
 class PjitFunction:
     """The callable that `jit` returns. It has a `__dict__`, binds as a method, can be subclassed.
 
@@ -133,7 +148,8 @@ class PjitFunction:
     types) is known goes straight to machine code. Any other goes to `miss(*args, **kwargs)`, which
     returns `(result, plan)`. A plan is None, or `(executable, out_tree, donated)` to be remembered
     for that signature. The executable takes the leaves of `(dynamic args, dynamic kwargs)`, and
-    `donated` lists the positions of those that are deleted after the call.
+    `donated` lists the positions of those that are deleted after the call. A fourth entry, if
+    there is one, has the `_placement` of each result.
     """
 
     def __init__(
