@@ -51,6 +51,14 @@ Ref get_value(PyObject* self, void*) {
   return view;
 }
 
+// The read-only view owns the elements, so they outlive a deletion of the array.
+int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
+  if (self_of(self).type->is_key) {
+    fail(PyExc_BufferError, "Typed keys have no buffer. Use jax.random.key_data.");
+  }
+  return PyObject_GetBuffer(get_value(self, nullptr), buffer, flags);
+}
+
 Ref block_until_ready(PyObject* self, PyObject*) {
   self_of(self).read();
   return Ref::share(self);
@@ -201,6 +209,7 @@ void add_arrays(PyObject* module) {
   slots.insert(slots.end(), {{Py_tp_dealloc, reinterpret_cast<void*>(dealloc_impl)},
                              {Py_tp_getset, properties},
                              {Py_tp_methods, methods},
+                             {Py_bf_getbuffer, slot<get_buffer>()},
                              {}});
   array_impl_type = add_type(module, "spile._native.ArrayImpl", sizeof(ArrayImpl),
                              Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data(), array_base_type);

@@ -134,15 +134,35 @@ SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<double>>& roots, i
   run_passes(roots, width, data, spare);
 }
 
+// In the order of the routine's `kind`. The real ones run as complex transforms of half the length.
+enum Kind { kForward, kInverse, kFromReal, kToReal };
+
+// Visits each element of some rows, in tiles, since one side of a copy is always strided.
+template <class Visit>
+void for_each_element(int64_t rows, int64_t count, Visit visit) {
+  const int64_t tile = rows == 1 ? count : 16;
+  for (int64_t first = 0; first < count; first += tile) {
+    const int64_t last = std::min(first + tile, count);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t k = first; k < last; ++k) visit(row, k);
+    }
+  }
+}
+
 template <class T>
 struct Plan {
   int64_t n, padded;
+  bool is_real;
   std::vector<Number<T>> roots;
   std::vector<Number<T>> chirp, filter;  // Bluestein's, if `padded` is not `n`.
+  std::vector<Number<T>> halves;         // What untangles the even and odd parts of a real signal.
 
-  explicit Plan(int64_t length) : n(length), padded(is_smooth(n) ? n : 2 * n - 1) {
+  Plan(int64_t length, bool real) : n(length), padded(is_smooth(n) ? n : 2 * n - 1), is_real(real) {
     while (!is_smooth(padded)) ++padded;
     for (int64_t k = 0; k < padded; ++k) roots.push_back(root<T>(k, padded));
+    for (int64_t k = 0; is_real && k <= n; ++k) {
+      halves.push_back(root<T>(k, 2 * n).times_minus_i() * T(0.5));
+    }
     if (padded == n) return;
     std::vector<T> space(4 * padded);
     Planes<T> data{&space[0], &space[padded]}, spare{&space[2 * padded], &space[3 * padded]};
@@ -155,10 +175,10 @@ struct Plan {
     for (int64_t k = 0; k < padded; ++k) filter.push_back(data.get(k) * (T(1) / padded));
   }
 
-  // An inverse transform is the forward one between conjugations.
-  void run(const Number<T>* in, Number<T>* out, int64_t rows, bool inverse, T* space) const {
-    const int64_t size = padded * rows;
-    Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
+  // The extra lines keep the four planes from sharing cache sets.
+  int64_t plane_size(int64_t rows) const { return divide_up(padded * rows, 16) * 16 + 80; }
+
+  void forward(int64_t rows, Planes<T>& data, Planes<T>& spare) const {
     const auto scale = [&](const std::vector<Number<T>>& factors, bool before, bool after) {
       for (size_t k = 0; k < factors.size(); ++k) {
         for (int64_t at = k * rows; at < int64_t(k + 1) * rows; ++at) {
@@ -167,37 +187,61 @@ struct Plan {
         }
       }
     };
-    const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
-    for (int64_t k = 0; k < n; ++k) {
-      for (int64_t row = 0; row < rows; ++row) {
-        data.set(k * rows + row, {in[row * n + k].re, sign * in[row * n + k].im});
-      }
-    }
     if (padded != n) {
-      for (T* plane : {data.re, data.im}) std::fill(plane + n * rows, plane + size, T{});
+      for (T* plane : {data.re, data.im}) std::fill(plane + n * rows, plane + padded * rows, T{});
       scale(chirp, false, false);
       transform(roots, rows, data, spare);
       scale(filter, false, true);
     }
     transform(roots, rows, data, spare);
     scale(chirp, true, false);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t k = 0; k < n; ++k) {
+  }
+
+  Number<T> untangle(Number<T> x, Number<T> mirror, int64_t k) const {
+    return (x + mirror.conjugate()) * T(0.5) + (x - mirror.conjugate()) * halves[k];
+  }
+
+  // An inverse transform is the forward one between conjugations.
+  void run(Kind kind, const Number<T>* in, Number<T>* out, int64_t rows, T* space) const {
+    const int64_t size = plane_size(rows);
+    Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
+    const bool inverse = kind == kInverse || kind == kToReal;
+    const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
+    if (kind == kToReal) {
+      for_each_element(rows, n, [&](int64_t row, int64_t k) {
+        auto x = in[row * (n + 1) + k].conjugate(), mirror = in[row * (n + 1) + n - k].conjugate();
+        if (k == 0) x.im = mirror.im = 0;
+        data.set(k * rows + row, untangle(x, mirror, k));
+      });
+    } else {
+      for_each_element(rows, n, [&](int64_t row, int64_t k) {
+        data.set(k * rows + row, {in[row * n + k].re, sign * in[row * n + k].im});
+      });
+    }
+    forward(rows, data, spare);
+    if (kind == kFromReal) {
+      for_each_element(rows, n + 1, [&](int64_t row, int64_t k) {
+        const int64_t own = k == n ? 0 : k, mirror = k == 0 ? 0 : n - k;
+        out[row * (n + 1) + k] =
+            untangle(data.get(own * rows + row), data.get(mirror * rows + row), k);
+      });
+    } else {
+      for_each_element(rows, n, [&](int64_t row, int64_t k) {
         out[row * n + k] = {data.re[k * rows + row] * factor,
                             data.im[k * rows + row] * sign * factor};
-      }
+      });
     }
   }
 };
 
 // Each thread keeps its last few plans, since a loop repeats its lengths.
 template <class T>
-std::shared_ptr<const Plan<T>> plan_for(int64_t n) {
+std::shared_ptr<const Plan<T>> plan_for(int64_t n, bool is_real) {
   thread_local std::shared_ptr<const Plan<T>> recent[4];
   for (const auto& plan : recent) {
-    if (plan && plan->n == n) return plan;
+    if (plan && plan->n == n && plan->is_real == is_real) return plan;
   }
-  auto plan = std::make_shared<const Plan<T>>(n);
+  auto plan = std::make_shared<const Plan<T>>(n, is_real);
   if (n <= kLargestKeptPlan) {
     std::shift_right(std::begin(recent), std::end(recent), 1);
     recent[0] = plan;
@@ -206,18 +250,20 @@ std::shared_ptr<const Plan<T>> plan_for(int64_t n) {
 }
 
 template <class T>
-int32_t run_fft(Context* context, void** buffers, int64_t rows, int64_t n, bool inverse) {
-  if (rows == 0 || n == 0) return kOk;
-  const auto plan = plan_for<T>(n);
+int32_t run_fft(Context* context, void** buffers, int64_t rows, int64_t length, Kind kind) {
+  if (rows == 0 || length == 0) return kOk;
+  const bool is_real = kind == kFromReal || kind == kToReal;
+  const int64_t n = is_real ? length / 2 : length;
+  const auto plan = plan_for<T>(n, is_real);
   const int64_t lanes =
       std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(rows, kLanes));
   const auto transform_rows = [&](int64_t task, void* scratch) {
     const int64_t first = task * lanes;
-    plan->run(static_cast<const Number<T>*>(buffers[0]) + first * n,
-              static_cast<Number<T>*>(buffers[1]) + first * n, std::min(lanes, rows - first),
-              inverse, static_cast<T*>(scratch));
+    plan->run(kind, static_cast<const Number<T>*>(buffers[0]) + first * (n + (kind == kToReal)),
+              static_cast<Number<T>*>(buffers[1]) + first * (n + (kind == kFromReal)),
+              std::min(lanes, rows - first), static_cast<T*>(scratch));
   };
-  const int64_t size = plan->padded * lanes;
+  const int64_t size = plan->plane_size(lanes);
   return for_each_task(context, divide_up(rows, lanes), 200.0 * size, 4 * size * sizeof(T),
                        transform_rows);
 }
@@ -225,7 +271,7 @@ int32_t run_fft(Context* context, void** buffers, int64_t rows, int64_t n, bool 
 }  // namespace
 
 int32_t fft(Context* context, void** buffers, const int64_t* p) try {
-  return (p[0] == 8 ? run_fft<float> : run_fft<double>)(context, buffers, p[1], p[2], p[3]);
+  return (p[0] == 4 ? run_fft<float> : run_fft<double>)(context, buffers, p[1], p[2], Kind(p[3]));
 } catch (const std::bad_alloc&) {
   return kOutOfMemory;
 }

@@ -461,7 +461,10 @@ def fourier(b):
     x = b.pick(LAPACK, rank=1)
     require(b.size(x.shape))
     lengths = f"{x}.shape[-{b.rng.randint(1, min(x.ndim, 2))}:]"
-    b.let(f"lax.fft({x}, '{b.choice('fft', 'ifft')}', {lengths})", ROUNDED)
+    kind = b.choice("fft", "ifft") if x.dtype in COMPLEXES else "rfft"
+    spectrum = b.let(f"lax.fft({x}, '{kind}', {lengths})", ROUNDED)
+    if kind == "rfft" and b.chance(0.5):
+        b.let(f"lax.fft({spectrum} * (1 + 2j), 'irfft', {lengths})", ROUNDED)
 
 
 @operation(0.5)

@@ -81,6 +81,7 @@ _ROWS = [
             signal.convolve2d(x, m, 'same'), signal.correlate2d(m, x[:2, :2], 'same')
         lax.fft(x + 0j, 'fft', (3, 4)), lax.fft(image.reshape(-1)[:143] + 0j, 'ifft', (143,)),
             lax.fft(lax.fft(t.real, 'rfft', (3, 4)), 'irfft', (3, 5))
+        lax.fft(x + 0j, 'irfft', (6,)), lax.fft(u.real, 'rfft', (7,))
         solvers.cg(m @ m.conj().T + 9 * jnp.eye(4), v, tol=1e-14, maxiter=6)[0]
         solvers.bicgstab(m + 9 * jnp.eye(4), v, tol=1e-14, maxiter=6)[0]
         solvers.gmres(lambda pair: [pair[0] * 9 + m @ pair[0], pair[1] * 2], [v, s], tol=1e-14,

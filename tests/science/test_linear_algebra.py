@@ -12,7 +12,7 @@ from spile.scipy import linalg, optimize
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("n", [1, 2, 12, 45, 97, 1024, 2310, 70_001])
+@pytest.mark.parametrize("n", [1, 2, 12, 45, 97, 194, 1024, 2310, 70_001])
 def test_fft_of_any_length(n):
     x = RNG.normal(size=(19 if n < 3000 else 2, n, 2)) @ [1, 1j]
     with jax.enable_x64():
@@ -21,6 +21,9 @@ def test_fft_of_any_length(n):
             np.testing.assert_allclose(
                 lax.fft(x, kind, (n,)), expected, atol=1e-14 * abs(expected).max()
             )
+        half = x[:, : n // 2 + 1]
+        np.testing.assert_allclose(lax.fft(x.real, "rfft", (n,)), np.fft.rfft(x.real), atol=1e-11)
+        np.testing.assert_allclose(lax.fft(half, "irfft", (n,)), np.fft.irfft(half, n), atol=1e-14)
 
 
 @pytest.mark.parametrize("n", [4, 7])

@@ -1,4 +1,6 @@
-"""Discrete Fourier transforms. All are composed from the complex one along a last axis."""
+"""Discrete Fourier transforms. Those over several axes are composed from the one over the last."""
+
+# mypy: allow-untyped-defs
 
 from __future__ import annotations
 
@@ -11,15 +13,18 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import conj, real
+from spile._impl.ops.elementwise import conj, div, mul, real, rem
 from spile._impl.ops.routines import routine_impl
-from spile._impl.ops.shape import concatenate, rev, slice_in_dim
+from spile._impl.ops.shape import broadcasted_iota, concatenate, rev, slice_in_dim
 from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.lowering import RoutineCall
+
+_COMPLEX = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 
 
 class FftType(enum.IntEnum):
@@ -39,24 +44,32 @@ def fft(x: Value, fft_type: Any, fft_lengths: Sequence[Size]) -> Value:
         raise ValueError(explain(problem, "Use fft, or take the real part."))
     if not lengths:
         return x
-    half, last = lengths[-1] // 2 + 1, aval.ndim - 1
-    expected = (*lengths[:-1], half) if kind == FftType.IRFFT else lengths
+    last = aval.ndim - 1
+    expected = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == FftType.IRFFT else lengths
     if aval.shape[-len(lengths) :] != expected:
         problem = f"{kind.name} with lengths {lengths} cannot take an array of shape {aval.shape}."
         raise ValueError(explain(problem, f"Its last axes must have the sizes {expected}."))
-    is_double = dtypes.real_dtype(aval.dtype).itemsize == 8
-    x = convert_element_type(x, dtypes.complex128 if is_double else dtypes.complex64)
-    inverse = kind in (FftType.IFFT, FftType.IRFFT)
+    part = dtypes.float64 if dtypes.real_dtype(aval.dtype).itemsize == 8 else dtypes.float32
+    x = convert_element_type(x, part if kind == FftType.RFFT else _COMPLEX[part])
     if kind != FftType.IRFFT:
-        x = fft_p.bind(x, inverse=inverse)
-    if kind == FftType.RFFT and lengths[-1] != 0:
-        x = slice_in_dim(x, 0, half, axis=last)
+        x = _along_last(x, kind, lengths[-1])
     for axis in range(aval.ndim - len(lengths), last):
-        x = move_axis(fft_p.bind(move_axis(x, axis, last), inverse=inverse), last, axis)
-    if kind != FftType.IRFFT:
-        return x
-    mirrored = conj(rev(slice_in_dim(x, 1, (lengths[-1] + 1) // 2, axis=last), [last]))
-    return real(fft_p.bind(concatenate([x, mirrored], last), inverse=True))
+        moved = _along_last(move_axis(x, axis, last), FftType(kind % 2), aval.shape[axis])
+        x = move_axis(moved, last, axis)
+    return _along_last(x, kind, lengths[-1]) if kind == FftType.IRFFT else x
+
+
+def _along_last(x: Value, kind: FftType, length: Size) -> Value:
+    """The primitive's real kinds take only even lengths."""
+    if kind < FftType.RFFT or (length % 2 == 0 and length != 0):
+        return fft_p.bind(x, kind=kind, length=length)
+    last = x.ndim - 1
+    if kind == FftType.RFFT:
+        whole = _along_last(convert_element_type(x, _COMPLEX[x.dtype]), FftType.FFT, length)
+        return slice_in_dim(whole, 0, length // 2 + (length != 0), axis=last)
+    mirrored = conj(rev(slice_in_dim(x, 1, (length + 1) // 2, axis=last), [last])) if length != 0 else x
+    whole = slice_in_dim(concatenate([x, mirrored], last), 0, length, axis=last)
+    return real(_along_last(whole, FftType.IFFT, length))
 
 
 def _as_fft_type(given: Any) -> FftType:
@@ -68,29 +81,42 @@ def _as_fft_type(given: Any) -> FftType:
     return FftType[given.upper()]
 
 
-def _result_type(x: ShapedArray, *, inverse: bool) -> ShapedArray:
-    checks.require_dtype("fft", x.dtype, dtypes.COMPLEXES)
-    checks.require_distinct_axes("fft", [x.ndim - 1], x.ndim)
-    return x.strip_weak_type()
+def _result_type(x: ShapedArray, *, kind: FftType, length: Size) -> ShapedArray:
+    part, spectrum = dtypes.real_dtype(x.dtype), length // 2 + 1
+    checks.require_dtype("fft", x.dtype, _COMPLEX if kind == FftType.RFFT else dtypes.COMPLEXES)
+    if x.shape[-1:] != (spectrum if kind == FftType.IRFFT else length,) or (kind >= FftType.RFFT and length % 2 != 0):
+        problem = f"The fft primitive cannot take {x.shape} as {kind.name} of length {length}."
+        raise ValueError(explain(problem, "Call lax.fft."))
+    shape = (*x.shape[:-1], spectrum if kind == FftType.RFFT else length)
+    return ShapedArray(shape, part if kind == FftType.IRFFT else _COMPLEX[part])
 
 
-def _routine(x: ShapedArray, *, inverse: bool) -> RoutineCall:
-    return RoutineCall(
-        "fft", [x.dtype.itemsize, math.prod(x.shape[:-1]), x.shape[-1], int(inverse)]
-    )
+def _routine(x: ShapedArray, *, kind: FftType, length: Size) -> RoutineCall:
+    part = dtypes.real_dtype(x.dtype)
+    return RoutineCall("fft", [part.itemsize, math.prod(x.shape[:-1]), length, int(kind)])
 
 
 @primitive("fft")
 class fft_p(Rules):
-    """The transform along the last axis. Its matrix is symmetric, so it is its own transpose."""
+    """The transform along the last axis, of a signal of that `length`."""
 
     result_type = _result_type
     routine = _routine
     impl = routine_impl(_result_type, _routine)
     jvp = linear
 
-    def transpose(cotangent, x, *, inverse):
-        return [fft_p.bind(cotangent, inverse=inverse)]
+    def transpose(cotangent, x, *, kind, length):
+        if kind < FftType.RFFT:  # Its matrix is symmetric.
+            return [fft_p.bind(cotangent, kind=kind, length=length)]
+        # All the frequencies but the two ends stand for their negatives too.
+        rank, part = x.aval.ndim, dtypes.real_dtype(x.aval.dtype)
+        frequency = broadcasted_iota(dtypes.int32, (*[1] * (rank - 1), length // 2 + 1), rank - 1)
+        size = convert_element_type(length, dtypes.int32)
+        count = convert_element_type(select(eq(rem(mul(frequency, 2), size), 0), size, div(size, 2)), part)
+        weight = convert_element_type(count if kind == FftType.RFFT else div(1, count), _COMPLEX[part])
+        if kind == FftType.RFFT:
+            return [fft_p.bind(mul(conj(cotangent), weight), kind=FftType.IRFFT, length=length)]
+        return [mul(conj(fft_p.bind(cotangent, kind=FftType.RFFT, length=length)), weight)]
 
-    def batch(args, axes, *, inverse):
-        return fft_p.bind(move_axis(args[0], axes[0], 0), inverse=inverse), 0
+    def batch(args, axes, **params):
+        return fft_p.bind(move_axis(args[0], axes[0], 0), **params), 0

@@ -57,7 +57,15 @@ def _interleaved_aval(aval: ShapedArray) -> ShapedArray:
     return _part_avals(aval)[0].update((*aval.shape, 2)) if _is_complex(aval) else aval
 
 
+class _Separated(list[Value]):
+    """Parts that remember their interleaved array, so that a routine can take it without a copy."""
+
+    whole: Value
+
+
 def _interleave(parts: Parts) -> Value:
+    if isinstance(parts, _Separated):
+        return parts.whole
     last = get_aval(parts[0]).ndim
     return concatenate([expand_dims(x, [last]) for x in parts], last) if parts[1:] else parts[0]
 
@@ -65,7 +73,9 @@ def _interleave(parts: Parts) -> Value:
 def _separate(array: Value, aval: ShapedArray) -> Parts:
     if not _is_complex(aval):
         return [array]
-    return [index_in_dim(array, k, aval.ndim, keepdims=False) for k in range(2)]
+    parts = _Separated(index_in_dim(array, k, aval.ndim, keepdims=False) for k in range(2))
+    parts.whole = array
+    return parts
 
 
 def _flatten(values: Sequence[Parts]) -> list[Value]:
