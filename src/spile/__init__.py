@@ -17,8 +17,22 @@ from spile._impl.api.callbacks import effects_barrier, pure_callback
 from spile._impl.api.checkpoint import checkpoint
 from spile._impl.api.checkpoint import checkpoint as remat
 from spile._impl.api.custom import closure_convert, custom_gradient, custom_jvp, custom_vjp
-from spile._impl.api.devices import block_until_ready, device_get, device_put
+from spile._impl.api.devices import (
+    Shard,
+    block_until_ready,
+    default_backend,
+    device_count,
+    device_get,
+    device_put,
+    local_devices,
+    make_array_from_callback,
+    make_array_from_single_device_arrays,
+    process_count,
+    process_index,
+)
+from spile._impl.api.devices import device_count as local_device_count
 from spile._impl.api.jit import clear_caches, jit
+from spile._impl.api.parallel import pmap, shard_map
 from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
 from spile._impl.api.vmap import vmap
@@ -26,6 +40,9 @@ from spile._impl.base.config import disable_jit, enable_checks, enable_x64
 from spile._impl.base.devices import Device, default_device, devices
 from spile._impl.base.dtypes import float0
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._impl.base.meshes import PartitionSpec as P
+from spile._impl.base.meshes import make_mesh, set_mesh
+from spile._impl.base.shardings import NamedSharding
 from spile._impl.base.transfer import device_to_device as transfer_guard_device_to_device
 from spile._impl.base.transfer import device_to_host as transfer_guard_device_to_host
 from spile._impl.base.transfer import host_to_device as transfer_guard_host_to_device
@@ -38,7 +55,10 @@ from spile.numpy._strictness import numpy_dtype_promotion, numpy_rank_promotion
 __all__ = [
     "Array",
     "Device",
+    "NamedSharding",
+    "P",
     "ShapeDtypeStruct",
+    "Shard",
     "block_until_ready",
     "checkpoint",
     "clear_caches",
@@ -47,8 +67,10 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "default_backend",
     "default_device",
     "default_matmul_precision",
+    "device_count",
     "device_get",
     "device_put",
     "devices",
@@ -69,14 +91,24 @@ __all__ = [
     "jvp",
     "linear_transpose",
     "linearize",
+    "local_device_count",
+    "local_devices",
+    "make_array_from_callback",
+    "make_array_from_single_device_arrays",
     "make_jaxpr",
+    "make_mesh",
     "named_call",
     "named_scope",
     "numpy",
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
+    "pmap",
+    "process_count",
+    "process_index",
     "pure_callback",
     "remat",
+    "set_mesh",
+    "shard_map",
     "transfer_guard",
     "transfer_guard_device_to_device",
     "transfer_guard_device_to_host",
@@ -96,6 +128,6 @@ __version_info__ = (0, 10, 2)
 __getattr__ = _submodule_loader(
     __name__,
     "ad_checkpoint checkpoint_policies core custom_derivatives debug dtypes experimental "
-    "flatten_util image lax nn ops random scipy sharding stages",
+    "export flatten_util image lax monitoring nn ops random scipy sharding stages",
     old="mask xla_computation",
 )

@@ -5,6 +5,8 @@ from typing import Any as _Any
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.ir.avals import AbstractValue, ShapedArray, get_aval, mapped_aval, unmapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var
+from spile._impl.ir.sizes import maximum as max_dim
+from spile._impl.ir.sizes import minimum as min_dim
 from spile._impl.ir.verify import verify_jaxpr as check_jaxpr
 from spile._impl.trace.core import Tracer, eval_jaxpr
 
@@ -20,6 +22,8 @@ __all__ = [
     "eval_jaxpr",
     "get_aval",
     "mapped_aval",
+    "max_dim",
+    "min_dim",
     "primal_dtype_to_tangent_dtype",
     "unmapped_aval",
 ]

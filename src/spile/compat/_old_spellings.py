@@ -6,12 +6,25 @@ import sys
 from typing import Any
 
 from spile import config
+from spile._impl.api import parallel
 from spile._impl.api.arguments import Argnums, Function
+from spile._impl.api.devices import with_sharding_constraint
 from spile._impl.api.jit import jit
 from spile._impl.api.stages import Lowered
+from spile._impl.base.meshes import Mesh, PartitionSpec
 from spile.compat._mask import mask
 
-__all__ = ["FLAGS", "mask", "parse_flags_with_absl", "xla_computation"]
+__all__ = [
+    "FLAGS",
+    "Mesh",
+    "PartitionSpec",
+    "mask",
+    "parse_flags_with_absl",
+    "pjit",
+    "shard_map",
+    "with_sharding_constraint",
+    "xla_computation",
+]
 
 
 class _Flags:
@@ -59,3 +72,27 @@ def xla_computation(
     """A function that traces `fun` for its arguments, as `jit(fun).lower` does."""
     jitted = jit(fun, static_argnums=static_argnums, backend=backend)
     return lambda *args, **kwargs: _Computation(jitted.lower(*args, **kwargs))
+
+
+def pjit(
+    fun: Function,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    *,
+    in_axis_resources: Any = None,
+    out_axis_resources: Any = None,
+    **options: Any,
+) -> Any:
+    """`jit`. A PartitionSpec refers to the mesh that is current when the function is called."""
+    inputs = in_axis_resources if in_shardings is None else in_shardings
+    outputs = out_axis_resources if out_shardings is None else out_shardings
+    return jit(fun, in_shardings=inputs, out_shardings=outputs, **options)
+
+
+def shard_map(
+    f: Function, mesh: Mesh, in_specs: Any, out_specs: Any, check_rep: bool = True
+) -> Function:
+    """`jax.shard_map`, where `check_rep` is `check_vma`."""
+    return parallel.shard_map(
+        f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep
+    )

@@ -5,4 +5,8 @@ from spile._impl.base.lazy import submodule_loader as _submodule_loader
 
 __all__ = ["io_callback"]
 
-__getattr__ = _submodule_loader(__name__, "host_callback ode")
+__getattr__ = _submodule_loader(
+    __name__,
+    "compilation_cache export host_callback jax2tf maps ode pjit shard_map",
+    old="PartitionSpec",
+)

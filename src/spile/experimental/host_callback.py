@@ -168,7 +168,7 @@ def _result_type(description: Any) -> ShapedArray:
             "scalars, or must have 'shape' and 'dtype' attributes."
         )
         raise ValueError(explain(problem, "Describe each result by a jax.ShapeDtypeStruct."))
-    return typeof(description).strip_weak_type()
+    return typeof(description).update(weak_type=False, varying=frozenset())
 
 
 def call(

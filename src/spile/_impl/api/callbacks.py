@@ -32,7 +32,7 @@ def _result_type(description: Any) -> ShapedArray:
             f"result_shape_dtypes has the leaf {description!r:.200}, which has no shape and dtype."
         )
         raise TypeError(explain(problem, "Describe each result by a jax.ShapeDtypeStruct."))
-    aval = typeof(description).strip_weak_type()
+    aval = typeof(description).update(weak_type=False, varying=frozenset())
     if aval.dtype != description.dtype:
         problem = (
             "result_shape_dtypes cannot specify 64-bit types when `jax_enable_x64` is disabled."

@@ -24,6 +24,7 @@ from spile._impl.ops.elementwise import clamp
 from spile._impl.ops.shape import concatenate, index_in_dim, slice_in_dim
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Tracer, Value, concrete_value, literal, to_array
+from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.tracing import require_callable, trace_function
 from spile._native import PyTreeDef, flatten, treedef_tuple
@@ -48,12 +49,13 @@ def _trace_loop_body(
     """Trace `caller(body, carry[, row])`, whose result is a tuple that starts with the carry.
 
     A Python number in `init` takes the dtype that the body gives it, if that is a wider one.
+    Likewise a carry comes to vary over the mesh axes that the body makes it vary over.
     """
     leaves, tree = flatten(init)
     leaves = [dimension_value(x) if type(x) is Poly else x for x in leaves]
     row_avals, row_trees = ([], []) if rows is _MISSING else (rows[0], [rows[1]])
     in_tree = treedef_tuple([tree, *row_trees])
-    for is_last_try in (False, True):
+    while True:
         given = [get_aval(x) for x in leaves]
         staged, out_tree = trace_function(body, in_tree, given + row_avals, caller)
         if (returned_tree := out_tree.children()[0]) != tree:
@@ -63,10 +65,14 @@ def _trace_loop_body(
             )
             raise TypeError(explain(problem, "Return the carry in the containers that it came in."))
         returned = staged.jaxpr.out_avals[: len(leaves)]
-        if all(map(ShapedArray.matches, given, returned)):
-            return staged, leaves, out_tree
-        if not is_last_try:
-            leaves = [_promoted(x, aval) for x, aval in zip(leaves, returned, strict=True)]
+        leaves = [
+            pvary(_promoted(x, aval), aval.varying)
+            for x, aval in zip(leaves, returned, strict=True)
+        ]
+        if given == [get_aval(x) for x in leaves]:
+            break
+    if all(map(ShapedArray.matches, given, returned)):
+        return staged, leaves, out_tree
     problem = f"{loop} body function carry input and carry output must have equal types."
     lines = _differences("carry", tree, given, returned, "  {} went in as {} and came out as {}.")
     raise TypeError(explain(problem, f"{lines}\nStart it with that type, or convert it back."))

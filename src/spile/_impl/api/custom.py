@@ -25,6 +25,7 @@ from spile._impl.base.tree import Partial, tree_map
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.calls.custom import Values, custom_jvp_call_p, custom_lin_p, custom_vjp_call_p
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.parallel.collectives import psum_over
 from spile._impl.trace.basic import add_any, instantiate_zeros
 from spile._impl.trace.core import Primitive, Tracer, Value, to_array
 from spile._impl.trace.rules import Zero
@@ -273,7 +274,7 @@ def _vjp_rule(
         return chosen(_checked_cotangents(answer, call.in_tree, in_avals), perturbed)
 
     arrays = [*primals[: call.num_traced], *chosen(saved, is_array)]
-    out_avals = tuple(chosen(call.out_avals, inexact))
+    out_avals = tuple(map(get_aval, chosen(results, inexact)))
     derivatives = custom_lin_p.bind(
         *arrays,
         *chosen(tangents, perturbed),
@@ -318,6 +319,7 @@ def _checked_cotangent(x: Any, primal: ShapedArray) -> Value:
             f"primal function, but gave {actual.str_short()} for an argument of {primal.str_short()}."
         )
         raise ValueError(explain(problem, "Sum the cotangent over the axes that were broadcast."))
+    x = psum_over(x, sorted(actual.varying - expected.varying, key=str))
     return (
         to_array(x) if actual.dtype == expected.dtype else convert_element_type(x, expected.dtype)
     )

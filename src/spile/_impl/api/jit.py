@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from spile import _native
 from spile._impl.api import stages
@@ -13,33 +14,66 @@ from spile._impl.api.arguments import (
     Argnums,
     Call,
     Function,
+    leaf_names,
     resolve_arguments,
     split_call,
+    spread_prefix,
     wraps,
 )
-from spile._impl.api.shapes import trace_call, typeof
+from spile._impl.api.devices import as_sharding
+from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
 from spile._impl.base.config import settings
-from spile._impl.base.devices import require_cpu
+from spile._impl.base.devices import Device, require_cpu
+from spile._impl.base.shardings import Sharding, SingleDeviceSharding, placement
 from spile._impl.base.source import explain
+from spile._impl.base.transfer import check_host_to_device
+from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
-from spile._impl.trace.core import eager_trace
+from spile._impl.ops.calls.placement import device_put_p
+from spile._impl.trace.core import Value, eager_trace
+from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable
+from spile._native import PyTreeDef
 
 _MISSING: Any = object()
 
 
-class _Jitted:
-    """What a jitted function knows. The extension holds it, so it must not hold the function."""
+Shardings = tuple[Sharding | None, ...]
 
-    def __init__(
-        self,
-        function: Function,
-        static: tuple[tuple[int, ...], tuple[str, ...]],
-        donated: tuple[tuple[int, ...], tuple[str, ...]],
-    ) -> None:
-        self.function, self.name = function, function_name(function)
-        self.static, self.donated = static, donated
+
+@cached_form
+def _constrained(closed: ClosedJaxpr, inputs: Shardings, outputs: Shardings) -> ClosedJaxpr:
+    def put(x: Value, target: Sharding | None) -> Value:
+        return x if target is None else device_put_p.bind(x, target=target, source=None)
+
+    def constrained(*args: Value) -> list[Value]:
+        return list(map(put, call_jaxpr(closed, *map(put, args, inputs)), outputs))
+
+    return stage(constrained, closed.in_avals).jaxpr
+
+
+def _shardings(
+    label: str, given: Any, tree: PyTreeDef, avals: Sequence[ShapedArray], names: Sequence[str]
+) -> Shardings:
+    shardings = tuple(as_sharding(x, "jit") for x in spread_prefix(given, tree, f"jit {label}"))
+    for sharding, aval, name in zip(shardings, avals, names, strict=True):
+        if sharding is not None:
+            sharding.shard_shape(aval.shape, name)
+    return shardings
+
+
+class _Jitted(NamedTuple):
+    """What a jitted function knows. The extension holds it, so it must not hold that function."""
+
+    function: Function
+    static: tuple[tuple[int, ...], tuple[str, ...]]
+    donated: tuple[tuple[int, ...], tuple[str, ...]]
+    in_shardings: Any
+    out_shardings: Any
+    device: Device | None
+    symbolic_shapes: Any = None
 
     def donated_leaves(self, call: Call) -> list[int]:
         positions, names = self.donated
@@ -51,22 +85,65 @@ class _Jitted:
         given = [x for i, x in pairs if i in positions or i - count in positions]
         return _native.flatten([given, [kwargs.get(name) for name in names]])[0]
 
+    def trace(self, call: Call, type_of: Function = get_aval) -> stages.Traced:
+        staged, out_tree = trace_call(self.function, call, type_of)
+        inputs: Shardings = (None,) * len(call.leaves)
+        if self.in_shardings is not None or self.out_shardings is not None:
+            (jaxpr, consts), (positional, keywords) = staged, call.tree.children()
+            if self.in_shardings is not None:
+                if keywords.num_leaves and self.device is None:
+                    problem = "jit does not support kwargs when in_shardings is specified."
+                    raise ValueError(explain(problem, "Pass the arguments by position."))
+                names = [f"the argument {name}" for name in call.leaf_names(self.function)]
+                tree = call.tree if keywords.num_leaves else positional
+                inputs = _shardings(
+                    "in_shardings", self.in_shardings, tree, jaxpr.in_avals[len(consts) :], names
+                )
+            names = leaf_names("the result", out_tree.unflatten(jaxpr.out_avals))
+            outputs = _shardings(
+                "out_shardings", self.out_shardings, out_tree, jaxpr.out_avals, names
+            )
+            staged = Staged(_constrained(jaxpr, (None,) * len(consts) + inputs, outputs), consts)
+        home = self.device and placement(SingleDeviceSharding(self.device), True)
+        moved = tuple(sharding is not None for sharding in inputs)
+        return stages.Traced(
+            function_name(self.function),
+            staged,
+            call,
+            out_tree,
+            self.donated_leaves(call),
+            moved,
+            home,
+        )
+
+    def trace_symbolic(self, call: Call) -> stages.Traced:
+        args, kwargs = call.tree.unflatten(call.avals(self.function))
+        avals = symbolic_avals(args, self.symbolic_shapes, {}) + _native.flatten(kwargs)[0]
+        return self.trace(call._replace(leaves=avals), typeof)
+
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if settings().disable_jit:
             return self.function(*args, **kwargs), None
         call = split_call(args, kwargs, *self.static)
-        staged, out_tree = trace_call(self.function, call)
-        if _native.current_trace() is not eager_trace:
-            results = jit_p.bind(*staged.consts, *call.leaves, jaxpr=staged.jaxpr, name=self.name)
-            return out_tree.unflatten(results), None
-        stages.require_concrete(call.leaves)
-        executable, donated = (
-            stages.program_of(staged, self.name).executable,
-            self.donated_leaves(call),
+        is_eager = _native.current_trace() is eager_trace
+        traced = (
+            self.trace_symbolic(call) if is_eager and self.symbolic_shapes else self.trace(call)
         )
-        results = executable(*call.leaves)
-        stages.delete_donated(call.leaves, donated)
-        return out_tree.unflatten(results), (executable, out_tree, donated)
+        if not is_eager:
+            jaxpr, consts = traced._staged
+            results = jit_p.bind(*consts, *call.leaves, jaxpr=jaxpr, name=traced.fun_name)
+            return traced.out_tree.unflatten(results), None
+        stages.require_concrete(call.leaves)
+        from_host = any(type(x) is not _native.ArrayImpl for x in call.leaves)
+        is_logged = from_host and check_host_to_device(explicit=False)
+        launch = traced._launch(call.leaves)
+        plan = (
+            launch.program.executable_for(call.leaves),
+            traced.out_tree,
+            traced._donated,
+            launch.placements,
+        )
+        return traced._run(launch, call.leaves), None if launch.on_disk or is_logged else plan
 
 
 class PjitFunction(_native.PjitFunction):
@@ -80,10 +157,7 @@ class PjitFunction(_native.PjitFunction):
 
     def trace(self, /, *args: Any, **kwargs: Any) -> stages.Traced:
         """Trace for arguments of these types. Anything with a shape and a dtype serves."""
-        jitted = self._jitted
-        call = split_call(args, kwargs, *jitted.static)
-        staged, out_tree = trace_call(jitted.function, call, typeof)
-        return stages.Traced(jitted.name, staged, call.tree, out_tree, jitted.donated_leaves(call))
+        return self._jitted.trace(split_call(args, kwargs, *self._jitted.static), typeof)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> stages.Lowered:
         return self.trace(*args, **kwargs).lower()
@@ -109,19 +183,27 @@ def jit(
     fun: Function = _MISSING,
     /,
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: Argnums | None = None,
     static_argnames: Argnames | None = None,
     donate_argnums: Argnums | None = None,
     donate_argnames: Argnames | None = None,
     keep_unused: bool = False,
+    device: Device | None = None,
     backend: str | None = None,
     inline: bool = False,
+    symbolic_shapes: Any = None,
 ) -> Any:
     """Compile `fun` to machine code, once for each signature with which it is called.
 
+    Shardings are prefixes of the arguments and of the result, and say where those are to lie.
     Static arguments are hashable Python values, and each new one is a new signature. Donated
     arrays are deleted by the call. `keep_unused` and `inline` change nothing: an unused argument
     costs nothing, and the compiler inlines as it sees fit. Without `fun`, returns a decorator.
+
+    `symbolic_shapes`, which JAX does not have, is a prefix of the positional arguments that are not
+    static, with a text such as "b, _" or None for each. One compilation then serves every `b`.
     """
     if fun is _MISSING:
         return functools.partial(jit, **{k: v for k, v in locals().items() if k != "fun"})
@@ -132,7 +214,17 @@ def jit(
     if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:
         problem = f"Static and donated arguments cannot intersect, and both have {both}."
         raise ValueError(explain(problem, "Only arrays can be donated."))
-    return PjitFunction(_Jitted(fun, static, donated))
+    if device is not None:
+        if not isinstance(device, Device) or in_shardings is not None or out_shardings is not None:
+            problem = (
+                f"jit got device={device!r:.200}, which must be a Device, and excludes shardings."
+            )
+            raise ValueError(explain(problem, "Pass one of jax.devices(), or shardings alone."))
+        in_shardings = out_shardings = device
+    in_shardings = tuple(in_shardings) if type(in_shardings) is list else in_shardings
+    return PjitFunction(
+        _Jitted(fun, static, donated, in_shardings, out_shardings, device, symbolic_shapes)
+    )
 
 
 def clear_caches() -> None:

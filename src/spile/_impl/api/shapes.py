@@ -19,12 +19,14 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
+from spile._impl.base.tree import broadcast_prefix
 from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.tracing import Traced, require_callable, trace_function
-from spile._native import Array, PyTreeDef
+from spile._native import Array, PyTreeDef, flatten
 
 
 class ShapeDtypeStruct:
@@ -78,6 +80,15 @@ def typeof(x: Any, /) -> ShapedArray:
     if hasattr(x, "shape") and hasattr(x, "dtype"):
         return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), getattr(x, "weak_type", False))
     return get_aval(x)
+
+
+def symbolic_avals(args: Any, specs: Any, bounds: Bounds) -> list[ShapedArray]:
+    """The types of the leaves of `args`, with the shapes that `specs`, a prefix, gives as text."""
+    if type(args) is tuple and type(specs) is list:
+        specs = tuple(specs)
+    texts = broadcast_prefix(specs, args, is_leaf=lambda spec: spec is None)
+    avals = [typeof(x) for x in flatten(args)[0]]
+    return [a.update(parse_shape(t, bounds, a.shape)) for a, t in zip(avals, texts, strict=True)]
 
 
 def describe_arrays(tree: PyTreeDef, avals: Iterable[ShapedArray]) -> Any:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spile._impl.api.arguments import split_call
+from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.config import settings
+from spile._impl.base.shardings import Placement, common_home
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
-from spile._impl.ops.calls.execution import install_compiler
-from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, to_array
+from spile._impl.ops.calls.execution import Launch, install_compiler, prepare_launch
+from spile._impl.ops.parallel.shard_map import replicated_if_tapped
+from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, placement_of, to_array
 from spile._impl.transforms.forms import Staged
+from spile._impl.transforms.masks import Mask, others
 from spile._native import ArrayImpl, PyTreeDef
 
 if TYPE_CHECKING:
@@ -20,11 +25,10 @@ if TYPE_CHECKING:
 
 
 def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
-    from spile._impl.backends import (
-        compile,  # It loads LLVM, which most of an import's time would be.
-    )
+    # Imported late, because it loads LLVM.
+    from spile._impl.backends import compile
 
-    return compile.compile_jaxpr(closed, name)
+    return compile.compile_jaxpr(replicated_if_tapped(closed), name)
 
 
 install_compiler(compile_jaxpr)
@@ -56,11 +60,22 @@ class Traced:
     """A function, traced for arguments of given types."""
 
     def __init__(
-        self, name: str, staged: Staged, in_tree: PyTreeDef, out_tree: PyTreeDef, donated: list[int]
+        self,
+        name: str,
+        staged: Staged,
+        call: Call,
+        out_tree: PyTreeDef,
+        donated: list[int],
+        moved: Mask,
+        home: Placement | None,
     ) -> None:
-        self.fun_name, self.in_tree, self.out_tree = name, in_tree, out_tree
-        self.jaxpr = close(staged)
-        self._staged, self._donated = staged, donated
+        """The arguments that are `moved` have a sharding of their own, so they may lie anywhere."""
+        self.fun_name, self.in_tree, self.out_tree = name, call.tree, out_tree
+        self._staged, self._donated, self._moved, self._home = staged, donated, moved, home
+
+    @functools.cached_property
+    def jaxpr(self) -> ClosedJaxpr:
+        return close(self._staged)
 
     @property
     def in_avals(self) -> Any:
@@ -72,6 +87,19 @@ class Traced:
 
     def lower(self) -> Lowered:
         return Lowered(self)
+
+    def _launch(self, leaves: Sequence[Value]) -> Launch:
+        staged = self._staged
+        consts, inputs = ([placement_of(x) for x in values] for values in (staged.consts, leaves))
+        home = self._home or common_home(self.fun_name, consts + others(inputs, self._moved))
+        return prepare_launch(
+            staged.jaxpr, consts + inputs, home, lambda: program_of(staged, self.fun_name)
+        )
+
+    def _run(self, launch: Launch, leaves: list[Value]) -> Any:
+        results = launch(*leaves)
+        delete_donated(leaves, self._donated)
+        return self.out_tree.unflatten(results)
 
 
 class _Stage:
@@ -92,16 +120,42 @@ class Lowered(_Stage):
         return Compiled(self._traced)
 
 
+class MemoryStats(NamedTuple):
+    generated_code_size_in_bytes: int
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    temp_size_in_bytes: int
+    alias_size_in_bytes: int = 0  # A result never takes an argument's memory.
+
+
 class Compiled(_Stage):
     """Machine code for one signature. It takes the arguments that are not static."""
 
     def __init__(self, traced: Traced) -> None:
         super().__init__(traced)
-        self._program = program_of(traced._staged, traced.fun_name)
+        inputs = (None,) * traced.in_tree.num_leaves
+        self._launches = {inputs: traced._launch(inputs)}
+        self._program = self._launches[inputs].program
 
     def as_text(self) -> str:
         """The LLVM IR."""
         return self._program.text
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Estimates for one call. Every branch counts, and a `while` as 1,000 steps."""
+        facts = self._program.code.facts
+        counts = facts.operations, facts.transcendentals, facts.bytes_accessed
+        return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, counts)))
+
+    def memory_analysis(self) -> MemoryStats:
+        """What one call needs, besides a few hundred kilobytes for each thread."""
+        program = self._program
+        arguments, results = (
+            sum(aval.size * aval.storage_dtype.itemsize for aval in avals)
+            for avals in (program.in_avals, program.out_avals)
+        )
+        code = sum(map(len, program.code.objects))
+        return MemoryStats(code, arguments, results, program.arena_bytes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree, _ = split_call(args, kwargs)
@@ -119,6 +173,7 @@ class Compiled(_Stage):
                 f"{', '.join(map(str, given))} in place of {', '.join(map(str, expected))}."
             )
             raise TypeError(explain(problem, fix))
-        results = self._program(*leaves)
-        delete_donated(leaves, self._traced._donated)
-        return self.out_tree.unflatten(results)
+        inputs: tuple[Any, ...] = tuple(map(placement_of, leaves))
+        if inputs not in self._launches:
+            self._launches[inputs] = self._traced._launch(leaves)
+        return self._traced._run(self._launches[inputs], leaves)

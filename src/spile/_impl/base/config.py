@@ -30,17 +30,9 @@ class Option:
     name: str
     check: Callable[[Any], Hashable]
 
-    @contextlib.contextmanager
-    def __call__(self, value: Any = True) -> Iterator[None]:
+    def __call__(self, value: Any = True) -> contextlib._GeneratorContextManager[None]:
         """Override the option on this thread, for a block or a decorated function."""
-        outer = _thread.overrides
-        _thread.overrides = {**outer, self.name: self.check(value)}
-        _publish()
-        try:
-            yield
-        finally:
-            _thread.overrides = outer
-            _publish()
+        return overriding({self.name: self.check(value)})
 
     @property
     def value(self) -> Any:
@@ -48,7 +40,8 @@ class Option:
 
     def set(self, value: Any) -> None:
         _global_values[self.name] = self.check(value)
-        _publish()
+        _native.set_global_settings(_snapshot(_global_values))
+        _set_overrides(_thread.overrides)
 
 
 class _ThreadState(threading.local):
@@ -58,18 +51,38 @@ class _ThreadState(threading.local):
 
 options: dict[str, Option] = {}
 _global_values: dict[str, Hashable] = {}
-_snapshots: dict[tuple[tuple[str, Hashable], ...], Settings] = {}
+_snapshots: dict[tuple[Hashable, ...], Settings] = {}
 _thread = _ThreadState()
 
 
 def _snapshot(values: dict[str, Hashable]) -> Settings:
-    return _snapshots.setdefault(tuple(values.items()), Settings(**values))
+    key = tuple(values.values())
+    return _snapshots.get(key) or _snapshots.setdefault(key, Settings(**values))
 
 
-def _publish() -> None:
-    _native.set_global_settings(_snapshot(_global_values))
-    overrides = _thread.overrides
-    _native.set_thread_settings(_snapshot(_global_values | overrides) if overrides else None)
+def _set_overrides(values: dict[str, Hashable]) -> None:
+    _thread.overrides = values
+    _native.set_thread_settings(_snapshot(_global_values | values) if values else None)
+
+
+def overrides() -> dict[str, Hashable]:
+    """The options that this thread has values of its own for."""
+    return _thread.overrides
+
+
+def override(**values: Hashable) -> None:
+    """Override options on this thread, until the enclosing `overriding` block ends."""
+    _set_overrides(_thread.overrides | values)
+
+
+@contextlib.contextmanager
+def overriding(values: dict[str, Hashable]) -> Iterator[None]:
+    outer = _thread.overrides
+    _set_overrides(outer | values)
+    try:
+        yield
+    finally:
+        _set_overrides(outer)
 
 
 def define(name: str, default: Hashable, check: Callable[[Any], Hashable]) -> Option:
@@ -101,9 +114,24 @@ def define_choice(name: str, default: str | None, choices: tuple[str | None, ...
     return define(name, default, check)
 
 
+def _xla_flag(name: str) -> str:
+    flags = dict(flag.partition("=")[::2] for flag in os.environ.get("XLA_FLAGS", "").split())
+    return flags.get(f"--{name}", "")
+
+
 enable_x64 = define_flag("enable_x64", False)
 disable_jit = define_flag("disable_jit", False)
 enable_checks = define_flag("enable_checks", False)
 enable_passes = define_flag("spile_enable_passes", True)
-dump_to = define("spile_dump_to", "", os.fspath)
+dump_to = define("spile_dump_to", _xla_flag("xla_dump_to"), os.fspath)
+fast_math = define_flag("spile_fast_math", _xla_flag("xla_cpu_enable_fast_math") in ("true", "1"))
 max_isa = define_choice("spile_max_isa", None, (None, "avx2"))
+
+cache_dir = define("compilation_cache_dir", None, lambda path: os.fspath(path) if path else None)
+CACHE_OPTIONS = [
+    cache_dir.name,
+    define_flag("enable_compilation_cache", True).name,
+    define("persistent_cache_min_compile_time_secs", 0, float).name,
+    define("persistent_cache_min_entry_size_bytes", 0, int).name,
+    define("compilation_cache_max_size", -1, int).name,
+]

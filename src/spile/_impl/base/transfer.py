@@ -13,7 +13,7 @@ from spile._impl.base.source import describe, explain, here
 _LEVELS = (None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")
 
 host_to_device = config.define_choice("transfer_guard_host_to_device", None, _LEVELS)
-# A CPU array is readable where it lies, and there is one device: these two never object.
+# CPU devices and NumPy all read an array where it lies, so these two never object.
 device_to_host = config.define_choice("transfer_guard_device_to_host", None, _LEVELS)
 device_to_device = config.define_choice("transfer_guard_device_to_device", None, _LEVELS)
 _any_direction = config.define_choice("transfer_guard", None, _LEVELS)
@@ -27,14 +27,17 @@ def transfer_guard(new_val: str) -> Iterator[None]:
             yield
 
 
-def check_host_to_device(explicit: bool) -> None:
-    """Apply the guard to a copy into an array. `device_put` and `jnp.array` are explicit."""
+def check_host_to_device(explicit: bool) -> bool:
+    """Apply the guard to a copy into an array. `device_put` and `jnp.array` are explicit.
+
+    Returns whether the copy was logged.
+    """
     current = config.settings()
     level = current.transfer_guard_host_to_device or current.transfer_guard
     if level is None or level == "allow" or (explicit and not level.endswith("_explicit")):
-        return
+        return False
     if level.startswith("log"):
         print(f"host-to-device transfer at {describe(here())}", file=sys.stderr)
-        return
+        return True
     fix = "Make the array before the guarded block, or lower the transfer guard's level."
     raise JaxRuntimeError(explain(f"Disallowed host-to-device transfer (guard: {level}).", fix))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,16 @@ import numpy as np
 from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.meshes import AbstractMesh, PartitionSpec
+from spile._impl.base.shardings import NamedSharding
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Poly, Size
 
 Shape = tuple[Size, ...]
+Varying = frozenset[Hashable]  # The mesh axes over which a value may differ: see trace/varying.py.
 
 _INTERNED_LIMIT = 50_000
-_interned: dict[tuple[Shape, DType, bool], ShapedArray] = {}
+_interned: dict[tuple[Shape, DType, bool, Varying], ShapedArray] = {}
 
 
 class AbstractValue:
@@ -28,26 +31,50 @@ class AbstractValue:
 class ShapedArray(AbstractValue):
     """A shape, a dtype and a weak-type flag. Equal ones are nearly always the same object."""
 
-    __slots__ = ("_hash", "_layout", "dtype", "ndim", "shape", "size", "storage_dtype", "weak_type")
+    __slots__ = (
+        "_hash",
+        "_layout",
+        "dtype",
+        "ndim",
+        "shape",
+        "size",
+        "storage_dtype",
+        "varying",
+        "weak_type",
+    )
     shape: Shape
     dtype: DType
     weak_type: bool
+    varying: Varying
     ndim: int
     size: Size
     storage_dtype: np.dtype
     _hash: int
     _layout: Any  # The extension's digest of this type, filled when it first meets it.
 
-    def __new__(cls, shape: Iterable[Size], dtype: Any, weak_type: bool = False) -> ShapedArray:
+    def __new__(
+        cls,
+        shape: Iterable[Size],
+        dtype: Any,
+        weak_type: bool = False,
+        varying: Varying = frozenset(),
+        *,
+        sharding: Any = None,
+    ) -> ShapedArray:
         shape = tuple(shape)
-        known = _interned.get((shape, dtype, weak_type))
+        known = _interned.get((shape, dtype, weak_type, varying))
         if known is not None:
             return known
         shape = tuple(d if type(d) is Poly else operator.index(d) for d in shape)
         if not isinstance(dtype, dtypes.ExtendedDType):
             dtype = np.dtype(dtype)
         self = object.__new__(cls)
-        self.shape, self.dtype, self.weak_type = key = shape, dtype, bool(weak_type)
+        self.shape, self.dtype, self.weak_type, self.varying = key = (
+            shape,
+            dtype,
+            bool(weak_type),
+            varying,
+        )
         self.ndim, self.size = len(shape), math.prod(shape)
         self.storage_dtype = dtypes.storage_dtype(dtype)
         self._hash, self._layout = hash(key), None
@@ -56,27 +83,40 @@ class ShapedArray(AbstractValue):
         return _interned.setdefault(key, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShapedArray, (self.shape, self.dtype, self.weak_type)
+        return ShapedArray, (self.shape, self.dtype, self.weak_type, self.varying)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            type(other) is ShapedArray and self.matches(other) and self.weak_type == other.weak_type
+            type(other) is ShapedArray
+            and self.matches(other)
+            and self.weak_type == other.weak_type
+            and self.varying == other.varying
         )
 
     def matches(self, other: ShapedArray) -> bool:
-        """Equal but for the weak type."""
+        """Equal in shape and dtype."""
         return self.shape == other.shape and self.dtype == other.dtype
 
+    @property
+    def sharding(self) -> NamedSharding:
+        """Always over an empty mesh, since a sharding is no part of a type."""
+        return NamedSharding(AbstractMesh((), ()), PartitionSpec(*[None] * self.ndim))
+
     def update(
-        self, shape: Iterable[Size] | None = None, dtype: Any = None, weak_type: bool | None = None
+        self,
+        shape: Iterable[Size] | None = None,
+        dtype: Any = None,
+        weak_type: bool | None = None,
+        varying: Varying | None = None,
     ) -> ShapedArray:
         return ShapedArray(
             self.shape if shape is None else shape,
             self.dtype if dtype is None else dtype,
             self.weak_type if weak_type is None else weak_type,
+            self.varying if varying is None else varying,
         )
 
     def strip_weak_type(self) -> ShapedArray:
@@ -89,7 +129,8 @@ class ShapedArray(AbstractValue):
         name = dtypes.short_name(self.dtype)
         if not short_dtypes and self.dtype != dtypes.float0:
             name = self.dtype.name
-        return f"{name}[{','.join(map(str, self.shape))}]"
+        axes = f"{{V:{','.join(sorted(map(str, self.varying)))}}}" if self.varying else ""
+        return f"{name}[{','.join(map(str, self.shape))}]{axes}"
 
     def __str__(self) -> str:
         return "~" * self.weak_type + self.str_short()

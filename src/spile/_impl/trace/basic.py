@@ -19,6 +19,7 @@ from spile._impl.trace.core import Primitive, Value, literal, to_array
 from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.lowering import Element, ElementBuilder, Index
 from spile._impl.trace.rules import Zero, is_undefined_primal
+from spile._impl.trace.varying import pvary
 
 T = TypeVar("T")
 Axes = tuple[int, ...]
@@ -50,7 +51,8 @@ def add_any(x: Value, y: Value) -> Value:
 def zeros(aval: ShapedArray) -> Value:
     if aval.dtype == dtypes.float0:
         return np.zeros(aval.shape, dtypes.float0)
-    return broadcast_in_dim(literal(0, aval.dtype, aval.weak_type), aval.shape, ())
+    zero = broadcast_in_dim(literal(0, aval.dtype, aval.weak_type), aval.shape, ())
+    return pvary(zero, aval.varying) if aval.varying else zero
 
 
 def instantiate_zeros(tangent: Value) -> Value:

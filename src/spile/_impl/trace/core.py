@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spile import _native
-from spile._impl.base import errors
+from spile._impl.base import errors, shardings
+from spile._impl.base.config import settings
+from spile._impl.base.devices import default_device
 from spile._impl.base.source import Location, describe, explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effects, Equation, Jaxpr, Literal, Var, no_effects
@@ -18,7 +20,15 @@ from spile._native import Array, ArrayImpl, current_trace, swap_trace
 
 Value = Any  # An array, a tracer, a NumPy value or a Python scalar.
 Rule = Callable[..., Any]
-NamedAxes = tuple[tuple[Any, Any], ...]  # The (name, size) of each mapped axis in scope.
+
+
+class NamedAxis(NamedTuple):
+    """A mapped axis that collectives can name. One of `vmap` has no mesh."""
+
+    name: Any
+    size: Any
+    mesh: Any = None
+    is_checked: bool = False  # Whether types say if they vary over it.
 
 
 class Primitive:
@@ -41,6 +51,8 @@ class Primitive:
     prune: Rule | None = None
     stage: Rule | None = None
     guard: Rule | None = None
+    vary: Rule | None = None
+    place: Rule | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -78,7 +90,7 @@ class Trace:
 
     ended = False
     parent: Trace  # What was current when this trace began.
-    axes: NamedAxes = ()
+    axes: tuple[NamedAxis, ...] = ()
 
     def nest_in(self, parent: Trace) -> None:
         self.parent, self.axes = parent, parent.axes
@@ -95,10 +107,40 @@ class EagerTrace(Trace):
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
+        is_placed = settings().default_device is not None
         for arg in args:
-            if isinstance(arg, Tracer):
+            if type(arg) is ArrayImpl:
+                if arg._placement is not None:
+                    is_placed = True
+            elif isinstance(arg, Tracer):
                 raise leaked_tracer_error(arg)
+        if is_placed and primitive.place is None:
+            return _run_placed(primitive, args, params)
         return primitive.impl(*args, **params)
+
+
+def placement_of(x: Value) -> shardings.Placement | None:
+    return x._placement if type(x) is ArrayImpl else None
+
+
+def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """Run where the operands are committed, or else on the default device, and leave the results there."""
+    operands = [(x.aval.shape, x._placement) for x in args if type(x) is ArrayImpl]
+    home = shardings.common_home(primitive.name, [where for _, where in operands])
+    if home is None or primitive.reference is not None:
+        results = primitive.impl(*args, **params)
+    else:
+        with default_device(shardings.first_device(home.sharding)):  # For callbacks to see.
+            results = primitive.impl(*args, **params)
+
+    def place(x: Value) -> Value:
+        if type(x) is not ArrayImpl or (x._placement and x._placement.committed):
+            return x
+        return _native.place(
+            x, shardings.inherited(x.aval.shape, operands) or home or shardings.default_placement()
+        )
+
+    return list(map(place, results)) if primitive.multiple_results else place(results)
 
 
 eager_trace = EagerTrace()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ Rules: Any = object
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
     "element reduction cumulation routine expand split prune "
-    "stage guard is_call transparent only_transposed".split()
+    "stage guard vary place is_call transparent only_transposed".split()
 )
 
 
@@ -43,6 +44,9 @@ def primitive(name: str) -> Callable[[type], Primitive]:
       split, prune                   partial evaluation and dead code, for higher-order primitives
       guard(live, *args, **params)   the same, skipping callbacks where `live` is false
       stage(args, params)            both again, with Python functions in `params` made jaxprs
+      vary(args, params)             both again, fitted to the mesh axes over which `args` vary;
+                                     without it, results vary wherever an operand does
+      place(placements, **params)    where the results lie, if the primitive decides that
       is_call                        True if it means no more than its `jaxpr`, run once
       transparent                    True for an identity that staging records no equation for
       only_transposed                True if it cannot be run, so partial evaluation defers it
@@ -62,6 +66,9 @@ def primitive(name: str) -> Callable[[type], Primitive]:
         fields = {key: value for key, value in vars(body).items() if not key.startswith("__")}
         new = builtin_primitives[name] = Primitive(name)
         new.__doc__ = body.__doc__
+        if "reference" in fields and not fields.keys() & {"elementwise", "multiple_results"}:
+            # Checking shapes and axes costs more than a small operation, and programs repeat them.
+            fields["result_type"] = functools.lru_cache(1024)(fields["result_type"])
         for key in _FIELDS & fields.keys():
             setattr(new, key, fields[key])
         new.def_effectful_abstract_eval(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.base.config import settings
 from spile._impl.base.source import Location, here
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var, no_effects
@@ -20,6 +21,7 @@ from spile._impl.trace.core import (
     to_array,
     using_trace,
 )
+from spile._impl.trace.varying import vary_alike, varying_of
 from spile._native import ArrayImpl, current_trace
 
 
@@ -47,6 +49,9 @@ def new_equation(
 class StagingTrace(Trace):
     def __init__(self) -> None:
         self.nest_in(current_trace())
+        self.is_checked = any(axis.is_checked for axis in self.axes)
+        self._settings = settings()
+        self._captured: list[Value] = []  # Kept alive, so that their ids stay theirs.
         self.eqns: list[Equation] = []
         self.constvars: list[Var] = []
         self.consts: list[Value] = []  # In order of first use, one entry per object.
@@ -71,17 +76,34 @@ class StagingTrace(Trace):
             return Literal(scalar, scalar.aval)
         var = self._constvar_by_id[id(x)] = Var(get_aval(x))
         self.constvars.append(var)
-        self.consts.append(x)
+        # A NumPy array's type depends on the settings, which may be others where it is passed on.
+        is_ambiguous = isinstance(x, np.ndarray) and settings() is not self._settings
+        self.consts.append(to_array(x) if is_ambiguous else x)
+        self._captured.append(x)
         return var
+
+    def equation(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> tuple[Equation, Sequence[Value]]:
+        """The equation for an operation, not yet recorded, and the values of its operands."""
+        if primitive.stage is not None:
+            args, params = primitive.stage(args, params)
+        common = None
+        if self.is_checked and primitive.vary is not None:
+            args, params = primitive.vary(args, params)
+        elif self.is_checked and (common := varying_of(args)):
+            args = vary_alike(args, common)
+        eqn = new_equation(primitive, [self.to_operand(x) for x in args], params)
+        if common:
+            eqn.outvars = [Var(var.aval.update(varying=common)) for var in eqn.outvars]
+        return eqn, args
 
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         if primitive.transparent:
             return StagingTracer(self, self.to_operand(args[0]), here())
-        if primitive.stage is not None:
-            args, params = primitive.stage(args, params)
-        eqn = new_equation(primitive, [self.to_operand(x) for x in args], params)
+        eqn, _ = self.equation(primitive, args, params)
         self.eqns.append(eqn)
         if primitive.multiple_results:
             return [StagingTracer(self, var, eqn.location) for var in eqn.outvars]

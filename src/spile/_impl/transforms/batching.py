@@ -9,7 +9,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval, mapped_aval, unmapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import batch_at
-from spile._impl.trace.core import Primitive, Rule, Trace, Tracer, Value, using_trace
+from spile._impl.trace.core import NamedAxis, Primitive, Rule, Trace, Tracer, Value, using_trace
 from spile._impl.trace.rules import AxisData, fancy_primitive_batchers
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.masks import Mask, union
@@ -49,7 +49,7 @@ class BatchTrace(Trace):
         self.nest_in(parent)
         self.axis_data = axis_data
         if axis_data.name is not no_axis_name:
-            self.axes = (*self.axes, (axis_data.name, axis_data.size))
+            self.axes = (*self.axes, NamedAxis(axis_data.name, axis_data.size))
 
     def wrap(self, x: Value, axis: Axis) -> Value:
         return x if axis is None else BatchTracer(self, x, axis)

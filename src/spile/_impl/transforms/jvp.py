@@ -12,6 +12,7 @@ from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Primitive, Trace, Tracer, Value, concrete_value, using_trace
 from spile._impl.trace.rules import Zero, primitive_jvps
+from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.masks import Mask
 from spile._native import current_trace, swap_trace
@@ -46,6 +47,8 @@ class JVPTrace(Trace):
         if type(tangent) is Zero:
             return primal
         tracer = JVPTracer(self, primal, tangent)
+        if tracer.aval.varying:
+            tracer.tangent = pvary(tangent, tracer.aval.varying)
         return tracer if tracer.aval.dtype in dtypes.INEXACT else primal
 
     def unwrap(self, values: Sequence[Value]) -> tuple[list[Value], list[Value]]:

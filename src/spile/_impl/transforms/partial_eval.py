@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand, Var, constants_as_inputs
 from spile._impl.trace.core import Primitive, Value, on_behalf_of, using_trace
-from spile._impl.trace.staging import StagingTrace, StagingTracer, new_equation
+from spile._impl.trace.staging import StagingTrace, StagingTracer
 from spile._impl.transforms.dce import prune_closed, prune_equations
 from spile._impl.transforms.forms import (
     FlatFunction,
@@ -50,12 +50,28 @@ class Policy:
         """What the late half runs in place of a known equation. With nothing, it is saved."""
         return []
 
+    def keep(self, eqn: Equation) -> tuple[list[Equation], list[Equation]]:
+        """The early and the late equations that stand for a known one."""
+        return [eqn], self.repeat(eqn)
+
     def late(self, unknown: Sequence[bool]) -> Mask:
         """Which operands or results of a higher-order equation its late half has."""
         return (True,) * len(unknown) if self.recomputes else tuple(unknown)
 
 
-save_everything = Policy()
+class _QuietRerun(Policy):
+    """Saves nothing that it can compute again, and does that without the effects."""
+
+    recomputes = True
+
+    def may_keep_whole(self, eqn: Equation) -> bool:
+        return not eqn.effects and super().may_keep_whole(eqn)
+
+    def repeat(self, eqn: Equation) -> list[Equation]:
+        return next(iter(eqn.effects)).silence(eqn) if eqn.effects else [eqn]
+
+
+save_everything, quiet_rerun = Policy(), _QuietRerun()
 
 
 def _is_only_transposed(eqn: Equation) -> bool:
@@ -69,7 +85,7 @@ class Halves(NamedTuple):
 
 
 def keep_early(eqn: Equation, policy: Policy) -> Halves:
-    return Halves([eqn], policy.repeat(eqn), (False,) * len(eqn.outvars))
+    return Halves(*policy.keep(eqn), (False,) * len(eqn.outvars))
 
 
 def keep_late(eqn: Equation) -> Halves:
@@ -165,10 +181,8 @@ class PartialEvalTrace(StagingTrace):
             swap_trace(outer)
 
     def _split(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        if primitive.stage is not None:
-            args, params = primitive.stage(args, params)
+        eqn, args = self.equation(primitive, args, params)
         unknown = tuple(map(self.owns, args))
-        eqn = new_equation(primitive, [self.to_operand(x) for x in args], params)
         known: dict[Operand, Value] = dict(others(zip(eqn.invars, args, strict=True), unknown))
         halves = split_equation(eqn, unknown, save_everything)
         with using_trace(self.parent):

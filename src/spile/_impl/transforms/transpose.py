@@ -7,13 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Literal, Operand
-from spile._impl.trace.basic import add_any, instantiate_zeros
+from spile._impl.trace.basic import add_any, instantiate_zeros, reshape_p
 from spile._impl.trace.core import Value, on_behalf_of
 from spile._impl.trace.rules import UndefinedPrimal, Zero, is_undefined_primal, primitive_transposes
+from spile._impl.trace.varying import pvary, pvary_p
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, cut, merge, others, union
 from spile._impl.transforms.partial_eval import save_everything, split_jaxpr
+
+_VIEWS = frozenset({reshape_p, pvary_p})
 
 
 def linear_mask(args: Iterable[Value]) -> Mask:
@@ -34,8 +37,8 @@ def backward_pass(
 ) -> list[Value]:
     """The cotangent, or `Zero`, of each linear input. The other inputs are `residuals`.
 
-    Every equation must depend on a linear input, as in the late half of a split. Cotangents are
-    added onto `running_sums`, which is keyed by input position.
+    Every equation must depend on a linear input, as in the late half of a split, or be a view of a
+    residual. Cotangents are added onto `running_sums`, which is keyed by input position.
     """
     jaxpr = closed.jaxpr
     known: dict[Operand, Value] = dict(zip(others(jaxpr.invars, linear), residuals, strict=True))
@@ -47,7 +50,9 @@ def backward_pass(
         return known[operand] if operand in known else UndefinedPrimal(operand.aval)
 
     def take(var: Operand) -> Value:
-        return sums.pop(var) if var in sums else Zero(var.aval.to_tangent_aval())
+        if var not in sums:
+            return Zero(var.aval.to_tangent_aval())
+        return pvary(sums.pop(var), var.aval.varying)
 
     def accumulate(operands: Sequence[Operand], terms: Sequence[Value]) -> None:
         for operand, term in zip(operands, terms, strict=True):
@@ -55,6 +60,9 @@ def backward_pass(
                 continue
             sums[operand] = add_any(sums[operand], term) if operand in sums else term
 
+    for eqn in jaxpr.eqns:
+        if eqn.primitive in _VIEWS and eqn.invars[0] in known:
+            known[eqn.outvars[0]] = eqn.primitive.bind(known[eqn.invars[0]], **eqn.params)
     accumulate(jaxpr.outvars, cotangents)
     for eqn in reversed(jaxpr.eqns):
         if not eqn.effects and not any(var in sums for var in eqn.outvars):

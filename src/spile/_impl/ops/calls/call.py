@@ -19,6 +19,7 @@ from spile._impl.transforms.guard import guard_jaxpr
 from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, others
 from spile._impl.transforms.partial_eval import Halves, Policy, forward_residuals, split_jaxpr
+from spile._impl.transforms.retype import vary_call
 from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
 
 
@@ -95,7 +96,13 @@ def declare_call(name: str, doc: str, recomputes: bool = False, **own_rules: Any
     rules: dict[str, Rule] = {
         rule.__name__: rule for rule in (result_type, effects, jvp, transpose, guard)
     }
-    rules |= {"impl": inline, "expand": inline, "split": split_call, "prune": prune_call}
+    rules |= {
+        "impl": inline,
+        "expand": inline,
+        "split": split_call,
+        "prune": prune_call,
+        "vary": vary_call,
+    }
     fields = {"__doc__": doc, "multiple_results": True, "is_call": True, **rules, **own_rules}
     declared = primitive(name)(type(name, (), fields))
     register_nested_batcher(declared, batch)

@@ -20,6 +20,7 @@ from spile._impl.trace.basic import batch_at, reduce_sum
 from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import AxisData, Zero
+from spile._impl.trace.varying import as_they_are
 from spile._impl.transforms import forms
 from spile._impl.transforms.batching import Axis, align_batch, axes_at, batch_call, batched_mask
 from spile._impl.transforms.forms import FlatFunction
@@ -27,6 +28,7 @@ from spile._impl.transforms.guard import call_guarded
 from spile._impl.transforms.jvp import nonzero_mask, zero_tangent
 from spile._impl.transforms.masks import Mask, chosen, cut, merge, others, union
 from spile._impl.transforms.partial_eval import Halves, Policy, keep_early
+from spile._impl.transforms.retype import vary_call
 from spile._impl.transforms.transpose import fill_zeros
 
 Values = Sequence[Value]
@@ -125,6 +127,7 @@ def _declare(name: str, reverse: bool) -> Primitive:
         multiple_results = True
         impl = expand = _run
         stage, split = _stage, _split
+        vary = functools.partial(vary_call, key="call_jaxpr")
 
         def result_type(*avals: ShapedArray, call_jaxpr: ClosedJaxpr, rule: JvpRule) -> Any:
             require_types(f"The operands of {name}", avals, call_jaxpr.in_avals)
@@ -176,6 +179,7 @@ class custom_lin_p:
 
     multiple_results = True
     only_transposed = True
+    vary = as_they_are
     impl = expand = jvp = _refuse_forward_mode
 
     def result_type(*avals: ShapedArray, out_avals: tuple[ShapedArray, ...], **_: Any) -> Any:

@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spile._impl.base.config import settings
+from spile._impl.base.devices import default_device
+from spile._impl.base.shardings import (
+    Placement,
+    common_home,
+    default_placement,
+    first_device,
+    spelled_out,
+)
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
-from spile._impl.trace.core import Primitive, Value
+from spile._impl.ops.calls.placement import (
+    Placements,
+    first_named_home,
+    names_a_place,
+    result_placements,
+    spilling,
+    uses_disk,
+    with_placements,
+)
+from spile._impl.trace.core import Primitive, Value, placement_of
 from spile._impl.trace.staging import new_equation
-from spile._impl.transforms.forms import cached_form
+from spile._impl.transforms.forms import cached_form, jaxpr_has
 from spile._impl.transforms.tracing import make_room
 
-Runner = Callable[..., list[Value]]
-Compiler = Callable[[ClosedJaxpr, str], Runner]
+Program = Any  # The back end's, which is called with the arguments and has an `executable`.
+Compiler = Callable[[ClosedJaxpr, str], Program]
 
 _MAX_PROGRAMS = 1024
-_programs: dict[Hashable, Runner] = {}
+_programs: dict[Hashable, Any] = {}
 _compile: Compiler
 
 
@@ -33,20 +50,62 @@ def forget_programs() -> None:
     _programs.clear()
 
 
+def _remembered(key: Hashable, make: Callable[[], Any]) -> Any:
+    found = _programs.get(key)
+    if found is None:
+        found = make()
+        make_room(_programs, _MAX_PROGRAMS)
+        _programs[key] = found
+    return found
+
+
+def compile_by_structure(closed: ClosedJaxpr, name: str) -> Program:
+    """The program for a jaxpr without constants, shared by all that are written the same."""
+    return _remembered((_structure(closed), settings()), lambda: _compile(closed, name))
+
+
+class Launch(NamedTuple):
+    """A program, and where its results lie. With no `placements`, that is the usual place."""
+
+    program: Program
+    placements: Placements = ()
+    on_disk: bool = False
+
+    def __call__(self, *args: Value) -> list[Value]:
+        if not self.on_disk:
+            return with_placements(self.program(*args), self.placements)
+        with spilling():
+            return with_placements(self.program(*args), self.placements)
+
+
+def prepare_launch(
+    closed: ClosedJaxpr, inputs: Placements, home: Placement | None, compile: Callable[[], Program]
+) -> Launch:
+    """Compile for the devices of `home`, or else for those that the jaxpr names, or the default one."""
+    home = home or first_named_home(closed) or default_placement()
+    if home is None and not jaxpr_has(closed, names_a_place):
+        return Launch(compile())
+    committed = [where if where and where.committed else None for where in inputs]
+    placements = result_placements(closed, committed, home)
+    device = first_device(spelled_out(home).sharding)
+    with default_device(device if device.id else None):
+        return Launch(compile(), placements, uses_disk(closed))
+
+
 def run_compiled(
     primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
 ) -> list[Value]:
-    avals = [get_aval(x) for x in args]
-    key = (primitive, _freeze(params), settings(), *avals)
-    program = _programs.get(key)
-    if program is None:
-        invars = [Var(aval) for aval in avals]
+    avals, inputs = [get_aval(x) for x in args], [placement_of(x) for x in args]
+
+    def prepare() -> Launch:
+        invars, name = [Var(aval) for aval in avals], params.get("name", primitive.name)
         eqn = new_equation(primitive, invars, params)
         closed = ClosedJaxpr(Jaxpr((), invars, eqn.outvars, [eqn]))
-        program = _compile(closed, params.get("name", primitive.name))
-        make_room(_programs, _MAX_PROGRAMS)
-        _programs[key] = program
-    return program(*args)
+        return prepare_launch(
+            closed, inputs, common_home(name, inputs), lambda: compile_by_structure(closed, name)
+        )
+
+    return _remembered((primitive, _freeze(params), settings(), *avals, *inputs), prepare)(*args)  # type: ignore[no-any-return]
 
 
 class _Structure:

@@ -9,6 +9,7 @@ from spile._impl.ir.jaxpr import Equation
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import Zero
+from spile._impl.trace.varying import as_they_are
 from spile._impl.transforms.forms import rebuild
 from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, merge, others
@@ -32,6 +33,7 @@ class optimization_barrier_p:
     """The identity, across which common subexpressions are not merged."""
 
     multiple_results = True
+    vary = as_they_are
 
     def result_type(*avals: ShapedArray) -> list[ShapedArray]:
         return list(avals)

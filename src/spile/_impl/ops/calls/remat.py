@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile._impl.base.source import explain
-from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Var
 from spile._impl.ops.calls.call import (
     closed_call_p,
     declare_call,
@@ -19,6 +19,7 @@ from spile._impl.ops.calls.call import (
     unless_idle,
 )
 from spile._impl.ops.calls.identity import optimization_barrier_p
+from spile._impl.ops.calls.placement import device_put_p
 from spile._impl.trace.core import Value
 from spile._impl.transforms.forms import call_jaxpr, rebuild
 from spile._impl.transforms.masks import Mask
@@ -59,12 +60,29 @@ class _Recomputation(Policy):
     recomputes = True
 
     def repeat(self, eqn: Equation) -> list[Equation]:
+        return [eqn] if self._fate(eqn) is Recompute else []
+
+    def keep(self, eqn: Equation) -> tuple[list[Equation], list[Equation]]:
+        fate = self._fate(eqn)
+        if not isinstance(fate, Offloadable):
+            return [eqn], [eqn] if fate is Recompute else []
+        pairs = [(var, Var(var.aval)) for var in eqn.outvars]
+        away = [
+            rebuild(eqn, [x], [kept], device_put_p, target=fate.dst, source=None)
+            for x, kept in pairs
+        ]
+        back = [
+            rebuild(eqn, [kept], [x], device_put_p, target=fate.src, source=None)
+            for x, kept in pairs
+        ]
+        return [eqn, *away], back
+
+    def _fate(self, eqn: Equation) -> Fate | Offloadable:
         if not all(effect.repeatable for effect in eqn.effects):
-            return []
+            return Saveable
         if self.choose is None:
-            return [eqn]
-        fate = ask_policy(self.choose, eqn.primitive, *[v.aval for v in eqn.invars], **eqn.params)
-        return [eqn] if fate is Recompute else []
+            return Recompute
+        return ask_policy(self.choose, eqn.primitive, *[v.aval for v in eqn.invars], **eqn.params)
 
 
 def _split(eqn: Equation, unknown: Mask, outer: Policy) -> Halves:

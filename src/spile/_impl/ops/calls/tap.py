@@ -22,6 +22,7 @@ from spile._impl.trace.basic import instantiate_zeros, zeros
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
+from spile._impl.trace.varying import as_they_are, varying_of
 from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, merge, others
 from spile._impl.transforms.partial_eval import Halves, Policy, keep_early, keep_late
@@ -85,7 +86,8 @@ def _run(
     result_avals: Sequence[ShapedArray] = (),
 ) -> list[Value]:
     function = callback.prepare(arg_treedef, transforms)
-    results = call_host(function, [_shown(x) for x in args], result_avals, as_numpy=True)
+    avals = [aval.update(varying=frozenset()) for aval in result_avals]
+    results = call_host(function, [_shown(x) for x in args], avals, as_numpy=True)
     return [to_array(x) for x in args] if identity else results
 
 
@@ -192,6 +194,12 @@ class outside_call_p(Rules):
     def result_type(*avals, identity, result_avals=(), **_):
         return list(avals if identity else result_avals)
 
+    def vary(args, params):
+        if params["identity"]:
+            return args, params
+        avals = tuple(aval.update(varying=varying_of(args)) for aval in params["result_avals"])
+        return args, params | {"result_avals": avals}
+
     def effects(*avals, callback, **_):
         return no_effects if callback.linear else _tap_effects
 
@@ -203,6 +211,8 @@ class outside_call_p(Rules):
 @primitive("id_tap_dep")
 class tap_dependency_p(Rules):
     """Operand 0, whose use counts as a use of the tapped values that follow it."""
+
+    vary = as_they_are
 
     def result_type(result, *tapped):
         return result

@@ -18,6 +18,7 @@ from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import AxisData
+from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
     axes_at,
     batch_call,
@@ -249,11 +250,24 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
     return rebuild(eqn, invars, chosen(eqn.outvars, used), branches=tuple(pruned))
 
 
+def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """If devices may disagree on the index, all else varies too, so that no psum gets into a branch."""
+    (index, *operands), branches = args, params["branches"]
+    axes = get_aval(index).varying
+    declared = [retype.operand_types(operands, branch.in_avals) for branch in branches]
+    inputs = retype.joined(*declared, [axes] * len(operands))
+    returned = [retype.varying(retype.retype(branch, inputs).out_avals) for branch in branches]
+    outputs = retype.joined(*returned, [axes] * len(returned[0]))
+    branches = tuple(retype.retype(branch, inputs, outputs) for branch in branches)
+    return [index, *retype.raise_operands(operands, inputs)], {"branches": branches}
+
+
 @primitive("cond")
 class cond_p:
     """Runs one of `branches` on the operands after the index."""
 
     multiple_results = True
+    vary = _vary
     result_type, impl = _result_type, _impl
     jvp, transpose, split, prune = _jvp, _transpose, _split, _prune
 

@@ -17,6 +17,7 @@ from spile._impl.trace.basic import instantiate_zeros, move_axis, zeros
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import AxisData
+from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
     Axis,
     align_batch,
@@ -313,11 +314,19 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
     return rebuild(eqn, invars, outvars, jaxpr=body, **counts)
 
 
+def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
+    types = retype.operand_types(args, params["jaxpr"].in_avals)
+    consts, carry, rows = map(tuple, cut(types, params["num_consts"], params["num_carry"]))
+    body, carry = retype.retype_body(params["jaxpr"], consts, carry, rows)
+    return retype.raise_operands(args, consts + carry + rows), params | {"jaxpr": body}
+
+
 @primitive("scan")
 class scan_p:
     """Runs `jaxpr` from (constants, carry, row) to (carry, row), `length` times."""
 
     multiple_results = True
+    vary = _vary
     result_type, jvp, transpose, split, prune = _result_type, _jvp, _transpose, _split, _prune
 
     def effects(*avals: ShapedArray, jaxpr: ClosedJaxpr, **_: Any) -> Effects:

@@ -6,22 +6,31 @@ keeps its carry once its own test is false.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spile._impl.base import dtypes
+from spile._impl.base import config, dtypes
 from spile._impl.base.config import settings
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation, Var
-from spile._impl.ops.calls.call import require_types, unless_idle
+from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation, Operand, Var
+from spile._impl.ir.sizes import Size
+from spile._impl.ops.calls.call import closed_call_p, require_types, unless_idle
 from spile._impl.ops.calls.execution import run_compiled
-from spile._impl.ops.compare import select_n
+from spile._impl.ops.calls.remat import remat_p
+from spile._impl.ops.compare import lt, select_n
+from spile._impl.ops.control.cond import bind_cond
+from spile._impl.ops.control.scan import bind_scan
+from spile._impl.ops.control.sized import STEPS, most_steps, sized_call_p
+from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import add
 from spile._impl.ops.reductions import reduce_or
-from spile._impl.trace.basic import broadcast_in_dim
+from spile._impl.trace.basic import broadcast_in_dim, zeros
 from spile._impl.trace.core import Primitive, Rule, Value, literal, to_array
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import AxisData
+from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
     align_batch,
     axes_at,
@@ -34,14 +43,24 @@ from spile._impl.transforms.dce import prune_closed
 from spile._impl.transforms.forms import (
     FlatFunction,
     Staged,
+    cached_form,
+    call_jaxpr,
     rearrange_inputs,
     rebuild,
     stage,
 )
 from spile._impl.transforms.guard import call_guarded, guard_jaxpr, needs_guard
 from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
-from spile._impl.transforms.masks import Mask, chosen, cut, fixed_point, merge, others, union
-from spile._impl.transforms.partial_eval import Halves, Policy, keep_early, keep_late, split_jaxpr
+from spile._impl.transforms.masks import Mask, chosen, cut, fixed_point, others, union
+from spile._impl.transforms.partial_eval import (
+    Halves,
+    Policy,
+    keep_early,
+    keep_late,
+    quiet_rerun,
+    split_equation,
+    split_jaxpr,
+)
 
 
 class _Loop(NamedTuple):
@@ -85,13 +104,14 @@ def _result_type(*avals: ShapedArray, **params: Any) -> list[ShapedArray]:
     return loop.body_jaxpr.out_avals
 
 
+def _choose(live: Value, otherwise: Value, x: Value) -> Value:
+    axes = range(get_aval(live).ndim)
+    return select_n(broadcast_in_dim(live, get_aval(x).shape, axes) if axes else live, otherwise, x)
+
+
 def _step_where(live: Value, body: FlatFunction, carry: Sequence[Value]) -> list[Value]:
     """Advance the members that are live."""
-    axes = range(get_aval(live).ndim)
-    return [
-        select_n(broadcast_in_dim(live, get_aval(old).shape, axes) if axes else live, old, new)
-        for old, new in zip(carry, body(*carry), strict=True)
-    ]
+    return [_choose(live, old, new) for old, new in zip(carry, body(*carry), strict=True)]
 
 
 # `reduce_or` for the compiler, which may ask it of some members alone, since idle ones stand still.
@@ -155,16 +175,6 @@ def _jvp(primals: Any, tangents: Any, **params: Any) -> Any:
     return deinterleave(results, carry)
 
 
-def _transpose(cotangents: Any, *args: Value, **params: Any) -> Any:
-    if not any(nonzero_mask(cotangents)):
-        return [None] * len(args)
-    problem = (
-        "Reverse-mode differentiation does not work for lax.while_loop or lax.fori_loop with "
-        "dynamic start/stop values."
-    )
-    raise ValueError(explain(problem, "Use lax.scan, or fori_loop with static bounds."))
-
-
 def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
     loop = _Loop(**params)
     test, body, init = loop.unpack(args)
@@ -223,33 +233,94 @@ def _batch_guarded(axis_data: AxisData, loop: _Loop, args: Any, axes: Any) -> An
     return _loop_on_flag(batched(first_test), batched(step), init), [0] * len(init)
 
 
-class _QuietRerun(Policy):
-    """The trip count is unknown, so nothing can be saved: the late loop repeats the known one."""
-
-    recomputes = True
-
-    def may_keep_whole(self, eqn: Equation) -> bool:
-        return not eqn.effects and super().may_keep_whole(eqn)
-
-    def repeat(self, eqn: Equation) -> list[Equation]:
-        return next(iter(eqn.effects)).silence(eqn) if eqn.effects else [eqn]
+_steps_per_checkpoint = config.define(
+    "spile_while_checkpoint_every", 0, lambda steps: max(int(steps), 0)
+)
 
 
-_quiet_rerun = _QuietRerun()
+@cached_form
+def _counting(test: ClosedJaxpr, body: ClosedJaxpr) -> tuple[ClosedJaxpr, ClosedJaxpr]:
+    """The test and body of the same loop with one more carry, which counts each member's steps."""
+    count = test.out_avals[0].update(dtype=dtypes.int32)
+
+    def step(*args: Value) -> list[Value]:
+        return [*call_jaxpr(body, *args[:-1]), add(args[-1], literal(1, dtypes.int32))]
+
+    return rearrange_inputs(test, (*range(len(test.in_avals)), count)), stage(
+        step, [*body.in_avals, count]
+    ).jaxpr
+
+
+@cached_form
+def _late_steps(body: ClosedJaxpr, count: ShapedArray, unknown: Mask) -> ClosedJaxpr:
+    """`(count, *operands) -> unknown carries`, by a scan that skips the steps past the count."""
+    group = _steps_per_checkpoint.value
+
+    def run(count: Value, *args: Value) -> list[Value]:
+        consts, init = cut(args, len(args) - len(unknown))
+        step, zero = Staged(body, consts), literal(0, dtypes.int32)
+
+        def advance(i: Value, *carry: Value) -> list[Value]:
+            following, live = add(i, literal(1, dtypes.int32)), lt(i, count)
+            if not count.ndim:
+                avals = [get_aval(x) for x in carry]
+                branches = [stage(lambda *same: same, avals), step]
+                return [
+                    following,
+                    *bind_cond(convert_element_type(live, dtypes.int32), branches, carry),
+                ]
+            # A finished member repeats its last step, and keeps nothing of it. One step further on,
+            # the derivative might be NaN, which a zero cotangent would not cancel.
+            goes_on = lt(following, count)
+            given = [
+                _choose(live, zeros(x.aval), x) if flag else x for x, flag in zip(carry, unknown)
+            ]
+            results = zip(unknown, carry, step(*given), strict=True)
+            return [
+                following,
+                *(_choose(live if flag else goes_on, old, new) for flag, old, new in results),
+            ]
+
+        def repeated(function: FlatFunction, length: Size, *carry: Value) -> list[Value]:
+            staged = stage(function, [get_aval(x) for x in carry])
+            return bind_scan(staged, carry, 0, len(carry), length=length, reverse=False, unroll=1)
+
+        def advance_group(*carry: Value) -> list[Value]:
+            jaxpr, closed_over = stage(
+                functools.partial(repeated, advance, group), [get_aval(x) for x in carry]
+            )
+            params = {"differentiated": False, "prevent_cse": False, "policy": None}
+            return remat_p.bind(*closed_over, *carry, jaxpr=jaxpr, **params)  # type: ignore[no-any-return]
+
+        function, length = (
+            (advance_group, (STEPS + group - 1) // group) if group else (advance, STEPS)
+        )
+        return chosen(repeated(function, length, zero, *init)[1:], unknown)
+
+    return stage(run, [count, *body.in_avals]).jaxpr
+
+
+def _call_equation(
+    function: FlatFunction, operands: Sequence[Operand], like: Equation
+) -> tuple[Equation, Var]:
+    jaxpr = stage(function, [x.aval for x in operands]).jaxpr
+    result = Var(jaxpr.out_avals[0])
+    return rebuild(like, operands, [result], closed_call_p, jaxpr=jaxpr), result
 
 
 def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
+    """The trip count is unknown, so nothing is saved but that: the late half repeats the known one."""
     if not any(unknown) and policy.may_keep_whole(eqn):
         return keep_early(eqn, policy)
     loop = _Loop(**eqn.params)
     test_consts, body_consts, init = loop.divide(unknown)
 
     def step(carry: Mask) -> Any:
-        split = split_jaxpr(loop.body_jaxpr, (*body_consts, *carry), carry, _quiet_rerun)
+        split = split_jaxpr(loop.body_jaxpr, (*body_consts, *carry), carry, quiet_rerun)
         return split, split.unknown_out
 
     body, carry = fixed_point(step, init)
-    test = split_jaxpr(loop.cond_jaxpr, (*test_consts, *carry), (False,), _quiet_rerun)
+    test = split_jaxpr(loop.cond_jaxpr, (*test_consts, *carry), (False,), quiet_rerun)
     if test.unknown_out[0]:
         return keep_late(eqn)
     if any(len(half.known.out_avals) > half.num_known_outputs for half in (test, body)):
@@ -258,13 +329,35 @@ def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     known_loop = _Loop(test.known, test_consts.count(False), body.known, body_consts.count(False))
     operands = others(eqn.invars, (*test_consts, *body_consts, *carry))
     known = rebuild(eqn, operands, others(eqn.outvars, carry), **known_loop._asdict())
-    # The late loop gives the known results a second time, under names that nothing reads.
-    kept = policy.late(carry)
-    results = merge(
-        kept, chosen(eqn.outvars, kept), [Var(v.aval) for v in others(eqn.outvars, kept)]
+    if not any(carry):
+        again = rebuild(eqn, eqn.invars, eqn.outvars, cond_jaxpr=test.late, body_jaxpr=body.late)
+        return Halves(unless_idle(known), [again] if policy.recomputes else [], carry)
+
+    counting_test, counting_body = _counting(test.known, body.known)
+    count = Var(counting_body.out_avals[-1])
+    start, zero = _call_equation(lambda: [zeros(count.aval)], [], eqn)
+    counted = rebuild(
+        known,
+        [*operands, zero],
+        [*known.outvars, count],
+        cond_jaxpr=counting_test,
+        body_jaxpr=counting_body,
     )
-    late = rebuild(eqn, eqn.invars, results, cond_jaxpr=test.late, body_jaxpr=body.late)
-    return Halves(unless_idle(known), [late] if any(kept) or late.effects else [], carry)
+    longest, steps = _call_equation(lambda counts: [most_steps(counts)], [count], eqn)
+    early = [split_equation(x, (False,) * len(x.invars), policy) for x in (start, counted, longest)]
+    operands = [steps, count, *eqn.invars[loop.cond_nconsts :]]
+    late = rebuild(
+        eqn,
+        operands,
+        chosen(eqn.outvars, carry),
+        sized_call_p,
+        jaxpr=_late_steps(body.late, count.aval, carry),
+    )
+    return Halves(
+        [x for half in early for x in half.known],
+        [*(x for half in early for x in half.late), late],
+        carry,
+    )
 
 
 def _prune(eqn: Equation, used: Mask) -> Equation:
@@ -283,14 +376,34 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
     return rebuild(eqn, invars, chosen(eqn.outvars, carry), **pruned._asdict())
 
 
+def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """If devices may disagree on the test, all else varies too, so that no psum gets into the loop."""
+    loop = _Loop(**params)
+    test, body = loop.cond_jaxpr, loop.body_jaxpr
+    types = retype.operand_types(args, test.in_avals[: loop.cond_nconsts] + body.in_avals)
+    while True:
+        test_consts, body_consts, carry = map(tuple, loop.divide(types))
+        body, carry = retype.retype_body(body, body_consts, carry)
+        test = retype.retype(test, test_consts + carry)
+        types = test_consts + body_consts + carry
+        widened = retype.joined(types, [test.out_avals[0].varying] * len(types))
+        if widened == types:
+            return retype.raise_operands(args, types), params | {
+                "cond_jaxpr": test,
+                "body_jaxpr": body,
+            }
+        types = widened
+
+
 @primitive("while")
 class while_p:
     """Runs `body_jaxpr` on the carry for as long as `cond_jaxpr` holds of it."""
 
     multiple_results = True
+    vary = _vary
     speculable = False
     result_type, impl, expand = _result_type, _impl, _expand
-    jvp, transpose, split, prune = _jvp, _transpose, _split, _prune
+    jvp, split, prune = _jvp, _split, _prune
 
     def effects(
         *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, **_: Any

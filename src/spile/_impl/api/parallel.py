@@ -1,0 +1,245 @@
+"""`shard_map` and `pmap`: one function, run by each of several devices on its part of the data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.api import stages
+from spile._impl.api.arguments import (
+    Argnums,
+    Call,
+    Function,
+    as_positions,
+    leaf_names,
+    require_hashable,
+    split_call,
+    spread_prefix,
+    wraps,
+)
+from spile._impl.api.vmap import mapped_axes, require_axes
+from spile._impl.base import meshes
+from spile._impl.base.devices import Device
+from spile._impl.base.devices import devices as all_devices
+from spile._impl.base.meshes import AxisNames, Mesh, PartitionSpec, Split
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import mapped_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.ops.parallel.launch import Region, devices_needed
+from spile._impl.ops.parallel.shard_map import bind_region, inside, unsplit, varying_under
+from spile._impl.trace.basic import inserted, reshape
+from spile._impl.trace.core import Value, eager_trace
+from spile._impl.transforms.batching import Axis
+from spile._impl.transforms.forms import cached_form, call_jaxpr, stage
+from spile._impl.transforms.tracing import function_name, require_callable, trace_function
+from spile._native import PyTreeDef, current_trace, flatten
+
+
+def _splits(
+    label: str,
+    specs: Any,
+    tree: PyTreeDef,
+    names: Sequence[str],
+    ranks: Iterable[int],
+    manual: AxisNames,
+) -> tuple[Split, ...]:
+    splits = []
+    for spec, name, rank in zip(
+        spread_prefix(specs, tree, f"shard_map {label}"), names, ranks, strict=True
+    ):
+        spec = PartitionSpec() if spec is None else spec
+        if not isinstance(spec, PartitionSpec):
+            problem = f"shard_map {label} must be a pytree of PartitionSpec, and has {spec!r:.200}."
+            raise TypeError(explain(problem, "Write P('x') or P()."))
+        meshes.require_known_axes(f"The shard_map {label} of {name}", spec, manual)
+        splits.append(meshes.split_of(name, spec, rank))
+    return tuple(splits)
+
+
+def _mesh_and_axes(mesh: Any, axis_names: Iterable[Hashable]) -> tuple[Mesh, AxisNames]:
+    enclosing = [axis for axis in current_trace().axes if axis.mesh is not None]
+    if not isinstance(mesh, Mesh):
+        known = enclosing[-1].mesh if enclosing else meshes.current_mesh.value
+        if known is None or mesh not in (None, known.abstract_mesh):
+            problem = f"shard_map needs a mesh of devices, and got {mesh!r:.200}."
+            raise ValueError(explain(problem, "Pass mesh=, or call it under jax.set_mesh."))
+        mesh = known
+    free = [
+        name
+        for name in mesh.axis_names
+        if not any(a.name == name and a.mesh == mesh for a in enclosing)
+    ]
+    if not set(axis_names) <= set(free):
+        problem = (
+            f"shard_map got axis_names={axis_names}, and the free axes of its mesh are {free}."
+        )
+        raise ValueError(explain(problem, "Name only those."))
+    return mesh, tuple(name for name in free if not axis_names or name in axis_names)
+
+
+def shard_map(
+    f: Function | None = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any,
+    mesh: Mesh | None = None,
+    axis_names: Iterable[Hashable] = frozenset(),
+    check_vma: bool = True,
+) -> Function:
+    """Run `f` on each device of `mesh`, with the block of each argument that `in_specs` gives it.
+
+    The results are joined as `out_specs` says. Leaving a mesh axis out there promises that its
+    devices agree, and `check_vma` proves that from the types. `f` sees the mesh axes in
+    `axis_names`, by default all. Without `f`, returns a decorator.
+    """
+    if f is None:
+        return functools.partial(shard_map, **{k: v for k, v in locals().items() if k != "f"})
+    require_callable(f, "the function of shard_map")
+    in_specs, checked = tuple(in_specs) if type(in_specs) is list else in_specs, bool(check_vma)
+
+    def mapped(*args: Any) -> Any:
+        (grid, manual), call = _mesh_and_axes(mesh, axis_names), split_call(args, {})
+        avals, names = call.avals(f), call.leaf_names(f)
+        in_splits = _splits(
+            "in_specs", in_specs, call.tree.children()[0], names, [a.ndim for a in avals], manual
+        )
+        blocks = [
+            aval.update(
+                meshes.block_shape(f"the argument {name}", aval.shape, split, grid),
+                varying=aval.varying | varying_under(split, checked),
+            )
+            for aval, name, split in zip(avals, names, in_splits, strict=True)
+        ]
+        with inside(grid, manual, checked):
+            (jaxpr, consts), out_tree = trace_function(f, call.tree, blocks, call.statics)
+        names = leaf_names("result", out_tree.unflatten(jaxpr.out_avals))
+        out_splits = _splits(
+            "out_specs", out_specs, out_tree, names, [a.ndim for a in jaxpr.out_avals], manual
+        )
+        region = Region(jaxpr, grid, manual, in_splits, out_splits, checked, "shard_map")
+        for aval, name, split in zip(jaxpr.out_avals, names, out_splits, strict=True):
+            if surplus := [axis for axis in region.unmentioned(split) if axis in aval.varying]:
+                problem = (
+                    f"shard_map of {function_name(f)} was given out_specs which require replication "
+                    f"of {name} over the mesh axes {surplus}, where it may vary."
+                )
+                raise ValueError(
+                    explain(problem, "Name them in the spec, use psum, or pass check_vma=False.")
+                )
+        return out_tree.unflatten(bind_region(region, consts, call.leaves))
+
+    return wraps(mapped, f)  # type: ignore[no-any-return]
+
+
+@cached_form
+def _with_unit_axes(
+    body: ClosedJaxpr, in_axes: tuple[Axis, ...], out_axes: tuple[Axis, ...]
+) -> ClosedJaxpr:
+    """A device's block has the mapped axis, with size 1, and a member of `pmap` does not."""
+
+    def widened(shape: Sequence[Any], axis: Axis) -> Sequence[Any]:
+        return shape if axis is None else inserted(shape, axis, 1)
+
+    def run(*blocks: Value) -> list[Value]:
+        results = call_jaxpr(body, *map(reshape, blocks, [aval.shape for aval in body.in_avals]))
+        return list(
+            map(reshape, results, map(widened, [aval.shape for aval in body.out_avals], out_axes))
+        )
+
+    return stage(
+        run,
+        [a.update(widened(a.shape, axis)) for a, axis in zip(body.in_avals, in_axes, strict=True)],
+    ).jaxpr
+
+
+@functools.lru_cache(maxsize=256)
+def _pmap_mesh(devices: tuple[Device, ...], name: Hashable, size: int, copies: int) -> Mesh:
+    if size * copies > len(devices) or not size:
+        nested = f" with {copies} for the maps inside each member" * (copies > 1)
+        problem = f"pmap over an axis of size {size}{nested} requires {size * copies} logical devices, but {len(devices)} are available."
+        raise ValueError(explain(problem, "Set the option jax_num_cpu_devices, or use vmap."))
+    grid = np.array(devices[: size * copies], dtype=object)
+    return (
+        Mesh(grid, (name,)) if copies == 1 else Mesh(grid.reshape(size, copies), (name, "<nested>"))
+    )
+
+
+def _output_axes(out_axes: Any, tree: PyTreeDef, body: ClosedJaxpr) -> tuple[Axis, ...]:
+    axes = list(zip(spread_prefix(out_axes, tree, "pmap out_axes"), body.out_avals, strict=True))
+    if any(axis is not None and not -aval.ndim - 1 <= axis <= aval.ndim for axis, aval in axes):
+        problem = f"pmap out_axes={out_axes} is out of bounds for the results {body.out_avals}."
+        raise ValueError(explain(problem, "Count the mapped axis once."))
+    return tuple(None if axis is None else axis % (aval.ndim + 1) for axis, aval in axes)
+
+
+def pmap(
+    fun: Function,
+    axis_name: Hashable | None = None,
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    static_broadcasted_argnums: Argnums = (),
+    devices: Sequence[Device] | None = None,
+    backend: str | None = None,
+    axis_size: int | None = None,
+    donate_argnums: Argnums = (),
+) -> Function:
+    """Like `vmap`, with each member compiled and run on a device of its own.
+
+    An `out_axes` of None takes the first member's value. Maps that are nested take the product of
+    their sizes in devices.
+    """
+    require_callable(fun, "the function of pmap")
+    in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
+    require_axes("pmap", in_axes=in_axes, out_axes=out_axes)
+    static, donated = as_positions(static_broadcasted_argnums), as_positions(donate_argnums)
+
+    def trace(call: Call, count: int) -> tuple[Region, list[Value], PyTreeDef]:
+        require_hashable(fun, call.statics)
+        avals, own_axes = call.avals(fun), in_axes
+        if type(in_axes) is tuple and len(in_axes) == count:
+            own_axes = tuple(in_axes[position] for position in call.dynamic_positions())
+        axes, size = mapped_axes("pmap", fun, call, own_axes, axis_size)
+        name = f"<pmap {len(current_trace().axes)}>" if axis_name is None else axis_name
+        available = tuple(all_devices(backend) if devices is None else devices)
+        with inside(_pmap_mesh(available, name, size, 1), (name,), False):
+            members = [
+                mapped_aval(size, axis, aval) for axis, aval in zip(axes, avals, strict=True)
+            ]
+            (body, consts), out_tree = trace_function(fun, call.tree, members, call.statics)
+            placed = _output_axes(out_axes, out_tree, body)
+            jaxpr = _with_unit_axes(body, (*[None] * len(consts), *axes), placed)
+
+        def splits(avals: Sequence[Any], axes: Sequence[Axis]) -> tuple[Split, ...]:
+            pairs = zip(map(unsplit, avals), axes, strict=True)
+            return tuple(s if axis is None else inserted(s, axis, (name,)) for s, axis in pairs)
+
+        mesh = _pmap_mesh(available, name, size, devices_needed(jaxpr))
+        return (
+            Region(
+                jaxpr,
+                mesh,
+                (name,),
+                splits(members, axes),
+                splits(body.out_avals, placed),
+                False,
+                "pmap",
+            ),
+            consts,
+            out_tree,
+        )
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call = split_call(args, kwargs, static)
+        region, consts, out_tree = trace(call, len(args))
+        results = bind_region(region, consts, call.leaves)
+        if donated and current_trace() is eager_trace:
+            given = flatten([args[position] for position in donated])[0]
+            stages.delete_donated(given, list(range(len(given))))
+        return out_tree.unflatten(results)
+
+    return wraps(mapped, fun)  # type: ignore[no-any-return]

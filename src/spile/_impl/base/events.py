@@ -1,0 +1,46 @@
+"""Named events, and the functions that listen to them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from spile._impl.base.source import explain
+
+Listener = Callable[..., None]
+
+
+class Channel:
+    """Events of one kind. A listener gets the event's name, and then what was recorded with it."""
+
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+
+    def record(self, event: str, *values: Any, **details: Any) -> None:
+        """Tell every listener of an event."""
+        for listener in list(self.listeners):
+            listener(event, *values, **details)
+
+    def register(self, callback: Listener) -> None:
+        """Call `callback` for each such event from now on."""
+        self.listeners.append(callback)
+
+    def unregister(self, callback: Listener) -> None:
+        """Stop calling `callback`."""
+        if callback not in self.listeners:
+            raise ValueError(explain(f"{callback!r} is not listening.", "Register it first."))
+        self.listeners.remove(callback)
+
+    @contextlib.contextmanager
+    def listening(self, callback: Listener) -> Iterator[None]:
+        """Call `callback` for each such event within a block."""
+        self.register(callback)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ValueError):
+                self.unregister(callback)
+
+
+plain, durations, spans, scalars = (Channel() for _ in range(4))

@@ -1,0 +1,152 @@
+"""A call whose jaxpr uses the dimension `STEPS`, which gets its value while the program runs.
+
+This is the tape of reverse mode through `while`: the linear half of that loop is a scan of `STEPS`
+steps, so it is transposed like any scan. Operand 0 is the least value that will do, and a greater
+one gives the same results. No operand or result has the dimension, so nothing that depends on it
+can be saved: each late half starts again from the operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ops.calls.call import prune_call, require_types, split_call, unless_idle
+from spile._impl.ops.calls.execution import compile_by_structure
+from spile._impl.ops.calls.host import call_host
+from spile._impl.ops.reductions import reduce_max
+from spile._impl.trace.core import Value, eager_trace, using_trace
+from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.rules import AxisData
+from spile._impl.transforms.batching import batch_jaxpr, register_nested_batcher
+from spile._impl.transforms.forms import Staged, jaxpr_has, rearrange_inputs
+from spile._impl.transforms.guard import guard_jaxpr
+from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
+from spile._impl.transforms.masks import Mask, chosen, others
+from spile._impl.transforms.partial_eval import (
+    Halves,
+    Policy,
+    keep_early,
+    keep_late,
+    quiet_rerun,
+    split_equation,
+)
+from spile._impl.transforms.retype import vary_call
+from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
+
+STEPS = sizes.dimension("while_steps")
+
+
+def _bind(steps: Value, staged: Staged, args: Sequence[Value]) -> list[Value]:
+    return sized_call_p.bind(steps, *staged.consts, *args, jaxpr=staged.jaxpr)  # type: ignore[no-any-return]
+
+
+def _talks_to_devices(eqn: Equation) -> bool:
+    return "stride" in eqn.params and "axis" in eqn.params
+
+
+def _run(steps: Value, *args: Value, jaxpr: ClosedJaxpr) -> list[Value]:
+    """One program serves every size. It reads the size from the shape of an empty argument."""
+    if jaxpr_has(jaxpr, _talks_to_devices):
+        problem = "Reverse mode cannot go through a while_loop that holds a collective of devices."
+        raise NotImplementedError(explain(problem, "Use lax.scan, or move the collective out."))
+    layout = (ShapedArray((STEPS, 0), dtypes.int32), *range(len(args)))
+    with using_trace(eager_trace):
+        program = compile_by_structure(rearrange_inputs(jaxpr, layout), "while_gradient")
+
+    def run(steps: Value, *args: Value) -> Any:
+        return program(np.empty((max(int(steps._value), 1), 0), np.int32), *args)
+
+    return call_host(run, [steps, *args], jaxpr.out_avals, is_pure=not jaxpr.effects)
+
+
+def _as_call(eqn: Equation) -> Equation:
+    return eqn.replace(invars=eqn.invars[1:])
+
+
+def _as_sized(original: Equation, call: Equation) -> Equation:
+    return call.replace(invars=[original.invars[0], *call.invars])
+
+
+def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
+    if unknown[0]:
+        return keep_late(eqn)
+    if not any(unknown) and policy.may_keep_whole(eqn):
+        return keep_early(eqn, policy)
+    known, late, unknown_out = split_call(_as_call(eqn), unknown[1:], quiet_rerun)
+    halves = Halves([], [], unknown_out)
+    if not any(unknown_out):
+        return Halves(
+            [_as_sized(eqn, x) for x in known],
+            [_as_sized(eqn, x) for x in late if policy.recomputes],
+            unknown_out,
+        )
+    for early in known:
+        inner = split_equation(_as_sized(eqn, early), (False,) * (len(early.invars) + 1), policy)
+        halves.known.extend(inner.known)
+        halves.late.extend(inner.late)
+    for whole in late:
+        halves.late.extend(unless_idle(_as_sized(eqn, prune_call(whole, unknown_out))))
+    return halves
+
+
+def _batch(axis_data: AxisData, args: Any, axes: Any, *, jaxpr: ClosedJaxpr) -> Any:
+    steps = args[0] if axes[0] is None else most_steps(args[0])
+    staged, out_axes = batch_jaxpr(jaxpr, axis_data, axes[1:])
+    return _bind(steps, staged, args[1:]), out_axes
+
+
+def most_steps(counts: Value) -> Value:
+    if counts.size == 0:
+        return np.int32(0)
+    return reduce_max(counts, tuple(range(counts.ndim))) if counts.ndim else counts
+
+
+@primitive("sized_call")
+class sized_call_p(Rules):
+    """Runs `jaxpr` on the operands after the first."""
+
+    multiple_results = True
+    speculable = False
+    impl = expand = _run
+    split = _split
+
+    def result_type(steps, *avals, jaxpr):
+        require_types("The operands of sized_call", avals, jaxpr.in_avals)
+        return jaxpr.out_avals
+
+    def effects(*avals, jaxpr):
+        return jaxpr.effects
+
+    def jvp(primals, tangents, *, jaxpr):
+        nonzero = nonzero_mask(tangents[1:])
+        staged, nonzero_out = jvp_jaxpr(jaxpr, nonzero, (False,) * len(jaxpr.out_avals))
+        return deinterleave(
+            _bind(primals[0], staged, interleave(primals[1:], tangents[1:], nonzero)), nonzero_out
+        )
+
+    def transpose(cotangents, steps, *args, jaxpr):
+        linear, nonzero = linear_mask(args), nonzero_mask(cotangents)
+        staged, nonzero_in = transpose_jaxpr(jaxpr, linear, nonzero, (False,) * sum(linear), True)
+        results = _bind(steps, staged, others(args, linear) + chosen(cotangents, nonzero))
+        return [None, *spread_cotangents(linear, nonzero_in, results)]
+
+    def prune(eqn, used):
+        return _as_sized(eqn, prune_call(_as_call(eqn), used))
+
+    def guard(live, steps, *args, jaxpr):
+        return sized_call_p.bind(steps, live, *args, jaxpr=guard_jaxpr(jaxpr))
+
+    def vary(args, params):
+        operands, params = vary_call(args[1:], params)
+        return [args[0], *operands], params
+
+
+register_nested_batcher(sized_call_p, _batch)

@@ -1,0 +1,1 @@
+"""Programs that run on several devices, and the collectives by which those talk."""

@@ -1,0 +1,1 @@
+"""The oldest paths to `jax.export`. Nothing here converts to TensorFlow."""
