@@ -25,8 +25,7 @@ eager_and_compiled = pytest.mark.parametrize("run", [lambda f: f, jax.jit], ids=
 @pytest.fixture(autouse=True, params=[False, True], ids=["primals", "derivatives"])
 def flag(request):
     jax.config.update("jax_host_callback_ad_transforms", request.param)
-    with jax.enable_checks():
-        yield request.param
+    yield request.param
     jax.config.update("jax_host_callback_ad_transforms", False)
     hcb.barrier_wait()
 

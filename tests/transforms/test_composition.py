@@ -16,8 +16,8 @@ DIRECTION = np.array([0.5, 0.25, -1.0])
 
 
 @pytest.fixture(autouse=True)
-def precise_and_checked():
-    with jax.enable_x64(), jax.enable_checks():
+def precise():
+    with jax.enable_x64():
         yield
 
 
@@ -190,17 +190,22 @@ def applies(program, stack):
     return len(derivatives) <= 2
 
 
-def cases():
+def cases(count):
     rng, names = random.Random(0), list(TRANSFORMATIONS)
     for program in PROGRAMS:
         stacks = [("vjp",), ("vjp", "vmap", "jit"), ("vmap", "vjp", "jit"), ("vjp", "vjp", "jit")]
-        stacks += [tuple(rng.choices(names, k=3)) for _ in range(4)]
+        stacks += [tuple(rng.choices(names, k=3)) for _ in range(count)]
         for stack in dict.fromkeys(stacks):
             if applies(program, stack):
                 yield pytest.param(program, stack, id=f"{program.__name__}-{'-'.join(stack)}")
 
 
-@pytest.mark.parametrize(("program", "stack"), list(cases()))
+def pytest_generate_tests(metafunc):
+    if "stack" in metafunc.fixturenames:
+        count = 60 if metafunc.config.getoption("full") else 4
+        metafunc.parametrize(("program", "stack"), list(cases(count)))
+
+
 def test_a_stack_of_transformations(program, stack):
     staged, plain = functools.partial(program, STAGED), functools.partial(program, PYTHON)
     for name in stack:

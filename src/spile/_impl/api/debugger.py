@@ -14,8 +14,8 @@ from typing import IO, Any, NamedTuple
 
 from spile._impl.api.callbacks import debug_callback
 from spile._impl.base.source import PACKAGE_FOLDER
-from spile._impl.trace.core import Tracer, is_visible
-from spile._native import flatten
+from spile._impl.trace.core import Tracer, is_within
+from spile._native import current_trace, flatten
 
 _terminal = threading.RLock()
 
@@ -120,7 +120,7 @@ def _take_traced(frames: list[_Frame]) -> dict[tuple[int, str], Any]:
                 continue
             if tracers:
                 del frame.locals[name]
-            if tracers and all(map(is_visible, tracers)):
+            if tracers and all(is_within(current_trace(), x._trace) for x in tracers):
                 traced[depth, name] = value
     return traced
 

@@ -258,12 +258,11 @@ def concrete_value(x: Value) -> Value | None:
     return x.to_concrete_value() if isinstance(x, Tracer) else x
 
 
-def is_visible(tracer: Tracer) -> bool:
-    """Whether the current trace is the one that made `tracer`, or is nested in that."""
-    trace = current_trace()
-    while trace is not tracer._trace and trace is not eager_trace:
+def is_within(trace: Trace, outer: Trace) -> bool:
+    """Whether `trace` is `outer`, or is nested in it."""
+    while trace is not outer and trace is not eager_trace:
         trace = trace.parent
-    return trace is tracer._trace
+    return trace is outer
 
 
 def leaked_tracer_error(tracer: Tracer) -> Exception:

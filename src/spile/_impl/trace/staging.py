@@ -16,6 +16,7 @@ from spile._impl.trace.core import (
     Trace,
     Tracer,
     Value,
+    is_within,
     leaked_tracer_error,
     provenance,
     to_array,
@@ -69,7 +70,7 @@ class StagingTrace(Trace):
         if known is not None:
             return known
         if isinstance(x, Tracer):
-            if x._trace.ended:
+            if x._trace.ended or is_within(x._trace, self):
                 raise leaked_tracer_error(x)
         elif not isinstance(x, (ArrayImpl, np.ndarray)):
             scalar = to_array(x)
