@@ -11,7 +11,7 @@ from tests.ops import (
 )
 from tests.ops.table_errors import REJECTED
 
-__all__ = ["REJECTED", "ROWS"]
+__all__ = ["LIBRARY_ROWS", "REJECTED", "ROWS"]
 
-ROWS = [*table_elementwise.ROWS, *table_shapes.ROWS, *table_numerics.ROWS, *table_lax.ROWS]
-ROWS += [*table_linalg.ROWS, *table_learning.ROWS, *table_scipy.ROWS]
+LIBRARY_ROWS = [*table_elementwise.ROWS, *table_shapes.ROWS, *table_numerics.ROWS, *table_lax.ROWS]
+ROWS = [*LIBRARY_ROWS, *table_linalg.ROWS, *table_learning.ROWS, *table_scipy.ROWS]

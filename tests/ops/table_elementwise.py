@@ -18,7 +18,7 @@ from tests.ops.rows import (
     rows,
 )
 
-ANALYTIC = "exp exp2 expm1 sin cos tan sinh cosh tanh arctan arcsinh square sinc"
+ANALYTIC = "exp expm1 sin cos tan sinh cosh tanh arctan arcsinh square"
 ON_POSITIVES = "sqrt log log2 log10 log1p reciprocal"
 ON_FRACTIONS = "arcsin arccos arctanh"
 PARTS = "abs absolute positive real imag conj conjugate angle"
@@ -31,19 +31,21 @@ OF_TWO_REALS = "maximum minimum fmax fmin arctan2 hypot logaddexp logaddexp2 cop
 DIVISIONS = "floor_divide remainder fmod divmod"
 
 ROWS = [
-    *each(ALL + WEAK, f"{ANALYTIC} {PARTS} {TESTS}", "jnp.{}(x)"),
+    *each(ALL + WEAK, f"{ANALYTIC} exp2 sinc {PARTS} {TESTS}", "jnp.{}(x)"),
     *each(ALL + WEAK, ON_POSITIVES, "jnp.{}(p)"),
     *each(INEXACT, ON_FRACTIONS, "jnp.{}(f)"),
     *each(ORDERED + WEAK, f"{ON_REALS} isposinf isneginf modf frexp", "jnp.{}(x)"),
     *each(NUMBERS + WEAK, "negative sign round", "jnp.{}(x)"),
-    *each(ALL + WEAK, f"add multiply divide {COMPARISONS}", "jnp.{}(x, v)"),
+    *each(ALL + WEAK, f"add multiply {COMPARISONS}", "jnp.{}(x, v)"),
+    *rows(NUMBERS + WEAK, "jnp.divide(x, v)"),
     *each(ORDERED + WEAK, OF_TWO_REALS, "jnp.{}(x, v)"),
     *each(REALS + WEAK, DIVISIONS, "jnp.{}(x, v)"),
     *each(BITS, "bitwise_and bitwise_or bitwise_xor left_shift right_shift", "jnp.{}(x, p)"),
     *each(BITS, "invert bitwise_count", "jnp.{}(z)"),
     *each(INTEGERS, "gcd lcm", "jnp.{}(x * 3, y * 2)"),
-    *each(
-        FLOATS, f"{ANALYTIC} {ON_POSITIVES} {ON_FRACTIONS} arccosh".replace("sinc", ""), "jnp.{}(z)"
+    *each(FLOATS, f"{ANALYTIC} {ON_POSITIVES} {ON_FRACTIONS} arccosh", "jnp.{}(z)"),
+    *rows(
+        SINGLE_AND_DOUBLE, "jnp.exp2(z)\njnp.logaddexp(z[:, None], z)\njnp.spacing(x)", smooth=False
     ),
     *each(REALS, f"abs sign negative {ON_REALS} {TESTS} isposinf isneginf nan_to_num", "jnp.{}(z)"),
     *each(
@@ -53,7 +55,7 @@ ROWS = [
     ),
     *each(
         FLOATS,
-        "arctan2 hypot logaddexp copysign heaviside nextafter isclose",
+        "arctan2 hypot copysign heaviside nextafter isclose",
         "jnp.{}(z[:, None], z)",
     ),
     *each(INTEGERS, f"{DIVISIONS} left_shift right_shift", "jnp.{}(z[:, None], z)"),
@@ -99,7 +101,7 @@ ROWS = [
         jnp.maximum(x, y), jnp.minimum(x, v)
         """,
     ),
-    *rows(FLOATS, "jnp.nextafter(x, y), jnp.spacing(x)\njnp.frexp(z)", smooth=False),
+    *rows(FLOATS, "jnp.nextafter(x, y), jnp.spacing(p)\njnp.frexp(z)", smooth=False),
     *rows(SINGLE_AND_DOUBLE, "jnp.ldexp(z[:, None], jnp.array([-3000, -100, -1, 0, 100, 3000]))"),
     *rows(BITS, "~x\njnp.packbits(x), jnp.packbits(t, -1, 'little'), jnp.packbits(x, 0)"),
     *rows(

@@ -63,7 +63,7 @@ ROWS = [
         FLOATS,
         """
         lax.nextafter(x, y), lax.stop_gradient({'a': x})
-        lax.reduce_precision(x, 5, 3), lax.reduce_precision(x, 2, 1), lax.reduce_precision(z, 4, 0)
+        lax.reduce_precision(x, 5, 3), lax.reduce_precision(x, 2, 1), lax.reduce_precision(z, 4, 1)
         lax.bitcast_convert_type(x, 'uint8'), lax.convert_element_type(x, 'int8'), lax.mul(x, y, out_dtype='float32')
         """,
         smooth=False,
@@ -97,9 +97,9 @@ ROWS = [
         lax.slice(t, (0, 1, 0), (2, 3, 4), (1, 1, 3)), lax.slice_in_dim(x, -3, None, 2, 1), lax.index_in_dim(x, -1, 1, False)
         lax.pad(x, s, ((1, -1, 0), (-2, 2, 1))), lax.pad(e, s, ((1, 1, 1), (0, 0, 0)))
         lax.select(b, x, y), lax.select(k > 0, x, y), lax.select_n(j, x, y, p)
-        lax.dynamic_slice(t, (k, -k, 9), (1, 2, 2)), lax.dynamic_slice(x, i[:2], (2, 4)), lax.dynamic_slice(v, (-k,), (2,), allow_negative_indices=False)
+        lax.dynamic_slice(t, (k, -k, 9 * k), (1, 2, 2)), lax.dynamic_slice(x, i[:2], (2, 4)), lax.dynamic_slice(v, (-k,), (2,), allow_negative_indices=False)
         lax.dynamic_slice_in_dim(x, k, 2, 1), lax.dynamic_index_in_dim(x, k, keepdims=False), lax.dynamic_slice(x, (k, k), (0, 2))
-        lax.dynamic_update_slice(x, y[:2, :2], (k, 7)), lax.dynamic_update_slice(x, y, (k, k))
+        lax.dynamic_update_slice(x, y[:2, :2], (k, 7 * k)), lax.dynamic_update_slice(x, y, (k, k))
         lax.dynamic_update_slice_in_dim(x, y[:, :2], k, 1), lax.dynamic_update_index_in_dim(x, v, -k, 0)
         lax.index_take(t, (i, i), (0, 2))
         lax.sort(x, 0), lax.sort((r, r[::-1], jnp.arange(9)), num_keys=2), lax.sort_key_val(x, y)
@@ -156,7 +156,7 @@ ROWS = [
         lax.top_k(image.reshape(-1, 3), 5, axis=0)
         lax.top_k(x, 2), lax.top_k(r, 5), lax.top_k(x, 0), lax.top_k(t, 2, axis=1)
         lax.reduce(x, x.dtype.type(1), lax.max, (0,)), lax.reduce(t, t.dtype.type(0), lambda a, c: a + c, (2, 0))
-        lax.reduce((x, j), (x.dtype.type(0), 0), lambda a, c: (lax.max(a[0], c[0]), a[1] + c[1]), (1,))
+        lax.reduce((x, j), (x.dtype.type(0), np.int32(0)), lambda a, c: (lax.max(a[0], c[0]), a[1] + c[1]), (1,))
         lax.reduce_window(image, image.dtype.type(0), lax.add, (1, 2, 3, 1), (1, 2, 1, 1), 'SAME')
         lax.reduce_window(x, x.dtype.type(0), lax.add, (2, 2), (1, 2), ((1, 0), (0, 2)), (2, 1), (1, 2))
         lax.reduce_window(x, x.dtype.type(1), lambda a, c: a * c, (2, 2), (1, 1), 'SAME')

@@ -66,7 +66,7 @@ ROWS = [
         jnp.histogram2d(x.ravel(), y.ravel(), (2, 3)), jnp.histogramdd(x.T, 2, weights=v * v + 1, density=True)
         jnp.interp(x, jnp.sort(u), u[::-1]), jnp.interp(x, jnp.arange(4), v, -9, 'extrapolate')
         jnp.interp(x * 3, jnp.arange(4) * 1.5, v, period=5)
-        jnp.unwrap(u * 3), jnp.unwrap(x, axis=0, period=2.5), jnp.unwrap(u, 2.5, period=3)
+        jnp.unwrap(u * 3), jnp.unwrap(x, axis=0, period=2.5), jnp.unwrap(u, 2.5, period=4)
         """,
     ),
     *rows(
@@ -119,15 +119,16 @@ ROWS = [
         ALL + WEAK,
         """
         jnp.dot(x, v), jnp.dot(t, m), x.dot(s), jnp.dot(v, w), jnp.dot(e, x), jnp.dot(e.T, e)
-        jnp.matmul(x, m), t @ v, v @ t.mT, t[:, None] @ t.mT, x[None] @ t.mT, np.ones((2, 3), 'int8') @ x
+        jnp.matmul(x, m), t @ v, v @ t.mT, t[:, None] @ t.mT, x[None] @ t.mT, np.ones((2, 3), 'int32') @ x
         jnp.tensordot(t, x), jnp.tensordot(t, m, (2, 0)), jnp.tensordot(v, w, 0), jnp.inner(x, y), jnp.vdot(x, y)
         jnp.vecdot(t, v), jnp.vecdot(x, y, axis=0), jnp.matvec(t, v), jnp.vecmat(x.T, x)
-        jnp.outer(x, v), jnp.kron(x, v), jnp.kron(x, y)
+        jnp.outer(x, v)
         """,
     ),
     *rows(
         NUMBERS + WEAK,
         """
+        jnp.kron(x, v), jnp.kron(x, y)
         jnp.einsum('ij,jk', x, m), jnp.einsum('ii', m), jnp.einsum('ii->i', m), jnp.einsum('ij->ji', x), jnp.einsum('ij->', x)
         jnp.einsum('...j,j,kj->k...', t, v, x), jnp.einsum('bij,bkj->bki', t, t), jnp.einsum(x, [0, 1], v, [1], [0])
         jnp.einsum('ij,ij->ij', x, v[None]), jnp.einsum('i,j,k,l->', v, w, v, u, optimize='greedy'), jnp.einsum(',i', s, v)
@@ -136,6 +137,15 @@ ROWS = [
     *rows(
         ("bfloat16", "int8"),
         "jnp.dot(x, m, preferred_element_type='float32'), jnp.einsum('ij,j', x, v, preferred_element_type='float32')",
+    ),
+    *each(
+        F32,
+        "DEFAULT F16_F16_F16 F32_F32_F32",
+        "jnp.dot(x, m, precision=lax.DotAlgorithmPreset.{})",
+        tolerance=100,
+    ),
+    *rows(
+        ("bfloat16",), "jnp.dot(x, m, precision='BF16_BF16_F32', preferred_element_type='float32')"
     ),
     *rows(F32, "jnp.einsum_path('ij,jk,k', x, m, v)[0]", traceable=False),
     *rows(

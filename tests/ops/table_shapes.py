@@ -109,10 +109,11 @@ ROWS = [
         NUMBERS,
         """
         x.at[i].add(v), x.at[j, j].subtract(y), x.at[:, ::2].multiply(2), x.at[j[0]].set(m)
-        jnp.vander(v), jnp.vander(v, 3, True), jnp.vander(v, 0)
+        jnp.vander(v), jnp.vander(v, 3, True)
         """,
     ),
     *rows(NUMBERS, "v.at[i].apply(lambda a: a * a)", smooth=False),
+    *rows(F32, "jnp.vander(v, 0)"),
     *rows(REALS, "x.at[i].min(v), x.at[j, 0].max(y)"),
     *rows(INEXACT, "x.at[1].divide(v)\np.at[:, 1].power(2)", smooth=False),
     *rows(

@@ -75,7 +75,14 @@ from spile._impl.ops.cumulative import (
     cumsum,
     cumsum_p,
 )
-from spile._impl.ops.dot import DotDimensionNumbers, Precision, PrecisionLike, dot_general_p
+from spile._impl.ops.dot import (
+    DotAlgorithm,
+    DotAlgorithmPreset,
+    DotDimensionNumbers,
+    Precision,
+    PrecisionLike,
+    dot_general_p,
+)
 from spile._impl.ops.elementwise import (
     abs,
     abs_p,

@@ -82,8 +82,8 @@ def dynamic_update_slice(
         name, whole.shape, part.shape, start_indices, allow_negative_indices
     )
     if not axes:
-        return convert_element_type(update, part.dtype, whole.weak_type and part.weak_type)
-    return indexing.scatter(operand, update, starts, axes)
+        return convert_element_type(update, part.dtype)
+    return indexing.scatter(operand, convert_element_type(update, part.dtype), starts, axes)
 
 
 def _starts_along(operand: Value, start: Value, axis: int) -> tuple[Value, ...]:

@@ -183,7 +183,7 @@ def _integer_power(base: Value, exponent: Value) -> Value:
         is_set = ne(bitwise.bitwise_and(bitwise.shift_right_logical(exponent, bit), 1), 0)
         result = select(is_set, elementwise.mul(result, base), result)
         base = elementwise.mul(base, base)
-    return select(vanishes, 0, result)
+    return strong(select(vanishes, 0, result))
 
 
 def rint(x: ArrayLike, /) -> Value:
@@ -209,7 +209,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Value:
     rounded = elementwise.div(
         elementwise.round_even(elementwise.mul(wide, 10.0**decimals)), 10.0**decimals
     )
-    return convert_element_type(rounded, a.dtype, a.weak_type)
+    return strong(rounded, a.dtype)
 
 
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Value, Value]:
@@ -245,4 +245,4 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Value:
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Value:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
     x1, x2 = promote_pair("heaviside", x1, x2, TO_INEXACT)
-    return select(eq(x1, 0), x2, select(lt(x1, 0), 0, elementwise.sign(x1)))
+    return select(eq(x1, 0), strong(x2), select(lt(x1, 0), 0, elementwise.sign(x1)))

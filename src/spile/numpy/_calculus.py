@@ -20,6 +20,7 @@ from spile._impl.ops.convolution import conv_general_dilated_p
 from spile._impl.ops.dot import PrecisionLike, bind_product, precision_pair
 from spile._impl.ops.shape import replaced, slice_in_dim
 from spile._impl.trace.core import Value
+from spile.numpy._dtypes import result_type
 from spile.numpy._joining import concatenate
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote
 from spile.numpy._selection import where
@@ -144,7 +145,7 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Value:
     """Add multiples of `period`, so that no step is larger than `discont` or half a period."""
-    p = moveaxis(promote("unwrap", p, period)[0], axis, -1)
+    p = moveaxis(as_array("unwrap", p).astype(result_type(p, period)), axis, -1)
     whole = p.dtype in dtypes.INTEGERS
     steps, half = diff(p), period // 2 if whole else period / 2
     wrapped = (steps + half) % period - half

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import requested_dtype
+from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.dot import PrecisionLike, dot_general
 from spile._impl.ops.shape import squeeze
 from spile._impl.trace.basic import transpose, without
@@ -147,6 +148,7 @@ def einsum(
     reject_out("einsum", out)
     terms, output = _parse([subscripts, *operands])
     dtype, sizes = requested_dtype(preferred_element_type), _label_sizes(terms)
+    is_weak = all(term.array.weak_type for term in terms)
     terms = [_tidy(term, sizes) for term in terms]
 
     def product(x: Value, y: Value, numbers: Any) -> Value:
@@ -161,7 +163,9 @@ def einsum(
         terms.append(total)
     array, labels = _sum_out(terms[0], set(output), dtype)
     array = transpose(array, [labels.index(label) for label in output])
-    return array if dtype is None else strong(array, dtype)
+    return (
+        convert_element_type(array, array.dtype, is_weak) if dtype is None else strong(array, dtype)
+    )
 
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, Any]:

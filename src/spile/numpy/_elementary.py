@@ -10,7 +10,7 @@ from spile._impl.ops import elementwise, transcendental
 from spile._impl.ops.compare import eq, select
 from spile._impl.trace.core import Primitive, Value
 from spile.numpy._arithmetic import Operation, imag, one_operand, real, two_operands
-from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted, strong
+from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
 
 
 def _inexact(name: str, declared: Primitive, doc: str) -> Operation:
@@ -44,23 +44,27 @@ def _hypot(x: Value, y: Value) -> Value:
     x, y = abs(x), abs(y)
     large, small = elementwise.max(x, y), elementwise.min(x, y)
     length = large * sqrt(1 + elementwise.square(small / select(eq(large, 0), 1, large)))
-    return select((x == math.inf) | (y == math.inf), math.inf, length)
+    return select((x == math.inf) | (y == math.inf), math.inf, strong(length))
 
 
 def _logaddexp2(x: Value, y: Value) -> Value:
     larger = elementwise.stop_gradient(elementwise.max(x, y))
     shift = select(elementwise.is_finite(larger), larger, 0)
-    return shift + transcendental.logaddexp((x - shift) * _LN2, (y - shift) * _LN2) / _LN2
+    return strong(shift) + transcendental.logaddexp((x - shift) * _LN2, (y - shift) * _LN2) / _LN2
 
 
 _LN2 = math.log(2)
 
-log2 = one_operand("log2", lambda x: log(x) / _LN2, TO_INEXACT, "The logarithm to base 2.")
+log2 = one_operand("log2", lambda x: strong(log(x) / _LN2), TO_INEXACT, "The logarithm to base 2.")
 log10 = one_operand(
-    "log10", lambda x: log(x) / math.log(10), TO_INEXACT, "The logarithm to base 10."
+    "log10", lambda x: strong(log(x) / math.log(10)), TO_INEXACT, "The logarithm to base 10."
 )
-deg2rad = one_operand("deg2rad", lambda x: x * (math.pi / 180), TO_INEXACT, "Degrees as radians.")
-rad2deg = one_operand("rad2deg", lambda x: x * (180 / math.pi), TO_INEXACT, "Radians as degrees.")
+deg2rad = one_operand(
+    "deg2rad", lambda x: strong(x * (math.pi / 180)), TO_INEXACT, "Degrees as radians."
+)
+rad2deg = one_operand(
+    "rad2deg", lambda x: strong(x * (180 / math.pi)), TO_INEXACT, "Radians as degrees."
+)
 arctan2 = two_operands("arctan2", transcendental.atan2, TO_INEXACT, "The angle of `(x2, x1)`.")
 hypot = two_operands("hypot", _hypot, TO_INEXACT, "`sqrt(x1**2 + x2**2)`, without overflow.")
 logaddexp = two_operands(
@@ -71,14 +75,15 @@ logaddexp2 = two_operands("logaddexp2", _logaddexp2, TO_INEXACT, "`log2(2**x1 + 
 
 def angle(z: ArrayLike, deg: bool = False) -> Value:
     """The argument of a complex number."""
-    z = strong(lifted("angle", z, TO_INEXACT))
+    z = as_array("angle", z)
+    z = strong(z, TO_INEXACT[z.dtype]) if z.dtype in TO_INEXACT else z
     radians = arctan2(imag(z), real(z))
     return rad2deg(radians) if deg else radians
 
 
 def sinc(x: ArrayLike, /) -> Value:
     """`sin(pi x) / (pi x)`."""
-    angle = lifted("sinc", x, TO_INEXACT) * math.pi
+    angle = strong(lifted("sinc", x, TO_INEXACT)) * math.pi
     # Near 0 the quotient's derivative cancels, and the Taylor series' does not.
     near = abs(angle) < 1
     small, large = select(near, angle, 0), select(near, 1, angle)

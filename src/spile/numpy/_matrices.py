@@ -105,7 +105,7 @@ def diag(v: ArrayLike, k: int = 0) -> Value:
 
 def diagflat(v: ArrayLike, k: int = 0) -> Value:
     """The matrix that has the flattened array as diagonal `k`."""
-    return diag(ravel(v), k)
+    return strong(diag(ravel(v), k))
 
 
 def trace(

@@ -169,7 +169,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     places = places.at[argsort(places)].add(arange(count))
     others = flatnonzero(~zeros(length + count, bool).at[places].set(True), size=length)
     out, leading = (
-        zeros(replaced(arr.shape, axis, length + count), arr.dtype),
+        rearrange.filled(arr, 0, replaced(arr.shape, axis, length + count)),
         (slice(None),) * axis,
     )
     return out.at[(*leading, places)].set(values).at[(*leading, others)].set(arr)

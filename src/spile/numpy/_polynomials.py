@@ -26,7 +26,7 @@ from spile.numpy._shapes import atleast_1d, broadcast_to, expand_dims, roll
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Value:
     """The value at `x`, by Horner's rule."""
-    p, x = promote("polyval", p, x, lift=TO_INEXACT)
+    p, x = promote("polyval", p, x)
     zero = zeros_like(x, p.dtype, broadcast_shapes(p.shape[1:], x.shape))
     if p.shape[0] <= unroll:
         return functools.reduce(lambda total, c: total * x + c, p, zero)

@@ -66,7 +66,7 @@ def reduce_with(
     return expand_dims(out, axes) if keepdims else out
 
 
-def total_dtype(a: Value, dtype: Any, promote_integers: bool) -> DType:
+def _total_dtype(a: Value, dtype: Any, promote_integers: bool) -> DType:
     if dtype is not None:
         return requested_dtype(dtype)
     if a.dtype in dtypes.INEXACT or not promote_integers:
@@ -87,7 +87,7 @@ def sum(
     """The sum. Narrow integers are widened to the default ones, unless a dtype is given."""
     reject_out("sum", out)
     a = as_array("sum", a)
-    dtype = total_dtype(a, dtype, promote_integers)
+    dtype = _total_dtype(a, dtype, promote_integers)
     operations: tuple[Any, Any] = (
         (reductions.reduce_or, elementwise.max)
         if dtype == dtypes.bool_
@@ -110,7 +110,7 @@ def prod(
     """The product. Narrow integers are widened to the default ones, unless a dtype is given."""
     reject_out("prod", out)
     a = as_array("prod", a)
-    dtype = total_dtype(a, dtype, promote_integers)
+    dtype = _total_dtype(a, dtype, promote_integers)
     operations = (
         (reductions.reduce_and, elementwise.min)
         if dtype == dtypes.bool_
@@ -340,7 +340,7 @@ def _running(name: str, accumulate: Any, a: ArrayLike, axis: Any, dtype: Any, ou
     reject_out(name, out)
     a, axis = axis_or_flat(as_array(name, a), axis)
     if dtype is None and a.dtype != dtypes.bool_:
-        return accumulate(a, axis)
+        return accumulate(strong(a), axis)
     dtype = requested_dtype(dtype, int)
     counting = dtypes.canonicalize(int) if dtype == dtypes.bool_ else dtype
     return strong(accumulate(strong(strong(a, dtype), counting), axis), dtype)
@@ -370,7 +370,7 @@ def cumulative_sum(
     """The running sum, which may start with a 0. Narrow integers are widened."""
     x = as_array("cumulative_sum", x)
     return _from_identity(
-        cumsum, 0 if include_initial else None, x, axis, total_dtype(x, dtype, True)
+        cumsum, 0 if include_initial else None, x, axis, _total_dtype(x, dtype, True)
     )
 
 

@@ -19,6 +19,7 @@ from spile._impl.ops.arguments import (
     require_choice,
     static_size,
 )
+from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.indexing import wrap_negative
 from spile._impl.ops.shape import broadcasted_iota, filled, replaced
 from spile._impl.trace.basic import batch_at, inserted, reshape
@@ -27,6 +28,7 @@ from spile.numpy._arithmetic import clip
 from spile.numpy._at import require_copy, update
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import zeros
+from spile.numpy._dtypes import result_type
 from spile.numpy._indexing import Selection
 from spile.numpy._joining import stack
 from spile.numpy._operands import (
@@ -185,7 +187,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
         raise ValueError(explain(problem, "Give one flag for each element, and some values."))
     if arr.size == 0:
         return arr
-    chosen = strong(vals, arr.dtype)[(cumsum(mask) - 1) % vals.size]
+    chosen = convert_element_type(vals, arr.dtype, arr.weak_type)[(cumsum(mask) - 1) % vals.size]
     return reshape(where(mask, chosen, ravel(arr)), arr.shape)
 
 
@@ -313,7 +315,7 @@ def compress(
         raise ValueError(
             explain("condition contains entries that are out of bounds", "Shorten it.")
         )
-    return take(a, kept, axis, fill_value=fill_value)
+    return take(strong(a), kept, axis, fill_value=fill_value)
 
 
 def extract(
@@ -357,7 +359,8 @@ def ravel_multi_index(
     require_choice("mode", mode, ("raise", "wrap", "clip", "ignore"))
     require_choice("order", order, ("C", "F"))
     pairs = list(zip(multi_index, as_shape(dims), strict=True))
-    flat = zeros((), requested_dtype(dtype, int))
+    common = result_type(dtypes.int32, *multi_index)
+    flat = zeros((), requested_dtype(dtype, common if common in dtypes.INTEGERS else int))
     for index, size in pairs if order == "C" else pairs[::-1]:
         if mode == "raise":
             known = np.asarray(concrete(index, 'ravel_multi_index with mode="raise"'))

@@ -13,7 +13,7 @@ from spile._impl.trace.core import Value
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import arange, zeros_like
 from spile.numpy._joining import concatenate
-from spile.numpy._operands import ArrayLike, as_array, promote
+from spile.numpy._operands import ArrayLike, as_array, promote, strong
 from spile.numpy._selection import bincount, flatnonzero, where
 from spile.numpy._shapes import axis_or_flat, moveaxis, ravel
 from spile.numpy._sorting import argsort, lexsort, searchsorted, sort
@@ -168,7 +168,7 @@ def intersect1d(
     fill_value: ArrayLike = None,
 ) -> Any:
     """The values that are in both arrays, in order, and perhaps where each first has them."""
-    ar1, ar2 = promote("intersect1d", ravel(ar1), ravel(ar2))
+    ar1, ar2 = map(strong, promote("intersect1d", ravel(ar1), ravel(ar2)))
     values, first = _distinct(ar1, isin(ar1, ar2), size, fill_value)
     if not return_indices:
         return values

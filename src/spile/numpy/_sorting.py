@@ -81,7 +81,7 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
 
 def sort_complex(a: ArrayLike) -> Value:
     """Sort along the last axis, and convert to complex numbers."""
-    return sort(a) + 0j
+    return strong(sort(a) + 0j)
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:

@@ -182,10 +182,6 @@ def _extreme(reduce: Function) -> Function:
     return reduction
 
 
-def _widening(accumulate: Function) -> Function:
-    return lambda a, axis, dtype: accumulate(a, axis, _reductions.total_dtype(a, dtype, True))
-
-
 def _bitwise(
     function: Function, reduce: Function, identity: int, prepare: Function = as_array
 ) -> dict[str, Any]:
@@ -210,14 +206,14 @@ add = _builtin(
     _arithmetic.add,
     identity=0,
     reduce=_reductions.sum,
-    accumulate=_widening(_reductions.cumsum),
+    accumulate=_reductions.cumsum,
     at=_updating("add"),
 )
 multiply = _builtin(
     _arithmetic.multiply,
     identity=1,
     reduce=_reductions.prod,
-    accumulate=_widening(_reductions.cumprod),
+    accumulate=_reductions.cumprod,
     at=_updating("multiply"),
 )
 subtract = _builtin(_arithmetic.subtract, at=_updating("subtract"))

@@ -8,7 +8,7 @@ import enum
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,46 @@ _PRECISION_NAMES: dict[Any, int] = {
     **dict.fromkeys(["high", "tensorfloat32", "bfloat16_3x"], 1),
     **dict.fromkeys(["highest", "float32"], 2),
 }
-PrecisionLike = None | str | Precision | tuple[str, str] | tuple[Precision, Precision]
+
+
+class DotAlgorithm(NamedTuple):
+    """The dtypes to which a product rounds its operands, and the one in which it sums.
+
+    Operands that are split into several components are not rounded at all.
+    """
+
+    lhs_precision_type: Any
+    rhs_precision_type: Any
+    accumulation_type: Any
+    lhs_component_count: int = 1
+    rhs_component_count: int = 1
+    num_primitive_operations: int = 1
+    allow_imprecise_accumulation: bool = False
+
+
+class DotAlgorithmPreset(enum.Enum):
+    """Algorithms by name. Those that imitate float32 on an accelerator use float32 itself."""
+
+    DEFAULT = None
+    F16_F16_F16 = DotAlgorithm(dtypes.float16, dtypes.float16, dtypes.float16)
+    F16_F16_F32 = DotAlgorithm(dtypes.float16, dtypes.float16, dtypes.float32)
+    BF16_BF16_BF16 = DotAlgorithm(dtypes.bfloat16, dtypes.bfloat16, dtypes.bfloat16)
+    BF16_BF16_F32 = DotAlgorithm(dtypes.bfloat16, dtypes.bfloat16, dtypes.float32)
+    F32_F32_F32 = DotAlgorithm(dtypes.float32, dtypes.float32, dtypes.float32)
+    F64_F64_F64 = DotAlgorithm(dtypes.float64, dtypes.float64, dtypes.float64)
+    BF16_BF16_F32_X3 = BF16_BF16_F32_X6 = BF16_BF16_F32_X9 = F32_F32_F32
+    TF32_TF32_F32 = TF32_TF32_F32_X3 = F32_F32_F32
+
+
+PrecisionLike = (
+    DotAlgorithm
+    | DotAlgorithmPreset
+    | None
+    | str
+    | Precision
+    | tuple[str, str]
+    | tuple[Precision, Precision]
+)
 default_matmul_precision = config.define_choice(
     "default_matmul_precision", None, tuple(_PRECISION_NAMES)
 )
@@ -96,10 +135,29 @@ def dot_general(
     preferred = (
         None if preferred_element_type is None else dtypes.canonicalize(preferred_element_type)
     )
+    if type(precision) is str:
+        precision = DotAlgorithmPreset.__members__.get(precision, precision)
+    if isinstance(precision, DotAlgorithmPreset):
+        precision = precision.value
+    if isinstance(precision, DotAlgorithm):
+        return _by_algorithm(lhs, rhs, numbers, precision, preferred)
     params = {"dimension_numbers": numbers, "precision": precision_pair(precision)}
     return bind_product(
         dot_general_p, lhs, rhs, preferred, preferred_element_type=preferred, **params
     )
+
+
+def _by_algorithm(
+    lhs: Value, rhs: Value, numbers: Any, algorithm: DotAlgorithm, result: DType
+) -> Value:
+    if result is None:
+        result, _ = dtypes.promote(*[(x.dtype, x.weak_type) for x in map(get_aval, (lhs, rhs))])
+    if algorithm.lhs_component_count == 1:
+        lhs = convert_element_type(lhs, algorithm.lhs_precision_type)
+    if algorithm.rhs_component_count == 1:
+        rhs = convert_element_type(rhs, algorithm.rhs_precision_type)
+    lhs, rhs = (convert_element_type(x, algorithm.accumulation_type) for x in (lhs, rhs))
+    return convert_element_type(dot_general(lhs, rhs, numbers), result)
 
 
 def bind_product(declared: Any, lhs: Value, rhs: Value, result: DType, **params: Any) -> Value:
