@@ -17,7 +17,34 @@ from spile import _native
 ROOT = Path(__file__).resolve().parent.parent
 
 # By name: a file under spile/_impl, text that is in it once, and what that text becomes.
-BUGS = {}
+BUGS = {
+    "zero_loses_its_sign": ("passes/algebra.py", "_equals(graph, y, -0.0)", "is_zero(graph, y)"),
+    "fused_subtraction_swapped": ("passes/contract.py", "(fms_p, fnma_p)", "(fnma_p, fms_p)"),
+    "transposes_merged_backwards": (
+        "passes/views.py",
+        '[inner.params["permutation"][d] for d in permutation]',
+        '[permutation[d] for d in inner.params["permutation"]]',
+    ),
+    "update_chosen_backwards": ("passes/in_place.py", "if case == 0 else", "if case == 1 else"),
+    "live_array_overwritten": (
+        "loops/memory.py",
+        "if self.last_reader[tensor] is not step:",
+        "if False:",
+    ),
+    "buffer_reused_too_early": (
+        "loops/memory.py",
+        "slot.busy_until < buffer.first",
+        "slot.busy_until <= buffer.first",
+    ),
+    "shifted_read_fused": ("loops/merge.py", " or made.index != load.index", ""),
+    "dropped_update_written": ("loops/updates.py", 'eqn.params["mode"] == "clip"', "True"),
+    "last_lane_out_of_bounds": ("loops/interior.py", "slope * (block - 1)", "slope * (block - 2)"),
+    "unsigned_compared_as_signed": (
+        "backends/cpu/instructions.py",
+        "{'s' if x.dtype.kind == 'i' else 'u'}{relation}",
+        "s{relation}",
+    ),
+}
 
 
 def copy_package(folder):

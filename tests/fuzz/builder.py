@@ -73,6 +73,10 @@ class Builder:
     def size(self, shape):
         return math.prod(map(self.concrete, shape))
 
+    def has_elements(self, shape):
+        """At every size of the symbolic axis."""
+        return all(sizes.substitute(size, {SYMBOL: 1}) > 0 for size in shape)
+
     def dtype(self, among=dtypes.ALL):
         options = [dtype for dtype in self.accepted if dtype in among]
         require(options)

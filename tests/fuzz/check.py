@@ -48,9 +48,10 @@ class Expected:
             self.reference = [np.asarray(x) for x in function(*map(to_array, args))]
         self.closed = stage(function, [ShapedArray(x.shape, x.dtype) for x in args])
         self.truth = wide.evaluate(self.closed, args)
+        slack = REFERENCE_ULPS + max(x.size for x in args)  # It may add its terms one by one.
         for k, reference in enumerate(self.reference):
             if reference.dtype in dtypes.INEXACT:
-                self._require_close(f"result {k} of the reference", k, reference, 0, REFERENCE_ULPS)
+                self._require_close(f"result {k} of the reference", k, reference, 0, slack)
 
     @functools.cached_property
     def nudged(self):

@@ -55,9 +55,7 @@ def scan(b):
     if b.chance(0.7):
         rows = [b.pick(rank=1)]
         require(b.concrete(rows[0].shape[0]) <= MAX_STEPS // 4**b.depth)
-        require(
-            b.concrete(rows[0].shape[0])
-        )  # Without `jit` an empty scan has no results to stack.
+        require(b.has_elements(rows[0].shape[:1]))  # Without `jit`, a scan needs a step.
     length = f"{rows[0]}.shape[0]" if rows else b.choice(1, 2, 3, 5)
     carry = parameters_like(b, carried)
     row = [b.variable(x.shape[1:], x.dtype, x.exact) for x in rows]

@@ -215,7 +215,7 @@ def slices(b, x):
     usual = [":", ":", ":", "1:", ":-1", "::-1"]
     rare = ["1:-1", "::2", "1::3", ":2", "-3:", "::-2", "2:1"]
     parts = [
-        b.choice(*usual, *rare * is_static(n), *["0", "-1"] * (b.concrete(n) > 0)) for n in x.shape
+        b.choice(*usual, *rare * is_static(n), *["0", "-1"] * b.has_elements([n])) for n in x.shape
     ]
     return ", ".join(parts)
 
@@ -277,7 +277,7 @@ def reduce(b):
 def locate(b):
     x = b.pick(REALS, rank=1, kind=JUMPS)
     axis = b.axis(x)
-    require(b.concrete(x.shape[axis]))
+    require(b.has_elements([x.shape[axis]]))
     b.let(f"lax.{b.choice('argmax', 'argmin')}({x}, {axis}, 'int32')", JUMPS)
 
 
@@ -286,7 +286,7 @@ def same_bits_everywhere(b):
     """However often fusion computes a value, its maximum is among its elements."""
     x = b.pick(FLOATS, rank=1)
     axis = b.axis(x)
-    require(b.concrete(x.shape[axis]))
+    require(b.has_elements([x.shape[axis]]))
     b.let(f"(({x} == {x}.max({axis}, keepdims=True)) | ({x} != {x})).any({axis})", INVARIANT)
 
 
@@ -314,7 +314,7 @@ def sort(b):
 
 def positions(b, x):
     """An index of integer arrays and slices, as source. Some of the integers are out of range."""
-    require(b.size(x.shape))
+    require(b.has_elements(x.shape))
     shape, chosen = b.choice((), (), b.shape(1), b.shape(1), b.shape(2)), b.axes(x)
     indices = [b.of_type(shape, b.choice(int32, int32, b.dtype(INTEGERS))) for _ in chosen]
     spread = [
@@ -356,7 +356,7 @@ def scatter(b, x=None):
 def window(b, x=None):
     """Reads a window at positions that are data, and often writes one. Returns the last value."""
     writes, x = bool(x) or b.chance(0.6), x or b.pick(rank=1)
-    require(b.size(x.shape))
+    require(b.has_elements(x.shape))
     widths = [b.choice("1", f"{x}.shape[{d}]", f"({x}.shape[{d}] + 1) // 2") for d in range(x.ndim)]
     source, target = (", ".join(str(b.of_type((), int32)) for _ in widths) for _ in range(2))
     part = b.let(f"lax.dynamic_slice({x}, [{source}], [{', '.join(widths)}])")
@@ -394,6 +394,7 @@ def convolve(b):
     widths = [b.choice(1, 2, 3) for _ in range(space)]
     kernel = b.of_type((*widths, channels // groups, groups * b.choice(1, 2, 5, 16)), x.dtype)
     strides, dilation, spread = ([b.choice(1, 1, 1, 2) for _ in widths] for _ in range(3))
+    require(is_static(*x.shape) or max(strides) == 1 or not b.is_reversed)
     padding = [(b.choice(0, 1, 2), b.choice(0, 1, 2)) for _ in widths]
     numbers = (layout, "HW"[:space] + "IO", layout)
     geometry = f"{strides}, {padding}, {dilation}, {spread}, {numbers}, {groups}"
@@ -406,6 +407,7 @@ def pool(b):
     x = b.pick(FLOATS, rank=1, kind=kind)
     require(b.size(x.shape) <= 20_000)
     widths, strides = (tuple(b.choice(1, 1, 2, 3) for _ in x.shape) for _ in range(2))
+    require(is_static(*x.shape) or max(strides) == 1 or not b.is_reversed)
     start, padding = f"np.array({start}, {x}.dtype)", b.choice("SAME", "VALID")
     b.let(f"lax.reduce_window({x}, {start}, lax.{name}, {widths}, {strides}, '{padding}')", kind)
 
@@ -437,7 +439,7 @@ def factor_and_solve(b):
 def call_lapack(b):
     """Each answer is unique and well conditioned, so that rounding cannot change it by much."""
     x, a = positive_definite(b)
-    require(0 < b.size(a.shape) <= 2000)
+    require(b.has_elements(a.shape) and b.size(a.shape) <= 2000)
     options = [
         f"jnp.linalg.solve({a}, {x})",
         f"jnp.linalg.slogdet({a})[1]",
@@ -459,7 +461,7 @@ def call_lapack(b):
 @operation(0.7)
 def fourier(b):
     x = b.pick(LAPACK, rank=1)
-    require(b.size(x.shape))
+    require(b.has_elements(x.shape))
     lengths = f"{x}.shape[-{b.rng.randint(1, min(x.ndim, 2))}:]"
     kind = b.choice("fft", "ifft") if x.dtype in COMPLEXES else "rfft"
     spectrum = b.let(f"lax.fft({x}, '{kind}', {lengths})", ROUNDED)

@@ -89,6 +89,14 @@ class _Interpreter:
         step = ulp * (noise[0] + 1j * noise[1] if dtype in dtypes.COMPLEXES else noise[0])
         return to_array(np.where(ulp == 0, x, x + step))
 
+    def run_reduce_sum(self, args, eqn, *, axes):
+        """In long doubles, or a float64 reference would be measured against itself."""
+        (x,), dtype = args, eqn.outvars[0].aval.dtype
+        if dtype not in dtypes.INEXACT or self.rng:
+            return self.apply(eqn, args)
+        total = np.sum(np.asarray(x), axes, np.result_type(x.dtype, np.longdouble))
+        return [to_array(np.asarray(total, x.dtype))]
+
     def run_cond(self, args, eqn, *, branches):
         return self.run(branches[int(args[0])], args[1:])
 

@@ -54,8 +54,8 @@ _ROWS = [
             'nearest', 'wrap', 'mirror', 'reflect')]
         jax.scipy.ndimage.map_coordinates(x, [v, w], 0), jax.scipy.integrate.trapezoid(x, v),
             jax.scipy.cluster.vq.vq(x, m)
-        grid = jax.scipy.interpolate.RegularGridInterpolator((jnp.arange(2.0) * 3, jnp.arange(3.0) -
-            1), t, fill_value=None); grid(x[:, :2]), grid(v[:2], 'nearest')
+        grid = jax.scipy.interpolate.RegularGridInterpolator((jnp.arange(2.0) * 3, jnp.arange(
+            t.shape[1]) - 1.0), t, fill_value=None); grid(x[:, :2]), grid(v[:2], 'nearest')
         signal.detrend(u, bp=3), signal.detrend(t, 1, 'constant'), signal.welch(image.ravel(), 2.0,
             nperseg=16, average='median')
         signal.csd(image.reshape(2, -1), kernel.reshape(2, -1), nperseg=9, nfft=12,

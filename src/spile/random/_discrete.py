@@ -14,10 +14,10 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
-from spile._impl.ir.sizes import Size
+from spile._impl.ir.sizes import Poly, Size
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.ops.compare import eq, select
-from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
+from spile._impl.ops.convert import bitcast, convert_element_type, dimension_value, unsigned_like
 from spile._impl.ops.elementwise import add, mul, rem
 from spile._impl.ops.random import random_bits
 from spile._impl.ops.shape import expand_dims, slice_in_dim
@@ -66,6 +66,7 @@ def randint(
 def _saturate(bound: Value, dtype: DType) -> tuple[Value, Value]:
     """The nearest value of `dtype`, and whether the bound lay above all of them."""
     limits = np.iinfo(dtype)
+    bound = dimension_value(bound) if type(bound) is Poly else bound
     if type(bound) is int:
         return literal(min(max(bound, limits.min), limits.max), dtype), bound > limits.max
     if get_aval(bound).dtype not in dtypes.INTEGERS:

@@ -67,7 +67,7 @@ class RegularGridInterpolator:
             raise ValueError(explain(problem, "Put each point's coordinates along the last axis."))
         neighbours, outside, trailing = [], False, (..., *[None] * (self.values.ndim - rank))
         for axis, x in zip(self.grid, jnp.moveaxis(xi, -1, 0), strict=True):
-            cell = jnp.clip(jnp.searchsorted(axis, x) - 1, 0, len(axis) - 2)
+            cell = jnp.clip(jnp.searchsorted(axis, x) - 1, 0, axis.size - 2)
             fraction = (x - axis[cell]) / (axis[cell + 1] - axis[cell])
             both = [(cell, 1 - fraction[trailing]), (cell + 1, fraction[trailing])]
             neighbours.append(both if method == "linear" else [(cell + (fraction > 0.5), 1)])

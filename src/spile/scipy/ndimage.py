@@ -12,13 +12,14 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
+from spile._impl.ir import sizes
 from spile._impl.trace.core import Value
 
 __all__ = ["map_coordinates"]
 
 
 def _folded(index: Value, period: int, turn: int) -> Value:
-    index %= max(period, 1)
+    index %= sizes.maximum(period, 1)
     return jnp.minimum(index, turn - index)
 
 

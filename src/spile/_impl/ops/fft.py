@@ -67,7 +67,9 @@ def _along_last(x: Value, kind: FftType, length: Size) -> Value:
     if kind == FftType.RFFT:
         whole = _along_last(convert_element_type(x, _COMPLEX[x.dtype]), FftType.FFT, length)
         return slice_in_dim(whole, 0, length // 2 + (length != 0), axis=last)
-    mirrored = conj(rev(slice_in_dim(x, 1, (length + 1) // 2, axis=last), [last])) if length != 0 else x
+    mirrored = (
+        conj(rev(slice_in_dim(x, 1, (length + 1) // 2, axis=last), [last])) if length != 0 else x
+    )
     whole = slice_in_dim(concatenate([x, mirrored], last), 0, length, axis=last)
     return real(_along_last(whole, FftType.IFFT, length))
 
@@ -84,7 +86,9 @@ def _as_fft_type(given: Any) -> FftType:
 def _result_type(x: ShapedArray, *, kind: FftType, length: Size) -> ShapedArray:
     part, spectrum = dtypes.real_dtype(x.dtype), length // 2 + 1
     checks.require_dtype("fft", x.dtype, _COMPLEX if kind == FftType.RFFT else dtypes.COMPLEXES)
-    if x.shape[-1:] != (spectrum if kind == FftType.IRFFT else length,) or (kind >= FftType.RFFT and length % 2 != 0):
+    if x.shape[-1:] != (spectrum if kind == FftType.IRFFT else length,) or (
+        kind >= FftType.RFFT and length % 2 != 0
+    ):
         problem = f"The fft primitive cannot take {x.shape} as {kind.name} of length {length}."
         raise ValueError(explain(problem, "Call lax.fft."))
     shape = (*x.shape[:-1], spectrum if kind == FftType.RFFT else length)
@@ -112,8 +116,12 @@ class fft_p(Rules):
         rank, part = x.aval.ndim, dtypes.real_dtype(x.aval.dtype)
         frequency = broadcasted_iota(dtypes.int32, (*[1] * (rank - 1), length // 2 + 1), rank - 1)
         size = convert_element_type(length, dtypes.int32)
-        count = convert_element_type(select(eq(rem(mul(frequency, 2), size), 0), size, div(size, 2)), part)
-        weight = convert_element_type(count if kind == FftType.RFFT else div(1, count), _COMPLEX[part])
+        count = convert_element_type(
+            select(eq(rem(mul(frequency, 2), size), 0), size, div(size, 2)), part
+        )
+        weight = convert_element_type(
+            count if kind == FftType.RFFT else div(1, count), _COMPLEX[part]
+        )
         if kind == FftType.RFFT:
             return [fft_p.bind(mul(conj(cotangent), weight), kind=FftType.IRFFT, length=length)]
         return [mul(conj(fft_p.bind(cotangent, kind=FftType.RFFT, length=length)), weight)]

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 import spile.numpy as jnp
-from spile import custom_jvp
+from spile import custom_jvp, lax
 from spile._impl.api.control import scan
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
@@ -14,6 +14,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.indexing import take_along
 from spile._impl.ops.linalg import adjoint, triangular_solve
+from spile._impl.ops.shape import NO_PADDING
 from spile._impl.trace.basic import broadcast_to, zeros
 from spile._impl.trace.core import Value
 from spile.lax.linalg._lapack import each, lapack_primitive, on_diagonal, require_matrix
@@ -24,16 +25,25 @@ def _qr_types(a: ShapedArray, *, pivoting: bool) -> list[ShapedArray]:
     return [each(a, m, n), each(a, sizes.minimum(m, n)), each(a, n, dtype=dtypes.int32)]
 
 
+def _exceeds(size: sizes.Size, limit: sizes.Size) -> bool:
+    """Symbolic sizes get the benefit of the doubt: LAPACK checks them again."""
+    return sizes.is_nonnegative(limit - size) is False
+
+
 def _require_reflectors(a: Any, taus: Any) -> None:
     require_matrix("A product of reflections", a)
-    if taus.shape[:-1] != a.shape[:-2] or not taus.ndim or taus.shape[-1] > min(a.shape[-2:]):
+    if (
+        taus.shape[:-1] != a.shape[:-2]
+        or not taus.ndim
+        or _exceeds(taus.shape[-1], sizes.minimum(*a.shape[-2:]))
+    ):
         problem = f"Reflectors of shape {a.shape} cannot have factors of shape {taus.shape}."
         raise ValueError(explain(problem, "Give at most one factor for each column."))
 
 
 def _product_types(a: ShapedArray, taus: ShapedArray) -> list[ShapedArray]:
     _require_reflectors(a, taus)
-    if a.shape[-2] < a.shape[-1]:
+    if _exceeds(a.shape[-1], a.shape[-2]):
         problem = f"householder_product got more columns than rows: shape {a.shape}."
         raise ValueError(explain(problem, "Leave out the columns that hold no reflector."))
     return [a.strip_weak_type()]
@@ -87,9 +97,11 @@ def _qr(x: Value, pivoting: bool, full_matrices: bool) -> tuple[Value, Value, Va
     packed, taus, order = qr_p.bind(x, pivoting=pivoting)
     m, n = packed.shape[-2:]
     kept = m if full_matrices else taus.shape[-1]
-    widths = [(0, 0)] * (packed.ndim - 1) + [(0, sizes.maximum(kept - n, 0))]
-    q = householder_product(jnp.pad(packed[..., :kept], widths), taus)
-    return q, jnp.triu(packed[..., :kept, :]), order
+    reflectors = lax.pad(
+        packed, packed.dtype.type(0), [NO_PADDING] * (packed.ndim - 1) + [(0, kept - n, 0)]
+    )
+    upper = lax.slice_in_dim(packed, 0, kept, axis=-2)
+    return householder_product(reflectors, taus), jnp.triu(upper), order
 
 
 @_qr.defjvp

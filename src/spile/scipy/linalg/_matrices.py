@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -29,7 +30,7 @@ def _joined(first: Value, second: Value, axis: int = -1) -> Value:
     )
 
 
-def _entries(values: Value, positions: np.ndarray) -> Value:
+def _entries(values: Value, positions: Value) -> Value:
     if positions.size == 0:
         return jnp.zeros(values.shape[:-1] + positions.shape, values.dtype)
     return values[..., positions]
@@ -43,7 +44,7 @@ def block_diag(*arrs: Value) -> Value:
     if any(x.ndim > 2 for x in blocks):
         problem = f"block_diag got arrays of the shapes {[x.shape for x in blocks]}."
         raise ValueError(explain(problem, "They must have at most 2 dimensions."))
-    ends = np.cumsum([x.shape[1] for x in blocks]).tolist()
+    ends = list(itertools.accumulate(x.shape[1] for x in blocks))
     return jnp.concatenate(
         [jnp.pad(x, [(0, 0), (end - x.shape[1], ends[-1] - end)]) for x, end in zip(blocks, ends)]
     )
@@ -54,7 +55,9 @@ def toeplitz(c: Value, r: Value | None = None) -> Value:
     c = _vectors("toeplitz", c)
     r = c.conj() if r is None else _vectors("toeplitz", r)
     m, n = c.shape[-1], r.shape[-1]
-    return _entries(_joined(c[..., ::-1], r[..., 1:]), m - 1 - np.arange(m)[:, None] + np.arange(n))
+    return _entries(
+        _joined(c[..., ::-1], r[..., 1:]), m - 1 - jnp.arange(m)[:, None] + jnp.arange(n)
+    )
 
 
 def hankel(c: Value, r: Value | None = None) -> Value:
@@ -62,7 +65,7 @@ def hankel(c: Value, r: Value | None = None) -> Value:
     c = _vectors("hankel", c)
     r = jnp.zeros_like(c) if r is None else _vectors("hankel", r)
     return _entries(
-        _joined(c, r[..., 1:]), np.arange(c.shape[-1])[:, None] + np.arange(r.shape[-1])
+        _joined(c, r[..., 1:]), jnp.arange(c.shape[-1])[:, None] + jnp.arange(r.shape[-1])
     )
 
 
@@ -114,12 +117,12 @@ def fiedler_companion(a: Value) -> Value:
     """A matrix with five diagonals, whose eigenvalues are the roots of the polynomial `a`."""
     (a,) = promote_inexact("fiedler_companion", _vectors("fiedler_companion", a, 1))
     n, c = a.shape[-1] - 1, -a[..., 1:] / a[..., :1]
-    positions = np.full((n, n), n)  # Among the coefficients, then a zero, and then a one.
-    positions[:1, :1], positions[1:2, :1] = 0, n + 1
-    for row in range(0, n, 2):
-        if row:
-            positions[row, row - 1], positions[row + 1 : row + 2, row - 1] = row, n + 1
-        positions[row, row + 1 : row + 3] = [row + 1, n + 1][: n - row - 1]
+    row, column = jnp.arange(n)[:, None], jnp.arange(n)
+    is_even, offset = row % 2 == 0, column - row
+    is_one = jnp.where(is_even, offset == 2, (offset == -2) | (row == 1) & (column == 0))
+    is_coefficient = is_even & ((abs(offset) == 1) | (row + column == 0))
+    # Among the coefficients, then a zero, and then a one.
+    positions = jnp.where(is_coefficient, jnp.maximum(row, column), n + is_one)
     return _entries(_joined(c, jnp.arange(2, dtype=c.dtype)), positions)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base.source import explain
+from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
 from spile.numpy._operands import promote_inexact
@@ -32,7 +33,9 @@ def _trimmed(pairs: Sequence[tuple[int, int]], mode: str) -> list[tuple[int, int
     return [((n - 1) // 2, n // 2) if mode == "same" else (0, 0) for _, n in pairs]
 
 
-def _fast_length(n: int) -> int:
+def _fast_length(n: Size) -> Size:
+    if not is_static(n):
+        return n
     return min(odd << (-(-n // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
 
 

@@ -204,7 +204,7 @@ class Function:
         for operand in operands:
             if operand.depth > depth:
                 depth = operand.depth
-        key = (text, state) if state else text
+        key = (text, dtype, state)  # The text alone does not tell signed from unsigned.
         for scope in scopes[depth:]:
             if key in scope.known:
                 return scope.known[key]
