@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from spile._impl.backends.cpu import loader
+from spile._impl.backends.cpu import llvm, loader
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math import FORMULAS, FUNCTIONS
 from spile._impl.backends.cpu.ssa import POINTER, Module, type_name
@@ -53,7 +53,7 @@ def compiled(name, dtype, lanes, target):
 
     b.repeat(count, [], step)
     module.define(b, name="run")
-    library = build.link("run")
+    library = llvm.Library(build.finish(), "run")
     return ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(library.address), library
 
 

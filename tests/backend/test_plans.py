@@ -207,11 +207,11 @@ def test_code_for_other_processors_compiles(monkeypatch, target, register):
     class Unlinked(Exception):
         pass
 
-    def link(build, symbol):
+    def finish(build):
         raise Unlinked(build.assembly())
 
     monkeypatch.setattr(compiler, "current_target", lambda: target)
-    monkeypatch.setattr(loader.Build, "link", link)
+    monkeypatch.setattr(loader.Build, "finish", finish)
     loss = lambda x: jax.nn.log_softmax(jnp.roll(x @ x.T, 1) * random.normal(random.key(0), 45))
     with pytest.raises(Unlinked, match=register):
         jax.jit(jax.grad(lambda x: loss(x)[0].max()))(data(45, 33))

@@ -43,11 +43,13 @@ def variable(
     return Poly({(atom,): 1})
 
 
-def dimension(name: str) -> Poly:
-    """A symbolic dimension, which is at least 1."""
-    if not name.isidentifier():
-        raise ValueError(explain(f"{name!r} cannot name a dimension.", "Use an identifier."))
-    return variable(name, 1, math.inf)
+def dimension(name: str, low: float = 1, high: float = math.inf) -> Poly:
+    """A symbolic dimension. Bounds are part of its name, since what is proved of it rests on them."""
+    if not name.isidentifier() or not 1 <= low <= high:
+        problem = f"There is no dimension called {name!r} that lies between {low} and {high}."
+        raise ValueError(explain(problem, "Use an identifier, and bounds from 1 up."))
+    limits = "" if (low, high) == (1, math.inf) else f"[{low}:{high + 1}]".replace("inf", "")
+    return variable(name + limits, low, high)
 
 
 def _derived(operation: str, a: Size, b: Size, low: float, high: float) -> Size:
@@ -98,11 +100,13 @@ class Poly:
         return type(other) is Poly and self.terms == other.terms
 
     def __repr__(self) -> str:
-        parts = [
-            "*".join(((str(c),) if c != 1 or not monomial else ()) + monomial)
-            for monomial, c in sorted(self.terms.items(), reverse=True)
-        ]
-        return " + ".join(parts).replace("+ -", "- ")
+        parts = []
+        for monomial in sorted(self.terms, key=lambda m: (len(m), m[::-1]), reverse=True):
+            c, powers = self.terms[monomial], {x: monomial.count(x) for x in monomial}
+            factors = [x if n == 1 else f"{x}^{n}" for x, n in powers.items()]
+            number = [str(abs(c))] if abs(c) != 1 or not factors else []
+            parts += ["+" if c > 0 else "-", "*".join(number + factors)]
+        return " ".join(parts).removeprefix("+ ")
 
     def __add__(self, other: Size) -> Size:
         if not _is_size(other):
@@ -326,7 +330,7 @@ def minimum(a: Size, b: Size) -> Size:
     return _derived("min", a, b, *map(min, bounds(a), bounds(b)))
 
 
-_OPERATIONS: dict[str | None, Callable[[Size, Size], Size]] = {
+OPERATIONS: dict[str | None, Callable[[Size, Size], Size]] = {
     "floordiv": lambda a, b: divide(a, b)[0],
     "mod": lambda a, b: divide(a, b)[1],
     "max": maximum,
@@ -348,7 +352,7 @@ def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
                 term = Poly({(atom,): 1}) * term
             else:
                 a, b = (substitute(operand, values) for operand in atom.operands)
-                term = _OPERATIONS[atom.operation](a, b) * term
+                term = OPERATIONS[atom.operation](a, b) * term
         for factors, d in terms_of(term).items():
             total[factors] = total.get(factors, 0) + d
     return from_terms(total)

@@ -11,7 +11,7 @@ from spile._impl.loops.lower import Context
 from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.merge import merge_nests, remove_unread
 from spile._impl.loops.outline import outline
-from spile._impl.loops.steps import Block, ControlFlow, Fork
+from spile._impl.loops.steps import Block, nested_blocks
 from spile._impl.loops.tiling import Tiler
 from spile._impl.trace.lowering import HostCall
 
@@ -28,23 +28,11 @@ class LoopProgram:
 def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProgram:
     context = Context(vector_bytes, vector_registers)
     program = context.lower(jaxpr)
-    for block, _, _ in _blocks(program):
+    for block, _, _ in nested_blocks(program):
         remove_unread(block)
     turn_inside_out(context, program)
-    for block, runs, is_forked in _blocks(program):
+    for block, runs, is_forked in nested_blocks(program):
         merge_nests(block)
         Tiler(context, block, runs).run(may_cut=not is_forked)
         outline(block)
     return LoopProgram(program, assign_memory(program), context.host_calls)
-
-
-def _blocks(program: Block) -> list[tuple[Block, int, bool]]:
-    """Each block, about how often it runs in a call, and whether it is within a fork."""
-    found = [(program, 1, False)]
-    for block, runs, is_forked in found:
-        for step in block.steps:
-            if isinstance(step, ControlFlow):
-                found += [(inner, runs * step.trips, is_forked) for inner in step.blocks]
-            elif isinstance(step, Fork):
-                found.append((step.block, runs * step.tiles, True))
-    return found

@@ -365,12 +365,17 @@ def block_cost(block: Block) -> int:
     return sum(map(step_cost, block.steps))
 
 
-def all_steps(block: Block) -> list[Step]:
-    """The steps of a block and of the blocks within it."""
-    found = list(block.steps)
-    for step in found:
-        if isinstance(step, ControlFlow):
-            found.extend(inner for nested in step.blocks for inner in nested.steps)
-        elif isinstance(step, Fork):
-            found.extend(step.block.steps)
+def nested_blocks(program: Block) -> list[tuple[Block, int, bool]]:
+    """Each block, about how often it runs in a call, and whether it is within a fork."""
+    found = [(program, 1, False)]
+    for block, runs, is_forked in found:
+        for step in block.steps:
+            if isinstance(step, ControlFlow):
+                found += [(inner, runs * step.trips, is_forked) for inner in step.blocks]
+            elif isinstance(step, Fork):
+                found.append((step.block, runs * step.tiles, True))
     return found
+
+
+def all_steps(program: Block) -> list[Step]:
+    return [step for block, _, _ in nested_blocks(program) for step in block.steps]

@@ -1,4 +1,4 @@
-"""Rewrites of arithmetic. All are exact, apart from the sign of a zero tangent and NaN payloads."""
+"""Rewrites of arithmetic. Exact unless they say so, but for zero tangents' signs and NaN payloads."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.config import settings
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import add, mul, neg, sub
+from spile._impl.ops.elementwise import add, div, mul, neg, sub
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
 from spile._impl.trace.basic import broadcast_to, reshape
 from spile._impl.trace.core import Primitive, Value, literal
@@ -71,6 +72,17 @@ def divide_by_power_of_two(graph: Graph, x: Value, y: Value) -> Value:
     if abs(mantissa) != 0.5 or abs(exponent) > 100:
         return None
     return mul(x, literal(1 / value, y.aval.dtype))
+
+
+@rule("div")
+def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
+    """Inexact, so only with fast math: one division for a divisor that many elements share."""
+    if not settings().spile_fast_math or x.aval.dtype not in dtypes.FLOATS:
+        return None
+    is_shared = y.aval.size == 1 and (x.aval.size != 1 or graph.scalar(y) is not None)
+    if _equals(graph, x, 1) or not (is_shared or (y.aval.shape != joint_shape(x, y))):
+        return None
+    return mul(x, div(literal(1, y.aval.dtype), y))
 
 
 @rule("add")

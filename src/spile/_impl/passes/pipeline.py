@@ -9,7 +9,8 @@ from spile._impl.base.config import settings
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr
 from spile._impl.passes import algebra, control, in_place, views  # noqa: F401 (they add rules)
 from spile._impl.passes.contract import contract
-from spile._impl.passes.rewrite import Graph, constant, is_small
+from spile._impl.passes.primitives import is_small
+from spile._impl.passes.rewrite import Graph, constant
 from spile._impl.trace.core import Value, to_array, using_trace
 from spile._impl.transforms.dce import prune_jaxpr
 from spile._impl.transforms.forms import equation_has
@@ -20,7 +21,7 @@ Observer = Callable[[str, Jaxpr], None]
 def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     """The result has the same inputs and outputs, a complex one as pairs along a last axis."""
     optimise = settings().spile_enable_passes
-    jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, optimise)
+    jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, Graph(optimise))
     observe("rewrite", jaxpr)
     jaxpr = _without_dead_code(jaxpr)
     observe("prune", jaxpr)
@@ -36,12 +37,20 @@ def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     return ClosedJaxpr(jaxpr, [to_array(x) for x in used.values()])
 
 
-def _rewrite(jaxpr: Jaxpr, consts: list[Value], optimise: bool) -> tuple[Jaxpr, list[Value]]:
-    graph = Graph(optimise)
+def expand(closed: ClosedJaxpr, kept: frozenset[str] = frozenset({"while"})) -> ClosedJaxpr:
+    """The same program, not optimised, with no calls and only the primitives that are lowered.
+
+    A `while` keeps a mapped test unless asked, since its expansion is private to the compiler.
+    """
+    jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, Graph(False, kept))
+    return ClosedJaxpr(jaxpr, [to_array(x) for x in consts])
+
+
+def _rewrite(jaxpr: Jaxpr, consts: list[Value], graph: Graph) -> tuple[Jaxpr, list[Value]]:
     inputs = [graph.new_input(var.aval) for var in jaxpr.invars]
     with using_trace(graph):
         args = [
-            constant(var.aval, to_array(x)._value) if optimise and is_small(var.aval) else x
+            constant(var.aval, to_array(x)._value) if graph.optimise and is_small(var.aval) else x
             for var, x in zip(jaxpr.constvars, consts, strict=True)
         ]
         results = graph.replay(

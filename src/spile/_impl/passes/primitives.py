@@ -9,6 +9,13 @@ import numpy as np
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.trace.core import Primitive
 
+_MAX_KNOWN = 64  # Larger constants are never folded, hashed or printed.
+
+
+def is_small(aval: ShapedArray) -> bool:
+    is_plain = aval.storage_dtype.kind not in "c" and aval.storage_dtype.itemsize > 0
+    return type(aval.size) is int and 0 < aval.size <= _MAX_KNOWN and is_plain
+
 
 class Known:
     """A small array as a parameter: compared and hashed by its contents."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
-from spile._impl.passes.primitives import Known, known_array_p
+from spile._impl.passes.primitives import Known, is_small, known_array_p
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import (
     Primitive,
@@ -27,7 +27,6 @@ from spile._impl.trace.core import (
 from spile._impl.trace.staging import StagingTrace, StagingTracer, new_equation
 from spile._native import adopt, make_literal
 
-MAX_KNOWN = 64  # Larger constants are never folded, hashed or printed.
 ELEMENTWISE = "<elementwise>"
 
 fired: Counter[str] = Counter()
@@ -59,15 +58,16 @@ class Made(NamedTuple):
 class Graph(StagingTrace):
     """The jaxpr being built."""
 
-    def __init__(self, optimise: bool) -> None:
+    def __init__(self, optimise: bool, kept: frozenset[str] = frozenset()) -> None:
+        """Primitives with the names in `kept` are not expanded."""
         super().__init__()
-        self.optimise = optimise
+        self.optimise, self.kept = optimise, kept
         self._producers: dict[Operand, Equation] = {}
         self._common: dict[Any, Any] = {}
 
     def rewrite(self, jaxpr: Jaxpr, known: Sequence[Callable[[], Value] | None] = ()) -> Jaxpr:
         """A rewritten copy, in a graph of its own. `known` may give the values of some inputs."""
-        graph = Graph(self.optimise)
+        graph = Graph(self.optimise, self.kept)
         inputs = [graph.new_input(var.aval) for var in jaxpr.invars]
         with using_trace(graph):
             args: list[Value] = list(inputs)
@@ -104,7 +104,7 @@ class Graph(StagingTrace):
         if primitive.stage is not None:
             args, params = primitive.stage(args, params)
         args = [self._wrap(self.to_operand(x)) for x in args]
-        if primitive.expand is not None:
+        if primitive.expand is not None and primitive.name not in self.kept:
             result = primitive.expand(*args, **params)
             if result is not NotImplemented:
                 return result
@@ -200,11 +200,6 @@ class Graph(StagingTrace):
 def _is_builtin(primitive: Primitive) -> bool:
     """Other packages may reuse a name, so rules go by names only for the primitives that are ours."""
     return primitive.result_type is not None
-
-
-def is_small(aval: ShapedArray) -> bool:
-    is_plain = aval.storage_dtype.kind not in "c" and aval.storage_dtype.itemsize > 0
-    return type(aval.size) is int and 0 < aval.size <= MAX_KNOWN and is_plain
 
 
 def constant(aval: ShapedArray, value: np.ndarray) -> Value:

@@ -98,11 +98,14 @@ class Build:
             self._objects[number] = machine.compile(self.texts[number], self._verify)
 
     def _help(self) -> None:
-        with contextlib.suppress(Exception):  # Ends when none is pending. `link` redoes a failure.
+        with contextlib.suppress(
+            Exception
+        ):  # Ends when none is pending. `finish` redoes a failure.
             while True:
                 self._compile(self._pending.popleft())
 
-    def link(self, symbol: str) -> llvm.Library:
+    def finish(self) -> list[bytes]:
+        """The object files."""
         try:
             with contextlib.suppress(IndexError):
                 while True:
@@ -113,7 +116,7 @@ class Build:
             worker.join()
         for number in set(range(len(self.texts))) - self._objects.keys():
             self._compile(number)
-        return llvm.Library([code for _, code in sorted(self._objects.items())], symbol)
+        return [code for _, code in sorted(self._objects.items())]
 
     def assembly(self) -> str:
         with machine_for(self.target) as machine:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from spile._impl.backends.code import ENTRY
 from spile._impl.backends.cpu import abi, access
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
@@ -32,7 +33,6 @@ from spile._impl.loops.steps import (
     block_cost,
 )
 
-ENTRY = "entry"
 _POLL_COST = 2_000_000  # Instructions between two looks at Ctrl-C.
 _NULL = Value("null", POINTER, 1, 0)
 

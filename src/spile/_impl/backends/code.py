@@ -1,0 +1,52 @@
+"""What compiling gives, and the cache keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.sizes import Size, is_static
+from spile._impl.trace.core import Value
+
+ENTRY = "entry"
+_MAX_BYTES = 2**56
+
+
+class Slot(NamedTuple):
+    """A Python function that the code calls by number."""
+
+    function: Callable[..., Any]
+    in_avals: tuple[ShapedArray, ...]
+    out_avals: tuple[ShapedArray, ...]
+    as_numpy: bool
+
+
+class Facts(NamedTuple):
+    """What is known of a program. Costs are estimates, for one call."""
+
+    is_long: bool  # A short run keeps the GIL, since taking it back can cost more than the run.
+    arena_bytes: Size
+    symbolic_extents: tuple[Size, ...]  # In bytes.
+    step_counts: tuple[tuple[str, int], ...]
+    operations: int
+    transcendentals: int
+    bytes_accessed: int
+
+
+class Code(NamedTuple):
+    """Object files, which hold no address and no large constant."""
+
+    objects: list[bytes]
+    text: str
+    constants: list[Value]
+    slots: list[Slot]
+    facts: Facts
+
+
+def refuse_if_huge(byte_counts: list[Size]) -> None:
+    """Generated code counts bytes in 64 bits, and relies on that never overflowing."""
+    if (largest := max(filter(is_static, byte_counts), default=0)) > _MAX_BYTES:
+        problem = f"The program needs an array of {largest} bytes, which no machine can address."
+        raise MemoryError(explain(problem, "Check the shapes, or work on the data in pieces."))

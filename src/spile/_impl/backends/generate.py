@@ -1,0 +1,61 @@
+"""From a jaxpr to machine code, through every stage of the compiler."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from spile._impl.backends.code import Code, Facts, Slot, refuse_if_huge
+from spile._impl.backends.cpu.loader import Build
+from spile._impl.backends.cpu.program import emit_program
+from spile._impl.backends.cpu.target import Target
+from spile._impl.backends.dump import Dump
+from spile._impl.base.config import settings
+from spile._impl.ir.dimensions import dimensions_of
+from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.ir.sizes import is_static
+from spile._impl.loops.costs import count_work
+from spile._impl.loops.pipeline import LoopProgram, to_loops
+from spile._impl.loops.printer import format_block
+from spile._impl.loops.steps import Repeat, all_steps, block_cost
+from spile._impl.passes.pipeline import simplify
+
+_TINY = 5000  # Instructions.
+
+
+def generate(closed: ClosedJaxpr, name: str, target: Target) -> Code:
+    dump, dimensions = Dump(name), dimensions_of(closed.in_avals)
+    dump.jaxpr("traced", closed.jaxpr)
+    simplified = simplify(closed, dump.jaxpr)
+    loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers)
+    dump.write("loops.txt", lambda: format_block(loops.block))
+    facts = _facts(loops, is_symbolic=bool(dimensions))
+    build = Build(target, settings().enable_checks)
+    emit_program(loops, dimensions, build)
+    text = "\n".join(build.texts)
+    dump.write("llvm.ll", lambda: text)
+    objects = build.finish()
+    dump.write("machine.s", build.assembly)
+    slots = [
+        Slot(
+            call.function,
+            tuple(call.in_avals or [x.aval for x in eqn.invars]),
+            tuple(call.out_avals or [x.aval for x in eqn.outvars]),
+            call.as_numpy,
+        )
+        for call, eqn in loops.host_calls
+    ]
+    return Code(objects, text, simplified.consts, slots, facts)
+
+
+def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:
+    steps = all_steps(loops.block)
+    extents = [loops.arena_bytes, *[x.nbytes for step in steps for x in step.writes]]
+    refuse_if_huge(extents)
+    is_endless = any(isinstance(step, Repeat) and step.length is None for step in steps)
+    return Facts(
+        is_symbolic or is_endless or block_cost(loops.block) > _TINY,
+        loops.arena_bytes,
+        tuple(dict.fromkeys(n for n in extents if not is_static(n))),
+        tuple(Counter(type(step).__name__ for step in steps).items()),
+        *count_work(loops.block),
+    )
