@@ -23,7 +23,7 @@ mp.mp.dps = 80
 
 @dataclass(frozen=True)
 class Fit:
-    """P(v - center) approximates target(v), and errs in the final result by weight(v) times that."""
+    """P(v - center) approximates target(v), and the result errs by weight(v) times that."""
 
     name: str
     meaning: str
@@ -137,7 +137,9 @@ def fits(precision: int) -> Iterator[Fit]:
     )  # fmt: skip
 
 
-def least_squares(points: list[Real], values: list[Real], weights: list[Real], powers: range) -> Any:
+def least_squares(
+    points: list[Real], values: list[Real], weights: list[Real], powers: range
+) -> Any:
     """The coefficients of these powers that minimise the weighted sum of squared errors."""
     moments, projections, column = [], [], weights
     for _ in range(2 * powers.stop):

@@ -69,13 +69,14 @@ def scan(b):
 
     body = b.function([*carry, *row], write)
     options = f"{length}, reverse={b.chance(0.3)}, unroll={b.choice(1, 1, 1, 2)}"
-    call = f"lax.scan(lambda c, x: {body.name}(*c, *x), ({listed(carried)}), ({listed(rows)}), {options})"
+    operands = f"({listed(carried)}), ({listed(rows)})"
+    call = f"lax.scan(lambda c, x: {body.name}(*c, *x), {operands}, {options})"
     b.let(f"sum({call}, ()){'[0]' * (len(carry + stacked) == 1)}", Kind.ROUNDED, [body])
 
 
 @operation(2.5)
 def loop(b):
-    """A count that is data makes a `while`, whose members finish at different steps under `vmap`."""
+    """A count that is data makes a `while`, whose members end at different steps under `vmap`."""
     carried = some(b, 3)
     count = (
         b.choice(0, 1, 3, 4) if b.is_reversed or b.chance(0.3) else f"{b.of_type((), int32)} % 5"
@@ -87,7 +88,8 @@ def loop(b):
         return f"({listed([successor(b, x) for x in carry])})"
 
     body = b.function([step, *carry], write)
-    call = f"lax.fori_loop(0, {count}, lambda i, c: {body.name}(jnp.int32(i), *c), ({listed(carried)}))"
+    adapted = f"lambda i, c: {body.name}(jnp.int32(i), *c)"
+    call = f"lax.fori_loop(0, {count}, {adapted}, ({listed(carried)}))"
     b.let(call + "[0]" * (len(carry) == 1), Kind.ROUNDED, [body])
 
 

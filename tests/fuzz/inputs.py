@@ -10,7 +10,7 @@ from spile._impl.base import dtypes
 def sample(seed, shape, dtype, special=False):
     """Small numbers, with repeats. With `special`, also the extremes of the dtype."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    if dtype == bool:
+    if dtype == dtypes.bool_:
         return np.asarray(rng.random(shape) < 0.5)
     if dtype in dtypes.COMPLEXES:
         return np.asarray(rng.normal(size=shape) + 1j * rng.normal(size=shape), dtype)

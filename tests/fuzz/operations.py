@@ -1,4 +1,4 @@
-"""The first-order statements of random programs. Each function adds one, or a few that belong together."""
+"""The first-order statements of random programs. Each function adds one, or a few."""
 
 from spile._impl.base.dtypes import (
     ALL,

@@ -15,6 +15,7 @@ import numpy as np
 import spile as jax
 import spile.numpy as jnp
 from spile import lax
+from tests.fuzz.check import compare
 from tests.fuzz.inputs import custom_sine, grad, jvp, sample, vmap
 """
 
@@ -138,5 +139,6 @@ class Program:
         """A script that shows the failure, when run from the root of the repository."""
         exact = [x.exact for x in self.outputs] if not self.is_differentiated else None
         settings = "jax.config.update('jax_enable_x64', True)\n" * self.x64
-        call = f"compare(function, arguments, {exact}, {self.passes}, {self.symbol_sizes}, {self.target!r})"
-        return f"# Seed {self.seed}\n{self.source()}\nfrom tests.fuzz.check import compare\n{settings}{call}\n"
+        options = f"{exact}, {self.passes}, {self.symbol_sizes}, {self.target!r}"
+        ending = f"{settings}compare(function, arguments, {options})\n"
+        return f"# Seed {self.seed}\n{self.source()}\n{ending}"

@@ -90,7 +90,9 @@ def test_direct_arithmetic_agrees_with_the_general_path(operation, x64):
 
 
 def test_the_buffer_is_read_only_and_outlives_the_array():
-    array = _native.adopt(ShapedArray((2, 20), np.int32), np.arange(40, dtype=np.int32).reshape(2, 20))
+    array = _native.adopt(
+        ShapedArray((2, 20), np.int32), np.arange(40, dtype=np.int32).reshape(2, 20)
+    )
     view = memoryview(array)
     array.delete()
     assert view.readonly and view.shape == (2, 20) and view[1, 3] == 23

@@ -57,7 +57,8 @@ _ROWS = [
     ),
     *rows(
         INTEGERS,
-        "random.randint(key, (2, 3, 4), 1, j + 100, s.dtype), random.randint(raw, (9,), 0, 256, s.dtype)",
+        "random.randint(key, (2, 3, 4), 1, j + 100, s.dtype), "
+        "random.randint(raw, (9,), 0, 256, s.dtype)",
         **SAMPLER,
     ),
     *rows(

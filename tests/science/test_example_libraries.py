@@ -14,8 +14,9 @@ LOAD = "{0} = __import__(jax.__name__ + '.example_libraries.{0}', fromlist=['{0}
 @pytest.mark.parametrize(
     "made",
     [
-        "sgd(o.piecewise_constant([0, 1], [0.3, 0.2, 0.1])), o.momentum(0.1, 0.9), o.nesterov(0.1, 0.9)",
-        "adagrad(o.exponential_decay(0.1, 2, 0.5)), o.rmsprop(0.1), o.rmsprop_momentum(0.1), o.sm3(0.1)",
+        "sgd(o.piecewise_constant([0, 1], [0.3, 0.2, 0.1])), o.momentum(0.1, 0.9)",
+        "adagrad(o.exponential_decay(0.1, 2, 0.5)), o.rmsprop(0.1), o.rmsprop_momentum(0.1)",
+        "sm3(0.1), o.nesterov(0.1, 0.9)",
         "adam(o.inverse_time_decay(0.1, 2, 0.5, True)), o.adamax(o.polynomial_decay(0.1, 2, 0.01))",
     ],
 )

@@ -130,7 +130,9 @@ def test_eager_and_compiled_agree_at_the_edges(name, count):
 
 def test_bernoulli_numbers():
     with jax.enable_x64():
-        np.testing.assert_allclose(special.bernoulli(30), [float(mpmath.bernoulli(k)) for k in range(31)])
+        np.testing.assert_allclose(
+            special.bernoulli(30), [float(mpmath.bernoulli(k)) for k in range(31)]
+        )
 
 
 def test_complex_arguments():
@@ -152,7 +154,11 @@ def test_complex_arguments():
         (lambda power: special.boxcox(math.e, power), 0.0, 0.5),
         (lambda a: special.gammaincc(a, 5.0), 1.0, 0.0158819),
         (lambda a: special.hyp1f1(a, 1.0, 1.0), 0.0, 1.3179022),
-        (lambda c: special.hyp2f1(1.0, 1.0, c, 0.5), 2.0, float(mpmath.diff(lambda c: mpmath.hyp2f1(1, 1, c, 0.5), 2))),
+        (
+            lambda c: special.hyp2f1(1.0, 1.0, c, 0.5),
+            2.0,
+            float(mpmath.diff(lambda c: mpmath.hyp2f1(1, 1, c, 0.5), 2)),
+        ),
     ],
 )
 def test_derivatives_at_awkward_points(function, at, slope):

@@ -149,7 +149,7 @@ def BatchNorm(
     return init, apply
 
 
-def elementwise(fun: Callable[..., Value], **fun_kwargs: Any) -> Layer:
+def elementwise(fun: Any, **fun_kwargs: Any) -> Layer:
     """A function that keeps the shape."""
     return _fixed(functools.partial(fun, **fun_kwargs), lambda shape: shape)
 
@@ -204,7 +204,7 @@ AvgPool = functools.partial(_pooling, lax.add, 0.0, True)
 
 
 def Dropout(rate: float, mode: str = "train") -> Layer:
-    """In training, keeps each element with probability `rate`, and scales it to make up for that."""
+    """In training, keeps each element with probability `rate`, and divides it by that."""
 
     def apply(params: Any, x: Value, rng: Value | None = None, **_: Any) -> Value:
         if rng is None:

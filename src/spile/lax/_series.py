@@ -40,7 +40,7 @@ def in_double(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Apply a function of scalars to arrays of one shape. Each element loops as long as it needs."""
+    """Apply a function of scalars to arrays of one shape. Each loops as long as it needs."""
 
     @functools.wraps(function)
     def mapped(*args: Value) -> Any:

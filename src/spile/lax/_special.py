@@ -99,11 +99,15 @@ bessel_i0e_p = _declare(
 bessel_i1e_p = _declare("bessel_i1e", lambda s, x: s.i1e(x), _i1e_partial)
 
 lgamma = unary(lgamma_p, "The logarithm of the magnitude of the gamma function.")
-digamma = unary(digamma_p, "The derivative of `lgamma`.")
-bessel_i0e = unary(bessel_i0e_p, "The modified Bessel function of order 0, times `exp(-abs(x))`.")
-bessel_i1e = unary(bessel_i1e_p, "The modified Bessel function of order 1, times `exp(-abs(x))`.")
-polygamma = binary(polygamma_p, "The derivative of `digamma` of order `x`, at `y`.")
-zeta = binary(zeta_p, "Hurwitz's zeta function: the sum of `(k + y) ** -x` over k from 0.")
+digamma: Rule = unary(digamma_p, "The derivative of `lgamma`.")
+bessel_i0e: Rule = unary(
+    bessel_i0e_p, "The modified Bessel function of order 0, times `exp(-abs(x))`."
+)
+bessel_i1e: Rule = unary(
+    bessel_i1e_p, "The modified Bessel function of order 1, times `exp(-abs(x))`."
+)
+polygamma: Rule = binary(polygamma_p, "The derivative of `digamma` of order `x`, at `y`.")
+zeta: Rule = binary(zeta_p, "Hurwitz's zeta function: the sum of `(k + y) ** -x` over k from 0.")
 igamma = binary(igamma_p, "The probability that a gamma variable of shape `x` is below `y`.")
 igammac = binary(igammac_p, "The probability that a gamma variable of shape `x` is above `y`.")
 

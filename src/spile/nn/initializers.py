@@ -141,7 +141,7 @@ def variance_scaling(
     batch_axis: Axes = (),
     dtype: Any = None,
 ) -> Initializer:
-    """A variance of `scale` over the fan that `mode` names. Unnamed axes count towards both fans."""
+    """A variance of `scale` over the fan that `mode` names. Unnamed axes count in both fans."""
 
     def make(key: Value, shape: Shape, dtype: Any) -> Value:
         require_choice("The mode of variance_scaling", mode, tuple(_FAN_MODES))

@@ -35,7 +35,8 @@ def _arrivals(
     """
 
     def step(state: Any) -> Any:
-        keys, count, time = split(state[0]), *state[1:]
+        key, count, time = state
+        keys = split(key)
         gap = wait(uniform(keys[part], like.shape, like.dtype))
         return keys[1 - part], count + is_early(time), time + gap
 
@@ -46,7 +47,7 @@ def _arrivals(
 def _by_rejection(
     key: Value, a: Value, b: Value, centre: Value, accepts: Callable[..., Value]
 ) -> Value:
-    """`accepts(k, margin, v, slope)` judges a proposal k, made where the transform has that slope."""
+    """`accepts(k, margin, v, slope)` judges k, drawn where the transform has that slope."""
 
     def step(state: Any) -> Any:
         key, *pair = split(state[0], 3)
@@ -143,7 +144,7 @@ def multinomial(
     dtype: Any = None,
     unroll: int | bool = 1,
 ) -> Value:
-    """How `n` trials fall on the outcomes along the last axis of `p`. `shape` includes that axis."""
+    """How `n` trials fall on the outcomes along the last axis of `p`. `shape` includes it."""
     n, p = promote_inexact("multinomial", n, p)
     dtype = sample_dtype("multinomial", dtype, dtypes.float64, dtypes.NUMBERS - dtypes.COMPLEXES)
     shape = sample_shape("multinomial", shape, p.shape, (*n.shape, 1))

@@ -53,11 +53,11 @@ class RegularGridInterpolator:
     @classmethod
     def tree_unflatten(cls, method: str, children: Any) -> RegularGridInterpolator:
         new = object.__new__(cls)
-        new.grid, new.values, new.fill_value, new.method = *children, method
+        (new.grid, new.values, new.fill_value), new.method = children, method
         return new
 
     def __call__(self, xi: Value, method: str | None = None) -> Value:
-        """The values at points whose coordinates lie along the last axis of `xi`, or are a tuple."""
+        """The values at points whose coordinates are the last axis of `xi`, or a tuple."""
         method, rank = method or self.method, len(self.grid)
         require_choice("The method", method, ("linear", "nearest"))
         xi = jnp.stack(jnp.broadcast_arrays(*xi), -1) if isinstance(xi, tuple) else jnp.asarray(xi)

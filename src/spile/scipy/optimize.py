@@ -101,7 +101,15 @@ def _bfgs(
     success = has_converged(point)
     status = jnp.where(success, _CONVERGED, jnp.where(found, _OUT_OF_STEPS, _SEARCH_FAILED))
     return OptimizeResults(
-        point.x, success, status, *point[1:], inverse, evaluations, evaluations, count
+        point.x,
+        success,
+        status,
+        point.value,
+        point.gradient,
+        inverse,
+        evaluations,
+        evaluations,
+        count,
     )
 
 

@@ -1,5 +1,7 @@
 """The Cholesky factorisation and triangular solves, on the last two axes of their operands."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools

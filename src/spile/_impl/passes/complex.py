@@ -1,5 +1,7 @@
 """Replaces complex values by pairs of real ones, so that no back end needs to know of them."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import math

@@ -93,7 +93,7 @@ def _times_i(z: Complex) -> Complex:
 
 
 def _rotated(function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
-    """`-i function(i z)`, which turns an odd hyperbolic function into its circular twin, and back."""
+    """`-i function(i z)`, which turns an odd hyperbolic function into its circular twin."""
 
     def twin(z: Complex) -> Complex:
         re, im = function(_times_i(z))
@@ -125,7 +125,7 @@ def divide(z: Complex, w: Complex) -> Complex:
 
 
 def _scaled(z: Complex) -> tuple[Complex, Real, Real]:
-    """`z` times a power of four that keeps its squares in range, its modulus then, and the power."""
+    """`z` times a power of four that keeps its squares in range, its modulus, and the power."""
     larger = _max(abs(z.re), abs(z.im))
     limit, step = 2.0 ** (z.re.format.maxexp * 3 // 8), 2.0 ** (z.re.format.maxexp * 11 // 16)
     scale = where(larger > limit, 1 / step, where(larger < 1 / limit, step, larger.like(1)))

@@ -78,7 +78,7 @@ def _neutral(aval: ShapedArray, matrix_rank: int) -> Value:
     """What a factorisation of an empty matrix gives: identities, and positions in order."""
     if aval.ndim < matrix_rank:
         return broadcasted_iota(aval.dtype, aval.shape, aval.ndim - 1)
-    return broadcast_to(jnp.eye(*aval.shape[-2:], dtype=aval.dtype), aval.shape)
+    return broadcast_to(jnp.eye(aval.shape[-2], aval.shape[-1], dtype=aval.dtype), aval.shape)
 
 
 def batch_first(args: Sequence[Value], axes: Sequence[int | None]) -> list[Value]:
@@ -108,4 +108,4 @@ def diagonal_of(a: Value) -> Value:
 
 def on_diagonal(a: Value) -> Value:
     """True on the diagonal of matrices like `a`."""
-    return jnp.eye(*a.shape[-2:], dtype=bool)
+    return jnp.eye(a.shape[-2], a.shape[-1], dtype=bool)

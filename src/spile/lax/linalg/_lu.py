@@ -1,5 +1,7 @@
 """Gaussian elimination with partial pivoting, and the solves that rest on it."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from typing import Any

@@ -131,7 +131,7 @@ def svd(
     subset_by_index: tuple[int, int] | None = None,
     algorithm: SvdAlgorithm | None = None,
 ) -> Any:
-    """`(u, s, vh)` with `(u * s) @ vh == x` and `s` descending, or without `compute_uv` only `s`."""
+    """`(u, s, vh)` with `(u * s) @ vh == x` and `s` descending. Without `compute_uv`, `s`."""
     s, u, vh = svd_p.bind(x, full_matrices=bool(full_matrices), compute_uv=bool(compute_uv))
     chosen = _subset(subset_by_index, s.shape[-1])
     return (u[..., chosen], s[..., chosen], vh[..., chosen, :]) if compute_uv else s[..., chosen]

@@ -90,7 +90,7 @@ def svd(
     hermitian: bool = False,
     subset_by_index: tuple[int, int] | None = None,
 ) -> Any:
-    """`(U, S, Vh)` with `(U * S) @ Vh == a` and `S` descending, or without `compute_uv` only `S`."""
+    """`(U, S, Vh)` with `(U * S) @ Vh == a` and `S` descending. Without `compute_uv`, `S`."""
     (a,) = promote_inexact("svd", a)
     if not hermitian:
         result = linalg.svd(

@@ -159,7 +159,7 @@ def _pinv_change(a: Value, da: Value, p: Value) -> Value:
 def lstsq(
     a: Value, b: Value, rcond: float | None = None, *, numpy_resid: bool = False
 ) -> tuple[Value, Value, Value, Value]:
-    """The shortest `x` that minimises `a @ x - b`, the squared residuals, the rank, and `svdvals(a)`.
+    """The shortest `x` that minimises `a @ x - b`, squared residuals, rank and `svdvals(a)`.
 
     With `numpy_resid` the residuals are empty unless `a` is tall and of full rank, as in NumPy.
     """

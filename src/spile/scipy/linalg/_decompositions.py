@@ -1,4 +1,4 @@
-"""SciPy's spelling of the unitary factorisations. `overwrite_*` and `check_finite` have no effect."""
+"""SciPy's spelling of unitary factorisations. `overwrite_*` and `check_finite` have no effect."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ def toeplitz(c: Value, r: Value | None = None) -> Value:
 
 
 def hankel(c: Value, r: Value | None = None) -> Value:
-    """Constant along its antidiagonals, with the first column `c` and the last row `r`, or zeros."""
+    """Constant along its antidiagonals, with the first column `c` and last row `r`, or zeros."""
     c = _vectors("hankel", c)
     r = jnp.zeros_like(c) if r is None else _vectors("hankel", r)
     return _entries(

@@ -29,7 +29,7 @@ def _trimmed(pairs: Sequence[tuple[int, int]], mode: str) -> list[tuple[int, int
         problem = f"Neither array is at least as large as the other on every axis: {pairs}."
         raise ValueError(explain(problem, "Use the mode 'full' or 'same'."))
     if mode == "valid":
-        return [(min(pair) - 1,) * 2 for pair in pairs]  # type: ignore[misc]
+        return [(min(pair) - 1,) * 2 for pair in pairs]
     return [((n - 1) // 2, n // 2) if mode == "same" else (0, 0) for _, n in pairs]
 
 
@@ -112,6 +112,6 @@ def correlate2d(
     fillvalue: float = 0,
     precision: Any = None,
 ) -> Value:
-    """`correlate`, for matrices. Where "same" has two middles to choose from, it takes the later."""
+    """`correlate`, for matrices. Where "same" has two middles, it takes the later."""
     _require_plain("correlate2d", in1, in2, boundary, fillvalue)
     return jnp.flip(convolve(jnp.flip(in1), jnp.conj(in2), mode, precision=precision))

@@ -65,7 +65,7 @@ class _Segments:
         self.nfft = self.size if nfft is None else nfft
         fits = self.window.ndim == 1 and nperseg in (None, self.size) and self.size <= longest
         if not fits or self.step < 1 or self.nfft < self.size:
-            problem = f"A window of shape {self.window.shape} does not suit {nperseg=}, {noverlap=} and {nfft=}."
+            problem = f"A window of {self.size} does not suit {nperseg=}, {noverlap=}, {nfft=}."
             raise ValueError(
                 explain(problem, "Keep noverlap < nperseg <= nfft, within the signal.")
             )

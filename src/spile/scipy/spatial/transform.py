@@ -82,7 +82,7 @@ class Rotation(NamedTuple):
 
     @classmethod
     def from_euler(cls, seq: str, angles: Value, degrees: bool = False) -> Rotation:
-        """From turns about fixed axes, such as "xyz", or about axes that turn too, such as "ZYX"."""
+        """From turns about fixed axes, such as "xyz", or about turning ones, such as "ZYX"."""
         axes = _axes(seq, 1)
         angles = _checked("from_euler", jnp.atleast_1d(jnp.asarray(angles)), len(axes))
         vectors = angles[..., None] * jnp.eye(3, dtype=angles.dtype)[axes, :]
@@ -117,7 +117,7 @@ class Rotation(NamedTuple):
     def __len__(self) -> int:
         return len(self._rows())
 
-    def __getitem__(self, indexer: Any) -> Rotation:  # type: ignore[override]
+    def __getitem__(self, indexer: Any) -> Rotation:
         return Rotation(self._rows()[indexer])
 
     def __mul__(self, other: Rotation) -> Rotation:  # type: ignore[override]
@@ -174,7 +174,8 @@ class Rotation(NamedTuple):
         return symmetric + 2 * scalar * jnp.cross(identity, vector)
 
     def as_euler(self, seq: str, degrees: bool = False) -> Value:
-        """The inverse of `from_euler`, by Bernardes and Viollet's method. In gimbal lock the third is 0."""
+        """The inverse of `from_euler`. In gimbal lock the third angle is 0."""
+        # Bernardes and Viollet's method.
         i, j, last = _axes(seq, 3)[:: -1 if seq.isupper() else 1]
         k = 3 - i - j
         parity = (i - j) * (j - k) * (k - i) // 2
@@ -216,8 +217,8 @@ class Slerp(NamedTuple):
         if rotations.quat.shape[:-1] != times.shape or times.ndim != 1 or len(times) < 2:
             problem = f"Slerp got {times.shape} times for {rotations.quat.shape[:-1]} rotations."
             raise ValueError(explain(problem, "Give at least two rotations, each with a time."))
-        steps = rotations[:-1].inv() * rotations[1:]
-        return cls(times, jnp.diff(times), rotations[:-1], steps.as_rotvec())
+        starts, ends = Rotation(rotations.quat[:-1]), Rotation(rotations.quat[1:])
+        return cls(times, jnp.diff(times), starts, (starts.inv() * ends).as_rotvec())
 
     def __call__(self, times: Value) -> Rotation:
         times = jnp.asarray(times, self.times.dtype)

@@ -42,7 +42,7 @@ def i1(x: Value) -> Value:
 def bessel_jn(z: Value, *, v: int, n_iter: int = 50) -> Value:
     """The Bessel functions of the first kind of orders 0 to `v`, along a new first axis.
 
-    Miller's recurrence runs down from the order `n_iter`, which must be well above `v` and `abs(z)`.
+    Miller's recurrence runs down from order `n_iter`, which must be well above `v` and `abs(z)`.
     """
     (z,) = promote_inexact("bessel_jn", z)
     require_real("bessel_jn", z)

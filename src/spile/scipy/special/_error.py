@@ -166,7 +166,7 @@ def owens_t(h: Value, a: Value) -> Value:
     height, width = jnp.where(is_steep, other, h), jnp.where(is_steep, 1 / slope, slope)
     width = jnp.minimum(width, 9 / height)  # Beyond that, the integrand is too small to count.
     nodes, weights = map(to_array, np.polynomial.legendre.leggauss(32))
-    spread = 1 + jnp.square(width[..., None] * (nodes + 1) / 2)
+    spread = 1 + jnp.square(width[..., None] * jnp.add(nodes, 1) / 2)
     integrand = jnp.exp(-jnp.square(height[..., None]) * spread / 2) / spread
     integral = width * (integrand * weights).sum(-1) / (2 * math.tau)
     p, q = ndtr(-h), ndtr(-other)

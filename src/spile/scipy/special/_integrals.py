@@ -68,7 +68,7 @@ def expi(x: Value) -> Value:
 @with_slopes(lambda y, x: (jnp.sinc(x / math.pi), jnp.cos(x) / x))
 @in_double
 def sici(x: Value) -> tuple[Value, Value]:
-    """The integrals of `sin(t) / t` from 0 to `x`, and of `cos(t) / t` from infinity to `abs(x)`."""
+    """The integrals of `sin(t) / t` from 0, and of `cos(t) / t` from infinity, to `x`."""
     require_real("sici", x)
     z = lax.complex(jnp.zeros_like(x), abs(x))
     near, far = _entire_part(z, 32), jnp.where(jnp.isinf(x), 0, _by_fraction(1.0, z))

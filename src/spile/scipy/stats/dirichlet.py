@@ -16,7 +16,7 @@ __all__ = ["logpdf", "pdf"]
 
 
 def logpdf(x: Value, alpha: Value) -> Value:
-    """The logarithm of the density. Vectors lie along the first axis, and may omit their last part."""
+    """The logarithm of the density. Vectors lie along axis 0, and may omit their last part."""
     x, alpha = promote_inexact("dirichlet.logpdf", x, alpha)
     if alpha.ndim != 1 or x.shape[:1] not in (alpha.shape, (len(alpha) - 1,)):
         problem = f"dirichlet got x of shape {x.shape} and alpha of shape {alpha.shape}."

@@ -8,9 +8,6 @@ from spile._impl.trace.core import Value
 from spile.numpy._operands import promote_inexact
 from spile.scipy import linalg
 from spile.scipy.stats import norm
-from spile.scipy.stats._family import (
-    exp_of,
-)
 
 __all__ = ["logpdf", "pdf"]
 

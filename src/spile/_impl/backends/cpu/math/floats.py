@@ -1,4 +1,4 @@
-"""Taking floats apart and putting them together, with AVX-512's instructions where there are any."""
+"""Taking floats apart and putting them together, with AVX-512's instructions if possible."""
 
 from __future__ import annotations
 
