@@ -48,7 +48,7 @@ class Builder:
         self.palette, self.accepted = palette, accepted
         self.max_elements, self.symbol_size = max_elements, symbol_size
         self.is_differentiated = "grad" in transforms or "jvp" in transforms
-        self.is_forward = "jvp" in transforms
+        self.transforms, self.is_symbolic = transforms, N in palette
         self.is_reversed = "grad" in transforms
         self.inputs, self.locals, self.body = [], [], []
         self.read = set()

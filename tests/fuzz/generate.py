@@ -1,6 +1,7 @@
 """From a seed to a program."""
 
 import random
+from types import SimpleNamespace
 
 from spile._impl.base import config, dtypes
 from tests.fuzz import control  # noqa: F401 (it adds operations)
@@ -25,12 +26,15 @@ def generate(seed):
     symbol_sizes = (rng.choice([n for n in sizes if 1 < n < 400]), 1) if rng.random() < 0.12 else ()
     x64 = rng.random() < 0.3
 
+    # Each template has its turn, so that a short campaign reaches them all.
+    template = TEMPLATES[seed % len(TEMPLATES)]
+    if not template[3](SimpleNamespace(transforms=transforms, is_symbolic=symbol_sizes, depth=0)):
+        transforms, symbol_sizes = [], ()
+
     with config.enable_x64(x64):
         available = sorted({dtypes.canonicalize(dtype) for dtype in dtypes.ALL}, key=str)
         usual = [dtypes.float64 if x64 else dtypes.float32] * 4 + [dtypes.int32]
         accepted = usual + rng.choices(available, k=rng.choice([0, 2, 6]))
-        # Each template has its turn, so that a short campaign reaches them all.
-        template = TEMPLATES[seed % len(TEMPLATES)]
         accepted.append(rng.choice([dtype for dtype in available if dtype in template[0]]))
         if symbol_sizes:
             palette[0] = N

@@ -4,7 +4,9 @@ import numpy as np
 
 import spile as jax
 import spile.numpy as jnp
+from spile import lax
 from spile._impl.base import dtypes
+from spile.experimental import host_callback
 
 
 def sample(seed, shape, dtype, special=False):
@@ -33,6 +35,31 @@ def custom_sine(x):
 custom_sine.defvjp(
     lambda x: (jnp.sin(x), jnp.cos(x)), lambda slope, cotangent: (slope * cotangent,)
 )
+
+
+def halved_by_solving(x):
+    return lax.custom_linear_solve(lambda y: 2 * y, x, lambda _, y: y / 2, symmetric=True)
+
+
+def watched(x):
+    jax.debug.callback(lambda value: None, x)
+    return host_callback.id_tap(lambda value, transforms: None, (x,), result=x)
+
+
+def call_host(function, x):
+    return host_callback.call(function, x, result_shape=x)
+
+
+def through_collectives(x):
+    """Each collective over a mesh of one device is an identity."""
+
+    def on_device(x):
+        x = lax.all_gather(x, "i") + lax.axis_index("i").astype(x.dtype)
+        x = lax.ppermute(lax.all_to_all(x, "i", 0, 0), "i", [(0, 0)])
+        return lax.pmin(lax.pmax(lax.psum(x, "i"), "i"), "i")[0]
+
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ["i"])
+    return jax.shard_map(on_device, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(x)
 
 
 def _inexact(values):

@@ -35,18 +35,16 @@ def operation(weight):
     return register
 
 
-def from_template(b, among, kind, template):
-    require(
-        not (b.is_forward and "custom_sine" in template)
-    )  # It has a rule for reverse mode only.
+def from_template(b, among, kind, template, allowed):
+    require(allowed(b))
     x = b.pick(among, kind=kind)
     partners = {name: b.partner(x, kind) for name in "yz" if f"{{{name}}}" in template}
     b.let(template.format(x=x, **partners), kind)
 
 
-def table(weight, *rows):
+def table(weight, *rows, allowed=lambda b: True):
     """Each row has the dtypes of `x`, a kind, and templates in `x` and its partners `y` and `z`."""
-    choices = [(among, kind, text) for among, kind, *texts in rows for text in texts]
+    choices = [(among, kind, text, allowed) for among, kind, *texts in rows for text in texts]
     TEMPLATES.extend(choices)
     operation(weight)(lambda b: from_template(b, *b.choice(*choices)))
 
@@ -88,7 +86,7 @@ table(
     (FLOATS, ROUNDED, *calls("asin acos atanh tan erf_inv", "{x} / (1 + {x} * {x})")),
     (FLOATS, ROUNDED, "lax.atan2({x}, 0.5 + {y} * {y})", "(1 + {x} * {x}) ** jnp.sin({y})"),
     (FLOATS, ROUNDED, "jnp.logaddexp({x}, {y})", "jax.nn.softplus({x})", "jax.nn.gelu({x})"),
-    (FLOATS, ROUNDED, "custom_sine({x})", *calls("bessel_i0e bessel_i1e", "{x}")),
+    (FLOATS, ROUNDED, *calls("bessel_i0e bessel_i1e", "{x}")),
     (FLOATS, ROUNDED, *calls("lgamma digamma", "3 + {x} * {x}"), "lax.polygamma(1, 1 + {x} * {x})"),
     (NUMBERS, ROUNDED, "{x} ** 2", "{x} ** 3"),
     (
@@ -123,6 +121,22 @@ table(  # They expand into loops, which take long to compile.
     (WIDE, ROUNDED, *calls("igamma igammac zeta", "2.5, 1 + {x} * {x}")),
     (WIDE, ROUNDED, "lax.betainc(2.5, 1.5, 1 / (2 + {x} * {x}))"),
 )
+
+
+table(  # Compiled code calls the host. None of these has a derivative, or takes a symbolic size.
+    0.7,
+    (ALL, EXACT, "jax.pure_callback(np.flip, {x}, {x}, vmap_method='sequential')"),
+    (ALL, EXACT, "jax.experimental.io_callback(np.flip, {x}, {x})", "call_host(np.flip, {x})"),
+    (REALS, EXACT, "through_collectives({x})"),
+    allowed=lambda b: not (b.transforms or b.is_symbolic or b.depth),
+)
+table(
+    1,
+    (FLOATS, KINKED, "lax.reduce_window({x}.ravel(), np.inf, lax.min, (2,), (1,), 'SAME')"),
+    (ALL, EXACT, "jax.device_put({x}, jax.devices()[0])", "watched({x})"),
+    (FLOATS, ROUNDED, "halved_by_solving({x})"),
+)
+table(0.3, (FLOATS, ROUNDED, "custom_sine({x})"), allowed=lambda b: "jvp" not in b.transforms)
 
 
 @operation(3)
@@ -403,7 +417,9 @@ def convolve(b):
 
 @operation(1.5)
 def pool(b):
-    name, start, kind = b.choice(("add", "0", ROUNDED), ("max", "-np.inf", KINKED))
+    name, start, kind = b.choice(
+        ("add", "0", ROUNDED), ("max", "-np.inf", KINKED), ("min", "np.inf", KINKED)
+    )
     x = b.pick(FLOATS, rank=1, kind=kind)
     require(b.size(x.shape) <= 20_000)
     widths, strides = (tuple(b.choice(1, 1, 2, 3) for _ in x.shape) for _ in range(2))
@@ -467,11 +483,3 @@ def fourier(b):
     spectrum = b.let(f"lax.fft({x}, '{kind}', {lengths})", ROUNDED)
     if kind == "rfft" and b.chance(0.5):
         b.let(f"lax.fft({spectrum} * (1 + 2j), 'irfft', {lengths})", ROUNDED)
-
-
-@operation(0.5)
-def call_back(b):
-    require(not b.is_differentiated)
-    x = b.pick()
-    require(is_static(*x.shape))
-    b.let(f"jax.pure_callback(np.flip, {x}, {x}, vmap_method='sequential')")

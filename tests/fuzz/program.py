@@ -16,7 +16,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from tests.fuzz.check import compare
-from tests.fuzz.inputs import custom_sine, grad, jvp, sample, vmap
+from tests.fuzz.inputs import *
 """
 
 

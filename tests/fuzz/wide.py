@@ -12,8 +12,11 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Literal
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import to_array
 
-# These depend on how a float is represented, so they run in their own dtype.
-NATIVE = {"bitcast_convert_type", "nextafter", "convert_element_type", "pure_callback", "host_call"}
+# These depend on how a float is represented, or hold code for it, so they run in their own dtype.
+NATIVE = set(
+    "bitcast_convert_type nextafter convert_element_type pure_callback io_callback outside_call "
+    "shard_map custom_linear_solve sized_call".split()
+)
 # These round nothing. The same goes for every primitive that only moves elements.
 EXACT = set(
     "neg sign floor ceil round max min clamp rem select_n real imag conj complex stop_gradient "
@@ -53,7 +56,7 @@ class _Interpreter:
             bodies = [x for key, x in eqn.params.items() if key in ("jaxpr", "call_jaxpr")]
             if control:
                 results = control(read(eqn.invars), eqn, **eqn.params)
-            elif bodies:
+            elif bodies and eqn.primitive.name not in NATIVE:
                 results = self.run(bodies[0], read(eqn.invars))
             else:
                 results = self.apply(eqn, read(eqn.invars))
