@@ -15,7 +15,7 @@ CONTENDERS := $(foreach v,$(PEERS),jax-$(v)=.peers/$(v)/bin/python) spile="$(SPI
 
 .PHONY: demo test lint bench install clean
 
-demo: install
+demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.dev install
@@ -52,6 +52,10 @@ $(VENV)/.installed: $(NATIVE) | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(VENV)/.plot: pyproject.toml | $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[plot]'
 	@touch $@
 
 $(BIN)/uv: | $(BIN)/python

@@ -71,7 +71,7 @@ const ArrayType& leading_type(const ArrayImpl* a, const ArrayImpl* b) {
 // Null if the operands need the general path.
 template <class Operation>
 Ref try_directly(PyObject* left, PyObject* right) {
-  if (!is_eager() || has_default_device()) return {};
+  if (!is_eager() || has_default_device() || has_checks()) return {};
   const ArrayType& type = leading_type(as_array(left), as_array(right));
   if (type->type_number == NPY_FLOAT && !(type->weak_type && x64_enabled())) {
     return compute<float, Operation>(left, right, type);

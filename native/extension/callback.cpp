@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "extension/array.h"
+#include "extension/sinks.h"
 #include "extension/small_vector.h"
 #include "extension/state.h"
 #include "extension/values.h"
@@ -14,6 +15,7 @@ struct HostCallback {
   Ref function;
   std::vector<ArrayType> operands, results;
   bool as_numpy;
+  std::shared_ptr<Sink> sink;
 
   int traverse(visitproc visit, void* arg) const {
     Py_VISIT(function.get());
@@ -23,12 +25,17 @@ struct HostCallback {
 PyTypeObject* callback_type;
 
 Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
-  static const char* names[] = {"function", "in_avals", "out_avals", "as_numpy", nullptr};
-  PyObject *function, *in_avals, *out_avals;
+  static const char* names[] = {"function", "in_avals", "out_avals", "as_numpy", "sink", nullptr};
+  PyObject *function, *in_avals, *out_avals, *sink = Py_None;
   int as_numpy;
-  parse(args, kwargs, "OOOp:HostCallback", names, &function, &in_avals, &out_avals, &as_numpy);
-  return Boxed<HostCallback>::make(type, {Ref::share(function), to_array_types(in_avals),
-                                          to_array_types(out_avals), as_numpy != 0});
+  parse(args, kwargs, "OOOp|O:HostCallback", names, &function, &in_avals, &out_avals, &as_numpy,
+        &sink);
+  HostCallback callback{Ref::share(function), to_array_types(in_avals), to_array_types(out_avals),
+                        as_numpy != 0, sink == Py_None ? nullptr : as_sink(sink)};
+  if (callback.sink && !(callback.results.empty() && callback.sink->fits(callback.operands))) {
+    fail(PyExc_TypeError, "The sink does not take these types.");
+  }
+  return Boxed<HostCallback>::make(type, std::move(callback));
 }
 
 Ref copy_operand(const ArrayType& type, const void* data, bool as_numpy) {
@@ -55,13 +62,18 @@ void store_results(const std::vector<ArrayType>& types, PyObject* returned, void
   }
 }
 
-// Replaces the pending exception by a runtime error that has it as its cause.
+// Replaces the pending exception by a runtime error that has it as its cause, unless it is the
+// error of a check.
 [[noreturn]] void wrap_exception() {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
   if (traceback) PyException_SetTraceback(value, traceback);
   Py_XDECREF(traceback);
+  if (PyObject_HasAttrString(value, "_reaches_caller")) {
+    PyErr_Restore(type, value, nullptr);
+    throw PythonError{};
+  }
   const Ref cause_type = Ref::own(type);
   Ref cause = Ref::own(value);
   const Ref message = Ref::own(PyUnicode_FromFormat(
@@ -75,6 +87,11 @@ void store_results(const std::vector<ArrayType>& types, PyObject* returned, void
 }  // namespace
 
 bool is_callback(PyObject* object) { return Py_IS_TYPE(object, callback_type); }
+
+bool needs_python(PyObject* object, void** buffers) {
+  Sink* sink = Boxed<HostCallback>::of(object).sink.get();
+  return !sink || sink->accept(buffers);
+}
 
 void run_callback(PyObject* object, void** buffers) {
   const HostCallback& callback = Boxed<HostCallback>::of(object);

@@ -7,6 +7,9 @@ namespace spile {
 
 bool is_callback(PyObject* object);
 
+// Offers the operands to the callback's sink, without the GIL. True if Python is to be called.
+bool needs_python(PyObject* callback, void** buffers);
+
 // `buffers` holds the operands, then the results. The caller holds the GIL.
 void run_callback(PyObject* callback, void** buffers);
 

@@ -32,9 +32,14 @@ class PythonCall final : public Call {
   }
 
   int32_t run_callback(int64_t slot, void** buffers) noexcept override {
-    return in_python([&] {
-      spile::run_callback(Ref::own(PySequence_GetItem(executable_.callbacks, slot)), buffers);
-    });
+    if (size_t(slot) >= items(executable_.callbacks).size()) return kHostError;
+    PyObject* callback = items(executable_.callbacks)[slot];
+    try {
+      if (!needs_python(callback, buffers)) return kOk;
+    } catch (const std::bad_alloc&) {
+      return kOutOfMemory;
+    }
+    return in_python([&] { spile::run_callback(callback, buffers); });
   }
 
   int32_t provide_blas() noexcept override {

@@ -96,11 +96,13 @@ bool is_set() {
 }
 
 constexpr char kEnableX64[] = "enable_x64", kDefaultDevice[] = "default_device";
+constexpr char kChecks[] = "spile_checks", kDebugNans[] = "debug_nans", kDebugInfs[] = "debug_infs";
 
 }  // namespace
 
 bool x64_enabled() { return is_set<kEnableX64>(); }
 bool has_default_device() { return is_set<kDefaultDevice>(); }
+bool has_checks() { return is_set<kChecks>() || is_set<kDebugNans>() || is_set<kDebugInfs>(); }
 
 void add_state(PyObject* module) {
   static PyMethodDef functions[] = {

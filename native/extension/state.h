@@ -36,6 +36,7 @@ PyObject* current_settings();
 
 bool x64_enabled();
 bool has_default_device();
+bool has_checks();
 
 void add_state(PyObject* module);
 

@@ -101,6 +101,21 @@ def register_node(
 
 # Machine code
 
+class Recorder:
+    """Rows of these types: each `every`-th that comes, and only the `last` ones unless that is 0."""
+
+    def __init__(self, avals: Sequence[Any], every: int, last: int, /) -> None: ...
+    def append(self, avals: Sequence[Any], values: tuple[Any, ...], /) -> None: ...
+    def read(self) -> tuple[int, bytes]: ...
+    def clear(self) -> None: ...
+
+class Meter:
+    """Takes the messages of spile/_impl/base/meters.py."""
+
+    def __init__(self, sites: int, /) -> None: ...
+    def take(self) -> tuple[bytes, bytes]:
+        """Int64s: calls and nanoseconds for each site, and site, start and end for each span."""
+
 class HostCallback:
     """A Python function that compiled code calls, outside every trace, with the GIL held.
 
@@ -114,8 +129,7 @@ class HostCallback:
         function: Callable[..., Any],
         in_avals: Sequence[Any],
         out_avals: Sequence[Any],
-        as_numpy: bool,
-    ) -> None: ...
+        as_numpy: bool, sink: Recorder | Meter | None = None,) -> None: ...
 
 class Executable:
     """An entry point (see native/runtime/abi.h). `owner` keeps its machine code loaded."""

@@ -11,17 +11,13 @@ MODULES = (
 ).split()
 DISTRIBUTIONS = [*SHAPES, "dirichlet", "multinomial", "multivariate_normal"]
 
-# Explicit sharding is out of scope, and two of `numpy`'s functions serve `linalg` as they are.
+# Two of `numpy`'s functions serve `linalg` as they are.
 PARAMETERS = """
 import importlib, inspect
 module = importlib.import_module(jax.__name__ + "." + path)
 functions = {name: getattr(module, name) for name in names}
 {
-    name: [
-        "/" if p.kind == p.POSITIONAL_ONLY else p.name
-        for p in inspect.signature(f).parameters.values()
-        if p.name != "out_sharding"
-    ]
+    name: list(inspect.signature(f).parameters)
     for name, f in functions.items()
     if callable(f) and name not in ("matmul", "tensordot") and not inspect.isclass(f)
 }

@@ -49,15 +49,14 @@ class Initializer(Protocol):
     """What the functions of this module return."""
 
     def __call__(
-        self, key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: None = None
+        self, key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None
     ) -> Value: ...
 
 
 def _initializer(default: Any, make: Callable[[Value, Shape, Any], Value]) -> Initializer:
     def init(
-        key: Value, shape: Sequence[int], dtype: Any = default, out_sharding: None = None
+        key: Value, shape: Sequence[int], dtype: Any = default, out_sharding: Any = None
     ) -> Value:
-        require_choice("out_sharding", out_sharding, (None,))
         return make(key, as_shape(shape), dtypes.canonicalize(float if dtype is None else dtype))
 
     return init

@@ -38,7 +38,9 @@ from spile.random._keys import single_key, split
 _ROOT_TWO = math.sqrt(2)
 
 
-def bits(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def bits(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Uniformly distributed unsigned integers."""
     dtype = sample_dtype("bits", dtype, dtypes.uint64, dtypes.UNSIGNED)
     return random_bits(single_key("bits", key), sample_shape("bits", shape), dtype)
@@ -67,6 +69,8 @@ def uniform(
     dtype: Any = None,
     minval: Value = 0.0,
     maxval: Value = 1.0,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Floats that are uniform on [minval, maxval)."""
     pair, dtype = single_key("uniform", key), float_dtype("uniform", dtype)
@@ -77,7 +81,9 @@ def uniform(
     return _stretch(unit_interval(pair, shape, dtype), low, high)
 
 
-def normal(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def normal(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Standard normal values. Complex ones have a variance of one half in each part."""
     pair = single_key("normal", key)
     dtype = sample_dtype("normal", dtype, dtypes.float64, dtypes.INEXACT)
@@ -90,7 +96,13 @@ def normal(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
 
 
 def truncated_normal(
-    key: Value, lower: Value, upper: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    lower: Value,
+    upper: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Standard normal values, given that they lie strictly between `lower` and `upper`."""
     pair, dtype = single_key("truncated_normal", key), float_dtype("truncated_normal", dtype)
@@ -105,14 +117,21 @@ def truncated_normal(
     return jnp.clip(sample, least, greatest)
 
 
-def exponential(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def exponential(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Exponentially distributed values with a mean of 1."""
     pair, dtype = single_key("exponential", key), float_dtype("exponential", dtype)
     return neg(log1p(neg(unit_interval(pair, sample_shape("exponential", shape), dtype))))
 
 
 def gumbel(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, mode: str | None = None
+    key: Value,
+    shape: Sequence[int] = (),
+    dtype: Any = None,
+    mode: str | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Standard Gumbel values.
 

@@ -84,7 +84,14 @@ def _poisson(key: Value, lam: Value) -> Value:
     return jnp.where(lam == 0, 0, jnp.where(lam == math.inf, lam, jnp.where(is_small, few, many)))
 
 
-def poisson(key: Value, lam: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def poisson(
+    key: Value,
+    lam: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """Counts with the mean `lam`. A negative or NaN mean gives -1."""
     dtype = sample_dtype("poisson", dtype, dtypes.int64, dtypes.NUMBERS - dtypes.COMPLEXES)
     lam = jnp.broadcast_to(

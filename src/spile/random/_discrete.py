@@ -31,7 +31,12 @@ from spile.random._keys import single_key, split
 
 
 def bernoulli(
-    key: Value, p: Value = 0.5, shape: Sequence[int] | None = None, mode: str = "low"
+    key: Value,
+    p: Value = 0.5,
+    shape: Sequence[int] | None = None,
+    mode: str = "low",
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Booleans that are true with probability `p`. The `mode` "high" suits a very small `p`."""
     pair, p = single_key("bernoulli", key), to_array(p)
@@ -47,7 +52,13 @@ def bernoulli(
 
 
 def randint(
-    key: Value, shape: Sequence[int], minval: Value, maxval: Value, dtype: Any = None
+    key: Value,
+    shape: Sequence[int],
+    minval: Value,
+    maxval: Value,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Integers that are uniform on [minval, maxval), or `minval` where that range is empty."""
     single_key("randint", key)
@@ -93,6 +104,8 @@ def categorical(
     shape: Sequence[int] | None = None,
     replace: bool = True,
     mode: str | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Positions along `axis`, each drawn with probability `softmax(logits, axis)`."""
     single_key("categorical", key)
@@ -121,7 +134,9 @@ def _largest(scores: Value, count: Size, axis: int) -> Value:
     return slice_in_dim(order, 0, count, axis=axis)
 
 
-def permutation(key: Value, x: Value, axis: int = 0, independent: bool = False) -> Value:
+def permutation(
+    key: Value, x: Value, axis: int = 0, independent: bool = False, *, out_sharding: Any = None
+) -> Value:
     """Shuffle `x` along `axis`, each line by itself if `independent`. An int is `arange(x)`."""
     single_key("permutation", key)
     aval = get_aval(x)

@@ -61,20 +61,40 @@ def _draw_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Value, Valu
     return result, jnp.where(sample < tiny, limit, slope) * tangents[1]
 
 
-def gamma(key: Value, a: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def gamma(
+    key: Value,
+    a: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """Values with a density in proportion to `x ** (a - 1) * exp(-x)`."""
     shape, _, a = parameters("gamma", shape, dtype, a)
     return _draw(typed("gamma", key), jnp.broadcast_to(a, shape), False)
 
 
-def loggamma(key: Value, a: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def loggamma(
+    key: Value,
+    a: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """The logarithms of `gamma` values, which stay in range where a small `a` makes those 0."""
     shape, _, a = parameters("loggamma", shape, dtype, a)
     return _draw(typed("loggamma", key), jnp.broadcast_to(a, shape), True)
 
 
 def beta(
-    key: Value, a: Value, b: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    a: Value,
+    b: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Values in [0, 1], with a density in proportion to `x ** (a - 1) * (1 - x) ** (b - 1)`."""
     shape, dtype, a, b = parameters("beta", shape, dtype, a, b)
@@ -83,7 +103,12 @@ def beta(
 
 
 def dirichlet(
-    key: Value, alpha: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    alpha: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Vectors of probabilities, with the concentrations along the last axis of `alpha`."""
     if not (own := jnp.shape(alpha)):
@@ -93,7 +118,12 @@ def dirichlet(
 
 
 def chisquare(
-    key: Value, df: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    df: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Sums of `df` squares of standard normal values, for any positive `df`."""
     shape, dtype, df = parameters("chisquare", shape, dtype, df)
@@ -101,7 +131,13 @@ def chisquare(
 
 
 def f(
-    key: Value, dfnum: Value, dfden: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    dfnum: Value,
+    dfden: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Ratios of two `chisquare` values, each over its degrees of freedom."""
     shape, dtype, *degrees = parameters("f", shape, dtype, dfnum, dfden)
@@ -109,7 +145,14 @@ def f(
     return top / bottom
 
 
-def t(key: Value, df: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def t(
+    key: Value,
+    df: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """Values of Student's distribution with `df` degrees of freedom."""
     shape, dtype, df = parameters("t", shape, dtype, df)
     for_normal, for_variance = split(key)
@@ -118,14 +161,24 @@ def t(key: Value, df: Value, shape: Sequence[int] | None = None, dtype: Any = No
     )
 
 
-def generalized_normal(key: Value, p: float, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def generalized_normal(
+    key: Value, p: float, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Values with a density in proportion to `exp(-abs(x) ** p)`."""
     shape, dtype, p = parameters("generalized_normal", as_shape(shape), dtype, p)
     for_size, for_sign = split(key)
     return rademacher(for_sign, shape, dtype) * gamma(for_size, 1 / p, shape, dtype) ** (1 / p)
 
 
-def ball(key: Value, d: int, p: float = 2, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def ball(
+    key: Value,
+    d: int,
+    p: float = 2,
+    shape: Sequence[int] = (),
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """Points that are uniform in the unit ball of the `p`-norm, in `d` dimensions."""
     for_direction, for_radius = split(key)
     x = generalized_normal(for_direction, p, (*as_shape(shape), static_size(d, "ball")), dtype)

@@ -18,20 +18,26 @@ from spile.random._discrete import bernoulli
 from spile.random._keys import split
 
 
-def cauchy(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def cauchy(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Standard Cauchy values."""
     dtype = float_dtype("cauchy", dtype)
     return jnp.tan(math.pi * (uniform(key, shape, dtype, jnp.finfo(dtype).eps) - 0.5))
 
 
-def laplace(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def laplace(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Values with the density `exp(-abs(x)) / 2`."""
     dtype = float_dtype("laplace", dtype)
     u = uniform(key, shape, dtype, float(jnp.finfo(dtype).epsneg) - 1)
     return jnp.sign(u) * jnp.log1p(-abs(u))
 
 
-def logistic(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def logistic(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """Values whose distribution function is the sigmoid."""
     dtype = float_dtype("logistic", dtype)
     u = uniform(key, shape, dtype, jnp.finfo(dtype).tiny)
@@ -39,28 +45,47 @@ def logistic(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
 
 
 def lognormal(
-    key: Value, sigma: Value = 1.0, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    sigma: Value = 1.0,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """The exponentials of normal values whose standard deviation is `sigma`."""
     shape, dtype, sigma = parameters("lognormal", shape, dtype, sigma)
     return jnp.exp(normal(key, shape, dtype) * sigma)
 
 
-def pareto(key: Value, b: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def pareto(
+    key: Value,
+    b: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """Values above 1, with the density `b / x ** (b + 1)`."""
     shape, dtype, b = parameters("pareto", shape, dtype, b)
     return jnp.exp(exponential(key, shape, dtype) / b)
 
 
 def rayleigh(
-    key: Value, scale: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: Value,
+    scale: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """The lengths of normal vectors in a plane, whose parts have the standard deviation `scale`."""
     shape, dtype, scale = parameters("rayleigh", shape, dtype, scale)
     return scale * jnp.sqrt(-2 * jnp.log(uniform(key, shape, dtype)))
 
 
-def maxwell(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def maxwell(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """The lengths of standard normal vectors in three dimensions."""
     vectors = normal(key, (*as_shape(shape), 3), float_dtype("maxwell", dtype))
     return jnp.sqrt((vectors * vectors).sum(-1))
@@ -76,7 +101,9 @@ def double_sided_maxwell(
     return rademacher(for_sign, shape, dtype) * maxwell(for_size, shape, dtype) * scale + loc
 
 
-def rademacher(key: Value, shape: Sequence[int] = (), dtype: Any = None) -> Value:
+def rademacher(
+    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Value:
     """1 and -1, each as often as the other."""
     dtype = sample_dtype("rademacher", dtype, dtypes.int64, dtypes.NUMBERS)
     return 2 * bernoulli(key, 0.5, as_shape(shape)).astype(dtype) - 1
@@ -89,7 +116,14 @@ def weibull_min(
     return exponential(key, shape, float_dtype("weibull_min", dtype)) ** (1 / concentration) * scale
 
 
-def wald(key: Value, mean: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def wald(
+    key: Value,
+    mean: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """Inverse Gaussian values, with a shape parameter of 1."""
     shape, dtype, mean = parameters("wald", shape, dtype, mean)
     for_roots, for_choice = split(key)
@@ -107,6 +141,8 @@ def triangular(
     right: Value,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Values whose density rises straight from `left` to `mode`, and falls straight to `right`."""
     shape, dtype, left, mode, right = parameters("triangular", shape, dtype, left, mode, right)
@@ -116,7 +152,14 @@ def triangular(
     return jnp.where(rising, left + distance, right - distance)
 
 
-def geometric(key: Value, p: Value, shape: Sequence[int] | None = None, dtype: Any = None) -> Value:
+def geometric(
+    key: Value,
+    p: Value,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
     """The number of trials up to the first success, where each succeeds with probability `p`."""
     dtype, (p,) = (
         sample_dtype("geometric", dtype, dtypes.int64, dtypes.INTEGERS),
@@ -133,6 +176,8 @@ def multivariate_normal(
     shape: Sequence[int] | None = None,
     dtype: Any = None,
     method: str = "cholesky",
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Normal vectors. The `method` "svd" or "eigh" also takes a singular covariance."""
     require_choice("The method of multivariate_normal", method, ("cholesky", "svd", "eigh"))
@@ -151,7 +196,13 @@ def multivariate_normal(
 
 
 def orthogonal(
-    key: Value, n: int, shape: Sequence[int] = (), dtype: Any = None, m: int | None = None
+    key: Value,
+    n: int,
+    shape: Sequence[int] = (),
+    dtype: Any = None,
+    m: int | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Uniformly distributed `n` by `m` matrices whose rows or columns are orthonormal."""
     n = static_size(n, "The n of orthogonal")
