@@ -39,10 +39,7 @@ def generate(seed):
         if symbol_sizes:
             palette[0] = N
         b = Builder(seed, palette, accepted, max_elements, max(symbol_sizes, default=1), transforms)
-        b.new_input(
-            (palette[0], *b.shape(1) * (b.size(palette[:1]) < 70)) if symbol_sizes else b.shape(2),
-            usual[0],
-        )
+        b.new_input((N, rng.choice([1, 2, 3])) if symbol_sizes else b.shape(2), usual[0])
         b.grow(OPERATIONS, rng.randint(1, 6 - depth))
         b.grow({lambda b: from_template(b, *template): 1}, 1)
         b.grow(OPERATIONS, rng.randint(1, 6 - depth))

@@ -270,6 +270,14 @@ def pad(b):
     b.let(f"lax.pad({x}, {b.of_type((), x.dtype)}, {edges})")
 
 
+def tamed(b, name, x):
+    """The operand of a reduction. A product's factors stay near 1, so that it stays in range."""
+    if name != "prod" or x.dtype not in INEXACT:
+        return x
+    require(is_static(*x.shape) or not b.is_differentiated)  # As in JAX, that needs the length.
+    return f"1 + lax.sin({x}.real) / 8"
+
+
 @operation(8)
 def reduce(b):
     name, among, kind = b.choice(
@@ -279,7 +287,7 @@ def reduce(b):
         ("prod", NUMBERS, ROUNDED),
     )
     x = b.pick(among, rank=1, kind=kind)
-    operand = f"1 + lax.sin({x}.real) / 8" if name == "prod" and x.dtype in INEXACT else x
+    operand = tamed(b, name, x)
     for _ in range(b.choice(1, 1, 2)):  # Several reductions of one value may share a loop nest.
         axes = b.axes(x)
         total = b.let(f"lax.reduce_{name}({operand}, {axes})", kind)
@@ -316,7 +324,7 @@ def cumulate(b):
         *[("sum", ROUNDED)] * 2, ("prod", ROUNDED), ("max", KINKED), ("min", KINKED)
     )
     x = b.pick(NUMBERS if kind is ROUNDED else REALS, rank=1, kind=kind)
-    operand = f"1 + lax.sin({x}.real) / 8" if name == "prod" and x.dtype in INEXACT else x
+    operand = tamed(b, name, x)
     b.let(f"lax.cum{name}({operand}, {b.axis(x)}, reverse={b.chance(0.3)})", kind)
 
 

@@ -96,7 +96,8 @@ class Program:
     def pruned(self):
         main = dataclasses.replace(self.main().pruned(), parameters=())
         used = set(NAME.findall(main.source()))
-        inputs = [x for x in self.inputs if x.name in used or SYMBOL in map(str, x.shape)]
+        used.update([x.name for x in self.inputs if SYMBOL in map(str, x.shape)][:1])
+        inputs = [x for x in self.inputs if x.name in used]
         return dataclasses.replace(self, body=main.body, inputs=tuple(inputs))
 
     def _batch_axes(self, level, shapes):
