@@ -9,13 +9,17 @@ from spile._impl.backends.cpu.loader import Build
 from spile._impl.backends.cpu.program import emit_program
 from spile._impl.backends.cpu.target import Target
 from spile._impl.backends.dump import Dump
+from spile._impl.base import dtypes
 from spile._impl.base.config import settings
+from spile._impl.base.meters import MESSAGE_LENGTH, Meter
+from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import is_static
 from spile._impl.loops.costs import count_work
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.printer import format_block
+from spile._impl.loops.sites import Sites
 from spile._impl.loops.steps import Repeat, all_steps, block_cost
 from spile._impl.passes.pipeline import simplify
 
@@ -30,7 +34,10 @@ def generate(closed: ClosedJaxpr, name: str, target: Target) -> Code:
     dump.write("loops.txt", lambda: format_block(loops.block))
     facts = _facts(loops, is_symbolic=bool(dimensions))
     build = Build(target, settings().enable_checks)
-    emit_program(loops, dimensions, build)
+    options, sites = settings(), None
+    if options.spile_profile or options.spile_progress:
+        sites = Sites(loops.block, loops.sources, options.spile_profile, options.spile_progress)
+    emit_program(loops, dimensions, build, *([sites] if sites else []))
     text = "\n".join(build.texts)
     dump.write("llvm.ll", lambda: text)
     objects = build.finish()
@@ -44,6 +51,9 @@ def generate(closed: ClosedJaxpr, name: str, target: Target) -> Code:
         )
         for call, eqn in loops.host_calls
     ]
+    if sites:
+        message = ShapedArray((MESSAGE_LENGTH,), dtypes.int64)
+        slots.append(Slot(Meter(name, sites.all), (message,), (), as_numpy=True))
     return Code(objects, text, simplified.consts, slots, facts)
 
 
