@@ -39,6 +39,7 @@ from spile._impl.api.vmap import vmap
 from spile._impl.base.config import disable_jit, enable_checks, enable_x64
 from spile._impl.base.devices import Device, default_device, devices
 from spile._impl.base.dtypes import float0
+from spile._impl.base.faults import debug_infs, debug_nans
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.base.meshes import PartitionSpec as P
 from spile._impl.base.meshes import make_mesh, set_mesh
@@ -67,6 +68,8 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "debug_infs",
+    "debug_nans",
     "default_backend",
     "default_device",
     "default_matmul_precision",
@@ -127,7 +130,11 @@ __version_info__ = (0, 10, 2)
 
 __getattr__ = _submodule_loader(
     __name__,
+    "api_util extend interpreters test_util typing version "
     "ad_checkpoint checkpoint_policies core custom_derivatives debug dtypes experimental "
-    "export flatten_util image lax monitoring nn ops random scipy sharding stages",
-    old="mask xla_computation",
+    "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",
+    old="_src mask xla_computation",
 )
+
+if config.read("spile_profile"):
+    from spile.watch import _whole_run  # noqa: F401

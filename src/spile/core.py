@@ -2,9 +2,11 @@
 
 from typing import Any as _Any
 
+from spile._impl.api.extension import find_top_trace, get_opaque_trace_state
 from spile._impl.base import dtypes as _dtypes
-from spile._impl.ir.avals import AbstractValue, ShapedArray, get_aval, mapped_aval, unmapped_aval
+from spile._impl.ir.avals import AbstractValue, ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var
+from spile._impl.ir.jaxpr import Operand as Atom
 from spile._impl.ir.sizes import maximum as max_dim
 from spile._impl.ir.sizes import minimum as min_dim
 from spile._impl.ir.verify import verify_jaxpr as check_jaxpr
@@ -12,6 +14,7 @@ from spile._impl.trace.core import Tracer, eval_jaxpr
 
 __all__ = [
     "AbstractValue",
+    "Atom",
     "ClosedJaxpr",
     "Jaxpr",
     "Literal",
@@ -20,12 +23,11 @@ __all__ = [
     "Var",
     "check_jaxpr",
     "eval_jaxpr",
-    "get_aval",
-    "mapped_aval",
+    "find_top_trace",
+    "get_opaque_trace_state",
     "max_dim",
     "min_dim",
     "primal_dtype_to_tangent_dtype",
-    "unmapped_aval",
 ]
 
 

@@ -8,6 +8,7 @@ from spile._impl.api.custom import (
     custom_jvp,
     custom_vjp,
     custom_vjp_primal_tree_values,
+    zero_from_primal,
 )
 from spile._impl.ops.calls.custom import custom_jvp_call_p, custom_vjp_call_p
 
@@ -21,4 +22,5 @@ __all__ = [
     "custom_vjp",
     "custom_vjp_call_p",
     "custom_vjp_primal_tree_values",
+    "zero_from_primal",
 ]

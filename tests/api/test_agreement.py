@@ -19,41 +19,88 @@ g.defvjp(
 
 AGREED = [
     "jax.grad(lambda a, b: a * b)(2.0, 3), jax.grad(lambda a: 1.0)(2.0), jax.grad(jnp.sum)(x)",
-    "jax.value_and_grad(lambda p, q: (p['w'] @ q, {'k': q * 2}), (0, -1), has_aux=True)({'w': x}, x)",
+    (
+        "jax.value_and_grad(lambda p, q: (p['w'] @ q, {'k': q * 2}), (0, -1), has_aux=True)({'w': "
+        "x}, x)"
+    ),
     "jax.grad(lambda n, v: v * n, (0, 1), allow_int=True)(2, 1.5)[1]",
     "jax.grad(lambda z: z**3, holomorphic=True)(1 + 2j), jax.grad(lambda z: abs(z * z))(x[0] + 2j)",
     "jax.jvp(lambda a, b: ((a * b, x), b), (x, x[0]), (x, x[1]), has_aux=True)",
-    "y, f = jax.linearize(lambda a, b: [jnp.sin(a) * b, b], x, x[0]); y, jax.jit(lambda f: f(x, 1.0))(f)",
-    "y, f, aux = jax.vjp(lambda a: (jnp.exp(a), a), x, has_aux=True); y, aux, jax.jit(lambda f: f(x))(f)",
+    (
+        "y, f = jax.linearize(lambda a, b: [jnp.sin(a) * b, b], x, x[0]); y, jax.jit(lambda f: "
+        "f(x, 1.0))(f)"
+    ),
+    (
+        "y, f, aux = jax.vjp(lambda a: (jnp.exp(a), a), x, has_aux=True); y, aux, "
+        "jax.jit(lambda f: f(x))(f)"
+    ),
     "jax.linear_transpose(lambda a, b: jnp.cumsum(a) * jnp.sin(x) - b, x, x[0])(x)",
     "jax.linear_transpose(lambda a: a[::-1] * 2, jnp.arange(3))(jnp.arange(3))",
-    "[j(lambda p, s: {'u': jnp.outer(p[0], p[1]) * s, 'v': s * s}, (0, 1))([x, x[:2]], x[0]) for j in (jax.jacfwd, jax.jacrev)]",
+    (
+        "[j(lambda p, s: {'u': jnp.outer(p[0], p[1]) * s, 'v': s * s}, (0, 1))([x, x[:2]], "
+        "x[0]) for j in (jax.jacfwd, jax.jacrev)]"
+    ),
     "[j(lambda v: (jnp.sin(v), v * 2), has_aux=True)(x) for j in (jax.jacfwd, jax.jacrev)]",
-    "jax.jacfwd(lambda v: v * 1j)(x), jax.jacrev(abs)(x + 1j), jax.jacrev(jnp.exp, holomorphic=True)(x * 1j)",
+    (
+        "jax.jacfwd(lambda v: v * 1j)(x), jax.jacrev(abs)(x + 1j), jax.jacrev(jnp.exp, "
+        "holomorphic=True)(x * 1j)"
+    ),
     "jax.hessian(lambda p: jnp.sum(p['a'] ** 3 * p['b']))({'a': x, 'b': x[1]})",
-    "jax.vmap(lambda a, p, k: (a @ p[0] + k, p[1], 1), (-1, (None, 0)), (-1, 0, None))(jnp.outer(x, x), (x, x), k=x)[:2]",
+    (
+        "jax.vmap(lambda a, p, k: (a @ p[0] + k, p[1], 1), (-1, (None, 0)), (-1, 0, "
+        "None))(jnp.outer(x, x), (x, x), k=x)[:2]"
+    ),
     "jax.vmap(lambda: jnp.ones(2), axis_size=3, out_axes=1)(), jax.vmap(jnp.sin)(x[:0])",
     CUSTOM + "jax.grad(lambda v: jax.vmap(lambda e: f('ab', e, y=v[0]))(v).sum())(x), f('a', x)",
     CUSTOM
-    + "jax.grad(lambda v, a: jax.jit(jax.vmap(lambda e: g(e, 7, {'a': a, 'n': 1})[0]))(v).sum(), (0, 1))(x, x[0])",
-    "h = jax.custom_gradient(lambda a, b: (a * b, lambda c: (c * jnp.cos(b), 2 * c))); jax.jit(jax.grad(h, (0, 1)))(x[0], x[1])",
-    "jax.grad(lambda v: (lambda f, c: f(x, *c))(*jax.closure_convert(lambda u: (u * v * x).sum(), x)))(x)",
-    "jax.grad(lambda v: jax.checkpoint(lambda s, u: jnp.sin(u).sum() * len(s), static_argnums=0)([1, 2], v))(x)",
-    "lax.scan(lambda c, r: (c + r[0], (c, r[1]['n'])), 0, (x, {'n': jnp.arange(3)}), reverse=True, unroll=2)",
-    "lax.scan(lambda c, _: (c * 2, c), 1.0, length=3), lax.scan(lambda c, r: (c + r, r), x[0], x[:0])",
+    + "h = jax.jit(jax.vmap(lambda e, a: g(e, 7, {'a': a, 'n': 1})[0], (0, None)));"
+    + "jax.grad(lambda v, a: h(v, a).sum(), (0, 1))(x, x[0])",
+    (
+        "h = jax.custom_gradient(lambda a, b: (a * b, lambda c: (c * jnp.cos(b), 2 * c))); "
+        "jax.jit(jax.grad(h, (0, 1)))(x[0], x[1])"
+    ),
+    (
+        "jax.grad(lambda v: (lambda f, c: f(x, *c))(*jax.closure_convert(lambda u: "
+        "(u * v * x).sum(), x)))(x)"
+    ),
+    (
+        "jax.grad(lambda v: jax.checkpoint(lambda s, u: jnp.sin(u).sum() * len(s), "
+        "static_argnums=0)([1, 2], v))(x)"
+    ),
+    (
+        "lax.scan(lambda c, r: (c + r[0], (c, r[1]['n'])), 0, (x, {'n': jnp.arange(3)}), "
+        "reverse=True, unroll=2)"
+    ),
+    (
+        "lax.scan(lambda c, _: (c * 2, c), 1.0, length=3), lax.scan(lambda c, r: (c + r, r), "
+        "x[0], x[:0])"
+    ),
     "lax.fori_loop(2, 5, lambda i, v: v * i, 1), lax.fori_loop(5, 2, lambda i, v: v * i, x)",
-    "jax.jit(lambda n: lax.fori_loop(1, n, lambda i, v: (v[0] + x[i], i), (0, jnp.int8(0))))(jnp.int8(3))",
-    "jax.vmap(lambda v: lax.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] + 1), (v, 0)))(x)",
+    (
+        "jax.jit(lambda n: lax.fori_loop(1, n, lambda i, v: (v[0] + x[i], i), (0, "
+        "jnp.int8(0))))(jnp.int8(3))"
+    ),
+    (
+        "jax.vmap(lambda v: lax.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] + 1), "
+        "(v, 0)))(x)"
+    ),
     "[lax.cond(p, lambda a, b: a + b, lambda a, b: a - b, x, 1) for p in (True, 0, 0.5, x[1] > 0)]",
-    "[lax.switch(i, [jnp.sin, jnp.cos, lambda v: x], operand=x) for i in (-1, 1, 9, np.uint8(200))]",
-    "lax.cond(True, lambda: 1.0, lambda: x[0]), jax.jit(lambda p: lax.cond(p, lambda: 1.0, lambda: 2.0))(False)",
+    (
+        "[lax.switch(i, [jnp.sin, jnp.cos, lambda v: x], operand=x) for i in (-1, 1, 9, "
+        "np.uint8(200))]"
+    ),
+    (
+        "lax.cond(True, lambda: 1.0, lambda: x[0]), jax.jit(lambda p: lax.cond(p, lambda: 1.0, "
+        "lambda: 2.0))(False)"
+    ),
     "jax.grad(lambda v: jax.vmap(lambda e: lax.cond(e > 0, jnp.sqrt, jnp.sin, e))(v).sum())(x)",
     "[lax.map(lambda r: {'y': r * x}, x, batch_size=n) for n in (None, 0, 1, 2, 5)]",
     """
 from importlib import import_module
 odeint = import_module(jax.__name__ + ".experimental.ode").odeint
 def path(y0, t, k, m):
-    return odeint(lambda y, t, k: {"p": y["v"] * m, "v": t - k * jnp.sin(y["p"])}, y0, t, k, rtol=1e-7, atol=1e-7)
+    slope = lambda y, t, k: {"p": y["v"] * m, "v": t - k * jnp.sin(y["p"])}
+    return odeint(slope, y0, t, k, rtol=1e-7, atol=1e-7)
 args = {"p": x, "v": x * x}, jnp.array([0.0, 0.4, 1.5]), x[2], x[0]
 path(*args), jax.grad(lambda *args: (path(*args)["p"] ** 2).sum(), (0, 1, 2, 3))(*args)
 """,
@@ -66,7 +113,10 @@ def test_results(oracle, source):
 
 
 BAD_RULE = "f = jax.custom_jvp(jnp.sin); f.defjvp(lambda p, t: %s); jax.jvp(jax.jit(f), (x,), (x,))"
-BAD_BACKWARD = "f = jax.custom_vjp(jnp.sin); f.defvjp(lambda v: (v, None), lambda _, c: %s); jax.vjp(f, x)[1](x)"
+BAD_BACKWARD = (
+    "f = jax.custom_vjp(jnp.sin); f.defvjp(lambda v: (v, None), lambda _, c: %s); jax.vjp(f, "
+    "x)[1](x)"
+)
 
 MISTAKES = {
     "jax.grad(jnp.sin)(x)": "scalar-output functions. Output had shape",
@@ -102,7 +152,9 @@ MISTAKES = {
     BAD_BACKWARD % "(c,)" + "; jax.jvp(f, (x,), (x,))": "forward-mode",
     "lax.scan(lambda c, r: c, 0.0, x)": "must be a pair",
     "lax.scan(lambda c, r: ([c], r), 0.0, x)": "same pytree structure",
-    "lax.scan(lambda c, r: ({'n': c['n'] + r}, r), {'n': jnp.int32(0)}, x)": "carry['n'] went in as int32[] and came out as float32[]",
+    "lax.scan(lambda c, r: ({'n': c['n'] + r}, r), {'n': jnp.int32(0)}, x)": (
+        "carry['n'] went in as int32[] and came out as float32[]"
+    ),
     "lax.scan(lambda c, r: (c, r), 0.0, (x, x[:2]))": "different leading axis sizes",
     "lax.scan(lambda c, r: (c, r), 0.0, x, 2)": "disagrees",
     "lax.scan(lambda c, r: (c, r), 0.0, 1.0)": "no leading axis",

@@ -156,6 +156,8 @@ def test_a_constant_keeps_the_precision_under_which_it_was_captured():
 
 def test_eval_shape_keeps_weak_types():
     assert jax.eval_shape(lambda: 1.0) == jax.ShapeDtypeStruct((), "f4", weak_type=True)
+    described = jax.ShapeDtypeStruct((2,), "i1")
+    assert jax.eval_shape(lambda: described) == described
     assert jax.eval_shape(lambda x: x + 1, jax.eval_shape(lambda: 1)).weak_type
     assert jax.make_jaxpr(jnp.sum, return_shape=True)(np.ones(3))[1] == jax.ShapeDtypeStruct(
         (), "f4"
@@ -222,6 +224,7 @@ def test_a_mistake_names_the_users_line_and_a_fix():
     [
         (lambda: jax.jit(1), TypeError, "Expected a callable value"),
         (lambda: jax.jit(lambda p: p)({"w": "text"}), TypeError, r"argument p\['w'\]"),
+        (lambda: jax.jit(lambda: jax.eval_shape(int))(), TypeError, "has no value"),
         (lambda: jax.jit(lambda: "text")(), TypeError, "not a valid JAX type"),
         (lambda: jax.jit(lambda x: x, static_argnums=0)([]), ValueError, "Non-hashable static"),
         (lambda: jax.jit(lambda x: x, static_argnums=1), ValueError, "out of range"),
@@ -237,7 +240,7 @@ def test_a_mistake_names_the_users_line_and_a_fix():
         (lambda: jax.jit(np.sin)(1.0), errors.TracerArrayConversionError, "jax.numpy"),
         (lambda: leak() + 1, errors.UnexpectedTracerError, "escaped"),
         (lambda: jax.jit(jnp.sin)(leak()), errors.UnexpectedTracerError, "escaped"),
-        (lambda: jax.jit(lambda y, x=leak(): x + y)(1), errors.UnexpectedTracerError, "escaped"),  # noqa: B008
+        (lambda: jax.jit(leak().__add__)(1), errors.UnexpectedTracerError, "escaped"),
         (lambda: jax.grad(lambda y: y * leak())(1.0), errors.UnexpectedTracerError, "escaped"),
         (
             lambda: lax.scan(lambda c, _: (c, c), leak(), length=1),

@@ -1,6 +1,8 @@
 """shard_map, pmap and the collectives, on four devices."""
 
+import runpy
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,7 +118,10 @@ BODIES = {
         "P()",
     ),
     "scan": (
-        "lambda w, v: lax.scan(lambda c, r: (jnp.sin(c * w[0] + r), lax.psum(c * r, 'i')), v[0], v)",
+        (
+            "lambda w, v: lax.scan(lambda c, r: (jnp.sin(c * w[0] + r), lax.psum(c * r, 'i')), "
+            "v[0], v)"
+        ),
         "P()",
         "P('i')",
         "(P('i'), P())",
@@ -141,7 +146,8 @@ BODIES = {
 def test_shard_map_to_second_order(agree, name, checked):
     body, w_spec, v_spec, out_specs = BODIES[name]
     agree(f"""
-f = jax.shard_map({body}, mesh=mesh, in_specs=({w_spec}, {v_spec}), out_specs={out_specs}, check_vma={checked})
+specs = dict(in_specs=({w_spec}, {v_spec}), out_specs={out_specs})
+f = jax.shard_map({body}, mesh=mesh, **specs, check_vma={checked})
 jax.jit(lambda w, x: derivatives(f, w, x))(x[:1] + 1, x)
 """)
 
@@ -407,3 +413,9 @@ def test_a_callback_may_use_a_busy_device(devices):
         -2,
         -3,
     ]
+
+
+def test_data_parallel_training_gives_the_weights_of_one_device():
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "data_parallel.py")
+    one, four = map(example["train_on"], (1, 4))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, four)

@@ -41,7 +41,8 @@ def rows():
 
 def test_the_device_count_comes_from_xla_flags_even_after_import():
     program = (
-        "import os, spile; os.environ['XLA_FLAGS'] = '--a --xla_force_host_platform_device_count=3';"
+        "import os, spile; os.environ['XLA_FLAGS'] = '--a "
+        "--xla_force_host_platform_device_count=3';"
         "print([d.id for d in spile.local_devices()], spile.device_count(), *spile.devices('cpu'))"
     )
     assert (

@@ -34,7 +34,7 @@ def counts(closed):
 
 def shift(xs):
     """Each value passes to the next but for the second, which nothing reaches."""
-    a, count, b, c = xs
+    a, count, b, _ = xs
     return a * 2, count + 1, a, b
 
 

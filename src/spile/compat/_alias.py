@@ -19,7 +19,8 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_sta
 
 
 def _real_name(name: str) -> str:
-    return "spile" + name.removeprefix("jax")
+    is_private = f"{name}.".startswith("jax._src.")
+    return ("spile.compat" if is_private else "spile") + name.removeprefix("jax")
 
 
 class _AliasImporter:

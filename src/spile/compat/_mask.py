@@ -108,7 +108,7 @@ class _Masking(NamedTuple):
         tree = params["arg_treedef"]
         logical = [tuple(map(self.logical_size, shape)) for shape in shapes]
         leaves, pair = flatten((tree.unflatten(args), tree.unflatten(logical)))
-        return retap(leaves, params, ("mask",), arg_treedef=pair)[: len(args)]  # type: ignore[no-any-return]
+        return retap(leaves, params, ("mask",), arg_treedef=pair)[: len(args)]
 
     def custom_jvp(self, eqn: Equation, args: list[Value]) -> Any:
         """The logical sizes become operands, since the rule may run under another trace."""
@@ -208,4 +208,4 @@ def mask(fun: Function, in_shapes: Sequence[Any], out_shape: Any) -> Function:
                 raise TypeError(explain(problem, "Correct out_shape."))
         return out_tree.unflatten(masking.replay(jaxpr, *consts, *leaves))
 
-    return wraps(masked, fun)  # type: ignore[no-any-return]
+    return wraps(masked, fun)

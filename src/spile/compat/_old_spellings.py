@@ -41,7 +41,7 @@ FLAGS = _Flags()
 
 
 def parse_flags_with_absl() -> None:
-    """Set options from `--jax_name=value`, `--jax_name value`, `--jax_switch` and `--nojax_switch`."""
+    """Set options from `--jax_name=value`, `--jax_name value`, `--jax_flag` and `--nojax_flag`."""
     known, words = config.values, iter(sys.argv[1:])
     for word in words:
         if word == "--":

@@ -138,7 +138,9 @@ def _solve_and_keep(
 
 
 def _solve_adjoint(f: Function, options: _Options, kept: Any, cotangents: Any) -> Any:
-    """Integrate the state, its adjoint and the arguments' adjoints from each time to the one before."""
+    """Integrate the state, its adjoint and the arguments' adjoints from each time to the one
+    before.
+    """
     ys, times, args = kept
     inexact = [get_aval(x).dtype in dtypes.INEXACT for x in args]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import operator
@@ -107,7 +108,8 @@ def restrict(
     return restricted, [args[position] for position in positions]
 
 
-class StaticArguments(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class StaticArguments:
     """Calls a function with these values among its other arguments. Part of a trace's key."""
 
     positional: tuple[tuple[int, type, Any], ...]  # The type tells 1 from 1.0 and True.
@@ -165,7 +167,8 @@ def _require_array(function: Function, name: str, x: Any, type_of: Function) -> 
         type_of(x)
     except TypeError:
         problem = (
-            f"Error interpreting argument {name} of {function_name(function)} as an abstract array: "
+            f"Error interpreting argument {name} of {function_name(function)} as an "
+            "abstract array: "
             f"{x!r:.200} of type {type(x)} is not a valid JAX type."
         )
         raise TypeError(

@@ -166,7 +166,10 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
     out_avals = tuple(jaxpr.out_avals)
     kinds = {aval.dtype for aval in in_avals + out_avals}
     if not (kinds <= dtypes.INEXACT or kinds <= dtypes.INTEGERS):
-        problem = "linear_transpose only supports [float or complex] -> [float or complex], and integer -> integer functions."
+        problem = (
+            "linear_transpose only supports [float or complex] -> [float or complex], "
+            "and integer -> integer functions."
+        )
         raise TypeError(explain(problem, f"Convert some of {sorted(map(str, kinds))}."))
     all_in, all_out = (True,) * len(in_avals), (True,) * len(out_avals)
     linear = _LinearMap(jaxpr, tree, in_avals, all_in, flat.out_tree, out_avals, all_out)
@@ -176,7 +179,10 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
         if given_tree != flat.out_tree or not all(
             map(ShapedArray.matches, map(get_aval, given), out_avals)
         ):
-            problem = f"cotangent type does not match function output, {flat.out_tree.unflatten(out_avals)}."
+            problem = (
+                "cotangent type does not match function output, "
+                f"{flat.out_tree.unflatten(out_avals)}."
+            )
             raise TypeError(explain(problem, "Pass a value of that structure, shape and dtype."))
         return linear.transpose(residuals, [to_array(x) for x in given])
 
@@ -259,7 +265,7 @@ def value_and_grad(
         )
         return flat.with_aux(value) if has_aux else value, _unless_single(argnums, gradients)
 
-    return wraps(value_and_gradient, fun)  # type: ignore[no-any-return]
+    return wraps(value_and_gradient, fun)
 
 
 def grad(
@@ -276,7 +282,7 @@ def grad(
         value, gradients = value_and_gradient(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
 
-    return wraps(gradient, fun)  # type: ignore[no-any-return]
+    return wraps(gradient, fun)
 
 
 def _basis(tree: Any) -> Any:
@@ -323,7 +329,7 @@ def jacfwd(
         result = tree_map(lambda x: _unravel(like, x.ndim - 1, x), columns)
         return (result, *aux) if has_aux else result
 
-    return wraps(jacobian, fun)  # type: ignore[no-any-return]
+    return wraps(jacobian, fun)
 
 
 def jacrev(
@@ -346,7 +352,7 @@ def jacrev(
         result = tree_transpose(flatten(rows)[1], flatten(value)[1], blocks)
         return (result, *aux) if has_aux else result
 
-    return wraps(jacobian, fun)  # type: ignore[no-any-return]
+    return wraps(jacobian, fun)
 
 
 def hessian(

@@ -52,7 +52,7 @@ def checkpoint(
             remat_p.bind(*staged.consts, *call.leaves, jaxpr=staged.jaxpr, **params)
         )
 
-    return wraps(checkpointed, fun)  # type: ignore[no-any-return]
+    return wraps(checkpointed, fun)
 
 
 def _origin(var: Operand, jaxpr: Jaxpr, inputs: dict[Operand, str]) -> str:
@@ -62,7 +62,7 @@ def _origin(var: Operand, jaxpr: Jaxpr, inputs: dict[Operand, str]) -> str:
     if eqn.primitive.is_call:
         inner = eqn.params["jaxpr"].jaxpr
         passed = {name: _origin(x, jaxpr, inputs) for name, x in zip(inner.invars, eqn.invars)}
-        return _origin(inner.outvars[list(eqn.outvars).index(var)], inner, passed)
+        return _origin(inner.outvars[[x is var for x in eqn.outvars].index(True)], inner, passed)
     what = (
         f"named {eqn.params['name']!r}" if eqn.primitive is name_p else f"output of {eqn.primitive}"
     )

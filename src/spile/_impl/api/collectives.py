@@ -142,7 +142,10 @@ def _cut_rows(name: str, x: Value, axis: int, count: int, tiled: bool) -> Value:
     size = x.shape[axis]
     if size % count if tiled else size != count:
         relation = "divisible by" if tiled else "equal to"
-        problem = f"{name} needs the size of axis {axis}, {size}, to be {relation} the number of members, {count}."
+        problem = (
+            f"{name} needs the size of axis {axis}, {size}, "
+            f"to be {relation} the number of members, {count}."
+        )
         raise ValueError(explain(problem, "With tiled=True, any multiple of that number will do."))
     return move_axis(
         reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :])) if tiled else x,
@@ -154,7 +157,7 @@ def _cut_rows(name: str, x: Value, axis: int, count: int, tiled: bool) -> Value:
 def all_gather(
     x: Any, axis_name: Any, *, axis_index_groups: Groups = None, axis: int = 0, tiled: bool = False
 ) -> Any:
-    """Every member's `x`, stacked along a new `axis`, or if `tiled` joined along an existing one."""
+    """Every member's `x`, stacked along a new `axis`, or if `tiled` joined along an old one."""
     return tree_map(
         lambda leaf: _merge_rows(_gather(leaf, axis_name, axis_index_groups), axis, tiled), x
     )
@@ -203,7 +206,10 @@ def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Groups = 
 
 
 def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
-    """Send `x` along each `(source, destination)` pair. A member that is sent nothing gets zeros."""
+    """Send `x` along each `(source, destination)` pair.
+
+    A member that is sent nothing gets zeros.
+    """
     size, names = axis_size(axis_name), as_axis_names(axis_name)
     pairs = [(int(source) % size, int(destination) % size) for source, destination in perm]
     senders = {destination: source for source, destination in pairs}

@@ -104,9 +104,12 @@ def _scan_length(leaves: Sequence[Value], length: Any) -> Size:
     if length is not None:
         length = length if type(length) is Poly else int(length)
         if lengths - {length} or sizes.is_nonnegative(length) is False:
-            problem = f"scan got `length` argument of {length}, which is negative or disagrees with leading axis sizes {[*lengths]}."
+            problem = (
+                f"scan got `length` argument of {length}, "
+                f"which is negative or disagrees with leading axis sizes {[*lengths]}."
+            )
             raise ValueError(explain(problem, "Leave `length` out when there is an array to scan."))
-        return length  # type: ignore[no-any-return]
+        return length
     if not lengths:
         problem = "scan got no values to scan over and `length` not provided."
         raise ValueError(explain(problem, "Pass xs or length."))
@@ -148,7 +151,7 @@ def _scan(
     rows = [mapped_aval(length, 0, get_aval(x)) for x in arrays], xs_tree
     staged, carry, out_tree = _trace_loop_body(loop, body, caller, init, rows)
     params = {"length": length, "reverse": bool(reverse), "unroll": _unroll_factor(unroll, length)}
-    return out_tree.unflatten(bind_scan(staged, carry + arrays, 0, len(carry), **params))  # type: ignore[no-any-return]
+    return out_tree.unflatten(bind_scan(staged, carry + arrays, 0, len(carry), **params))
 
 
 def _stack(*rows: Value) -> Value:
@@ -164,7 +167,7 @@ def scan(
     unroll: int | bool = 1,
     _split_transpose: bool = False,
 ) -> tuple[Any, Any]:
-    """Run `f(carry, x) -> (carry, y)` over the rows of `xs`. Gives the last carry and the stacked ys.
+    """Run `f(carry, x) -> (carry, y)` over the rows of `xs`. Gives the last carry and all ys.
 
     `unroll` is a hint, which changes no result: a machine loop costs too little to need it.
     """
@@ -225,7 +228,10 @@ def fori_loop(
         or second.shape
         or any(aval.dtype != dtype and not aval.weak_type for aval in avals)
     ):
-        problem = f"lower and upper arguments to fori_loop must be scalars that have equal types, got {first} and {second}."
+        problem = (
+            "lower and upper arguments to fori_loop must be scalars that have equal types, "
+            f"got {first} and {second}."
+        )
         raise TypeError(explain(problem, "Convert one of them."))
     start, stop = (
         convert_element_type(x, dtype, weak_type) if x.aval.dtype != dtype else x for x in bounds
@@ -240,7 +246,7 @@ def fori_loop(
         return _while(
             "fori_loop", _is_below_bound, body_fun, _bounded_step, (start, init_val, stop)
         )[1]
-    low, high = (x if type(x) is Poly else int(x) for x in known)
+    low, high = (x if type(x) is Poly else int(x) for x in known if x is not None)
     length = sizes.maximum(high - low, 0)
     carry, _ = _scan(
         "fori_loop", body_fun, _counted_step, (start, init_val), None, length, False, unroll or 1
@@ -253,7 +259,9 @@ def _map_step(function: Function, carry: None, row: Any) -> tuple[None, Any]:
 
 
 def map_rows(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
-    """Apply `f` to each row of `xs` in turn, or to `batch_size` rows at a time, and stack the results."""
+    """Apply `f` to each row of `xs` in turn, or to `batch_size` rows at a time, and stack the
+    results.
+    """
     require_callable(f, "the function of map")
     if batch_size is None:
         return _scan("map", f, _map_step, None, xs, None, False, 1)[1]
@@ -332,7 +340,7 @@ def cond(
 def switch(
     index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _MISSING
 ) -> Any:
-    """`branches[index](*operands)`, where an index that is out of range takes the nearest branch."""
+    """`branches[index](*operands)`, where an index out of range takes the nearest branch."""
     aval, branches, operands = get_aval(index), tuple(branches), _operands(operands, operand)
     if aval.shape or aval.dtype not in dtypes.INTEGERS:
         problem = f"Branch index must be scalar, and an integer, got {aval.str_short()}."

@@ -30,7 +30,7 @@ from spile._impl.trace.basic import add_any, instantiate_zeros
 from spile._impl.trace.core import Primitive, Tracer, Value, to_array
 from spile._impl.trace.rules import Zero
 from spile._impl.transforms.forms import call_jaxpr
-from spile._impl.transforms.jvp import nonzero_mask
+from spile._impl.transforms.jvp import nonzero_mask, zero_tangent
 from spile._impl.transforms.masks import chosen, merge, others
 from spile._impl.transforms.tracing import flatten_results, function_name
 from spile._impl.transforms.transpose import fill_zeros
@@ -65,6 +65,12 @@ class CustomVJPPrimal:
 def custom_vjp_primal_tree_values(tree: Any) -> Any:
     """The tree with each `CustomVJPPrimal` replaced by its value."""
     return tree_map(lambda primal: primal.value, tree)
+
+
+def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
+    """A zero tangent for each leaf of `val`."""
+    leaves, tree = flatten(val)
+    return tree.unflatten(_show_zeros([zero_tangent(x) for x in leaves], symbolic_zeros))
 
 
 def _show_zeros(tangents: Values, symbolic: bool) -> list[Value]:
@@ -107,22 +113,27 @@ class _Call:
         return self.record(result, self.function)
 
     def record(self, result: Any, source: Function) -> list[Value]:
-        """The leaves of a result, which has the same type whether the function or a rule gave it."""
+        """The leaves of a result, whose type is the same whether the function or a rule gave it."""
         leaves, tree = flatten_results(result, source)
         avals = [get_aval(x) for x in leaves]
         if self.out_tree is None:
             self.out_tree, self.out_avals = tree, avals
         elif tree != self.out_tree or not all(map(ShapedArray.matches, avals, self.out_avals)):
             problem = (
-                f"The rule {function_name(source)} must give the same container structure, shapes and dtypes as "
-                f"{self.name}: {self.out_tree.unflatten(self.out_avals)}, and not {tree.unflatten(avals)}."
+                f"The rule {function_name(source)} must give the same container structure, "
+                "shapes and dtypes as "
+                f"{self.name}: {self.out_tree.unflatten(self.out_avals)}, "
+                f"and not {tree.unflatten(avals)}."
             )
             raise TypeError(explain(problem, "Compute its first result by calling the function."))
         return leaves
 
     def require_pair(self, result: Any, rule: Function, second: str) -> tuple[Any, Any]:
         if not isinstance(result, (tuple, list)) or len(result) != 2:
-            problem = f"The rule {function_name(rule)} for {self.name} must produce a pair, and gave {result!r:.200}."
+            problem = (
+                f"The rule {function_name(rule)} for {self.name} must produce a pair, "
+                f"and gave {result!r:.200}."
+            )
             raise TypeError(explain(problem, f"Return (result, {second})."))
         return result[0], result[1]
 
@@ -204,14 +215,20 @@ def _jvp_rule(
     results, (derivatives, tree) = call.record(result, jvp), flatten(derivative)
     name = f"Custom JVP rule {function_name(jvp)} for function {call.name}"
     if tree != call.out_tree:
-        problem = f"{name} must produce primal and tangent outputs with equal container (pytree) structures, but got {call.out_tree} and {tree}."
+        problem = (
+            f"{name} must produce primal and tangent outputs with equal container (pytree) "
+            f"structures, but got {call.out_tree} and {tree}."
+        )
         raise TypeError(explain(problem, "Give each result a tangent."))
     checked = []
     for primal, tangent in zip(call.out_avals, derivatives, strict=True):
         expected = primal.to_tangent_aval()
         actual = tangent.aval if type(tangent) is SymbolicZero else get_aval(tangent)
         if not actual.matches(expected):
-            problem = f"{name} must produce primal and tangent outputs with corresponding shapes and dtypes, but got {primal} and {actual}."
+            problem = (
+                f"{name} must produce primal and tangent outputs with corresponding shapes and "
+                f"dtypes, but got {primal} and {actual}."
+            )
             raise TypeError(explain(problem, f"Make the tangent {expected.str_short()}."))
         is_zero = type(tangent) is SymbolicZero or expected.dtype == dtypes.float0
         checked.append(Zero(expected) if is_zero else tangent)
@@ -315,8 +332,10 @@ def _checked_cotangent(x: Any, primal: ShapedArray) -> Value:
     actual = get_aval(x)
     if actual.shape != expected.shape:
         problem = (
-            "Custom VJP bwd rule must produce an output with the same type as the args tuple of the "
-            f"primal function, but gave {actual.str_short()} for an argument of {primal.str_short()}."
+            "Custom VJP bwd rule must produce an output with the same type as the "
+            "args tuple of the "
+            f"primal function, but gave {actual.str_short()} for an argument of "
+            f"{primal.str_short()}."
         )
         raise ValueError(explain(problem, "Sum the cotangent over the axes that were broadcast."))
     x = psum_over(x, sorted(actual.varying - expected.varying, key=str))
@@ -348,7 +367,7 @@ def _convert_closure(function: Function, args: tuple[Any, ...]) -> tuple[Functio
 
 
 def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[Value]]:
-    """`fun` with the traced values that it closes over as extra last arguments, and those values."""
+    """`fun` with the traced values that it closes over as last arguments, and those values."""
     return _convert_closure(fun, example_args)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,10 @@ def as_sharding(target: Any, user: str) -> Sharding | None:
             raise RuntimeError(explain(problem, "Use jax.set_mesh(mesh), or pass a NamedSharding."))
         return NamedSharding(meshes.current_mesh.value, target)
     if target is not None and not isinstance(target, Sharding):
-        problem = f"{user} only accepts None, a Sharding, a PartitionSpec or a Device, and got {target!r:.200}."
+        problem = (
+            f"{user} only accepts None, a Sharding, a PartitionSpec or a Device, "
+            f"and got {target!r:.200}."
+        )
         raise ValueError(explain(problem, "Pass one of those, or a pytree of them."))
     return target
 
@@ -93,7 +97,7 @@ def _put(x: Any, targets: Any, user: str) -> Any:
 def device_put(x: Any, device: Any = None, *, donate: Any = False, may_alias: Any = None) -> Any:
     """The leaves of `x` as arrays, committed to `device` if that is a device or a sharding.
 
-    Arrays never change, so the result shares the memory of `x` whatever `donate` and `may_alias` say.
+    Arrays never change, so the result shares their memory whatever `donate` and `may_alias` say.
     """
     return _put(x, device, "device_put")
 
@@ -161,13 +165,18 @@ def _joined(
     return device_put(_native.adopt(block.update(shape), whole), sharding)
 
 
-class Shard(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Shard:
     """One device's part of an array. Devices that hold the same part count up in `replica_id`."""
 
     device: Device
     index: tuple[slice, ...]
     replica_id: int
     data: Value
+
+
+def _to_device(self: Value, device: Any, *, stream: None = None) -> Value:
+    return device_put(self, device)
 
 
 def _sharding(self: Value) -> Sharding:
@@ -203,4 +212,4 @@ for _name, _attribute in {
     "is_fully_replicated": property(lambda self: self.sharding.is_fully_replicated),
 }.items():
     setattr(ArrayImpl, _name, _attribute)
-_native.Array.to_device = lambda self, device, *, stream=None: device_put(self, device)  # type: ignore[attr-defined]
+_native.Array.to_device = _to_device  # type: ignore[attr-defined]

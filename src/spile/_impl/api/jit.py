@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.devices import as_sharding
 from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
+from spile._impl.base import events
 from spile._impl.base.config import settings
 from spile._impl.base.devices import Device, require_cpu
 from spile._impl.base.shardings import Sharding, SingleDeviceSharding, placement
@@ -104,7 +106,7 @@ class _Jitted(NamedTuple):
                 "out_shardings", self.out_shardings, out_tree, jaxpr.out_avals, names
             )
             staged = Staged(_constrained(jaxpr, (None,) * len(consts) + inputs, outputs), consts)
-        home = self.device and placement(SingleDeviceSharding(self.device), True)
+        home = placement(SingleDeviceSharding(self.device), True) if self.device else None
         moved = tuple(sharding is not None for sharding in inputs)
         return stages.Traced(
             function_name(self.function),
@@ -125,6 +127,7 @@ class _Jitted(NamedTuple):
         if settings().disable_jit:
             return self.function(*args, **kwargs), None
         call = split_call(args, kwargs, *self.static)
+        start = time.perf_counter()
         is_eager = _native.current_trace() is eager_trace
         traced = (
             self.trace_symbolic(call) if is_eager and self.symbolic_shapes else self.trace(call)
@@ -134,6 +137,7 @@ class _Jitted(NamedTuple):
             results = jit_p.bind(*consts, *call.leaves, jaxpr=jaxpr, name=traced.fun_name)
             return traced.out_tree.unflatten(results), None
         stages.require_concrete(call.leaves)
+        events.traces.record(traced.fun_name, self.function, call, time.perf_counter() - start)
         from_host = any(type(x) is not _native.ArrayImpl for x in call.leaves)
         is_logged = from_host and check_host_to_device(explicit=False)
         launch = traced._launch(call.leaves)

@@ -124,7 +124,8 @@ def shard_map(
         for aval, name, split in zip(jaxpr.out_avals, names, out_splits, strict=True):
             if surplus := [axis for axis in region.unmentioned(split) if axis in aval.varying]:
                 problem = (
-                    f"shard_map of {function_name(f)} was given out_specs which require replication "
+                    f"shard_map of {function_name(f)} was given out_specs which "
+                    "require replication "
                     f"of {name} over the mesh axes {surplus}, where it may vary."
                 )
                 raise ValueError(
@@ -132,7 +133,7 @@ def shard_map(
                 )
         return out_tree.unflatten(bind_region(region, consts, call.leaves))
 
-    return wraps(mapped, f)  # type: ignore[no-any-return]
+    return wraps(mapped, f)
 
 
 @cached_form
@@ -160,7 +161,10 @@ def _with_unit_axes(
 def _pmap_mesh(devices: tuple[Device, ...], name: Hashable, size: int, copies: int) -> Mesh:
     if size * copies > len(devices) or not size:
         nested = f" with {copies} for the maps inside each member" * (copies > 1)
-        problem = f"pmap over an axis of size {size}{nested} requires {size * copies} logical devices, but {len(devices)} are available."
+        problem = (
+            f"pmap over an axis of size {size}{nested} requires {size * copies} logical devices, "
+            f"but {len(devices)} are available."
+        )
         raise ValueError(explain(problem, "Set the option jax_num_cpu_devices, or use vmap."))
     grid = np.array(devices[: size * copies], dtype=object)
     return (
@@ -242,4 +246,4 @@ def pmap(
             stages.delete_donated(given, list(range(len(given))))
         return out_tree.unflatten(results)
 
-    return wraps(mapped, fun)  # type: ignore[no-any-return]
+    return wraps(mapped, fun)

@@ -26,4 +26,4 @@ def named_scope(name: str) -> Iterator[None]:
 
 def named_call(fun: Function, *, name: str | None = None) -> Function:
     """`fun` inside a `named_scope`, by default of its own name."""
-    return wraps(named_scope(function_name(fun) if name is None else name)(fun), fun)  # type: ignore[no-any-return]
+    return wraps(named_scope(function_name(fun) if name is None else name)(fun), fun)

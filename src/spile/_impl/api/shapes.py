@@ -20,7 +20,7 @@ from spile._impl.api.arguments import (
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.base.tree import broadcast_prefix
-from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
@@ -29,7 +29,7 @@ from spile._impl.transforms.tracing import Traced, require_callable, trace_funct
 from spile._native import Array, PyTreeDef, flatten
 
 
-class ShapeDtypeStruct:
+class ShapeDtypeStruct(Description):
     """The shape and dtype of an array, which stand for it where its value is not needed."""
 
     __slots__ = ("dtype", "shape", "sharding", "weak_type")
@@ -76,7 +76,7 @@ class ShapeDtypeStruct:
 def typeof(x: Any, /) -> ShapedArray:
     """The type of an array, or of anything else that has a shape and a dtype."""
     if isinstance(x, Array):
-        return x.aval  # type: ignore[no-any-return]
+        return x.aval
     if hasattr(x, "shape") and hasattr(x, "dtype"):
         return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), getattr(x, "weak_type", False))
     return get_aval(x)
@@ -119,7 +119,7 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def make_jaxpr(fun: Function, static_argnums: Argnums = (), return_shape: bool = False) -> Function:
-    """A function that returns the jaxpr of `fun` for its arguments, and maybe the result's shapes."""
+    """A function that gives the jaxpr of `fun` for its arguments, and maybe the result's shapes."""
     require_callable(fun, "the function of make_jaxpr")
     static = as_positions(static_argnums)
 
@@ -128,4 +128,4 @@ def make_jaxpr(fun: Function, static_argnums: Argnums = (), return_shape: bool =
         closed = close(staged)
         return (closed, describe_arrays(out_tree, closed.out_avals)) if return_shape else closed
 
-    return wraps(jaxpr_of, fun)  # type: ignore[no-any-return]
+    return wraps(jaxpr_of, fun)

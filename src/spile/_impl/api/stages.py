@@ -47,7 +47,7 @@ def program_of(staged: Staged, name: str) -> Program:
         require_concrete(staged.consts)
         constants = [to_array(x) for x in staged.consts]
         forms[key] = compile_jaxpr(close(Staged(staged.jaxpr, constants)), name)
-    return forms[key]  # type: ignore[no-any-return]
+    return forms[key]
 
 
 def delete_donated(leaves: list[Value], donated: list[int]) -> None:

@@ -47,8 +47,10 @@ def mapped_axes(
         shape = get_aval(x).shape
         if not -len(shape) <= axis < len(shape):
             problem = (
-                f"{name} was requested to map {call.leaf_names(function)[position]} along axis {axis}, which implies "
-                f"that its rank should be at least {max(axis + 1, -axis)}, but its shape is {shape}."
+                f"{name} was requested to map {call.leaf_names(function)[position]} along axis "
+                f"{axis}, which implies "
+                f"that its rank should be at least {max(axis + 1, -axis)}, "
+                f"but its shape is {shape}."
             )
             raise ValueError(explain(problem, "Use None in in_axes for what is not mapped."))
         axes[position] = axis % len(shape)
@@ -93,8 +95,8 @@ def vmap(
 ) -> Function:
     """Vectorize `fun` over an axis of its arguments.
 
-    `in_axes` and `out_axes` are prefixes of the arguments and of the result, holding the position of
-    the mapped axis, or None where there is none. Collectives refer to the axis by `axis_name`.
+    `in_axes` and `out_axes` are prefixes of the arguments and of the result, holding the position
+    of the mapped axis, or None where there is none. Collectives know the axis by `axis_name`.
     """
     require_callable(fun, "the function of vmap")
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
@@ -118,4 +120,4 @@ def vmap(
             [_place_batch_axis(x, axis, size, to) for x, axis, to in placed]
         )
 
-    return wraps(mapped, fun)  # type: ignore[no-any-return]
+    return wraps(mapped, fun)

@@ -126,6 +126,9 @@ enable_passes = define_flag("spile_enable_passes", True)
 dump_to = define("spile_dump_to", _xla_flag("xla_dump_to"), os.fspath)
 fast_math = define_flag("spile_fast_math", _xla_flag("xla_cpu_enable_fast_math") in ("true", "1"))
 max_isa = define_choice("spile_max_isa", None, (None, "avx2"))
+progress = define_flag("spile_progress", False)
+profiling = define_flag("spile_profile", False)
+recording = define_flag("spile_recording", False)
 
 cache_dir = define("compilation_cache_dir", None, lambda path: os.fspath(path) if path else None)
 CACHE_OPTIONS = [

@@ -84,7 +84,7 @@ def _checked_count(value: Any) -> int:
 
 def _checked_device(value: Any) -> Device | str | None:
     if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "tpu"):
-        return value  # type: ignore[no-any-return]
+        return value
     problem = (
         "jax.default_device must be passed either a Device object or a platform name, "
         f"and got {value!r:.200}."

@@ -43,4 +43,7 @@ class Channel:
                 self.unregister(callback)
 
 
+COMPILED = "/jax/core/compile/backend_compile_duration"
+
 plain, durations, spans, scalars = (Channel() for _ in range(4))
+traces = Channel()  # A jitted function's name, the function, the call, and the seconds taken.

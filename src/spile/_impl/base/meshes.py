@@ -62,7 +62,10 @@ def spec_of(split: Split) -> PartitionSpec:
 
 
 class AxisType(enum.Enum):
-    """Who decides how a mesh axis is used. Shardings are never part of types, so it is the compiler."""
+    """Who decides how a mesh axis is used.
+
+    Shardings are never part of types, so it is the compiler.
+    """
 
     Auto = enum.auto()
 
@@ -176,7 +179,10 @@ def make_mesh(
     """A mesh of the first of `devices`, which are all of them by default."""
     available, count = list(all_devices() if devices is None else devices), math.prod(axis_shapes)
     if count > len(available):
-        problem = f"Number of devices {len(available)} must be >= the product of mesh_shape {tuple(axis_shapes)}."
+        problem = (
+            f"Number of devices {len(available)} must be >= the product of mesh_shape "
+            f"{tuple(axis_shapes)}."
+        )
         raise ValueError(
             explain(problem, f"Call jax.config.update('jax_num_cpu_devices', {count}).")
         )

@@ -39,7 +39,7 @@ class Sharding:
 
     @property
     def num_devices(self) -> int:
-        return self._mesh.size  # type: ignore[no-any-return]
+        return self._mesh.size
 
     @property
     def is_fully_replicated(self) -> bool:
@@ -111,7 +111,10 @@ class NamedSharding(Sharding):
         self, mesh: AbstractMesh, spec: PartitionSpec, *, memory_kind: str | None = None
     ) -> None:
         if not isinstance(mesh, AbstractMesh) or not isinstance(spec, PartitionSpec):
-            problem = f"NamedSharding takes a Mesh and a PartitionSpec, and got {mesh!r:.99} and {spec!r:.99}."
+            problem = (
+                "NamedSharding takes a Mesh and a PartitionSpec, "
+                f"and got {mesh!r:.99} and {spec!r:.99}."
+            )
             raise TypeError(explain(problem, "Write NamedSharding(mesh, P('x'))."))
         meshes.require_known_axes("The spec of a NamedSharding", spec, mesh.axis_names)
         super().__init__(mesh, spec, memory_kind)
@@ -121,16 +124,19 @@ class NamedSharding(Sharding):
         return NamedSharding(self.mesh, spec, memory_kind=memory_kind)
 
     def update(self, **changes: Any) -> NamedSharding:
-        return NamedSharding(
-            **{"mesh": self.mesh, "spec": self.spec, "memory_kind": self.memory_kind} | changes
-        )
+        own: dict[str, Any] = {
+            "mesh": self.mesh,
+            "spec": self.spec,
+            "memory_kind": self.memory_kind,
+        }
+        return NamedSharding(**own | changes)
 
     def __repr__(self) -> str:
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec}, memory_kind={self.memory_kind})"
 
 
 def first_device(sharding: Sharding) -> Device:
-    return sharding._mesh.local_devices[0]  # type: ignore[no-any-return]
+    return sharding._mesh.local_devices[0]
 
 
 class Placement(NamedTuple):
@@ -163,7 +169,10 @@ def common_home(name: str, operands: Sequence[Placement | None]) -> Placement | 
             first, second = (
                 sharding._mesh.device_ids.ravel().tolist() for sharding in (committed[0], other)
             )
-            problem = f"Received incompatible devices for {name}: one argument is on the devices {first} and another on {second}."
+            problem = (
+                f"Received incompatible devices for {name}: "
+                f"one argument is on the devices {first} and another on {second}."
+            )
             raise ValueError(explain(problem, "Move one with jax.device_put."))
     return placement(committed[0]._like(PartitionSpec()), True) if committed else None
 

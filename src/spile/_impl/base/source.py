@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from types import CodeType
+from types import CodeType, FrameType
 
 from spile import _native
 
@@ -14,6 +14,12 @@ PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + o
 
 _native.install(internal_prefix=PACKAGE_FOLDER)
 here = _native.user_frame
+
+library_paths = [PACKAGE_FOLDER]  # Libraries add their files, and filter tracebacks by these.
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(tuple(library_paths))
 
 
 def describe(location: Location) -> str:

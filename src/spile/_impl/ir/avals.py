@@ -142,6 +142,15 @@ class ShapedArray(AbstractValue):
 _native.install(shaped_array=ShapedArray)
 
 
+class Description:
+    """Stands for an array without having a value. It can be traced, but not computed with."""
+
+    __slots__ = ()
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+
+
 def get_aval(x: Any) -> ShapedArray:
     """The type of an array, a tracer, a NumPy value or a Python scalar."""
     if isinstance(x, _native.Array):
@@ -151,6 +160,8 @@ def get_aval(x: Any) -> ShapedArray:
     for python_type, dtype in dtypes.PYTHON_SCALARS.items():
         if isinstance(x, python_type):
             return ShapedArray((), dtypes.canonicalize(dtype), python_type is not bool)
+    if isinstance(x, Description):
+        return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), x.weak_type)
     problem = f"Argument {x!r:.200} of type {type(x)} is not a valid JAX type."
     raise TypeError(explain(problem, "Pass an array or a scalar, or mark the argument as static."))
 

@@ -1,5 +1,7 @@
 """The few primitives that transformations emit themselves, and helpers built from them."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import itertools

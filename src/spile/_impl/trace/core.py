@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile import _native
-from spile._impl.base import errors, shardings
+from spile._impl.base import errors, faults, shardings
 from spile._impl.base.config import settings
 from spile._impl.base.devices import default_device
 from spile._impl.base.source import Location, describe, explain
-from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effects, Equation, Jaxpr, Literal, Var, no_effects
 from spile._native import Array, ArrayImpl, current_trace, swap_trace
 
@@ -92,6 +92,11 @@ class Trace:
     parent: Trace  # What was current when this trace began.
     axes: tuple[NamedAxis, ...] = ()
 
+    @property
+    def main(self) -> Trace:
+        """Libraries compare traces by this, since JAX once had several to a level."""
+        return self
+
     def nest_in(self, parent: Trace) -> None:
         self.parent, self.axes = parent, parent.axes
 
@@ -107,7 +112,10 @@ class EagerTrace(Trace):
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
-        is_placed = settings().default_device is not None
+        options = settings()
+        if options.spile_checks or options.debug_nans or options.debug_infs:
+            return _run_checked(primitive, args, params)
+        is_placed = options.default_device is not None
         for arg in args:
             if type(arg) is ArrayImpl:
                 if arg._placement is not None:
@@ -119,12 +127,35 @@ class EagerTrace(Trace):
         return primitive.impl(*args, **params)
 
 
+def _run_checked(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """A loop or a call is checked when it is compiled, and one operation is checked here."""
+    if primitive.reference is None and (primitive.multiple_results or not primitive.expand):
+        if any(placement_of(x) for x in args) and primitive.place is None:
+            return _run_placed(primitive, args, params)
+        return primitive.impl(*args, **params)
+    kinds = faults.active_checks()
+    with faults.unchecked():
+        result = eager_trace.process_primitive(primitive, args, params)
+        if primitive.multiple_results or faults.is_within_library():
+            return result
+        operands = [to_array(x)._value for x in args]
+    found = [faults.find_refused(kinds, primitive.name, operands, params)]
+    for kind in [kind for kind in ("nan", "inf") if kind in kinds]:
+        found.append(faults.find_made(kind, primitive, operands, to_array(result)._value))
+    for fault in filter(None, found):
+        context = ", in the backward pass" * (faults.BACKWARD in provenance.scope)
+        raise fault.error(provenance.location or _native.user_frame(), context)
+    return result
+
+
 def placement_of(x: Value) -> shardings.Placement | None:
     return x._placement if type(x) is ArrayImpl else None
 
 
 def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-    """Run where the operands are committed, or else on the default device, and leave the results there."""
+    """Run where the operands are committed, or else on the default device, and leave the results
+    there.
+    """
     operands = [(x.aval.shape, x._placement) for x in args if type(x) is ArrayImpl]
     home = shardings.common_home(primitive.name, [where for _, where in operands])
     if home is None or primitive.reference is not None:
@@ -287,6 +318,9 @@ def to_array(x: Value) -> Array:
     aval = get_aval(x)
     if isinstance(x, np.ndarray):
         return _native.adopt(aval, x.astype(aval.dtype, order="C", subok=False))
+    if isinstance(x, Description):
+        problem = f"{x} has no value, so it is not a valid JAX type here."
+        raise TypeError(explain(problem, "Pass an array, or use eval_shape or jit(f).lower."))
     return _native.make_literal(aval, x)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,8 +19,17 @@ builtin_primitives: dict[str, Primitive] = {}
 linear: Any = object()
 """As a `jvp` rule: the primitive is linear in its only operand."""
 
-Rules: Any = object
-"""The base of a declaration. It tells type checkers that the class is replaced by a primitive."""
+# The base of a declaration, which tells type checkers that the class is replaced by a primitive.
+if TYPE_CHECKING:
+
+    class _Declared(type, Primitive):
+        pass
+
+    class Rules(Any, metaclass=_Declared):
+        pass
+
+else:
+    Rules = object
 
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "

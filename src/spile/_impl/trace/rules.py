@@ -1,4 +1,4 @@
-"""The tables of transformation rules, with JAX's signatures, and the markers that rules exchange."""
+"""The tables of transformation rules, with JAX's signatures, and the markers they exchange."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from spile._impl.base.config import settings
 from spile._impl.base.source import Location, here
-from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var, no_effects
 from spile._impl.trace.core import (
     Primitive,
@@ -72,7 +72,7 @@ class StagingTrace(Trace):
         if isinstance(x, Tracer):
             if x._trace.ended or is_within(x._trace, self):
                 raise leaked_tracer_error(x)
-        elif not isinstance(x, (ArrayImpl, np.ndarray)):
+        elif not isinstance(x, (ArrayImpl, np.ndarray, Description)):
             scalar = to_array(x)
             return Literal(scalar, scalar.aval)
         var = self._constvar_by_id[id(x)] = Var(get_aval(x))

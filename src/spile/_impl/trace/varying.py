@@ -4,6 +4,8 @@ Staging gives the operands of each equation the same axes, by `pvary`. That cost
 transpose is a `psum`, which is how a shared parameter collects the gradients of all devices.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from spile._impl.base.config import settings
 from spile._impl.ir.avals import ShapedArray
@@ -14,7 +14,12 @@ from spile._impl.trace.staging import trace_to_jaxpr
 from spile._native import current_trace
 
 F = TypeVar("F", bound=Callable[..., Any])
-FlatFunction = Callable[..., Sequence[Value]]
+
+
+class FlatFunction(Protocol):
+    """A function from values to a sequence of them."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Sequence[Value]: ...
 
 
 def cached_form(derive: F) -> F:

@@ -99,7 +99,7 @@ def split_equation(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
         and (policy.recomputes or not early)
         and policy.may_enter(eqn)
     ):
-        return eqn.primitive.split(eqn, unknown, policy)  # type: ignore[no-any-return]
+        return eqn.primitive.split(eqn, unknown, policy)
     return keep_early(eqn, policy) if early else keep_late(eqn)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from spile._impl.base.faults import BACKWARD, active_checks
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Literal, Operand
@@ -40,7 +41,7 @@ def backward_pass(
     Every equation must depend on a linear input, as in the late half of a split, or be a view of a
     residual. Cotangents are added onto `running_sums`, which is keyed by input position.
     """
-    jaxpr = closed.jaxpr
+    jaxpr, is_checked = closed.jaxpr, bool(active_checks())
     known: dict[Operand, Value] = dict(zip(others(jaxpr.invars, linear), residuals, strict=True))
     sums: dict[Operand, Value] = {jaxpr.invars[i]: x for i, x in (running_sums or {}).items()}
 
@@ -76,6 +77,7 @@ def backward_pass(
         incoming = (
             list(map(take, eqn.outvars)) if primitive.multiple_results else take(*eqn.outvars)
         )
+        eqn = eqn.replace(scope=BACKWARD + eqn.scope) if is_checked else eqn
         terms = on_behalf_of(eqn, rule, (incoming, *map(read, eqn.invars)), eqn.params)
         if terms is not Zero:
             on_behalf_of(eqn, accumulate, (eqn.invars, terms), {})

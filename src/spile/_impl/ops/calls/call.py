@@ -61,7 +61,7 @@ def declare_call(name: str, doc: str, recomputes: bool = False, **own_rules: Any
     """Declare a call. One that `recomputes` may hold nonlinear equations when it is transposed."""
 
     def bind(staged: Staged, args: Sequence[Value], params: dict[str, Any]) -> list[Value]:
-        return declared.bind(*staged.consts, *args, jaxpr=staged.jaxpr, **params)  # type: ignore[no-any-return]
+        return declared.bind(*staged.consts, *args, jaxpr=staged.jaxpr, **params)
 
     def result_type(*avals: ShapedArray, jaxpr: ClosedJaxpr, **_: Any) -> list[ShapedArray]:
         require_types(f"The operands of {name}", avals, jaxpr.in_avals)

@@ -27,7 +27,7 @@ from spile._impl.trace.core import Primitive, Rule, Value, eager_trace
 from spile._impl.trace.declare import primitive
 from spile._impl.transforms.batching import Axis, batched_mask
 from spile._impl.transforms.forms import stage
-from spile._impl.transforms.masks import chosen, merge, others
+from spile._impl.transforms.masks import merge, others
 from spile._native import ArrayImpl, PyTreeDef, current_trace, flatten
 
 VMAP_METHODS = (
@@ -41,7 +41,10 @@ VMAP_METHODS = (
 
 @dataclasses.dataclass(frozen=True)
 class Callback:
-    """A function, and how operands become its `(args, kwargs)`. Equal ones can share machine code."""
+    """A function, and how operands become its `(args, kwargs)`.
+
+    Equal ones can share machine code.
+    """
 
     function: Callable[..., Any]
     in_tree: PyTreeDef
@@ -85,7 +88,7 @@ def map_members(
     """Call `function` for one member of a batch after another, and stack what it returns."""
     size, mapped = batch_size(args, axes), batched_mask(axes)
     shared = others(args, mapped)
-    arrays = [move_axis(x, axis, 0) for x, axis in chosen(zip(args, axes, strict=True), mapped)]
+    arrays = [move_axis(x, axis, 0) for x, axis in zip(args, axes, strict=True) if axis is not None]
     body = stage(
         lambda *rows: function(*merge(mapped, rows, shared)),
         [mapped_aval(size, 0, get_aval(x)) for x in arrays],

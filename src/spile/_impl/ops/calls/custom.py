@@ -5,6 +5,8 @@ operand is perturbed: `rule(primals, tangents) -> (primals_out, tangents_out)`, 
 be `Zero`. A reverse-mode rule is such a rule too, which gets its tangents from `custom_lin`.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools
@@ -18,7 +20,7 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation
 from spile._impl.ops.calls.call import closed_call_p, require_types, split_call
 from spile._impl.trace.basic import batch_at, reduce_sum
 from spile._impl.trace.core import Primitive, Value
-from spile._impl.trace.declare import primitive
+from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData, Zero
 from spile._impl.trace.varying import as_they_are
 from spile._impl.transforms import forms
@@ -54,7 +56,7 @@ def _stage(args: Values, params: dict[str, Any]) -> tuple[Values, dict[str, Any]
         if any(nonzero_mask(tangents[:count])):
             problem = "A function with a custom derivative closes over a differentiated value."
             raise TypeError(explain(problem, "Pass the value to it as an explicit argument."))
-        return rule(primals[count:], tangents[count:])  # type: ignore[no-any-return]
+        return rule(primals[count:], tangents[count:])
 
     return [*consts, *args], {"call_jaxpr": jaxpr, "rule": rule_without_consts if count else rule}
 
@@ -86,7 +88,10 @@ class _BatchedCall:
         if self.batched_out is None:
             self.batched_out = batched
         if union(batched, self.batched_out) != self.batched_out:
-            problem = "Under vmap, a custom derivative rule gave each member its own result where the function gives one for all."
+            problem = (
+                "Under vmap, a custom derivative rule gave each member its own result where the "
+                "function gives one for all."
+            )
             raise ValueError(explain(problem, "Make both depend on the same arguments."))
         return self.batched_out
 
@@ -121,7 +126,7 @@ class _BatchedCall:
 
 def _declare(name: str, reverse: bool) -> Primitive:
     @primitive(name)
-    class declared:
+    class declared(Rules):
         """Runs `call_jaxpr`, and is differentiated by `rule`."""
 
         multiple_results = True
@@ -171,7 +176,7 @@ def _refuse_forward_mode(*args: Any, **params: Any) -> NoReturn:
 
 
 @primitive("custom_lin")
-class custom_lin_p:
+class custom_lin_p(Rules):
     """A linear map, from the operands after the residuals, of which only the transpose is known.
 
     That is `backward(residuals, cotangents)`. It takes and returns `Zero` for an absent cotangent.

@@ -81,7 +81,9 @@ class Launch(NamedTuple):
 def prepare_launch(
     closed: ClosedJaxpr, inputs: Placements, home: Placement | None, compile: Callable[[], Program]
 ) -> Launch:
-    """Compile for the devices of `home`, or else for those that the jaxpr names, or the default one."""
+    """Compile for the devices of `home`, or else for those that the jaxpr names, or the default
+    one.
+    """
     home = home or first_named_home(closed) or default_placement()
     if home is None and not jaxpr_has(closed, names_a_place):
         return Launch(compile())
@@ -105,7 +107,7 @@ def run_compiled(
             closed, inputs, common_home(name, inputs), lambda: compile_by_structure(closed, name)
         )
 
-    return _remembered((primitive, _freeze(params), settings(), *avals, *inputs), prepare)(*args)  # type: ignore[no-any-return]
+    return _remembered((primitive, _freeze(params), settings(), *avals, *inputs), prepare)(*args)
 
 
 class _Structure:
@@ -134,7 +136,7 @@ class _ByIdentity:
         return type(other) is _ByIdentity and self.value is other.value
 
 
-def _freeze(value: Any) -> Hashable:
+def _freeze(value: Any) -> Any:
     """A key that tells apart what `==` confuses: 1 from True, and 0.0 from -0.0."""
     if type(value) is ClosedJaxpr:
         return _structure(value)

@@ -1,5 +1,7 @@
 """The one way from a program into Python. Every kind of callback expands into `host_call`."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
@@ -30,7 +32,7 @@ def call_host(
 ) -> list[Value]:
     """Run `function` as a `spile._native.HostCallback`. No transformation applies to this call."""
     params = {"out_avals": tuple(out_avals), "as_numpy": as_numpy, "is_pure": is_pure}
-    return host_call_p.bind(*args, function=function, **params)  # type: ignore[no-any-return]
+    return host_call_p.bind(*args, function=function, **params)
 
 
 def _checked_results(returned: Sequence[Any], avals: Avals) -> list[Value]:
@@ -68,6 +70,8 @@ class host_call_p(Rules):
             returned = function(*copies)
             return _checked_results(returned, out_avals) if out_avals else []
         except Exception as error:
+            if hasattr(error, "_reaches_caller"):
+                raise
             raise JaxRuntimeError(f"A callback raised {type(error).__name__}: {error}") from error
 
     def routine(*avals, function, as_numpy, **_):

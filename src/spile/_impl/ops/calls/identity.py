@@ -1,14 +1,14 @@
 """Primitives that return their operands, and matter only to the compiler or to a policy."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from typing import Any
 
-from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.trace.core import Value, to_array
-from spile._impl.trace.declare import primitive
-from spile._impl.trace.rules import Zero
+from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.varying import as_they_are
 from spile._impl.transforms.forms import rebuild
 from spile._impl.transforms.jvp import nonzero_mask
@@ -29,28 +29,28 @@ def _barrier_on_nonzero(values: Any) -> list[Value]:
 
 
 @primitive("optimization_barrier")
-class optimization_barrier_p:
+class optimization_barrier_p(Rules):
     """The identity, across which common subexpressions are not merged."""
 
     multiple_results = True
     vary = as_they_are
 
-    def result_type(*avals: ShapedArray) -> list[ShapedArray]:
+    def result_type(*avals):
         return list(avals)
 
-    def impl(*args: Value) -> list[Value]:
+    def impl(*args):
         return [to_array(x) for x in args]
 
-    def jvp(primals: Any, tangents: Any) -> Any:
+    def jvp(primals, tangents):
         return optimization_barrier_p.bind(*primals), _barrier_on_nonzero(tangents)
 
-    def transpose(cotangents: list[Value | Zero], *args: Value) -> list[Value]:
+    def transpose(cotangents, *args):
         return _barrier_on_nonzero(cotangents)
 
-    def batch(args: Any, axes: Any) -> Any:
+    def batch(args, axes):
         return optimization_barrier_p.bind(*args), axes
 
-    def prune(eqn: Equation, used: Mask) -> Equation:
+    def prune(eqn, used):
         return rebuild(eqn, chosen(eqn.invars, used), chosen(eqn.outvars, used))
 
 
@@ -66,23 +66,23 @@ def checkpoint_name(x: Any, name: str) -> Any:
 
 
 @primitive("name")
-class name_p:
+class name_p(Rules):
     """The identity, with a label."""
 
-    def result_type(x: ShapedArray, *, name: str) -> ShapedArray:
+    def result_type(x, *, name):
         return x
 
-    def impl(x: Value, *, name: str) -> Value:
+    def impl(x, *, name):
         return to_array(x)
 
-    def expand(x: Value, *, name: str) -> Value:
+    def expand(x, *, name):
         return x
 
-    def jvp(primals: Any, tangents: Any, *, name: str) -> Any:
+    def jvp(primals, tangents, *, name):
         return name_p.bind(*primals, name=name), tangents[0]
 
-    def transpose(cotangent: Value, x: Value, *, name: str) -> list[Value]:
+    def transpose(cotangent, x, *, name):
         return [cotangent]
 
-    def batch(args: Any, axes: Any, *, name: str) -> Any:
+    def batch(args, axes, *, name):
         return name_p.bind(*args, name=name), axes[0]

@@ -3,6 +3,8 @@
 A primitive's `place(operand placements, **params)` gives the placements of its results.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import contextlib

@@ -5,6 +5,8 @@ A tap returns its operands. Its `transforms` lists what has changed it, innermos
 primals and then the tangents.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import dataclasses

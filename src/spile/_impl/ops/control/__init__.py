@@ -1,1 +1,1 @@
-"""Structured control flow: the primitives scan, while and cond, and the functions that bind them."""
+"""Structured control flow: the primitives scan, while and cond."""

@@ -1,5 +1,7 @@
 """The cond primitive. Operand 0 is an int32 that is in range, and chooses among `branches`."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools
@@ -16,7 +18,7 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value, literal, to_array
-from spile._impl.trace.declare import primitive
+from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
@@ -60,7 +62,7 @@ def bind_cond(index: Value, branches: Sequence[Staged], args: Sequence[Value]) -
     jaxprs = tuple(
         _spread_inputs(b.jaxpr, [slot[id(x)] for x in b.consts], avals) for b in branches
     )
-    return cond_p.bind(index, *consts, *args, branches=jaxprs)  # type: ignore[no-any-return]
+    return cond_p.bind(index, *consts, *args, branches=jaxprs)
 
 
 def _spread_inputs(
@@ -154,7 +156,7 @@ def _mapped_cond(branches: Branches, *args: Value) -> list[Value]:
     # gives each member a copy of every operand, so it is done only under differentiation.
     function = functools.partial(_run_all_branches, branches, False)
     rule = functools.partial(jvp_call, functools.partial(_run_all_branches, branches, True))
-    return custom_jvp_call_p.bind(*args, call_jaxpr=function, rule=rule)  # type: ignore[no-any-return]
+    return custom_jvp_call_p.bind(*args, call_jaxpr=function, rule=rule)
 
 
 class _SplitBranches(NamedTuple):
@@ -187,7 +189,7 @@ def _split_branches(
     sources = sorted({i for own in positions for i in own})
     slot_of = {source: slot for slot, source in enumerate(sources)}
     avals = [(common + extra)[i] for i in sources]
-    known = [
+    padded = [
         _pad_results(k, count, slots, extra)
         for (k, _), slots in zip(forwarded, known_slots, strict=True)
     ]
@@ -195,7 +197,7 @@ def _split_branches(
         _spread_inputs(s.late, [slot_of[i] for i in own], avals)
         for s, own in zip(splits, positions, strict=True)
     ]
-    return _SplitBranches(tuple(known), tuple(late), sources, unknown_out)
+    return _SplitBranches(tuple(padded), tuple(late), sources, unknown_out)
 
 
 def _claim_slots(pool: list[ShapedArray], avals: Sequence[ShapedArray]) -> list[int]:
@@ -251,7 +253,9 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
 
 
 def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
-    """If devices may disagree on the index, all else varies too, so that no psum gets into a branch."""
+    """If devices may disagree on the index, all else varies too, so that no psum gets into a
+    branch.
+    """
     (index, *operands), branches = args, params["branches"]
     axes = get_aval(index).varying
     declared = [retype.operand_types(operands, branch.in_avals) for branch in branches]
@@ -263,7 +267,7 @@ def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
 
 
 @primitive("cond")
-class cond_p:
+class cond_p(Rules):
     """Runs one of `branches` on the operands after the index."""
 
     multiple_results = True

@@ -1,5 +1,7 @@
 """The scan primitive. Its operands are the constants, the initial carry and the scanned arrays."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from spile._impl.ops.calls.call import closed_call_p, jit_p, require_types, unle
 from spile._impl.ops.calls.execution import run_compiled
 from spile._impl.trace.basic import instantiate_zeros, move_axis, zeros
 from spile._impl.trace.core import Value, to_array
-from spile._impl.trace.declare import primitive
+from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
@@ -54,7 +56,7 @@ def bind_scan(
 ) -> list[Value]:
     """Scan `body`, whose own constants come on top of the `num_consts` among `args`."""
     counts = {"num_consts": len(body.consts) + num_consts, "num_carry": num_carry}
-    return scan_p.bind(*body.consts, *args, jaxpr=body.jaxpr, **counts, **params)  # type: ignore[no-any-return]
+    return scan_p.bind(*body.consts, *args, jaxpr=body.jaxpr, **counts, **params)
 
 
 def _stacked(length: Size, avals: Sequence[ShapedArray]) -> list[ShapedArray]:
@@ -145,7 +147,7 @@ def _batch(
 def _transposed_body(
     body: ClosedJaxpr, num_consts: int, num_carry: int, linear: Mask, nonzero_ys: Mask
 ) -> tuple[Staged, Mask]:
-    """A body that carries the cotangents of the linear constants, summed, and those of the carry."""
+    """A body that carries the summed cotangents of the linear constants, and those of the carry."""
     const_linear, _, x_linear = cut(linear, num_consts, num_carry)
     consts, carry, xs = cut(body.in_avals, num_consts, num_carry)
     ys = body.out_avals[num_carry:]
@@ -322,7 +324,7 @@ def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
 
 
 @primitive("scan")
-class scan_p:
+class scan_p(Rules):
     """Runs `jaxpr` from (constants, carry, row) to (carry, row), `length` times."""
 
     multiple_results = True

@@ -6,6 +6,8 @@ one gives the same results. No operand or result has the dimension, so nothing t
 can be saved: each late half starts again from the operands.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -45,7 +47,7 @@ STEPS = sizes.dimension("while_steps")
 
 
 def _bind(steps: Value, staged: Staged, args: Sequence[Value]) -> list[Value]:
-    return sized_call_p.bind(steps, *staged.consts, *args, jaxpr=staged.jaxpr)  # type: ignore[no-any-return]
+    return sized_call_p.bind(steps, *staged.consts, *args, jaxpr=staged.jaxpr)
 
 
 def _talks_to_devices(eqn: Equation) -> bool:

@@ -4,6 +4,8 @@ Under `vmap` the test may be an array. Every carry then starts with the test's a
 keeps its carry once its own test is false.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 import functools
@@ -28,7 +30,7 @@ from spile._impl.ops.elementwise import add
 from spile._impl.ops.reductions import reduce_or
 from spile._impl.trace.basic import broadcast_in_dim, zeros
 from spile._impl.trace.core import Primitive, Rule, Value, literal, to_array
-from spile._impl.trace.declare import primitive
+from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
@@ -85,7 +87,7 @@ class _Loop(NamedTuple):
 
 def bind_while(test: Staged, body: Staged, init: Sequence[Value]) -> list[Value]:
     loop = _Loop(test.jaxpr, len(test.consts), body.jaxpr, len(body.consts))
-    return while_p.bind(*test.consts, *body.consts, *init, **loop._asdict())  # type: ignore[no-any-return]
+    return while_p.bind(*test.consts, *body.consts, *init, **loop._asdict())
 
 
 def _closing_over(staged: Staged, consts: Sequence[Value]) -> Staged:
@@ -290,7 +292,7 @@ def _late_steps(body: ClosedJaxpr, count: ShapedArray, unknown: Mask) -> ClosedJ
                 functools.partial(repeated, advance, group), [get_aval(x) for x in carry]
             )
             params = {"differentiated": False, "prevent_cse": False, "policy": None}
-            return remat_p.bind(*closed_over, *carry, jaxpr=jaxpr, **params)  # type: ignore[no-any-return]
+            return remat_p.bind(*closed_over, *carry, jaxpr=jaxpr, **params)
 
         function, length = (
             (advance_group, (STEPS + group - 1) // group) if group else (advance, STEPS)
@@ -309,7 +311,7 @@ def _call_equation(
 
 
 def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
-    """The trip count is unknown, so nothing is saved but that: the late half repeats the known one."""
+    """Nothing is saved but the trip count: the late half repeats the known one."""
     if not any(unknown) and policy.may_keep_whole(eqn):
         return keep_early(eqn, policy)
     loop = _Loop(**eqn.params)
@@ -377,7 +379,7 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
 
 
 def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
-    """If devices may disagree on the test, all else varies too, so that no psum gets into the loop."""
+    """If devices may disagree on the test, all else varies too, to keep psum out of the loop."""
     loop = _Loop(**params)
     test, body = loop.cond_jaxpr, loop.body_jaxpr
     types = retype.operand_types(args, test.in_avals[: loop.cond_nconsts] + body.in_avals)
@@ -396,7 +398,7 @@ def _vary(args: Sequence[Value], params: dict[str, Any]) -> Any:
 
 
 @primitive("while")
-class while_p:
+class while_p(Rules):
     """Runs `body_jaxpr` on the carry for as long as `cond_jaxpr` holds of it."""
 
     multiple_results = True

@@ -4,6 +4,8 @@
 is given the `stride` between their ranks before it is compiled, and becomes a call of `exchange`.
 """
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
@@ -45,7 +47,7 @@ def refuse_unbound(*args: Value, axis: Hashable, **params: Any) -> NoReturn:
 def find_axis(name: Hashable) -> NamedAxis:
     for axis in reversed(current_trace().axes):
         if axis.name == name:
-            return axis  # type: ignore[no-any-return]
+            return axis
     refuse_unbound(axis=name)
 
 
@@ -83,10 +85,10 @@ class device_rank_p(Rules):
 
     impl = refuse_unbound
 
-    def result_type():
+    def result_type(**_):
         return ShapedArray((), dtypes.int32)
 
-    def routine():
+    def routine(**_):
         return RoutineCall("device_rank", ())
 
 

@@ -79,7 +79,7 @@ def devices_needed(closed: ClosedJaxpr) -> int:
 
 
 def _for_one_device(closed: ClosedJaxpr, links: Links, room: int) -> ClosedJaxpr:
-    """The jaxpr with plain types, its collectives given strides, and its regions written in place."""
+    """The jaxpr with plain types, strides in its collectives, and its regions in place."""
     renamed: dict[Operand, Var] = {}
 
     def define(variables: Sequence[Var]) -> list[Var]:
@@ -150,7 +150,10 @@ def _team_of(region: Region, copies: int) -> list[Device]:
     order += [axis for axis in range(mesh.devices.ndim) if axis not in order]
     rows = mesh.devices.transpose(order).reshape(mesh.count(region.manual), -1)
     if rows.shape[1] < copies:
-        problem = f"With the maps inside it, this {region.name} needs {len(rows) * copies} devices, and has {mesh.size}."
+        problem = (
+            f"With the maps inside it, this {region.name} needs {len(rows) * copies} devices, "
+            f"and has {mesh.size}."
+        )
         raise ValueError(explain(problem, "Give it a larger mesh, or use vmap inside."))
     return list(rows[:, :copies].flat)
 

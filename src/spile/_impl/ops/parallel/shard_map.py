@@ -1,5 +1,7 @@
 """The shard_map primitive: a jaxpr that each device runs on its own block of every operand."""
 
+# mypy: allow-untyped-defs
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -69,7 +71,7 @@ def bind_region(region: Region, consts: Sequence[Value], args: Sequence[Value]) 
     """`consts` are the leading inputs of the body, which `in_splits` leaves out."""
     shared = [unsplit(get_aval(x)) for x in consts]
     region = region._replace(in_splits=(*shared, *region.in_splits))
-    return shard_map_p.bind(*consts, *args, **_fitted(region)._asdict())  # type: ignore[no-any-return]
+    return shard_map_p.bind(*consts, *args, **_fitted(region)._asdict())
 
 
 def _rebind(
@@ -286,12 +288,12 @@ def _first_pmap_mesh(closed: ClosedJaxpr, size: int) -> Mesh | None:
         )
         for mesh in found:
             if mesh is not None and mesh.size == size:
-                return mesh  # type: ignore[no-any-return]
+                return mesh
     return None
 
 
 def replicated_if_tapped(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """`host_callback` promises that what surrounds a compiled `pmap` runs on each of its devices."""
+    """`host_callback` promises that what surrounds a compiled `pmap` runs on all its devices."""
     if not jaxpr_has(closed, _is_pmap) or not _taps_outside_regions(closed):
         return closed
     jaxpr = closed.jaxpr

@@ -1,7 +1,10 @@
-"""Running one executable on several devices: the first on the calling thread, the rest on their own."""
+"""Running one executable on several devices: the first on the calling thread, the rest on their
+own.
+"""
 
 from __future__ import annotations
 
+import functools
 import os
 import queue
 import threading
@@ -67,7 +70,7 @@ def run_on_devices(
 
     running: list[threading.Lock] = []
     try:
-        running.extend(_start(lambda rank=rank: work(rank)) for rank in range(1, len(devices)))  # type: ignore[misc]
+        running.extend(_start(functools.partial(work, rank)) for rank in range(1, len(devices)))
         work(0)
         while running:
             running[-1].acquire()

@@ -1,0 +1,5 @@
+"""Functions of pytrees as functions of leaves."""
+
+from spile._impl.api.extension import debug_info, flatten_fun, flatten_fun_nokwargs
+
+__all__ = ["debug_info", "flatten_fun", "flatten_fun_nokwargs"]
