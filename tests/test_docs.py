@@ -30,3 +30,10 @@ def run(folder, *arguments):
 )
 def test_page(page, tmp_path):
     run(tmp_path, "-c", RUN_PAGE, page)
+
+
+def test_the_demo_melts_its_crystal_and_draws_it(tmp_path):
+    output = run(tmp_path, ROOT / "examples" / "demo.py", "5000").stdout
+    assert "temperature 0.20   order 1.00" in output and "to 0." in output
+    assert float(output.rpartition(" to ")[2][:4]) < 0.3
+    assert (tmp_path / "melting.png").stat().st_size

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from spile import _native
-from spile._impl.backends.code import ENTRY, Code, refuse_if_huge
+from spile._impl.backends.code import ENTRY, Code, Slot, refuse_if_huge
 from spile._impl.backends.cpu.llvm import Library
 from spile._impl.backends.cpu.target import current_target
 from spile._impl.base import dtypes, events
 from spile._impl.base.config import settings
+from spile._impl.base.meters import Handler
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr
@@ -64,11 +65,16 @@ class Program:
             table = np.array([values[name] for name in self.dimensions], np.int64)
             constants.append(_native.adopt(ShapedArray(table.shape, dtypes.int64), table))
             in_avals, out_avals, slots = fill_in((in_avals, out_avals, slots), values)
-        library, callbacks = self._library, [_native.HostCallback(*slot) for slot in slots]
+        library, callbacks = self._library, [_callback(slot) for slot in slots]
         is_long = self.code.facts.is_long
         return _native.Executable(
             library.address, library, in_avals, constants, out_avals, callbacks, is_long
         )
+
+
+def _callback(slot: Slot) -> _native.HostCallback:
+    sink = slot.function.sink if isinstance(slot.function, Handler) else None
+    return _native.HostCallback(*slot, sink)
 
 
 def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
@@ -86,7 +92,7 @@ def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
             program = Program(closed, cached(closed, current_target(), generate))
         else:
             program = Program(closed, generate(closed))
-    event, end = "/jax/core/compile/backend_compile_duration", time.time()
-    events.durations.record(event, end - start, fun_name=name)
-    events.spans.record(event, start, end, fun_name=name)
+    end = time.time()
+    events.durations.record(events.COMPILED, end - start, fun_name=name)
+    events.spans.record(events.COMPILED, start, end, fun_name=name)
     return program

@@ -37,7 +37,7 @@ def generate(closed: ClosedJaxpr, name: str, target: Target) -> Code:
     options, sites = settings(), None
     if options.spile_profile or options.spile_progress:
         sites = Sites(loops.block, loops.sources, options.spile_profile, options.spile_progress)
-    emit_program(loops, dimensions, build, *([sites] if sites else []))
+    emit_program(loops, dimensions, build, sites)
     text = "\n".join(build.texts)
     dump.write("llvm.ll", lambda: text)
     objects = build.finish()

@@ -139,7 +139,7 @@ class _Rewriter:
         first = sizes.as_atom(self.first)
         assert first
         block = Block(parameters, steps, finals + stacked)
-        return Fork(block, reads, writes, self.members.count, self.tile, first)
+        return Fork(block, loop, reads, writes, self.members.count, self.tile, first)
 
     def _publish(self, whole: Tensor, source: Tensor, steps: list[Step]) -> Tensor:
         """Write this tile's part of a result. Nothing else touches memory that threads share."""

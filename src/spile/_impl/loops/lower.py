@@ -12,13 +12,22 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base.dtypes import DType
+from spile._impl.base.source import Location
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops import control, products, updates
 from spile._impl.loops.elements import Array, Deferred, Elements
-from spile._impl.loops.nodes import Index, Node, Tensor, domain_index, estimate, operation_cost
+from spile._impl.loops.nodes import (
+    Apply,
+    Index,
+    Node,
+    Tensor,
+    domain_index,
+    estimate,
+    operation_cost,
+)
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -54,6 +63,9 @@ class Context:
     vector_registers: int
     elements: Elements = field(default_factory=Elements)
     packed: set[Tensor] = field(default_factory=set)
+    # For the profiler: where each operation is written, and the cost by place of each tensor.
+    origins: dict[Node, Location] | None = None
+    sources: dict[Tensor, Counter[Location]] = field(default_factory=dict)
     host_calls: list[tuple[HostCall, Equation]] = field(default_factory=list)
 
     def fits_registers(self, shape: Sequence[Size], dtype: DType) -> bool:
@@ -90,6 +102,7 @@ class Lowering:
         self.context, self.elements, self.jaxpr = context, context.elements, jaxpr
         self.steps: list[Step] = []
         self.packed: dict[Any, Tensor] = {}  # Operands of products, copied into another order.
+        self._location: Location = None
         self._arrays: dict[Var, Array] = {}
         self._readers: Counter[Operand] = Counter(jaxpr.outvars)
         self._reduced: set[Operand] = set()
@@ -106,7 +119,10 @@ class Lowering:
     def run(self) -> Block:
         parameters = self.define([*self.jaxpr.invars, *self.jaxpr.constvars])
         for eqn in self.jaxpr.eqns:
+            self._location, start = eqn.location, len(self.steps)
             self._lower(eqn)
+            for step in self.steps[start:]:
+                step.location = eqn.location
         return Block(parameters, self.steps, [self.stored(self[x]) for x in self.jaxpr.outvars])
 
     def __getitem__(self, operand: Operand) -> Array:
@@ -171,7 +187,7 @@ class Lowering:
         if primitive.name not in ("concatenate", "pad"):
             operands = [self.for_reuse(x, count) for x in operands]
         if primitive.elementwise:
-            element = partial(self._elementwise, primitive.name, dtype, operands)
+            element = partial(self._elementwise, eqn, operands)
             cost = operation_cost(primitive.name)
         else:
             element = partial(self._element, eqn, operands)
@@ -195,11 +211,12 @@ class Lowering:
             store |= readers > 1 and array.cost > _RECOMPUTE_COST
         self[var] = self.stored(array) if store or array.depth >= _MAX_DEPTH else array
 
-    def _elementwise(self, name: str, dtype: DType, operands: list[Array], index: Index) -> Node:
-        read = self.elements.read
-        return self.elements.apply(
-            name, dtype, *[read(x, index if x.shape else ()) for x in operands]
-        )
+    def _elementwise(self, eqn: Equation, operands: list[Array], index: Index) -> Node:
+        values = [self.elements.read(x, index if x.shape else ()) for x in operands]
+        node = self.elements.apply(eqn.primitive.name, eqn.outvars[0].aval.storage_dtype, *values)
+        if self.context.origins is not None:
+            self.context.origins.setdefault(node, eqn.location)
+        return node
 
     def _element(self, eqn: Equation, operands: list[Array], index: Index) -> Node:
         return eqn.primitive.element(self.elements, index, *operands, **eqn.params)
@@ -233,6 +250,14 @@ class Lowering:
     def add_nest(self, domain: Index, assignment: Assignment, **options: Any) -> Nest:
         nest = self.context.nest(variables_of(domain), assignment, **options)
         self.steps.append(nest)
+        if (origins := self.context.origins) is not None:
+            costs = self.context.sources[assignment.target] = Counter[Location]()
+            for node in nest.nodes:
+                if type(node) is Apply:
+                    place = origins.get(node, self._location)
+                    costs[place] += operation_cost(node.operation) * nest.points
+            if assignment.kind is not Kind.STORE or not costs:
+                costs[self._location] += nest.points
         return nest
 
     def reduce(

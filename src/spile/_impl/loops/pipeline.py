@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
+from spile._impl.base.config import settings
+from spile._impl.base.source import Location
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.inside_out import turn_inside_out
 from spile._impl.loops.lower import Context
 from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.merge import merge_nests, remove_unread
+from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.outline import outline
 from spile._impl.loops.steps import Block, nested_blocks
 from spile._impl.loops.tiling import Tiler
@@ -23,10 +27,12 @@ class LoopProgram:
     block: Block
     arena_bytes: Size
     host_calls: list[tuple[HostCall, Equation]]
+    sources: dict[Tensor, Counter[Location]]
 
 
 def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProgram:
     context = Context(vector_bytes, vector_registers)
+    context.origins = {} if settings().spile_profile else None
     program = context.lower(jaxpr)
     for block, _, _ in nested_blocks(program):
         remove_unread(block)
@@ -35,4 +41,4 @@ def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProg
         merge_nests(block)
         Tiler(context, block, runs).run(may_cut=not is_forked)
         outline(block)
-    return LoopProgram(program, assign_memory(program), context.host_calls)
+    return LoopProgram(program, assign_memory(program), context.host_calls, context.sources)

@@ -13,6 +13,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.source import Location
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import (
@@ -69,6 +70,7 @@ def identity(combine: str | None, dtype: DType) -> np.ndarray:
 
 class Step:
     is_ordered = False  # Keeps its place among the other such steps.
+    location: Location = None  # Of a loop or a call, in the user's program.
     reads: Sequence[Tensor]
     writes: Sequence[Tensor]
 
@@ -330,6 +332,7 @@ class Fork(Step):
     """
 
     block: Block
+    loop: Repeat
     reads: list[Tensor]
     writes: list[Tensor]
     count: int

@@ -241,6 +241,9 @@ class Tiler:
                 assignments[0], fill, total = self._split_update(assignments[0], chunk, chunks)
                 prologue += self._schedule(fill)
                 totals.append(total)
+            for old, new in zip(nest.assignments, assignments, strict=True):
+                if old.target in self.context.sources:
+                    self.context.sources[new.target] = self.context.sources[old.target]
             nest = replace(nest, assignments=assignments)
             body += self._schedule(nest, Tile(variable, start, height))
             prologue += [self._start_reduction(nest, assignments[k], None) for k in partials]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
+from spile._impl.base.faults import active_checks
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr
 from spile._impl.passes import algebra, control, in_place, views  # noqa: F401 (they add rules)
 from spile._impl.passes.contract import contract
@@ -21,6 +22,11 @@ Observer = Callable[[str, Jaxpr], None]
 def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     """The result has the same inputs and outputs, a complex one as pairs along a last axis."""
     optimise = settings().spile_enable_passes
+    if active_checks():
+        from spile._impl.passes.checks import add_checks  # Few programs need it.
+
+        closed = add_checks(expand(closed, kept=frozenset()))
+        observe("checks", closed.jaxpr)
     jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, Graph(optimise))
     observe("rewrite", jaxpr)
     jaxpr = _without_dead_code(jaxpr)

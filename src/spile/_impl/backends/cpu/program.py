@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -12,13 +13,16 @@ from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.kernels import define_chunk, emit_nests
 from spile._impl.backends.cpu.loader import Build
+from spile._impl.backends.cpu.metering import Channel
 from spile._impl.backends.cpu.points import evaluate_size
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
+from spile._impl.base.meters import Action
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.memory import Buffer
-from spile._impl.loops.nodes import Tensor, estimate
+from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.pipeline import LoopProgram
+from spile._impl.loops.sites import Sites
 from spile._impl.loops.steps import (
     Block,
     Call,
@@ -30,14 +34,16 @@ from spile._impl.loops.steps import (
     Segment,
     Step,
     Switch,
-    block_cost,
+    step_cost,
 )
 
 _POLL_COST = 2_000_000  # Instructions between two looks at Ctrl-C.
 _NULL = Value("null", POINTER, 1, 0)
 
 
-def emit_program(program: LoopProgram, dimensions: list[Atom], build: Build) -> None:
+def emit_program(
+    program: LoopProgram, dimensions: list[Atom], build: Build, sites: Sites | None
+) -> None:
     """The values of `dimensions`, if any, arrive as one more constant."""
     module = Module(build)
     b, block = Builder(module), program.block
@@ -47,14 +53,15 @@ def emit_program(program: LoopProgram, dimensions: list[Atom], build: Build) -> 
         frame.read_dimensions(dimensions, frame.entry(buffers, len(block.parameters)), 0)
     runtime, size = abi.Runtime(frame, context), program.arena_bytes
     arena = _NULL if size == 0 else runtime.acquire(evaluate_size(frame, size))
-    _Emitter(frame, runtime, arena).run_program(
-        block, buffers, len(block.parameters) + bool(dimensions)
-    )
+    emitter = _Emitter(frame, runtime, arena, sites, meter_slot=len(program.host_calls))
+    with emitter.channel(0).timing() if sites and sites.times else contextlib.nullcontext():
+        emitter.run_program(block, buffers, len(block.parameters) + bool(dimensions))
     module.define(b, abi.OK, ENTRY)
 
 
-def _define_fork(caller: Frame, fork: Fork) -> str:
+def _define_fork(parent: _Emitter, fork: Fork) -> str:
     """A `Chunk` whose table is laid out as an entry point's, with the context at its end."""
+    caller = parent.frame
     b, block = Builder(caller.b.module), fork.block
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
     frame = Frame(b)
@@ -63,15 +70,31 @@ def _define_fork(caller: Frame, fork: Fork) -> str:
     runtime = abi.Runtime(frame, frame.entry(table, first_result + len(block.results)))
     first = b.intrinsic("umin", b.binary("mul", chunk, fork.tile), fork.count - fork.tile)
     frame.dimensions[fork.first] = first
-    _Emitter(frame, runtime, scratch).run_program(block, table, first_result)
+    emitter = _Emitter(frame, runtime, scratch, None, parent.meter_slot)
+    counter = parent.counters.get(fork) and emitter.channel(parent.counters[fork].site, fork)
+    if counter and fork.loop.length is not None:
+        emitter.counters[fork.loop] = counter
+    emitter.run_program(block, table, first_result)
+    if counter and fork.loop.length is None:
+        counter.send(Action.ADVANCE, int64(fork.tile))
     return b.module.define(b, abi.OK)
 
 
 class _Emitter:
-    def __init__(self, frame: Frame, runtime: abi.Runtime, arena: Value) -> None:
+    def __init__(
+        self, frame: Frame, runtime: abi.Runtime, arena: Value, sites: Sites | None, meter_slot: int
+    ) -> None:
         self.frame, self.b, self.runtime, self.arena = frame, frame.b, runtime, arena
         self.size = partial(evaluate_size, frame)
         self.given: dict[Buffer, Value] = {}
+        self.sites, self.meter_slot = sites, meter_slot
+        self.counters: dict[Step, Channel] = {}  # Of the loops whose progress is shown.
+
+    def channel(self, site: int, step: Step | None = None) -> Channel:
+        total = step.length or 0 if isinstance(step, Repeat) else 0
+        if isinstance(step, Fork):
+            total = step.count if step.loop.length is None else step.loop.length
+        return Channel(self.b, self.runtime, self.meter_slot, site, self.size(total))
 
     def run_program(self, block: Block, table: Value, first_result: int) -> None:
         for k, parameter in enumerate(block.parameters):
@@ -123,10 +146,22 @@ class _Emitter:
             if result.buffer:
                 self.given[result.buffer.home] = address
         for step in block.steps:
-            self._step(step)
+            if self.sites is None:
+                self._step(step)
+            else:
+                self._metered_step(step, self.sites)
         for result, address in destinations:
             if result.in_registers:
                 self.frame.write(result, address)
+
+    def _metered_step(self, step: Step, sites: Sites) -> None:
+        with contextlib.ExitStack() as stack:
+            if step in sites.timed:
+                stack.enter_context(self.channel(sites.timed[step]).timing())
+            if step in sites.counted:
+                self.counters[step] = self.channel(sites.counted[step], step)
+                stack.enter_context(self.counters[step].counting())
+            self._step(step)
 
     def _step(self, step: Step) -> None:
         if isinstance(step, Nest):
@@ -155,7 +190,7 @@ class _Emitter:
                 self._prepare(update.target)
 
     def _fork(self, fork: Fork) -> None:
-        function = Value("@" + _define_fork(self.frame, fork), POINTER, 1, 0)
+        function = Value("@" + _define_fork(self, fork), POINTER, 1, 0)
         reads = [self.frame.memory(tensor).address for tensor in fork.reads]
         writes = [self._prepare(tensor) for tensor in fork.writes]
         table = self.runtime.table(
@@ -227,9 +262,12 @@ class _Emitter:
         stacked += [self._prepare(x) for x in loop.writes[loop.carries :]]
         step = partial(self._loop_step, loop, homes, stacked)
         if loop.length is None:
-            final = self._while(loop, homes, initial, step)
+            steps, *final = self._while(loop, homes, initial, step)
         else:
-            final = b.repeat(self.size(loop.length), initial, step)
+            steps = self.size(loop.length)
+            final = b.repeat(steps, initial, step)
+        if loop in self.counters:
+            self.counters[loop].send(Action.ADVANCE, b.binary("and", steps, self._period(loop) - 1))
         for k, current in zip(loop.spares, final[::2], strict=False):
             moved = b.impure(f"icmp ne {current}, {homes[k].text}", dtypes.bool_)
             b.branch(moved, [list, partial(self._copy, homes[k], current, carries[k].nbytes)])
@@ -277,6 +315,8 @@ class _Emitter:
         initial: list[Value],
         step: partial[list[Value]],
     ) -> list[Value]:
+        """The number of steps taken, and then the final state."""
+
         def test(state: list[Value]) -> Value:
             block = loop.blocks[0]
             self._pass(block.parameters[: loop.test_constants], loop.reads[: loop.test_constants])
@@ -287,12 +327,23 @@ class _Emitter:
         def body(state: list[Value]) -> list[Value]:
             return [self.b.binary("add", state[0], 1), *step(state[0], state[1:])]
 
-        return self.b.while_loop([int64(0), *initial], lambda state: test(state[1:]), body)[1:]
+        return self.b.while_loop([int64(0), *initial], lambda state: test(state[1:]), body)
+
+    def _period(self, loop: Repeat) -> int:
+        """The steps from one poll to the next. Nothing bounds the time that a callback takes."""
+        if loop in self.counters and any(
+            isinstance(x, Call) and x.is_ordered for x in loop.blocks[-1].steps
+        ):
+            return 1
+        return access.next_power_of_two(max(_POLL_COST * loop.trips // step_cost(loop), 1))
 
     def _poll(self, loop: Repeat, i: Value) -> None:
-        cost = 1 + sum(map(block_cost, loop.blocks))
-        period = access.next_power_of_two(max(_POLL_COST // cost, 1))
-        if type(loop.length) is int and estimate(loop.length) < period:
-            return
-        due = self.b.compare("eq", self.b.binary("and", i, period - 1), period - 1)
-        self.b.branch(due, [list, self.runtime.poll], rare=True)
+        def poll() -> list[Value]:
+            if loop in self.counters:
+                self.counters[loop].send(Action.ADVANCE, int64(period))
+            return self.runtime.poll()
+
+        period = self._period(loop)
+        if type(loop.length) is not int or loop.length >= period:
+            due = self.b.compare("eq", self.b.binary("and", i, period - 1), period - 1)
+            self.b.branch(due, [list, poll], rare=True)
