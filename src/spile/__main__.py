@@ -3,12 +3,32 @@
 import os
 import sys
 
+from spile._impl.base import faults
 from spile.compat._alias import alias_child_processes
 
 _USAGE = """\
-usage: python -m spile run (script.py | -m module | -c code) [arguments]
+usage: python -m spile run [options] (script.py | -m module | -c code) [arguments]
 
-Runs a program as `python` would, except that `import jax` gives spile."""
+Runs a program as `python` would, except that `import jax` gives spile.
+
+  --progress     show a bar for each long compiled loop
+  --check KINDS  stop at the first fault of these kinds: nan,inf,bounds,div
+  --profile      at the end, say where the time went"""
+
+
+def _take_options(arguments: list[str]) -> list[str]:
+    """Turn the leading options into the environment that they stand for, and return the rest."""
+    while arguments:
+        option, has_value, value = arguments[0].partition("=")
+        if option in ("--progress", "--profile") and not has_value:
+            os.environ[f"JAX_SPILE_{option[2:].upper()}"], arguments = "1", arguments[1:]
+        elif option == "--check" and (has_value or len(arguments) > 1):
+            os.environ["JAX_SPILE_CHECKS"] = kinds = value if has_value else arguments[1]
+            faults.checks.check(kinds)
+            arguments = arguments[1 if has_value else 2 :]
+        else:
+            break
+    return arguments
 
 
 def _interpreter_options() -> list[str]:
@@ -24,7 +44,12 @@ def main(arguments: list[str]) -> int:
     if arguments in (["-h"], ["--help"], ["run", "-h"], ["run", "--help"]):
         print(_USAGE)
         return 0
-    if len(arguments) < 2 or arguments[0] != "run":
+    try:
+        arguments = arguments[:1] + _take_options(arguments[1:])
+    except ValueError:
+        print(f"spile: --check takes some of {','.join(faults.KINDS)}.", file=sys.stderr)
+        return 2
+    if len(arguments) < 2 or arguments[0] != "run" or arguments[1] == "--check":
         print(_USAGE, file=sys.stderr)
         return 2
     if sys.flags.ignore_environment or sys.flags.no_site or arguments[1] in ("-E", "-I", "-S"):

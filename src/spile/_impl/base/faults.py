@@ -86,14 +86,21 @@ def _evidence(wrong: np.ndarray, operands: Sequence[np.ndarray], is_elementwise:
     return f"{f'At index {at}, the' if at else 'The'} operands were {', '.join(texts)}."
 
 
-def find_made(
+def newly_made(
     kind: str, primitive: Any, operands: Sequence[np.ndarray], result: np.ndarray
-) -> Fault | None:
-    """A NaN or an infinity in the result that no operand brought."""
+) -> np.ndarray:
+    """Where the result has a NaN or an infinity that no operand brought."""
     made = holds(kind, result)
     for x in operands if made.any() else ():
         brought = holds("nan", x) | holds(kind, x)
         made = made & ~(brought if primitive.elementwise else brought.any())
+    return made
+
+
+def find_made(
+    kind: str, primitive: Any, operands: Sequence[np.ndarray], result: np.ndarray
+) -> Fault | None:
+    made = newly_made(kind, primitive, operands, result)
     if not made.any():
         return None
     problem = f"invalid value ({kind}) encountered in {primitive.name}"

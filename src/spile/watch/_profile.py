@@ -1,0 +1,192 @@
+"""Where a program's time goes: tracing, compiling, and the loops and kernels of compiled code."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spile._impl.api.arguments import Call
+from spile._impl.base import config, events
+from spile._impl.base.meters import Meter, Site, meters, new_meters
+from spile._impl.base.source import describe, explain
+
+_LINES_SHOWN = 3
+_LEAST_SHARE = 0.005
+
+_only_one = threading.Lock()
+
+
+class Entry(NamedTuple):
+    """A compiled function, or a loop or kernel within one. Its time includes that of its parts."""
+
+    kind: str
+    lines: list[str]
+    seconds: float
+    calls: int
+    parts: list[Entry]
+
+
+class Compilation(NamedTuple):
+    name: str
+    trace_seconds: float
+    compile_seconds: float
+    reason: str
+
+
+class Span(NamedTuple):
+    """In seconds of `time.monotonic`."""
+
+    name: str
+    category: str
+    start: float
+    end: float
+
+
+class _Signature(NamedTuple):
+    identity: int
+    arguments: dict[str, str]
+    options: dict[str, Any]
+
+
+class Profile:
+    """`print` gives a report. `programs` and `compilations` hold its figures."""
+
+    def __init__(self) -> None:
+        self.programs: list[Entry] = []
+        self.compilations: list[Compilation] = []
+        self._spans: list[Span] = []
+        self._meters = list(meters)
+        self._signatures: dict[Any, _Signature] = {}
+        self._traced: dict[tuple[int, str], tuple[float, Any, _Signature]] = {}
+
+    def _on_trace(
+        self, name: str, function: Callable[..., Any], call: Call, seconds: float
+    ) -> None:
+        arguments = dict(
+            zip(call.leaf_names(function), map(str, call.avals(function)), strict=True)
+        )
+        statics = (*call.statics.positional, *call.statics.keywords)
+        arguments |= {f"the static argument {key}": f"{x!r:.60}" for key, _, x in statics}
+        signature = _Signature(id(function), arguments, vars(config.settings()))
+        origin = getattr(getattr(function, "func", function), "__code__", name)
+        self._traced[threading.get_ident(), name] = seconds, origin, signature
+        self._add_span(f"trace {name}", seconds)
+
+    def _on_duration(self, event: str, seconds: float, fun_name: str = "", **_: Any) -> None:
+        if event != events.COMPILED:
+            return
+        traced = self._traced.pop((threading.get_ident(), fun_name), None)
+        tracing, reason = 0.0, "it ran outside jit, with a body or types that are new"
+        if traced:
+            tracing, origin, signature = traced
+            reason = _reason(self._signatures.get(origin), signature)
+            self._signatures[origin] = signature
+        self.compilations.append(Compilation(fun_name, tracing, seconds, reason))
+        self._add_span(f"compile {fun_name}", seconds)
+
+    def _add_span(self, name: str, seconds: float) -> None:
+        self._spans.append(Span(name, "compiler", time.monotonic() - seconds, time.monotonic()))
+
+    def _collect(self) -> None:
+        for meter in self._meters:
+            totals, spans = (np.frombuffer(data, np.int64) for data in meter.sink.take())
+            if totals[0]:
+                self.programs.append(_entries(meter, totals.reshape(-1, 2).tolist()))
+            names = [" ".join([site.kind, *_lines(meter, site)[:1]]) for site in meter.sites]
+            for site, start, end in spans.reshape(-1, 3).tolist():
+                self._spans.append(Span(names[site], "compiled code", start / 1e9, end / 1e9))
+        self.programs.sort(key=lambda entry: -entry.seconds)
+        self._meters.clear()
+
+    def __str__(self) -> str:
+        running = sum(entry.seconds for entry in self.programs)
+        tracing, compiling = (sum(x[k] for x in self.compilations) for k in (1, 2))
+        lines = [f"Tracing {_ms(tracing)}, compiling {_ms(compiling)}, running {_ms(running)}."]
+
+        def show(entry: Entry, indent: str) -> None:
+            figures = f"{_ms(entry.seconds):>12} {entry.seconds / running:4.0%} {entry.calls:9}"
+            labels = [
+                f"{indent}{entry.kind} ",
+                *[" " * (len(indent + entry.kind) + 1)] * _LINES_SHOWN,
+            ]
+            for k, line in enumerate(entry.lines[:_LINES_SHOWN] or [""]):
+                lines.append(f"{figures if k == 0 else '':27}  {labels[k]}{line:.90}".rstrip())
+            for part in entry.parts:
+                if part.seconds >= _LEAST_SHARE * running:
+                    show(part, indent + "  ")
+
+        if running:
+            lines += ["", f"{'time':>12} {'':4} {'calls':>9}  where"]
+            for program in self.programs:
+                show(program, "")
+        if self.compilations:
+            lines += ["", f"{'tracing':>12} {'compiling':>14}  why"]
+            for name, *seconds, reason in self.compilations:
+                lines.append(f"{_ms(seconds[0]):>12} {_ms(seconds[1]):>14}  {name}: {reason}")
+        return "\n".join(lines)
+
+
+def _ms(seconds: float) -> str:
+    return f"{1000 * seconds:.2f} ms"
+
+
+def _lines(meter: Meter, site: Site) -> list[str]:
+    if site.parent is None:
+        return [meter.name]
+    return list(dict.fromkeys(describe(location) for location in site.locations if location))
+
+
+def _entries(meter: Meter, totals: list[list[int]]) -> Entry:
+    parts: defaultdict[int | None, list[Entry]] = defaultdict(list)
+    for number, (site, (calls, nanoseconds)) in enumerate(zip(meter.sites, totals, strict=True)):
+        if calls:
+            entry = Entry(site.kind, _lines(meter, site), nanoseconds / 1e9, calls, parts[number])
+            parts[site.parent].append(entry)
+    return parts[None][0]
+
+
+def _reason(before: _Signature | None, now: _Signature) -> str:
+    if before is None:
+        return "its first call in this profile"
+    if before.arguments.keys() != now.arguments.keys():
+        return f"the structure of the arguments changed: {sorted(before.arguments.keys() ^ now.arguments)}"
+    changes = [
+        f"{prefix}{name} changed from {old[name]} to {value}"
+        for prefix, old, new in (
+            ("", before.arguments, now.arguments),
+            ("jax_", before.options, now.options),
+        )
+        for name, value in new.items()
+        if old.get(name, value) != value
+    ]
+    if changes:
+        return "; ".join(changes[:_LINES_SHOWN])
+    return "it is a new function object, or the caches were cleared; define and jit it once"
+
+
+@contextlib.contextmanager
+def profile() -> Iterator[Profile]:
+    """Time what all threads do within a block. The figures are there once it has ended."""
+    if not _only_one.acquire(blocking=False):
+        raise RuntimeError(explain("A profile is under way already.", "End that one first."))
+    result = Profile()
+    try:
+        for meter in result._meters:
+            meter.sink.take()
+        with (
+            new_meters.listening(lambda _, meter: result._meters.append(meter)),
+            events.traces.listening(result._on_trace),
+            events.durations.listening(result._on_duration),
+        ):
+            config.profiling.set(True)
+            yield result
+    finally:
+        config.profiling.set(False)
+        _only_one.release()
+        result._collect()
