@@ -9,13 +9,25 @@ from typing import Any, NamedTuple, NoReturn
 
 from spile._impl.api.arguments import Function
 from spile._impl.api.shapes import close
+from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
+from spile._impl.ops.elementwise import complex_p
 from spile._impl.trace import rules
-from spile._impl.trace.core import Primitive, Rule, Trace, Value, eager_trace
+from spile._impl.trace.basic import zeros
+from spile._impl.trace.core import (
+    Primitive,
+    Rule,
+    Trace,
+    Tracer,
+    Value,
+    eager_trace,
+    leaked_tracer_error,
+    to_array,
+)
 from spile._impl.trace.rules import AxisData
-from spile._impl.transforms.forms import call_jaxpr
+from spile._impl.transforms.forms import call_jaxpr, stage
 from spile._impl.transforms.masks import merge
 from spile._impl.transforms.partial_eval import partial_eval_call
 from spile._impl.transforms.tracing import function_name
@@ -76,12 +88,31 @@ def lower_fun(fun: Function, multiple_results: bool = True) -> _Expansion:
     return _Expansion(fun, multiple_results)
 
 
+def _written_in(x: Value) -> Value:
+    """An array that an expansion closes over, as equations: a loop's body can gain no operand."""
+    from spile._impl.passes.rewrite import constant  # The compiler is running, so it is loaded.
+
+    x = to_array(x)
+    if isinstance(x, Tracer):
+        raise leaked_tracer_error(x)
+    if not x._value.nbytes:
+        return zeros(x.aval)
+    if x.aval.dtype not in dtypes.COMPLEXES:
+        return constant(x.aval, x._value)
+    part = x.aval.update(dtype=dtypes.real_dtype(x.aval.dtype))
+    return complex_p.bind(constant(part, x._value.real), constant(part, x._value.imag))
+
+
 def register_lowering(prim: Primitive, rule: Any, platform: str | None = None) -> None:
     """Say how to compile a primitive. Rules for platforms other than the CPU are ignored."""
 
     def expand(*args: Value, **params: Any) -> Any:
-        results = rule.function(*args, **params)
-        results = list(results) if rule.multiple_results else [results]
+        def flat(*operands: Value) -> list[Value]:
+            results = rule.function(*operands, **params)
+            return list(results) if rule.multiple_results else [results]
+
+        jaxpr, consts = stage(flat, [get_aval(x) for x in args])
+        results = call_jaxpr(jaxpr, *map(_written_in, consts), *args)
         return results if prim.multiple_results else results[0]
 
     def refuse(*args: Value, **params: Any) -> NoReturn:
