@@ -68,9 +68,10 @@ struct Context {
 //     hessenberg(a -> reflectors, taus)
 //     tridiagonal(a -> reflectors, diagonal, beside, taus)   lower
 //     tridiagonal_solve(below, diagonal, above, b -> x)
-// fft(x -> y)                bytes in a real number, rows, length, kind
-//     The discrete Fourier transform of each row. The kinds are complex, its inverse, from real
-//     rows of an even length to half of their spectrum, and back. Inverses divide by the length.
+// fft(x -> y)                bytes in a real number, outer, length, inner, kind
+//     The discrete Fourier transform along the middle of three axes. The kinds are complex, its
+//     inverse, from a real signal of even length to half of its spectrum, and back. The real ones
+//     need an `inner` of 1. Inverses divide by the length.
 // argsort(keys -> order)     key_bytes (4 or 8), rows, length
 //     The stable ascending order of each row of unsigned keys, as int32.
 // exchange(x -> y)           pattern, bytes of x, stride, size, then `size` sources if it permutes

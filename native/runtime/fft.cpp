@@ -232,6 +232,23 @@ struct Plan {
       });
     }
   }
+
+  // The same down adjacent columns, which are interleaved already.
+  void run_columns(bool inverse, const Number<T>* in, Number<T>* out, int64_t columns,
+                   int64_t stride, T* space) const {
+    const int64_t size = plane_size(columns);
+    Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
+    const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
+    for (int64_t k = 0; k < n; ++k, in += stride) {
+      for (int64_t j = 0; j < columns; ++j) data.set(k * columns + j, {in[j].re, sign * in[j].im});
+    }
+    forward(columns, data, spare);
+    for (int64_t k = 0; k < n; ++k, out += stride) {
+      for (int64_t j = 0; j < columns; ++j) {
+        out[j] = {data.re[k * columns + j] * factor, data.im[k * columns + j] * sign * factor};
+      }
+    }
+  }
 };
 
 // Each thread keeps its last few plans, since a loop repeats its lengths.
@@ -250,28 +267,35 @@ std::shared_ptr<const Plan<T>> plan_for(int64_t n, bool is_real) {
 }
 
 template <class T>
-int32_t run_fft(Context* context, void** buffers, int64_t rows, int64_t length, Kind kind) {
-  if (rows == 0 || length == 0) return kOk;
+int32_t run_fft(Context* context, void** buffers, const int64_t* p) {
+  const int64_t outer = p[1], length = p[2], inner = p[3];
+  const auto kind = Kind(p[4]);
+  if (outer == 0 || length == 0 || inner == 0) return kOk;
   const bool is_real = kind == kFromReal || kind == kToReal;
-  const int64_t n = is_real ? length / 2 : length;
+  const int64_t n = is_real ? length / 2 : length, across = inner == 1 ? outer : inner;
   const auto plan = plan_for<T>(n, is_real);
   const int64_t lanes =
-      std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(rows, kLanes));
-  const auto transform_rows = [&](int64_t task, void* scratch) {
-    const int64_t first = task * lanes;
-    plan->run(kind, static_cast<const Number<T>*>(buffers[0]) + first * (n + (kind == kToReal)),
-              static_cast<Number<T>*>(buffers[1]) + first * (n + (kind == kFromReal)),
-              std::min(lanes, rows - first), static_cast<T*>(scratch));
+      std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(across, kLanes));
+  const int64_t groups = divide_up(across, lanes), size = plan->plane_size(lanes);
+  const auto transform_group = [&](int64_t task, void* scratch) {
+    const auto* in = static_cast<const Number<T>*>(buffers[0]);
+    auto* out = static_cast<Number<T>*>(buffers[1]);
+    const int64_t first = task % groups * lanes, count = std::min(lanes, across - first);
+    if (inner == 1) {
+      return plan->run(kind, in + first * (n + (kind == kToReal)),
+                       out + first * (n + (kind == kFromReal)), count, static_cast<T*>(scratch));
+    }
+    const int64_t at = task / groups * n * inner + first;
+    plan->run_columns(kind == kInverse, in + at, out + at, count, inner, static_cast<T*>(scratch));
   };
-  const int64_t size = plan->plane_size(lanes);
-  return for_each_task(context, divide_up(rows, lanes), 200.0 * size, 4 * size * sizeof(T),
-                       transform_rows);
+  return for_each_task(context, groups * (inner == 1 ? 1 : outer), 200.0 * size,
+                       4 * size * sizeof(T), transform_group);
 }
 
 }  // namespace
 
 int32_t fft(Context* context, void** buffers, const int64_t* p) try {
-  return (p[0] == 4 ? run_fft<float> : run_fft<double>)(context, buffers, p[1], p[2], Kind(p[3]));
+  return (p[0] == 4 ? run_fft<float> : run_fft<double>)(context, buffers, p);
 } catch (const std::bad_alloc&) {
   return kOutOfMemory;
 }

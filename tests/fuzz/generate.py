@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from spile._impl.base import config, dtypes
 from tests.fuzz import control  # noqa: F401 (it adds operations)
-from tests.fuzz.builder import Builder, N
+from tests.fuzz.builder import Builder, Kind, N
 from tests.fuzz.operations import OPERATIONS, TEMPLATES, from_template
 from tests.fuzz.program import Program
 
@@ -30,6 +30,8 @@ def generate(seed):
     template = TEMPLATES[seed % len(TEMPLATES)]
     if not template[3](SimpleNamespace(transforms=transforms, is_symbolic=symbol_sizes, depth=0)):
         transforms, symbol_sizes = [], ()
+    # An exact one is best seen alone: on inputs with special values, and as a result.
+    is_plain = template[1] is not Kind.ROUNDED and rng.random() < 0.7
 
     with config.enable_x64(x64):
         available = sorted({dtypes.canonicalize(dtype) for dtype in dtypes.ALL}, key=str)
@@ -40,11 +42,13 @@ def generate(seed):
             palette[0] = N
         b = Builder(seed, palette, accepted, max_elements, max(symbol_sizes, default=1), transforms)
         b.new_input((N, rng.choice([1, 2, 3])) if symbol_sizes else b.shape(2), usual[0])
-        b.grow(OPERATIONS, rng.randint(1, 6 - depth))
+        if not is_plain:
+            b.grow(OPERATIONS, rng.randint(1, 6 - depth))
         b.grow({lambda b: from_template(b, *template): 1}, 1)
+        watched = b.locals[-1:] * is_plain
         b.grow(OPERATIONS, rng.randint(1, 6 - depth))
 
-    outputs = [x for x in b.locals if x.name not in b.read or rng.random() < 0.08]
+    outputs = [x for x in b.locals if x.name not in b.read or x in watched or rng.random() < 0.08]
     outputs += rng.choices(b.inputs + b.locals, k=rng.random() < 0.1 or not outputs)
     return Program(
         seed,
@@ -53,7 +57,7 @@ def generate(seed):
         tuple(outputs),
         tuple(transforms),
         symbol_sizes,
-        special_values=not b.is_differentiated and rng.random() < 0.3,
+        special_values=not b.is_differentiated and (is_plain or rng.random() < 0.3),
         x64=x64,
         target=rng.choices(["host", "avx2", "wide", "narrow"], [4, 2, 3, 1])[0],
     ).pruned()

@@ -22,8 +22,10 @@ def sample(seed, shape, dtype, special=False):
         rare = np.array([limits.min, limits.max, limits.max // 3, 0, 1], dtype)
     else:
         usual = rng.normal(size=shape).astype(dtype)
-        rare = np.array([0.0, -0.0, 0.5, -2.5, 1.0, np.inf, -np.inf, np.nan], dtype)
-    chosen = rng.random(shape) < (min(0.2, 5 / max(usual.size, 1)) if special else 0)
+        rare = np.array(
+            [0.0, 0.0, -0.0, -0.0, -0.0, 0.5, -2.5, 1.0, np.inf, -np.inf, np.nan], dtype
+        )
+    chosen = rng.random(shape) < (min(0.3, 15 / max(usual.size, 1)) if special else 0)
     return np.where(chosen, rng.choice(rare, shape), usual)
 
 

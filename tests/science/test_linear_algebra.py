@@ -21,6 +21,7 @@ def test_fft_of_any_length(n):
             np.testing.assert_allclose(
                 lax.fft(x, kind, (n,)), expected, atol=1e-14 * abs(expected).max()
             )
+        np.testing.assert_allclose(lax.fft(x.T, "ifft", x.T.shape), np.fft.ifft2(x.T), atol=1e-14)
         half = x[:, : n // 2 + 1]
         np.testing.assert_allclose(lax.fft(x.real, "rfft", (n,)), np.fft.rfft(x.real), atol=1e-11)
         np.testing.assert_allclose(lax.fft(half, "irfft", (n,)), np.fft.irfft(half, n), atol=1e-14)

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms. Those over several axes are composed from the one over the last."""
+"""Discrete Fourier transforms. Those over several axes are composed from the one over an axis."""
 
 # mypy: allow-untyped-defs
 
@@ -17,7 +17,7 @@ from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import conj, div, mul, real, rem
 from spile._impl.ops.routines import routine_impl
-from spile._impl.ops.shape import broadcasted_iota, concatenate, rev, slice_in_dim
+from spile._impl.ops.shape import broadcasted_iota, concatenate, replaced, rev, slice_in_dim
 from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis
 from spile._impl.trace.core import Value
@@ -54,15 +54,14 @@ def fft(x: Value, fft_type: Any, fft_lengths: Sequence[Size]) -> Value:
     if kind != FftType.IRFFT:
         x = _along_last(x, kind, lengths[-1])
     for axis in range(aval.ndim - len(lengths), last):
-        moved = _along_last(move_axis(x, axis, last), FftType(kind % 2), aval.shape[axis])
-        x = move_axis(moved, last, axis)
+        x = fft_p.bind(x, kind=FftType(kind % 2), length=aval.shape[axis], behind=last - axis)
     return _along_last(x, kind, lengths[-1]) if kind == FftType.IRFFT else x
 
 
 def _along_last(x: Value, kind: FftType, length: Size) -> Value:
     """The primitive's real kinds take only even lengths."""
     if kind < FftType.RFFT or (length % 2 == 0 and length != 0):
-        return fft_p.bind(x, kind=kind, length=length)
+        return fft_p.bind(x, kind=kind, length=length, behind=0)
     last = x.ndim - 1
     if kind == FftType.RFFT:
         whole = _along_last(convert_element_type(x, _COMPLEX[x.dtype]), FftType.FFT, length)
@@ -83,37 +82,38 @@ def _as_fft_type(given: Any) -> FftType:
     return FftType[given.upper()]
 
 
-def _result_type(x: ShapedArray, *, kind: FftType, length: Size) -> ShapedArray:
-    part, spectrum = dtypes.real_dtype(x.dtype), length // 2 + 1
+def _result_type(x: ShapedArray, *, kind: FftType, length: Size, behind: int) -> ShapedArray:
+    part, spectrum, axis = dtypes.real_dtype(x.dtype), length // 2 + 1, x.ndim - 1 - behind
     checks.require_dtype("fft", x.dtype, _COMPLEX if kind == FftType.RFFT else dtypes.COMPLEXES)
-    if x.shape[-1:] != (spectrum if kind == FftType.IRFFT else length,) or (
-        kind >= FftType.RFFT and length % 2 != 0
-    ):
+    checks.require_distinct_axes("fft", [axis], x.ndim)
+    is_possible = kind < FftType.RFFT or (length % 2 == 0 and length != 0 and not behind)
+    if not is_possible or x.shape[axis] != (spectrum if kind == FftType.IRFFT else length):
         problem = f"The fft primitive cannot take {x.shape} as {kind.name} of length {length}."
         raise ValueError(explain(problem, "Call lax.fft."))
-    shape = (*x.shape[:-1], spectrum if kind == FftType.RFFT else length)
+    shape = replaced(x.shape, axis, spectrum if kind == FftType.RFFT else length)
     return ShapedArray(shape, part if kind == FftType.IRFFT else _COMPLEX[part])
 
 
-def _routine(x: ShapedArray, *, kind: FftType, length: Size) -> RoutineCall:
-    part = dtypes.real_dtype(x.dtype)
-    return RoutineCall("fft", [part.itemsize, math.prod(x.shape[:-1]), length, int(kind)])
+def _routine(x: ShapedArray, *, kind: FftType, length: Size, behind: int) -> RoutineCall:
+    axis, part = x.ndim - 1 - behind, dtypes.real_dtype(x.dtype)
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    return RoutineCall("fft", [part.itemsize, outer, length, inner, int(kind)])
 
 
 @primitive("fft")
 class fft_p(Rules):
-    """The transform along the last axis, of a signal of that `length`."""
+    """The transform of a signal of that `length`, along the axis that has so many `behind` it."""
 
     result_type = _result_type
     routine = _routine
     impl = routine_impl(_result_type, _routine)
     jvp = linear
 
-    def transpose(cotangent, x, *, kind, length):
+    def transpose(cotangent, x, *, kind, **params):
         if kind < FftType.RFFT:  # Its matrix is symmetric.
-            return [fft_p.bind(cotangent, kind=kind, length=length)]
+            return [fft_p.bind(cotangent, kind=kind, **params)]
         # All the frequencies but the two ends stand for their negatives too.
-        rank, part = x.aval.ndim, dtypes.real_dtype(x.aval.dtype)
+        rank, part, length = x.aval.ndim, dtypes.real_dtype(x.aval.dtype), params["length"]
         frequency = broadcasted_iota(dtypes.int32, (*[1] * (rank - 1), length // 2 + 1), rank - 1)
         size = convert_element_type(length, dtypes.int32)
         count = convert_element_type(
@@ -123,8 +123,8 @@ class fft_p(Rules):
             count if kind == FftType.RFFT else div(1, count), _COMPLEX[part]
         )
         if kind == FftType.RFFT:
-            return [fft_p.bind(mul(conj(cotangent), weight), kind=FftType.IRFFT, length=length)]
-        return [mul(conj(fft_p.bind(cotangent, kind=FftType.RFFT, length=length)), weight)]
+            return [fft_p.bind(mul(conj(cotangent), weight), kind=FftType.IRFFT, **params)]
+        return [mul(conj(fft_p.bind(cotangent, kind=FftType.RFFT, **params)), weight)]
 
     def batch(args, axes, **params):
         return fft_p.bind(move_axis(args[0], axes[0], 0), **params), 0
