@@ -11,7 +11,8 @@ from tests.ops import (
 )
 from tests.ops.table_errors import REJECTED
 
-__all__ = ["LIBRARY_ROWS", "REJECTED", "ROWS"]
+__all__ = ["LIBRARY_PARTS", "LIBRARY_ROWS", "REJECTED", "ROWS"]
 
 LIBRARY_ROWS = [*table_elementwise.ROWS, *table_shapes.ROWS, *table_numerics.ROWS, *table_lax.ROWS]
+LIBRARY_PARTS = [part for row in LIBRARY_ROWS for part in row.parts()]
 ROWS = [*LIBRARY_ROWS, *table_linalg.ROWS, *table_learning.ROWS, *table_scipy.ROWS]

@@ -96,13 +96,14 @@ ROWS = [
     *rows(
         INEXACT,
         """
-        x ** -2, x ** k, p ** j
+        x ** -2, x ** k, p ** j, 2.0 ** j
         jnp.logaddexp(x, y)
         jnp.maximum(x, y), jnp.minimum(x, v)
         """,
     ),
     *rows(FLOATS, "jnp.nextafter(x, y), jnp.spacing(p)\njnp.frexp(z)", smooth=False),
     *rows(SINGLE_AND_DOUBLE, "jnp.ldexp(z[:, None], jnp.array([-3000, -100, -1, 0, 100, 3000]))"),
+    *rows(SINGLE_AND_DOUBLE, "n * b, b * n, b * np.inf, n * b[0], b * v\nz ** 0.5", smooth=False),
     *rows(BITS, "~x\njnp.packbits(x), jnp.packbits(t, -1, 'little'), jnp.packbits(x, 0)"),
     *rows(
         ("uint8",),
@@ -128,7 +129,7 @@ ROWS = [
     *rows(
         F32,
         """
-        jnp.result_type(x, 1), jnp.result_type(1, 2.0), jnp.result_type('int8', 'uint8'), jnp.result_type(float)
+        jnp.result_type(x, 1), jnp.result_type(1, 2.0), jnp.result_type('int8', 'uint8'), jnp.result_type(float), jnp.result_type(None)
         jnp.promote_types('int32', 'float16'), jnp.promote_types('uint64', 'int8'), jnp.promote_types(int, 'int8')
         jnp.issubdtype(jnp.bfloat16, jnp.floating), jnp.issubdtype(x.dtype, jnp.integer), jnp.issubdtype(bool, jnp.number)
         jnp.isdtype(x.dtype, 'real floating'), jnp.isdtype(j.dtype, ('bool', jnp.int32)), jnp.isdtype(b.dtype, 'numeric')

@@ -166,6 +166,7 @@ ROWS = [
         FLOATS,
         """
         lax.reduce_window(image, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), 'VALID')
+        lax.reduce_window(u, 0.0, lax.add, (1,), (2,), 'SAME')
         lax.reduce_window(x, np.inf, lax.min, (2, 3), (1, 1), 'SAME')
         lax.approx_max_k(u, 2), lax.approx_min_k(x, 2, 0)
         lax.top_k(z, 6), lax.top_k(z, 1)

@@ -11,7 +11,7 @@ import spile as jax
 from spile._impl.trace import rules
 from spile._impl.trace.core import Primitive
 from spile._impl.trace.declare import builtin_primitives
-from tests.ops.table import ROWS
+from tests.ops.table import LIBRARY_ROWS, ROWS
 from tests.oracle import function_of, to_library
 
 TESTS = Path(__file__).parent.parent
@@ -79,15 +79,12 @@ def test_every_primitive_has_all_its_rules():
 
 def test_every_primitive_is_reached_by_a_row():
     reached = set()
-    for row in ROWS:
+    for row in LIBRARY_ROWS:
         if row.traceable:
             inputs = {name: to_library(x) for name, x in row.inputs(row.dtypes[0]).items()}
             reached |= {
                 eqn.primitive for eqn in jax.make_jaxpr(function_of(row.source))(**inputs).eqns
             }
     # No function stages these itself: they come from derivatives, symbolic sizes, or not at all.
-    assert {p.name for p in first_order_primitives() - reached} == {
-        "add_any",
-        "dimension_value",
-        "stage",
-    }
+    exempt = {"add_any", "dimension_value", "stage"}
+    assert {p.name for p in first_order_primitives() - reached} == exempt

@@ -55,7 +55,7 @@ def test_long_list_is_strongly_typed(item, dtype):
     assert (made.dtype, made.weak_type, made[-1].item()) == (dtype, False, item)
 
 
-@pytest.mark.parametrize("value", [2**31, [1, 2**31], [[-(2**40)]]])
+@pytest.mark.parametrize("value", [2**31, [1, 2**31], [[-(2**40)]], [np.int8(1), 300]])
 def test_integer_that_does_not_fit_is_refused(value):
     with pytest.raises(OverflowError):
         jnp.array(value)

@@ -4,10 +4,33 @@ import ast
 
 import numpy as np
 
-from tests.ops.table import LIBRARY_ROWS
+from tests.ops.table import LIBRARY_PARTS
 from tests.oracle import Raised, assert_same, describe, function_of, run
 
-PARTS = [part for row in LIBRARY_ROWS for part in row.parts()]
+# Where these inputs have no one right answer, or JAX's is an accident of its algorithm.
+UNSPECIFIED = {
+    "test_empty_axis": [
+        "take_along_axis(x, i",
+        "delete(u, k",
+        "'mean'",
+        "irfft(u)",
+        ".hfft(u)",
+        "argwhere(x * b, size",
+    ],
+    "test_axis_of_one": ["reduceat", "delete(u, k", "type(1), lax.max"],
+    "test_infinities_and_nan": [
+        *[
+            "fft",
+            "geomspace",
+            "histogramdd",
+            "trapezoid",
+            "weights=p",
+            "'odd'",
+            "view('complex64')",
+        ],
+        *["conv_with_general_padding", "dilated_patches", "dilated_local"],
+    ],
+}
 
 
 def are_only_arguments(row):
@@ -24,14 +47,18 @@ def pytest_generate_tests(metafunc):
     if metafunc.function is test_numpy_arrays_and_python_numbers_are_accepted:
         chosen = [
             row
-            for row in PARTS
+            for row in LIBRARY_PARTS
             if are_only_arguments(row) and row.source.startswith(("jnp", "lax", "jax"))
         ]
     else:
         every = 1 if metafunc.config.getoption("full") else 40
         chosen = [
-            row for row in PARTS if set("xypftu") & {*row.names} and row.seed % every == 1 % every
+            row
+            for row in LIBRARY_PARTS
+            if set("xypftu") & {*row.names} and row.seed % every == 1 % every
         ]
+        unspecified = UNSPECIFIED[metafunc.function.__name__]
+        chosen = [row for row in chosen if not any(text in row.source for text in unspecified)]
     metafunc.parametrize("row", chosen, ids=lambda row: row.source)
 
 

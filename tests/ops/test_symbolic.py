@@ -6,7 +6,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.staging import trace_to_jaxpr
-from tests.ops.table import ROWS
+from tests.ops.table import LIBRARY_PARTS, ROWS
 from tests.oracle import Raised, assert_same, describe, function_of, to_library
 
 SYMBOLIC = {3: "n", 7: "m"}  # The sizes of the samples' axes that become symbols.
@@ -35,6 +35,17 @@ def test_symbolic_axis(row, oracle):
     def flat(*arrays):
         return jax.tree.leaves(function_of(row.source)(**dict(zip(inputs, arrays))))
 
+    def with_cotangents(*arrays):
+        floats = {n: x for n, x in enumerate(arrays) if x.dtype.kind == "f"}
+
+        def of_floats(floats):
+            return [
+                x for x in flat(*(dict(enumerate(arrays)) | floats).values()) if x.dtype.kind == "f"
+            ]
+
+        results, pull_back = jax.vjp(of_floats, floats)
+        return [floats[n] + cotangent for n, cotangent in pull_back(results)[0].items()]
+
     try:
         closed = ClosedJaxpr(*trace_to_jaxpr(flat, avals))
     except (
@@ -47,10 +58,17 @@ def test_symbolic_axis(row, oracle):
         if "cannot reshape" not in str(error):  # JAX lets this one pass until the size is known.
             assert not jax_can_trace(oracle, row, shapes, [x.dtype for x in avals])
         return
-    compiled = compile_jaxpr(closed, "symbolic")(*inputs.values())
-    assert_same(
-        describe(compiled), describe(flat(*inputs.values())), row.tolerance, weak_types=False
-    )
+    checked = [(flat, closed)]
+    # As in JAX, the derivative of a running product needs a static length.
+    running_product = any(word in row.source for word in ("cumprod", "cumulative_prod"))
+    if row.smooth and row in LIBRARY_PARTS and not running_product:
+        checked.append((with_cotangents, ClosedJaxpr(*trace_to_jaxpr(with_cotangents, avals))))
+    for function, closed in checked:
+        compiled, expected = (
+            compile_jaxpr(closed, "symbolic")(*inputs.values()),
+            function(*inputs.values()),
+        )
+        assert_same(describe(compiled), describe(expected), row.tolerance, weak_types=False)
 
 
 def jax_can_trace(oracle, row, shapes, dtypes):

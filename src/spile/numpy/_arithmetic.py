@@ -24,6 +24,7 @@ from spile.numpy._operands import (
     ArrayLike,
     Lift,
     as_array,
+    broadcast_shapes,
     lifted,
     promote_pair,
     reject_out,
@@ -115,7 +116,6 @@ _or, _and = bitwise.or_p.bind, bitwise.and_p.bind
 
 add = two_operands("add", elementwise.add_p.bind, AS_GIVEN, "`x1 + x2`.", _or)
 subtract = two_operands("subtract", elementwise.sub_p.bind, AS_GIVEN, "`x1 - x2`.")
-multiply = two_operands("multiply", elementwise.mul_p.bind, AS_GIVEN, "`x1 * x2`.", _and)
 divide = two_operands("divide", elementwise.div_p.bind, TO_INEXACT, "`x1 / x2`, never an integer.")
 floor_divide = two_operands("floor_divide", _floor_divide, TO_NUMBER, "`x1 / x2`, rounded down.")
 remainder = two_operands("remainder", _remainder, TO_NUMBER, "The remainder, signed as `x2`.")
@@ -155,6 +155,23 @@ conjugate = one_operand(
 )
 
 
+def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+    """`x1 * x2`. A boolean array of the result's shape masks: False gives 0, even with NaN."""
+    a, b = promote_pair("multiply", x1, x2)
+    if a.aval.dtype.kind == "b":
+        return _and(a, b)
+    if a is not x1 and _is_mask(x1, b):
+        return select(x1, b, scalar_like(a, 0))
+    if b is not x2 and _is_mask(x2, a):
+        return select(x2, a, scalar_like(b, 0))
+    return elementwise.mul_p.bind(a, b)
+
+
+def _is_mask(x: ArrayLike, factor: Value) -> bool:
+    is_boolean = getattr(x, "dtype", None) is dtypes.bool_
+    return is_boolean and broadcast_shapes(x.shape, factor.shape) == x.shape
+
+
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Value, Value]:
     """`(x1 // x2, x1 % x2)`."""
     x1, x2 = promote_pair("divmod", x1, x2, TO_NUMBER)
@@ -166,9 +183,10 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Value:
     concrete_scalar = isinstance(x2, (ArrayImpl, np.ndarray, np.generic)) and x2.ndim == 0
     if isinstance(x2, int) or (concrete_scalar and x2.dtype in dtypes.INTEGERS):
         return elementwise.integer_pow(lifted("power", x1, TO_NUMBER), operator.index(x2))
+    strong_exponent = hasattr(x2, "dtype") and not getattr(x2, "weak_type", False)
     x1, x2 = promote_pair("power", x1, x2, TO_NUMBER)
     if x1.dtype in dtypes.INEXACT:
-        return transcendental.pow(x1, x2)
+        return transcendental.pow(x1, strong(x2) if strong_exponent else x2)
     return _integer_power(x1, x2)
 
 

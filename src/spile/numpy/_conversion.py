@@ -150,6 +150,8 @@ def _from_sequence(items: Any, dtype: DType) -> Value:
     if dtype is None:
         avals = {get_aval(x) for x in leaves}
         dtype = dtypes.promote(*[(aval.dtype, aval.weak_type) for aval in avals])[0]
+    if dtype in dtypes.INTEGERS:
+        np.array([x for x in leaves if type(x) is int], dtype)  # Raises if one does not fit.
     on_host = all(issubclass(kind, (np.ndarray, np.generic, int, float, complex)) for kind in kinds)
     if on_host:
         return _convert(np.array(items), dtype)

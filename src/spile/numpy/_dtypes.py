@@ -92,8 +92,6 @@ def _type_of(x: Any) -> tuple[DType, bool]:
     if isinstance(x, OPERAND_TYPES) or hasattr(x, "__jax_array__"):
         aval = as_array("result_type", x).aval
         return aval.dtype, aval.weak_type
-    if x is None:
-        raise ValueError(explain("None has no dtype.", "Pass an array, a scalar or a dtype."))
     dtype = getattr(x, "dtype", x) if not isinstance(x, type) else x
     return dtypes.canonicalize(dtype), bool(getattr(x, "weak_type", False))
 

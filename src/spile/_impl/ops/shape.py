@@ -393,8 +393,10 @@ def _is_padding(shape: Sequence[Size], config: Sequence[Padding]) -> Value:
 
 def _crop_or_pad(x: Value, edges: Sequence[Padding], strides: Sequence[int]) -> Value:
     """Pad the edges with zeros and then take every few elements, by a slice where that serves."""
-    grow = [(sizes.maximum(before, 0), sizes.maximum(after, 0), 0) for before, after, _ in edges]
-    x = pad(x, scalar_like(x, 0), grow)
-    starts = [sizes.maximum(-before, 0) for before, _, _ in edges]
-    limits = [size + sizes.minimum(edge[1], 0) for size, edge in zip(x.shape, edges, strict=True)]
-    return slice(x, starts, limits, strides)
+    if all(
+        sizes.is_nonnegative(-before) and sizes.is_nonnegative(-after) for before, after, _ in edges
+    ):
+        limits = [size + edge[1] for size, edge in zip(get_aval(x).shape, edges, strict=True)]
+        return slice(x, [-before for before, _, _ in edges], limits, strides)
+    x = pad(x, scalar_like(x, 0), edges)
+    return slice(x, [0] * x.ndim, x.shape, strides)

@@ -58,6 +58,13 @@ def _log1p(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < 0.5, near_zero, np.log(1 + x)).astype(x.dtype)
 
 
+def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype in FLOATS and y.size == 1 and y == 0.5:
+        # NumPy would take a square root, which differs at -0 and at minus infinity.
+        x = np.where(x == -np.inf, -x, x + x.dtype.type(0))
+    return np.power(x, y)
+
+
 def _square(x: Value) -> Value:
     return mul(x, x)
 
@@ -136,7 +143,7 @@ atanh_p = pointwise("atanh", INEXACT, np.arctanh, lambda t, y, x: div(t, _one_mi
 erf_p = pointwise("erf", FLOATS, _special("erf"), lambda t, y, x: mul(t, _bell(x)))
 erfc_p = pointwise("erfc", FLOATS, _special("erfc"), lambda t, y, x: mul(t, neg(_bell(x))))
 erf_inv_p = pointwise("erf_inv", FLOATS, _special("erfinv"), lambda t, y, x: div(t, _bell(y)))
-pow_p = pointwise("pow", INEXACT, np.power, _pow_base_partial, _pow_exponent_partial)
+pow_p = pointwise("pow", INEXACT, _power, _pow_base_partial, _pow_exponent_partial)
 atan2_p = pointwise(
     "atan2",
     FLOATS,
