@@ -82,6 +82,12 @@ class Exported:
         run.defvjp(lambda *args: (run(*args), args), backward)
         return list(run(*leaves))
 
+    def mlir_module(self) -> str:
+        """The function as StableHLO, with `?` for each symbolic size."""
+        from spile._impl.backends.stablehlo.module import to_stablehlo  # Few programs need it.
+
+        return to_stablehlo(self._closed, self.fun_name)
+
     def has_vjp(self) -> bool:
         """False if it was stored without its derivative."""
         return self._make_vjp is not None

@@ -112,9 +112,14 @@ class _Stage:
 class Lowered(_Stage):
     """A traced function that is ready to be compiled."""
 
-    def as_text(self, *, debug_info: bool = False) -> str:
-        """The program, as a jaxpr. With `debug_info`, each equation shows its source line."""
-        return self._traced.jaxpr.pretty_print(source_info=debug_info, name_stack=debug_info)
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The program as StableHLO. With `debug_info`, each operation has its source line."""
+        from spile._impl.backends.stablehlo.module import to_stablehlo  # Few programs need it.
+
+        if dialect not in (None, "stablehlo"):
+            raise ValueError(explain(f"There is no dialect {dialect!r}.", "Use 'stablehlo'."))
+        require_concrete(self._traced.jaxpr.consts)
+        return to_stablehlo(self._traced.jaxpr, self._traced.fun_name, debug_info)
 
     def compile(self) -> Compiled:
         return Compiled(self._traced)

@@ -19,6 +19,9 @@ from spile._impl.ops.shape import broadcasted_iota
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
 
+ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+KEY_PARITY = 0x1BD11BDA
+
 threefry2x32_p = pointwise("threefry2x32", [uint64], _native.threefry2x32)
 threefry2x32 = binary(threefry2x32_p, "The block of random bits that key `x` gives counter `y`.")
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base.dtypes import uint32, uint64
-
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_KEY_PARITY = 0x1BD11BDA
+from spile._impl.ops.random import KEY_PARITY, ROTATIONS
 
 
 def split_words(b: Builder, x: Value) -> tuple[Value, Value]:
@@ -49,11 +47,11 @@ def either(b: Builder, x: Value, y: Value) -> Value:
 
 def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:
     k0, k1 = split_words(b, key)
-    schedule = (k0, k1, b.binary("xor", b.binary("xor", k0, k1), _KEY_PARITY))
+    schedule = (k0, k1, b.binary("xor", b.binary("xor", k0, k1), KEY_PARITY))
     x, y = split_words(b, counter)
     x, y = b.binary("add", x, k0), b.binary("add", y, k1)
     for group in range(1, 6):
-        for rotation in _ROTATIONS[(group - 1) % 2]:
+        for rotation in ROTATIONS[(group - 1) % 2]:
             x = b.binary("add", x, y)
             y = b.binary("xor", b.intrinsic("fshl", y, y, rotation), x)
         x = b.binary("add", x, schedule[group % 3])

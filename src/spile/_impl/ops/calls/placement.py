@@ -59,12 +59,12 @@ def spilling(is_needed: bool = True) -> Iterator[None]:
         _native.spill_to(before)
 
 
-def _memory_kind(target: Target) -> str | None:
+def memory_kind_of(target: Target) -> str | None:
     return target.memory_kind if isinstance(target, Sharding) else target
 
 
 def _moves_to_disk(eqn: Equation) -> bool:
-    return eqn.primitive is device_put_p and _memory_kind(eqn.params["target"]) == "disk"
+    return eqn.primitive is device_put_p and memory_kind_of(eqn.params["target"]) == "disk"
 
 
 def uses_disk(closed: ClosedJaxpr) -> bool:
@@ -106,7 +106,7 @@ class device_put_p(Rules):
             return _native.place(x, where, on_disk != was_on_disk)
 
     def expand(x, *, target, source):
-        require_memory_kind(_memory_kind(target) or "device")
+        require_memory_kind(memory_kind_of(target) or "device")
         return x
 
     def jvp(primals, tangents, *, target, source):
