@@ -2,7 +2,9 @@
 
 import gc
 import io
+import os
 import re
+import subprocess
 import sys
 import threading
 import weakref
@@ -19,15 +21,9 @@ from spile.experimental.ode import odeint
 J, TR = ("jvp", {}), ("transpose", {})
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
 
+pytestmark = pytest.mark.usefixtures("flag")
+
 eager_and_compiled = pytest.mark.parametrize("run", [lambda f: f, jax.jit], ids=["eager", "jit"])
-
-
-@pytest.fixture(autouse=True, params=[False, True], ids=["primals", "derivatives"])
-def flag(request):
-    jax.config.update("jax_host_callback_ad_transforms", request.param)
-    yield request.param
-    jax.config.update("jax_host_callback_ad_transforms", False)
-    hcb.barrier_wait()
 
 
 def batch(*dims):
@@ -430,6 +426,18 @@ def test_a_checkpoint_repeats_its_callbacks(run, tap):
 
     run(jax.grad(lambda v: tap(2) * jax.checkpoint(inner)(v)))(1.0)
     assert tap == [2, 1, "call", 1, "call"]
+
+
+def test_the_flag_starts_from_the_environment_and_a_failure_does_not_disturb_the_exit(flag):
+    program = (
+        "import spile; print(spile.config.jax_host_callback_ad_transforms);"
+        "spile.experimental.host_callback.id_tap(lambda *_: 1 / 0, 1)"
+    )
+    environment = os.environ | {"JAX_HOST_CALLBACK_AD_TRANSFORMS": str(int(flag))}
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+        == f"{flag}\n"
+    )
 
 
 def test_the_flag_is_part_of_the_cache_key(tap, flag):

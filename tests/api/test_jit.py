@@ -144,6 +144,18 @@ def test_captured_constants_are_listed_once_in_order_of_first_use():
     assert jax.core.eval_jaxpr(closed.jaxpr, [2 * b, 3 * a], 1.0)[0].tolist() == [8, 8]
 
 
+def test_a_numpy_array_counts_as_it_was_when_it_was_used():
+    def f(x):
+        scratch = np.zeros(100)
+        for step in (1, 10):
+            scratch[:] = step
+            x = lax.add(x, scratch)
+        scratch[:] = 100
+        return x[0]
+
+    assert jax.jit(f)(jnp.zeros(100)) == f(jnp.zeros(100)) == 11
+
+
 def test_a_constant_keeps_the_precision_under_which_it_was_captured():
     @jax.custom_jvp
     def f(x):

@@ -314,6 +314,13 @@ def test_mistakes(mesh, body, in_specs, out_specs, error, phrase):
         jax.shard_map(body, mesh=mesh, in_specs=in_specs, out_specs=out_specs)(np.ones((2, 3)))
 
 
+def test_pmap_can_be_lowered_and_takes_donations():
+    scale = jax.pmap(lambda v, n: v * n, static_broadcasted_argnums=1, donate_argnums=0)
+    x = jnp.arange(2)
+    assert scale.lower(x, 3).compile()(x).tolist() == scale(x, 3).tolist() == [0, 3]
+    assert x.is_deleted()
+
+
 def test_too_few_devices():
     with pytest.raises(ValueError, match="requires 6 logical devices, but 4"):
         jax.pmap(jax.pmap(jnp.sin))(np.ones((2, 3)))

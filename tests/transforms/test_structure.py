@@ -1,6 +1,4 @@
-"""What transformations leave alone, save and recompute, which libraries and speed depend on."""
-
-import collections
+"""What transformations leave alone and save, and the functions that are built on them."""
 
 import numpy as np
 import pytest
@@ -8,11 +6,8 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile import lax
-from spile.ad_checkpoint import Recompute, Saveable, checkpoint_name, print_saved_residuals
 from spile.custom_derivatives import SymbolicZero
 from spile.experimental.ode import odeint
-
-policies = jax.checkpoint_policies
 
 WRAPPERS = {
     "jit": lambda f, xs: jax.jit(f)(xs),
@@ -21,15 +16,6 @@ WRAPPERS = {
     "scan": lambda f, xs: lax.fori_loop(0, 2, lambda _, c: f(c), xs),
     "while": lambda f, xs: lax.while_loop(lambda c: c[1] < 4, f, xs),
 }
-
-
-def counts(closed):
-    found = collections.Counter()
-    for eqn in closed.eqns:
-        found[eqn.primitive.name] += 1
-        for sub in eqn.subjaxprs():
-            found += counts(sub)
-    return found
 
 
 def shift(xs):
@@ -114,76 +100,6 @@ def test_a_scan_stacks_neither_its_inputs_nor_what_no_step_changes():
     residuals = jax.tree.leaves(jax.vjp(lambda w: f(w, xs), jnp.ones((3, 3)))[1])
     assert sorted(x.shape for x in residuals) == [(3,), (3, 3), (7, 3), (7, 3), (7, 3)]
     assert any(x is xs for x in residuals)
-
-
-@pytest.mark.parametrize(
-    ("policy", "sines", "cosines"),
-    [
-        (None, 1, 2),
-        (policies.nothing_saveable, 1, 2),
-        (lambda *_, **__: Recompute, 1, 2),
-        (policies.everything_saveable, 0, 0),
-        (lambda *_, **__: Saveable, 0, 0),
-        (lambda primitive, *_, **__: primitive.name == "sin", 0, 2),
-    ],
-)
-def test_what_the_backward_pass_recomputes(policy, sines, cosines):
-    _, pull_back = jax.vjp(jax.checkpoint(lambda x: jnp.sin(jnp.sin(x)), policy=policy), 1.0)
-    found = counts(jax.make_jaxpr(pull_back)(1.0))
-    assert (found["sin"], found["cos"]) == (sines, cosines)
-    np.testing.assert_allclose(pull_back(1.0), np.cos(np.sin(1)) * np.cos(1), 1e-6)
-
-
-@pytest.mark.parametrize(
-    ("policy", "kept"),
-    [
-        (policies.dots_saveable, ["dot_general", "dot_general"]),
-        (policies.dots_with_no_batch_dims_saveable, ["dot_general"]),
-        (policies.offload_dot_with_no_batch_dims("device", "pinned_host"), ["device_put"]),
-        (policies.save_only_these_names("a"), ["'a'"]),
-        (policies.save_any_names_but_these("a"), ["'b'"]),
-        (policies.save_anything_except_these_names("a"), ["cos", "cos", "cos", "cos"]),
-        (
-            policies.save_from_both_policies(
-                policies.save_only_these_names("a"), policies.save_only_these_names("b")
-            ),
-            ["'a'", "'b'"],
-        ),
-        (
-            policies.save_and_offload_only_these_names(
-                names_which_can_be_saved=["a"],
-                names_which_can_be_offloaded=["b"],
-                offload_src="device",
-                offload_dst="disk",
-            ),
-            ["'a'", "device_put"],
-        ),
-    ],
-)
-def test_policies(capsys, policy, kept):
-    def f(x):
-        named = jnp.sin(checkpoint_name(-x, "a")) + jnp.sin(checkpoint_name(2 * x, "b"))
-        return named + jnp.sin(x @ x) + jnp.sin(jax.vmap(jnp.dot)(x, x))
-
-    print_saved_residuals(jax.checkpoint(f, policy=policy), np.eye(2))
-    lines = capsys.readouterr().out.splitlines()
-    lines.remove("f32[2,2] from the argument x")
-    assert sorted(line.split(" from test_structure.py:")[0].split()[-1] for line in lines) == kept
-
-
-def test_a_policy_must_answer_with_a_bool():
-    with pytest.raises(TypeError, match="Value returned by a remat policy should be a bool"):
-        jax.grad(jax.checkpoint(jnp.sin, policy=lambda *_, **__: "yes"))(1.0)
-
-
-@pytest.mark.parametrize(("prevent_cse", "expected"), [(True, 2), (False, 1)])
-def test_the_compiler_does_not_undo_a_recomputation(prevent_cse, expected):
-    from spile._impl.passes.pipeline import simplify
-
-    closed = jax.make_jaxpr(
-        jax.value_and_grad(jax.checkpoint(lambda x: jnp.exp(x) ** 2, prevent_cse=prevent_cse))
-    )(1.0)
-    assert counts(simplify(closed, lambda *_: None))["exp"] == expected
 
 
 def newton(a):

@@ -20,6 +20,7 @@ from spile._impl.api.arguments import (
     spread_prefix,
     wraps,
 )
+from spile._impl.api.jit import jit
 from spile._impl.api.vmap import mapped_axes, require_axes
 from spile._impl.base import meshes
 from spile._impl.base.devices import Device
@@ -246,4 +247,8 @@ def pmap(
             stages.delete_donated(given, list(range(len(given))))
         return out_tree.unflatten(results)
 
+    def lower(*args: Any, **kwargs: Any) -> stages.Lowered:
+        return jit(mapped, static_argnums=static).lower(*args, **kwargs)
+
+    mapped.lower = lower  # type: ignore[attr-defined]
     return wraps(mapped, fun)

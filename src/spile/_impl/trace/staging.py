@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from spile._impl.trace.core import (
     using_trace,
 )
 from spile._impl.trace.varying import vary_alike, varying_of
-from spile._native import ArrayImpl, current_trace
+from spile._native import ArrayImpl, adopt, current_trace
 
 
 class StagingTracer(Tracer):
@@ -47,16 +47,24 @@ def new_equation(
     return Equation(primitive, invars, outvars, params, effects, location, provenance.scope)
 
 
+_WATCHED_BYTES = 1 << 20  # Larger NumPy arrays are not copied to see whether they change.
+
+
+class _Capture(NamedTuple):
+    value: Value  # Kept alive, so that its id stays its own.
+    position: int
+    contents: bytes | None
+
+
 class StagingTrace(Trace):
     def __init__(self) -> None:
         self.nest_in(current_trace())
         self.is_checked = any(axis.is_checked for axis in self.axes)
         self._settings = settings()
-        self._captured: list[Value] = []  # Kept alive, so that their ids stay theirs.
         self.eqns: list[Equation] = []
         self.constvars: list[Var] = []
         self.consts: list[Value] = []  # In order of first use, one entry per object.
-        self._constvar_by_id: dict[int, Var] = {}
+        self._captures: dict[int, _Capture] = {}
 
     def new_input(self, aval: ShapedArray) -> StagingTracer:
         return StagingTracer(self, Var(aval), None)
@@ -66,22 +74,33 @@ class StagingTrace(Trace):
             return x._var
         if type(x) is ArrayImpl and x.is_literal:
             return Literal(x, x.aval)
-        known = self._constvar_by_id.get(id(x))
-        if known is not None:
-            return known
+        known = self._captures.get(id(x))
+        if known is not None and not self._settle_if_changed(known):
+            return self.constvars[known.position]
         if isinstance(x, Tracer):
             if x._trace.ended or is_within(x._trace, self):
                 raise leaked_tracer_error(x)
         elif not isinstance(x, (ArrayImpl, np.ndarray, Description)):
             scalar = to_array(x)
             return Literal(scalar, scalar.aval)
-        var = self._constvar_by_id[id(x)] = Var(get_aval(x))
-        self.constvars.append(var)
+        is_numpy = isinstance(x, np.ndarray)
+        contents = x.tobytes() if is_numpy and x.nbytes <= _WATCHED_BYTES else None
+        self._captures[id(x)] = _Capture(x, len(self.consts), contents)
+        self.constvars.append(Var(get_aval(x)))
         # A NumPy array's type depends on the settings, which may be others where it is passed on.
-        is_ambiguous = isinstance(x, np.ndarray) and settings() is not self._settings
-        self.consts.append(to_array(x) if is_ambiguous else x)
-        self._captured.append(x)
-        return var
+        self.consts.append(to_array(x) if is_numpy and settings() is not self._settings else x)
+        return self.constvars[-1]
+
+    def _settle_if_changed(self, capture: _Capture) -> bool:
+        """If a NumPy array has been written to since it was used, keep what it held then."""
+        x, position, contents = capture
+        if contents is None or x.tobytes() == contents:
+            return False
+        aval = self.constvars[position].aval
+        self.consts[position] = adopt(
+            aval, np.frombuffer(contents, x.dtype).reshape(aval.shape).astype(aval.dtype)
+        )
+        return True
 
     def equation(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
@@ -112,6 +131,8 @@ class StagingTrace(Trace):
 
     def to_jaxpr(self, inputs: Sequence[StagingTracer], outputs: Sequence[Value]) -> Jaxpr:
         outvars = [self.to_operand(x) for x in outputs]
+        for capture in self._captures.values():
+            self._settle_if_changed(capture)
         return Jaxpr(self.constvars, [x._var for x in inputs], outvars, self.eqns)
 
 
