@@ -1,4 +1,4 @@
-"""A crystal of 256 argon atoms is heated until it melts, in one compiled loop that reports as it runs.
+"""Heats a crystal of 256 atoms until it melts, in one compiled loop that reports as it runs.
 
 The forces are the gradient of the energy. Ctrl-C stops the run, and what it recorded is plotted.
 Usage: python demo.py [steps]

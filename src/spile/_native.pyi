@@ -67,7 +67,7 @@ def place(array: ArrayImpl, placement: Any, copy: bool = False, /) -> ArrayImpl:
     """A new array with this `_placement`, on the same memory unless `copy`."""
 
 def spill_to(folder: bytes, /) -> bytes:
-    """Back this thread's large allocations by files in `folder`, or stop with b"". Returns the last."""
+    """Back this thread's large arrays by files in `folder`, or stop with b"". Returns the last."""
 
 threefry2x32: np.ufunc
 """`(key, counter) -> bits`, all uint64, each with its first word in the low half."""
@@ -102,7 +102,7 @@ def register_node(
 # Machine code
 
 class Recorder:
-    """Rows of these types: each `every`-th that comes, and only the `last` ones unless that is 0."""
+    """Rows of these types: each `every`-th that comes, and only the `last` ones unless 0."""
 
     def __init__(self, avals: Sequence[Any], every: int, last: int, /) -> None: ...
     def append(self, avals: Sequence[Any], values: tuple[Any, ...], /) -> None: ...
@@ -129,7 +129,9 @@ class HostCallback:
         function: Callable[..., Any],
         in_avals: Sequence[Any],
         out_avals: Sequence[Any],
-        as_numpy: bool, sink: Recorder | Meter | None = None,) -> None: ...
+        as_numpy: bool,
+        sink: Recorder | Meter | None = None,
+    ) -> None: ...
 
 class Executable:
     """An entry point (see native/runtime/abi.h). `owner` keeps its machine code loaded."""

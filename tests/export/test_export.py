@@ -46,8 +46,7 @@ def assert_close(got, want):
     ["8*b", "b*b*2 + a - 1", "4*b - a", "mod(b, 2), floordiv(b, 3)", "max(b, 3), a*b", "(b, 4)"],
 )
 def test_dimensions_print_as_in_jax(oracle, text):
-    source = f"import importlib; str(importlib.import_module(jax.__name__ + '.export').symbolic_shape({text!r}))"
-    oracle.compare(source)
+    oracle.compare(f"str(jax.export.symbolic_shape({text!r}))")
 
 
 def test_comparing_dimensions():

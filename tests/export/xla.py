@@ -27,10 +27,15 @@ def _refined(text, args):
         element = re.fullmatch(r"tensor<(?:[?\d]+x)*(.*)>", kind)[1]
         exact.append(f"tensor<{''.join(f'{n}x' for n in x.shape)}{element}>")
     outputs = ", ".join(f"%r{k}" for k in range(results.count("tensor")))
+    signature = ", ".join(f"{name}: {kind}" for name, kind in zip(names, exact))
+    casts = [
+        f"{n}_ = stablehlo.convert {n} : ({t}) -> {g}" for n, t, g in zip(names, exact, general)
+    ]
+    operands = ", ".join(f"{name}_" for name in names)
     main = f"""
-      func.func public @main({", ".join(f"{n}: {t}" for n, t in zip(names, exact))}) -> ({results}) {{
-        {" ".join(f"{n}_ = stablehlo.convert {n} : ({t}) -> {g}" for n, t, g in zip(names, exact, general))}
-        {outputs} = func.call @general({", ".join(f"{n}_" for n in names)}) : ({", ".join(general)}) -> ({results})
+      func.func public @main({signature}) -> ({results}) {{
+        {" ".join(casts)}
+        {outputs} = func.call @general({operands}) : ({", ".join(general)}) -> ({results})
         return {outputs} : {results}
       }}
     }}"""

@@ -93,7 +93,7 @@ class Exported:
         return self._make_vjp is not None
 
     def vjp(self) -> Exported:
-        """From the flat arguments and the cotangents of the flat results, those of the arguments."""
+        """From the flat arguments and the flat results' cotangents, the arguments' cotangents."""
         if self._make_vjp is None:
             problem = f"No VJP is available for {self.fun_name}."
             raise ValueError(explain(problem, "Store it with serialize(vjp_order=1) or more."))
@@ -163,7 +163,7 @@ def deserialize(blob: bytes | bytearray) -> Exported:
         content, blobs = container.unpack(_FORMAT, _VERSION, bytes(blob))
         decoder, exported = Decoder(content["jaxprs"], blobs), None
         for function in reversed(content["functions"]):
-            exported = _decode(decoder, *function, exported)
+            exported = _decode(decoder, function, exported)
         if exported is None:
             raise container.FormatError("it holds no function")
         return exported
@@ -175,9 +175,8 @@ def deserialize(blob: bytes | bytearray) -> Exported:
         raise ValueError(explain(problem, "Export it again.")) from error
 
 
-def _decode(
-    decoder: Decoder, name: str, number: int, arrays: Any, trees: Any, derivative: Exported | None
-) -> Exported:
+def _decode(decoder: Decoder, function: Any, derivative: Exported | None) -> Exported:
+    name, number, arrays, trees = function
     flat, constants = decoder.jaxprs[number].jaxpr, [decoder.array(x) for x in arrays]
     constvars, invars = flat.invars[: len(constants)], flat.invars[len(constants) :]
     closed = ClosedJaxpr(Jaxpr(constvars, invars, flat.outvars, flat.eqns), constants)
@@ -187,4 +186,4 @@ def _decode(
     counts = [tree.num_leaves for tree in trees]
     if counts != [len(invars), len(flat.outvars)] or dimensions_of([x.aval for x in constvars]):
         raise ValueError("its trees and constants do not fit its program")
-    return Exported(str(name), closed, trees, derivative and (lambda: derivative))
+    return Exported(str(name), closed, trees, None if derivative is None else lambda: derivative)

@@ -1,4 +1,4 @@
-"""Tree structures as plain data. A container of the user's own goes by a name that they register."""
+"""Tree structures as plain data. A user's own container goes by a name that they register."""
 
 from __future__ import annotations
 
@@ -108,4 +108,4 @@ def _nodes(data: Any) -> list[tuple[type | None, Any, int]]:
     node: Any = (kind.type, kind.from_bytes(bytes.fromhex(digits)))
     if kind.build:
         node = flatten(kind.build(node[1], [0] * len(children)))[1].node_data()
-    return [(*node, len(children)), *[x for child in children for x in _nodes(child)]]
+    return [(node[0], node[1], len(children)), *[x for child in children for x in _nodes(child)]]

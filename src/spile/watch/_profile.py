@@ -106,7 +106,8 @@ class Profile:
 
     def __str__(self) -> str:
         running = sum(entry.seconds for entry in self.programs)
-        tracing, compiling = (sum(x[k] for x in self.compilations) for k in (1, 2))
+        tracing = sum(x.trace_seconds for x in self.compilations)
+        compiling = sum(x.compile_seconds for x in self.compilations)
         lines = [f"Tracing {_ms(tracing)}, compiling {_ms(compiling)}, running {_ms(running)}."]
 
         def show(entry: Entry, indent: str) -> None:
@@ -155,7 +156,8 @@ def _reason(before: _Signature | None, now: _Signature) -> str:
     if before is None:
         return "its first call in this profile"
     if before.arguments.keys() != now.arguments.keys():
-        return f"the structure of the arguments changed: {sorted(before.arguments.keys() ^ now.arguments)}"
+        names = ", ".join(sorted(before.arguments.keys() ^ now.arguments)[:_LINES_SHOWN])
+        return f"the structure of the arguments changed, at {names}"
     changes = [
         f"{prefix}{name} changed from {old[name]} to {value}"
         for prefix, old, new in (

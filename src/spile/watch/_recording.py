@@ -56,18 +56,15 @@ class _Series(Handler):
         self.sink.append(self.avals, values)
 
     def stack(self, count: int, data: bytes) -> Any:
-        rows, start, leaves = np.frombuffer(data, np.uint8).reshape(count, -1), 0, []
+        rows, start = np.frombuffer(data, np.uint8).reshape(count, -1), 0
+        leaves: list[np.ndarray] = []
         for aval in self.avals:
             end, shape = start + aval.size * aval.storage_dtype.itemsize, (count, *aval.shape)
             part, start = rows[:, start:end].copy(), end
             if aval.dtype == dtypes.key:
                 leaves.append(part.view(np.uint32).reshape(*shape, 2))
             else:
-                leaves.append(
-                    part.view(aval.dtype).reshape(shape)
-                    if part.size
-                    else np.zeros(shape, aval.dtype)
-                )
+                leaves.append(np.ndarray(shape, aval.dtype, part.data if part.size else None))
         return self.label.tree.unflatten(leaves)
 
 
@@ -146,7 +143,7 @@ def record_grad(name: str, value: T, *, every: int = 1, last: int | None = None)
     label = _label(name, tree, every, last)
     if not config.recording.value:
         return value
-    return tree.unflatten(_tap_p.bind(*map(to_array, leaves), label=label, guarded=False))  # type: ignore[no-any-return]
+    return tree.unflatten(_tap_p.bind(*map(to_array, leaves), label=label, guarded=False))
 
 
 def _tap_jvp(primals: Any, tangents: Any, *, label: _Label, guarded: bool) -> Any:

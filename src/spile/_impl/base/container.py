@@ -17,7 +17,7 @@ class FormatError(ValueError):
 
 
 def pack(name: bytes, version: int, content: Any, blobs: Sequence[bytes]) -> bytes:
-    text = json.dumps({"content": content, "blobs": [len(x) for x in blobs]}, separators=",:")
+    text = json.dumps({"content": content, "blobs": [len(x) for x in blobs]}, separators=(",", ":"))
     body = b"".join([_HEAD.pack(name, version, len(text)), text.encode(), *blobs])
     return body + hashlib.sha256(body).digest()
 

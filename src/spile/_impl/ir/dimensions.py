@@ -118,7 +118,7 @@ def dimensions_of(avals: Sequence[ShapedArray]) -> list[Atom]:
 
 def solve(declared: Sequence[ShapedArray], given: Sequence[ShapedArray]) -> dict[Atom, Size]:
     """The dimensions for which the arguments have the declared shapes. They may be symbolic too."""
-    pending = []
+    pending: list[tuple[str, Size, Size]] = []
     for number, (expected, actual) in enumerate(zip(declared, given, strict=True)):
         if expected.ndim != actual.ndim or expected.dtype != actual.dtype:
             what = "Rank" if expected.ndim != actual.ndim else "Dtype"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Atom(str):
 
     low: float
     high: float
-    limit: Size | None
+    limit: Size  # Or None.
     operation: str | None
     operands: tuple[Size, ...]
     variables: frozenset[Atom]
@@ -44,7 +44,7 @@ def variable(
 
 
 def dimension(name: str, low: float = 1, high: float = math.inf) -> Poly:
-    """A symbolic dimension. Bounds are part of its name, since what is proved of it rests on them."""
+    """A symbolic dimension. Its bounds are part of its name, since proofs rest on them."""
     if not name.isidentifier() or not 1 <= low <= high:
         problem = f"There is no dimension called {name!r} that lies between {low} and {high}."
         raise ValueError(explain(problem, "Use an identifier, and bounds from 1 up."))
@@ -85,7 +85,7 @@ class Poly:
 
     __slots__ = ("_hash", "terms")
     __array_priority__ = 1000
-    as_value: Callable[[Poly], Any]  # The size as a traced scalar. `numpy` installs it.
+    as_value: ClassVar[Callable[[Poly], Any]]  # The size as a traced scalar, from `numpy`.
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms

@@ -21,7 +21,7 @@ class Interior(NamedTuple):
 def find_interior(schedule: Schedule) -> Interior:
     loop, nest, block = schedule.vector, schedule.nest, schedule.block
     assert loop
-    start, end, answers = 0, loop.extent // block, {}
+    start, end, answers = 0, loop.extent // block, dict[Size, bool]()
     # The edges run after the interior, which would break a cumulation's order.
     if loop.counter is None or any(a.kind is Kind.CUMULATE for a in nest.assignments):
         return Interior(start, end, answers)

@@ -1,4 +1,4 @@
-"""Gives each tensor its memory: an operand's if it can be overwritten, a result's, or the arena's."""
+"""Gives each tensor its memory: an operand's that can be overwritten, a result's or the arena's."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ class _Printer:
         return ", ".join(map(self._name, tensors))
 
     def _name(self, tensor: Tensor) -> str:
-        """Registers are `r`, memory `m`, and memory for one tile `t`. The first mention has the type."""
+        """`r` is registers, `m` memory, and `t` a tile's. The first mention has the type."""
         if tensor.value is not None:
             return " ".join(str(tensor.value).split())
         if tensor in self._names:
@@ -46,7 +46,8 @@ class _Printer:
         kind = "r" if tensor.in_registers else "m" if tensor.origin is None else "t"
         name = self._names[tensor] = f"{kind}{len(self._names)}"
         is_permuted = tensor.order and list(tensor.order) != sorted(tensor.order)
-        return f"{name}:{short_name(tensor.dtype)}{list(tensor.shape)}{tensor.order if is_permuted else ''}"
+        order = tensor.order if is_permuted else ""
+        return f"{name}:{short_name(tensor.dtype)}{list(tensor.shape)}{order}"
 
     def block(self, block: Block) -> Iterator[str]:
         yield f"block({self.names(block.parameters)}):"
@@ -69,7 +70,8 @@ class _Printer:
         elif isinstance(step, Copy):
             yield f"{self.names(step.writes)} = copy({self.names(step.reads)})  # {step.reason}"
         elif isinstance(step, Call):
-            yield f"{self.names(step.writes)} = {step.routine}({self.names(step.reads)}) {step.parameters}"
+            results, operands = self.names(step.writes), self.names(step.reads)
+            yield f"{results} = {step.routine}({operands}) {step.parameters}"
         elif isinstance(step, Fork):
             tiles = f"{step.count} by {step.tile}"
             yield f"{self.names(step.writes)} = fork {tiles}({self.names(step.reads)}):"

@@ -49,7 +49,7 @@ class Side(NamedTuple):
     def extents(self, axes: Sequence[int]) -> list[Size]:
         return [self.array.shape[axis] for axis in axes]
 
-    def index(self, *by_role: Size) -> Index:
+    def at(self, *by_role: Size) -> Index:
         placed = dict(zip((*self.batch, *self.free, *self.summed), by_role, strict=True))
         return tuple(placed[axis] for axis in range(len(placed)))
 
@@ -93,7 +93,7 @@ def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) ->
     index, summed = domain[: var.aval.ndim], domain[var.aval.ndim :]
     batch, split = len(left.batch), len(left.batch) + len(left.free)
     x, y = (
-        b.read(lowering.for_reuse(side.array, count), side.index(*index[:batch], *free, *summed))
+        b.read(lowering.for_reuse(side.array, count), side.at(*index[:batch], *free, *summed))
         for side, free in ((left, index[batch:split]), (right, index[split:]))
     )
     lowering.reduce(var, "add", domain, index, b.apply("mul", var.aval.dtype, x, y))
@@ -113,7 +113,7 @@ def _block_product(
         estimate(sharing[-1].limit), -(-estimate(across.limit) // lanes), context.vector_registers
     )
     count = estimate(math.prod(v.limit for v in variables_of(domain)))
-    x = b.read(lowering.for_reuse(left.array, count), left.index(*batch, *rows, *summed))
+    x = b.read(lowering.for_reuse(left.array, count), left.at(*batch, *rows, *summed))
     readers = estimate(math.prod(v.limit for v in sharing))
     y = _read_panel(lowering, right, batch, columns, summed, vectors * lanes, readers)
     blocking = Blocking(sharing[-1], height, across, vectors, lanes, frozenset(sharing), splits_sum)
@@ -153,7 +153,7 @@ def _read_panel(
     if not is_scattered:
         if is_computed and side.free[last] == len(array.shape) - 1:
             array = lowering.stored(array)
-        node = b.read(array, side.index(*batch, *free, *summed))
+        node = b.read(array, side.at(*batch, *free, *summed))
         if isinstance(node, Load) and not node.children:
             offset = node.tensor.offset(node.index)
             if sizes.as_atom(across) not in sizes.variables(offset - across):
@@ -165,7 +165,7 @@ def _read_panel(
     def element(at: Index) -> Node:
         column = at[len(outer)] * panel + at[-1]
         by_role = (*at[: len(outer)], column, *free[last + 1 :], *at[len(outer) + 1 : -1])
-        return b.read(array, side.index(*by_role))
+        return b.read(array, side.at(*by_role))
 
     copy = Deferred(shape, array.dtype, element)
     key = (b.read(copy, domain_index(shape)), shape)
@@ -206,7 +206,7 @@ def _as_view(lowering: Lowering, side: Side) -> Matrices | None:
     free, summed = side.extents(side.free), side.extents(side.summed)
     extents = [*side.extents(side.batch), math.prod(free), math.prod(summed)]
     *batch, row, column = counters = [loop_variable(f"g{k}", n) for k, n in enumerate(extents)]
-    index = side.index(*batch, *unflatten(row, free), *unflatten(column, summed))
+    index = side.at(*batch, *unflatten(row, free), *unflatten(column, summed))
     node = lowering.elements.read(side.array, index)
     if not isinstance(node, Load) or node.children:
         return None

@@ -64,7 +64,7 @@ def identity(combine: str | None, dtype: DType) -> np.ndarray:
     if combine in ("max", "min") and dtype in dtypes.INTEGERS:
         return np.array(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max, dtype)
     if combine == "and":
-        return ~np.zeros((), dtype)
+        return np.array(-1).astype(dtype)
     return np.array(combine in ("mul", "min"), dtype)
 
 
@@ -129,7 +129,9 @@ class Nest(Step):
         varying = [n for n in self.nodes if n.variables]
         if any(type(n) is Apply and n.operation == "threefry2x32" for n in varying):
             return 4  # It works on the halves of its values, and outweighs the rest.
-        return max(4, *[x.dtype.itemsize for x in (*varying, *self.writes)])
+        return max(
+            4, *[x.dtype.itemsize for x in varying], *[x.dtype.itemsize for x in self.writes]
+        )
 
 
 def variables_of(index: Index) -> tuple[Atom, ...]:
@@ -295,7 +297,7 @@ class Repeat(ControlFlow):
 
     constants: int
     carries: int
-    length: Size | None = None
+    length: Size = None
     reverse: bool = False
     test_constants: int = 0
     has_effects: bool = False

@@ -256,7 +256,7 @@ class Tiler:
     def _split_update(
         self, update: Assignment, chunk: Size, chunks: int
     ) -> tuple[Assignment, Nest, Nest]:
-        """The update on the chunk's own copy, and the nests that clear that and combine them all."""
+        """The update on the chunk's own copy, and the nests that clear and combine copies."""
         b, target, dtype = self.context.elements, update.target, update.target.dtype
         assert update.base and update.combine
         copies, index = Tensor((chunks, *target.shape), dtype, False), domain_index(target.shape)

@@ -139,7 +139,7 @@ def _choices(
 ) -> Iterator[_Choice]:
     arithmetic = max(nest.cost - len(accesses), 1)
     yield _Choice(arithmetic + len(accesses), (), 1, 1)
-    runs = [(v,) for v in reversed(variables)]
+    runs: list[tuple[Atom, ...]] = [(v,) for v in reversed(variables)]
     runs += [tuple(variables[first:]) for first in range(len(variables) - 1)]
     for run in runs:
         if not nest.sequential.isdisjoint(run):

@@ -1,4 +1,4 @@
-"""Rewrites of arithmetic. Exact unless they say so, but for zero tangents' signs and NaN payloads."""
+"""Rewrites of arithmetic. Exact unless they say so, but for NaN payloads and zero tangents."""
 
 from __future__ import annotations
 

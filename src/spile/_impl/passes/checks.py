@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ def add_checks(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 
 def _is_plain(eqn: Equation) -> bool:
-    """Whether it can be run again at no cost to the program. A scatter's operand would be copied."""
+    """Whether it can be run again for free. A scatter's operand would have to be copied."""
     primitive = eqn.primitive
     is_first_order = not any(eqn.subjaxprs()) and primitive.result_type is not None
     return is_first_order and primitive.speculable and primitive.name != "scatter"
@@ -202,7 +203,8 @@ class _Checker:
         return len(tests) > before
 
 
-class _Diagnosis(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class _Diagnosis:
     """Runs a stretch again. It returns if the flag was set only by what came into the stretch."""
 
     stretch: ClosedJaxpr

@@ -1,4 +1,4 @@
-"""Forms fused multiply-adds, once and before fusion, so that a value has the same bits everywhere."""
+"""Forms fused multiply-adds once, before fusion, so that a value has the same bits everywhere."""
 
 from __future__ import annotations
 

@@ -23,7 +23,8 @@ from spile._impl.trace.declare import builtin_primitives
 from spile._impl.trace.staging import new_equation
 from spile._native import ArrayImpl, adopt, make_literal
 
-_DTYPES = {dtype.name: dtype for dtype in (*dtypes.ALL, dtypes.key)} | {"float0": dtypes.float0}
+_DTYPES: dict[str, Any] = {str(dtype): dtype for dtype in (*dtypes.ALL, dtypes.key)}
+_DTYPES["float0"] = dtypes.float0
 _CHOICES: dict[Any, str] = {Precision: "precision", FftType: "fft"}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
@@ -100,7 +101,7 @@ class Encoder:
 
     def _parameters(self, eqn: Equation) -> dict[str, Any]:
         primitive, params = eqn.primitive, eqn.params
-        if builtin_primitives.get(primitive.name) is not primitive:
+        if builtin_primitives.get(primitive.name) is not eqn.primitive:
             raise Opaque(f"the primitive {primitive.name}")
         if primitive.name == "host_call":
             if self.functions is None:

@@ -175,7 +175,7 @@ def _sum_over_steps(eqn: Equation, left: Value, right: Value) -> Value:
     summed, batch = (
         [[a + 1 for a in axes] for axes in pair] for pair in eqn.params["dimension_numbers"]
     )
-    return dot_general(left, right, (([0, *summed[0]], [0, *summed[1]]), batch))
+    return dot_general(left, right, (([0, *summed[0]], [0, *summed[1]]), (batch[0], batch[1])))
 
 
 def _size(operands: Iterable[Operand]) -> Any:

@@ -198,7 +198,7 @@ class Graph(StagingTrace):
 
 
 def _is_builtin(primitive: Primitive) -> bool:
-    """Other packages may reuse a name, so rules go by names only for the primitives that are ours."""
+    """Other packages may reuse a name, so rules go by name only for our own primitives."""
     return primitive.result_type is not None
 
 

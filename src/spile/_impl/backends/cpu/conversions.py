@@ -81,7 +81,7 @@ def _narrow(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 def _round_to_odd(b: Builder, x: Value) -> Value:
-    """A float32 that keeps in its last bit whether anything was lost, so a second rounding is exact."""
+    """A float32 whose last bit says if anything was lost, so a second rounding is exact."""
     nearest = b.cast("fptrunc", x, float32)
     size, nearest_size = (b.intrinsic("fabs", z) for z in (x, b.cast("fpext", nearest, float64)))
     overshot = b.compare("gt", nearest_size, size)

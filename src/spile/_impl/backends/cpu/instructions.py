@@ -147,7 +147,7 @@ class Builder(Function):
         if all(x.text == scalars[0].text for x in scalars):
             return self.spread(scalars[0], lanes)
         if all(x.constant is not None for x in scalars):
-            return constant(np.concatenate([x.constant for x in scalars]), dtype)  # type: ignore[arg-type]
+            return constant(np.concatenate([x.constant for x in scalars]), dtype)
         vector = Value("poison", dtype, lanes, 0)
         for lane, x in enumerate(scalars):
             text = f"insertelement {vector}, {x}, i32 {lane}"

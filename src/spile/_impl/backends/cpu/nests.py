@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -199,14 +199,14 @@ class NestEmitter:
         return dict.fromkeys(slots, constant(identity(assignment.combine, dtype), dtype))
 
     def _finish(self, reduction: Assignment, place: Place, totals: Totals) -> None:
-        across, by_element = self._is_across_lanes(reduction), {}
+        across, by_element = self._is_across_lanes(reduction), dict[Any, list[Value]]()
         for (owner, kept, vector), total in totals.items():
             if owner is reduction:
                 by_element.setdefault((kept, None if across else vector), []).append(total)
         results = []
         for (kept, vector), parts in by_element.items():
             point = self._point(place, kept, vector)
-            total = reduce(lambda x, y, p=point: p.combine(reduction, x, y), parts)
+            total = reduce(partial(point.combine, reduction), parts)
             if across:
                 total = point.fold(reduction, total, self.schedule.width)
             if self.schedule.accumulates_in_memory(reduction):

@@ -95,7 +95,7 @@ def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
 
 
 def _all_ones(dtype: DType) -> Value:
-    return constant(~np.zeros((), dtype), dtype)
+    return constant(np.array(-1).astype(dtype), dtype)
 
 
 def _extreme(name: str, b: Builder, x: Value, y: Value) -> Value:

@@ -206,7 +206,7 @@ class Point:
             last = tensor.size - 1
             if sizes.is_nonnegative(size) and sizes.is_nonnegative(last - size):
                 lanes = lanes._replace(mask=None)
-            elif lanes.mask.lanes == 1 and (safe := self._moved_within(at, last)):
+            elif lanes.mask and lanes.mask.lanes == 1 and (safe := self._moved_within(at, last)):
                 at, lanes = safe, lanes._replace(mask=None)
             elif at.varying is None and not isinstance(at.fixed, np.ndarray):
                 # A scalar has no mask, so one that may not be needed is read from somewhere safe.
@@ -309,7 +309,8 @@ class Point:
         node = assignment.value
         is_product = type(node) is Apply and node.operation == "mul" and node.dtype.kind == "f"
         if is_product and assignment.combine == "add" and node.dtype.itemsize >= 4:
-            more = self.b.fma(*map(self.value, node.children), total)
+            x, y = map(self.value, node.children)
+            more = self.b.fma(x, y, total)
         else:
             more = self.combine(assignment, total, self.value(node))
         counts = self.lanes.condition(self.b)

@@ -20,7 +20,7 @@ class Target:
 
     @property
     def has_avx512(self) -> bool:
-        """Whether its own instructions may be named, which a test that widens a target cannot do."""
+        """Whether its own instructions exist. A target that is only planned wide lacks them."""
         return self.has_masks and "+avx512dq" in self.features
 
     @property

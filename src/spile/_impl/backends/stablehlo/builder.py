@@ -15,8 +15,9 @@ from spile._impl.ir.avals import Shape, ShapedArray
 from spile._impl.ir.sizes import Atom, Size, is_static
 
 _ELEMENTS: dict[DType, str] = {
-    **{t: f"{'u' * (t.kind == 'u')}i{8 * t.itemsize}" for t in dtypes.INTEGERS},
-    **{t: f"f{8 * t.itemsize}" for t in dtypes.FLOATS},
+    **{t: f"i{8 * t.itemsize}" for t in dtypes.SIGNED},
+    **{t: f"ui{8 * t.itemsize}" for t in dtypes.UNSIGNED},
+    **{t: f"f{8 * t.itemsize}" for t in (dtypes.float16, dtypes.float32, dtypes.float64)},
     **{t: f"complex<f{4 * t.itemsize}>" for t in dtypes.COMPLEXES},
     dtypes.bfloat16: "bf16",
     dtypes.bool_: "i1",

@@ -80,4 +80,4 @@ def cumulate_by_scan(combine: str, start: Any, x: Value, axis: int, reverse: boo
     return [move_axis(totals, 0, axis)]
 
 
-DECOMPOSITIONS = {"scan": _scan, "threefry2x32": _threefry, "windows": _windows}
+DECOMPOSITIONS: dict[str, Any] = {"scan": _scan, "threefry2x32": _threefry, "windows": _windows}

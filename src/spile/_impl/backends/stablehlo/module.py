@@ -1,4 +1,4 @@
-"""From a jaxpr to a StableHLO module. What StableHLO cannot say is a custom call, `spile.<name>`."""
+"""From a jaxpr to a StableHLO module. What that cannot say is a custom call, `spile.<name>`."""
 
 from __future__ import annotations
 
@@ -178,7 +178,7 @@ class _Emitter(Builder):
     def _starts(
         self, starts: Sequence[Tensor], limits: Sequence[Any]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """All of each window's starts along a last axis, as given and clamped, and if they agree."""
+        """Each window's starts along a last axis, as given and clamped, and if they agree."""
         given, clamped, valid = [], [], self.full(True, starts[0]._replace(dtype=dtypes.bool_))
         for start, limit in zip(starts, limits, strict=True):
             start = self.convert(start, dtypes.int64)
