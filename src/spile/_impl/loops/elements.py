@@ -56,6 +56,8 @@ class Elements:
         return node
 
     def read(self, operand: Array, index: Sequence[Size]) -> Node:
+        if isinstance(operand, Tensor) and operand.origin:  # A tile of one row is not broadcast.
+            return self._node(Load, operand.dtype, operand, tuple(index))
         index = tuple([0 if n == 1 else i for i, n in zip(index, operand.shape, strict=True)])
         if isinstance(operand, Deferred):
             if operand.stored is None:
