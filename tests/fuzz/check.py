@@ -1,5 +1,6 @@
 """Compares compiled code with the eager reference, and both with float64."""
 
+import contextlib
 import dataclasses
 import functools
 from collections import Counter
@@ -30,6 +31,19 @@ TARGETS = {
     "avx2": {},
     "wide": {"vector_bytes": 64, "has_masks": True},
     "narrow": {"vector_bytes": 16, "has_masks": False},
+}
+# With the passes "hasty", small programs get the plans that only large ones otherwise repay.
+HASTY = {
+    "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
+    "loops.inside_out": {"_LEAST_COST": 0},
+    "loops.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
+    "loops.split": {"_SHORTEST": 2},
+    "loops.tiling": {"_PARALLEL_WORK": 8, "_TILE_POINTS": 64, "_PRODUCT_ROWS": 4},
+    "loops.vectorise": {"_HOT_COST": 0},
+    "loops.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
+    "backends.cpu.kernels": {"_SHORT_NEST": 0},
+    "backends.cpu.nests": {"_SHORTEST_RUN": 2},
+    "backends.cpu.operations": {"_INLINING_BUDGET": 0},
 }
 
 tally = Counter()
@@ -133,10 +147,15 @@ def _symbolic_avals(arguments):
 
 
 def _compile(closed, passes, target):
-    with config.enable_passes(passes), config.max_isa("avx2" if target == "avx2" else None):
+    with config.enable_passes(bool(passes)), config.max_isa("avx2" if target == "avx2" else None):
         pretended = dataclasses.replace(compiler.current_target(), **TARGETS[target])
-        with mock.patch.object(compiler, "current_target", lambda: pretended):
-            return compiler.compile_jaxpr(closed, "fuzz")
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.object(compiler, "current_target", lambda: pretended))
+            for module, limits in HASTY.items() if passes == "hasty" else ():
+                stack.enter_context(mock.patch.multiple(f"spile._impl.{module}", **limits))
+            program = compiler.compile_jaxpr(closed, "fuzz")
+    tally.update(f"programs with a {step}" for step in {"Fork", "Segment"} & {*program.step_counts})
+    return program
 
 
 def compare(function, arguments, exact, passes, symbol_sizes, target):
@@ -148,7 +167,7 @@ def compare(function, arguments, exact, passes, symbol_sizes, target):
             compiled = _compile(closed, enabled, target)
             for case in cases:
                 args = [to_array(x) for x in case.args]
-                case.require(f"with passes {'on' if enabled else 'off'}", compiled(*args))
+                case.require(f"with passes {enabled}", compiled(*args))
                 for k, (before, after) in enumerate(zip(case.args, map(np.asarray, args))):
                     _report(f"argument {k}, afterwards,", ~_same_bits(after, before), after, before)
 

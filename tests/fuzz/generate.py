@@ -30,7 +30,7 @@ def generate(seed):
     template = TEMPLATES[seed % len(TEMPLATES)]
     if not template[3](SimpleNamespace(transforms=transforms, is_symbolic=symbol_sizes, depth=0)):
         transforms, symbol_sizes = [], ()
-    # An exact one is best seen alone: on inputs with special values, and as a result.
+    # An exact one is best seen alone, on inputs with special values.
     is_plain = template[1] is not Kind.ROUNDED and rng.random() < 0.7
 
     with config.enable_x64(x64):
@@ -45,7 +45,7 @@ def generate(seed):
         if not is_plain:
             b.grow(OPERATIONS, rng.randint(1, 6 - depth))
         b.grow({lambda b: from_template(b, *template): 1}, 1)
-        watched = b.locals[-1:] * is_plain
+        watched = b.locals[-1:]
         b.grow(OPERATIONS, rng.randint(1, 6 - depth))
 
     outputs = [x for x in b.locals if x.name not in b.read or x in watched or rng.random() < 0.08]

@@ -84,7 +84,7 @@ class Program:
     special_values: bool = False
     x64: bool = False
     target: str = "host"  # One of `check.TARGETS`.
-    passes: tuple[bool, ...] = (False, True)
+    passes: tuple[bool | str, ...] = (False, True, "hasty")
 
     @property
     def is_differentiated(self):

@@ -74,7 +74,8 @@ class _Interpreter:
         moves = primitive.element or params.get("combine") == "set"
         rounds = self.rng and not moves and primitive.name not in EXACT
         rounds = rounds and any(v.aval.dtype in dtypes.INEXACT for v in eqn.outvars)
-        if rounds and not primitive.elementwise:  # The terms of a sum round, not only the total.
+        # The terms of a sum round, not only the total.
+        if rounds and not primitive.elementwise and primitive.name not in NATIVE:
             args = [self.nudge(x, v.aval.dtype) for x, v in zip(args, eqn.invars)]
         results = primitive.bind(*args, **params)
         results = [widen(x) for x in (results if primitive.multiple_results else [results])]
