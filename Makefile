@@ -64,5 +64,6 @@ $(BIN)/uv: | $(BIN)/python
 # uv finds or fetches each peer's Python. Without bytecode, their imports would look slow.
 .peers/%/.installed: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(PEER_PYTHON_$*) $(@D)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) jax==$* jaxlib==$* $(PEER_PINS_$*)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) jax==$* jaxlib==$* \
+	  "ml_dtypes<0.7" $(PEER_PINS_$*)
 	@touch $@

@@ -126,6 +126,19 @@ def test_members_that_meet_stay_together(mix):
     assert checked(run, data(200)).step_counts["Fork"] == 0
 
 
+def test_loops_that_do_not_depend_on_each_other_run_together():
+    def smooth(xs):
+        step = lambda c, x: (jnp.sin(c) / 2 + jnp.cos(x * c), c)
+        forward, backward = (lax.scan(step, 0.0, xs, reverse=r) for r in (False, True))
+        return lax.scan(step, forward[0], backward[1]), forward
+
+    xs = data(6000)
+    program = compiler.compile_jaxpr(jax.make_jaxpr(smooth)(xs), "test")
+    assert (program.step_counts["Together"], program.step_counts["Repeat"]) == (1, 3)
+    for got, want in zip(program(xs), jax.tree.leaves(smooth(xs)), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
 def test_a_loop_that_ends_for_all_at_once_stays_together():
     run = lambda x: lax.while_loop(lambda x: jnp.any(x < 9), lambda x: x + 1, x)
     assert checked(run, np.arange(500) - 20).step_counts["Fork"] == 0

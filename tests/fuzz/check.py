@@ -39,6 +39,7 @@ HASTY = {
     "loops.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.split": {"_SHORTEST": 2},
     "loops.tiling": {"_PARALLEL_WORK": 8, "_TILE_POINTS": 64, "_PRODUCT_ROWS": 4},
+    "loops.together": {"_LEAST_COST": 0},
     "loops.vectorise": {"_HOT_COST": 0},
     "loops.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},

@@ -86,7 +86,10 @@ class Context:
             nest.is_inline = not nest.sequential and self.fits_registers(extents, target.dtype)
         elif assignment.kind is Kind.REDUCE and target.in_registers and not nest.blocking:
             vectors = -(-nest.points * nest.itemsize // self.vector_bytes)
-            is_short = vectors <= _REGISTER_VECTORS or vectors * nest.cost <= _INLINE_COST
+            # With many results along rows, lanes would be gathered from memory one by one.
+            is_gathered = target.size > 4 and variables[-1] in assignment.reduced
+            cost = nest.cost * (4 if is_gathered else 1)
+            is_short = vectors <= _REGISTER_VECTORS or vectors * cost <= _INLINE_COST
             nest.is_inline = is_short and sizes.is_static(*extents)
         return nest
 

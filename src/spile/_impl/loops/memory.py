@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.steps import Block, Copy, Fork, Kernel, Nest, Repeat, Step, Switch
+from spile._impl.loops.steps import Block, Copy, Kernel, Nest, Repeat, Step, Switch, forks_of
 
 
 @dataclass(eq=False, repr=False)
@@ -100,8 +100,8 @@ class _Planner:
                 self._allocate(tensor)
             if isinstance(step, Kernel):
                 step.scratch_bytes = _pack_locals(step)
-            elif isinstance(step, Fork):
-                step.scratch_bytes = assign_memory(step.block)
+            for fork in forks_of(step):
+                fork.scratch_bytes = assign_memory(fork.block)
 
     def _plan_loop(self, loop: Repeat) -> None:
         first, body, reads = loop.first_carry, loop.blocks[-1], list(loop.reads)

@@ -17,6 +17,7 @@ from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.outline import outline
 from spile._impl.loops.steps import Block, nested_blocks
 from spile._impl.loops.tiling import Tiler
+from spile._impl.loops.together import run_together
 from spile._impl.trace.lowering import HostCall
 
 
@@ -37,6 +38,7 @@ def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProg
     for block, _, _ in nested_blocks(program):
         remove_unread(block)
     turn_inside_out(context, program)
+    run_together(program)
     for block, runs, is_forked in nested_blocks(program):
         merge_nests(block)
         Tiler(context, block, runs).run(may_cut=not is_forked)

@@ -19,6 +19,7 @@ from spile._impl.loops.steps import (
     Schedule,
     Segment,
     Step,
+    Together,
 )
 
 
@@ -72,6 +73,9 @@ class _Printer:
         elif isinstance(step, Call):
             results, operands = self.names(step.writes), self.names(step.reads)
             yield f"{results} = {step.routine}({operands}) {step.parameters}"
+        elif isinstance(step, Together):
+            yield "together:"
+            yield from _indent(line for fork in step.forks for line in self._step(fork))
         elif isinstance(step, Fork):
             tiles = f"{step.count} by {step.tile}"
             yield f"{self.names(step.writes)} = fork {tiles}({self.names(step.reads)}):"

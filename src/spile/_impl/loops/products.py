@@ -77,7 +77,7 @@ def lower_dot(lowering: Lowering, eqn: Equation) -> None:
         lowering.fill(var, np.zeros((), var.aval.dtype))
         return
     dtype, (rows, columns, depth) = var.aval.dtype, extents
-    splits_sum = depth >= 16 * min(rows, columns) and depth >= 512
+    splits_sum = depth >= max(4 * rows, 4 * columns, 512)
     if dtype not in _BLAS_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
         _sum_products(lowering, eqn, left, right)
     elif depth * dtype.itemsize <= _LONGEST_SUM_BYTES or (splits_sum and rows * columns <= 2**16):

@@ -17,6 +17,7 @@ from spile._impl.loops.steps import (
     Kernel,
     Repeat,
     Step,
+    Together,
     step_cost,
 )
 
@@ -40,7 +41,9 @@ class Sites:
             site, number = self._describe(step, parent), parent
             is_long = not is_repeated or step_cost(step) >= _WORTH_TIMING
             is_timed = self.times and (is_long or (isinstance(step, Call) and step.is_ordered))
-            is_counted = self._counts and not is_repeated and isinstance(step, (Repeat, Fork))
+            is_counted = (
+                self._counts and not is_repeated and isinstance(step, (Repeat, Fork, Together))
+            )
             if site and (is_timed or is_counted):
                 number = len(self.all)
                 self.all.append(site)
@@ -56,6 +59,8 @@ class Sites:
             if step.loop.length is None:
                 return Site("mapped while", (step.loop.location,), parent, "member")
             return Site("mapped scan", (step.loop.location,), parent, "step", step.tiles)
+        if isinstance(step, Together):
+            return Site("scans side by side", tuple(x.loop.location for x in step.forks), parent)
         if isinstance(step, Call):
             return Site(step.routine, (step.location,), parent)
         if isinstance(step, Copy):

@@ -347,6 +347,19 @@ class Fork(Step):
         return -(-self.count // self.tile)
 
 
+class Together(Step):
+    """Forks of one tile each, the longest first, which run at the same time."""
+
+    def __init__(self, forks: list[Fork]) -> None:
+        self.forks = forks
+        self.reads = [tensor for fork in forks for tensor in fork.reads]
+        self.writes = [tensor for fork in forks for tensor in fork.writes]
+
+
+def forks_of(step: Step) -> list[Fork]:
+    return [step] if isinstance(step, Fork) else step.forks if isinstance(step, Together) else []
+
+
 def step_cost(step: Step) -> int:
     """Roughly the instructions that a step runs."""
     if isinstance(step, Nest):
@@ -357,8 +370,8 @@ def step_cost(step: Step) -> int:
         return sum(map(step_cost, step.nests))
     if isinstance(step, Call):
         return step.cost
-    if isinstance(step, Fork):
-        return step.tiles * block_cost(step.block)
+    if forks := forks_of(step):
+        return sum(fork.tiles * block_cost(fork.block) for fork in forks)
     if isinstance(step, Copy):
         return estimate(step.source.nbytes) // 32
     if not isinstance(step, ControlFlow):
@@ -377,8 +390,7 @@ def nested_blocks(program: Block) -> list[tuple[Block, int, bool]]:
         for step in block.steps:
             if isinstance(step, ControlFlow):
                 found += [(inner, runs * step.trips, is_forked) for inner in step.blocks]
-            elif isinstance(step, Fork):
-                found.append((step.block, runs * step.tiles, True))
+            found += [(fork.block, runs * fork.tiles, True) for fork in forks_of(step)]
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from spile._impl.backends.code import ENTRY
 from spile._impl.backends.cpu import abi, access
@@ -18,7 +18,7 @@ from spile._impl.backends.cpu.points import evaluate_size
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom, Size, maximum
 from spile._impl.loops.memory import Buffer
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.pipeline import LoopProgram
@@ -34,6 +34,7 @@ from spile._impl.loops.steps import (
     Segment,
     Step,
     Switch,
+    Together,
     step_cost,
 )
 
@@ -91,6 +92,7 @@ class _Emitter:
         self.counters: dict[Step, Channel] = {}  # Of the loops whose progress is shown.
 
     def channel(self, site: int, step: Step | None = None) -> Channel:
+        step = step.forks[0] if isinstance(step, Together) else step
         total = step.length or 0 if isinstance(step, Repeat) else 0
         if isinstance(step, Fork):
             total = step.count if step.loop.length is None else step.loop.length
@@ -175,6 +177,8 @@ class _Emitter:
             self._copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
         elif isinstance(step, Fork):
             self._fork(step)
+        elif isinstance(step, Together):
+            self._together(step)
         elif isinstance(step, Repeat):
             self._loop(step)
         elif isinstance(step, Switch):
@@ -189,14 +193,39 @@ class _Emitter:
             elif not update.target.in_registers:
                 self._prepare(update.target)
 
-    def _fork(self, fork: Fork) -> None:
-        function = Value("@" + _define_fork(self, fork), POINTER, 1, 0)
+    def _table_of(self, fork: Fork) -> list[Value]:
         reads = [self.frame.memory(tensor).address for tensor in fork.reads]
         writes = [self._prepare(tensor) for tensor in fork.writes]
-        table = self.runtime.table(
-            [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
-        )
+        return [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
+
+    def _fork(self, fork: Fork) -> None:
+        function = Value("@" + _define_fork(self, fork), POINTER, 1, 0)
+        table = self.runtime.table(self._table_of(fork))
         self.runtime.parallel(function, table, int64(fork.tiles), self.size(fork.scratch_bytes))
+
+    def _together(self, together: Together) -> None:
+        """Each chunk runs one fork, on its own part of the table."""
+        if together in self.counters:
+            self.counters[together.forks[0]] = self.counters[together]
+        b, entries, cases = Builder(self.b.module), list[Value](), []
+        table, chunk, scratch = (
+            b.parameter(POINTER),
+            b.parameter(dtypes.int64),
+            b.parameter(POINTER),
+        )
+
+        def run(name: str, first: int) -> list[Value]:
+            part = access.advance(b, table, POINTER, first)
+            b.impure(f"call i32 @{name}({part}, i64 0, {scratch})", dtypes.int32)
+            return []
+
+        for fork in together.forks:
+            cases.append(partial(run, _define_fork(self, fork), len(entries)))
+            entries += self._table_of(fork)
+        b.branch(chunk, cases)
+        function = Value("@" + b.module.define(b), POINTER, 1, 0)
+        room = self.size(reduce(maximum, [fork.scratch_bytes for fork in together.forks]))
+        self.runtime.parallel(function, self.runtime.table(entries), int64(len(cases)), room)
 
     def _kernel(self, step: Kernel | Segment) -> None:
         if isinstance(step, Kernel) and not step.tiling and step.consumes:

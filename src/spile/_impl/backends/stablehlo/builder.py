@@ -18,7 +18,7 @@ _ELEMENTS: dict[DType, str] = {
     **{t: f"i{8 * t.itemsize}" for t in dtypes.SIGNED},
     **{t: f"ui{8 * t.itemsize}" for t in dtypes.UNSIGNED},
     **{t: f"f{8 * t.itemsize}" for t in (dtypes.float16, dtypes.float32, dtypes.float64)},
-    **{t: f"complex<f{4 * t.itemsize}>" for t in dtypes.COMPLEXES},
+    **{t: f"complex<f{4 * t.itemsize}>" for t in (dtypes.complex64, dtypes.complex128)},
     dtypes.bfloat16: "bf16",
     dtypes.bool_: "i1",
 }

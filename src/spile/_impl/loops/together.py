@@ -1,0 +1,65 @@
+"""Gives a thread to each of several long, serial loops that do not depend on one another."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from spile._impl.ir import sizes
+from spile._impl.loops.cluster import cluster
+from spile._impl.loops.steps import (
+    Block,
+    Call,
+    Fork,
+    Repeat,
+    Step,
+    Together,
+    all_steps,
+    block_cost,
+    step_cost,
+)
+
+_LEAST_COST = 200_000  # Instructions, worth several times the waking of a thread.
+_MOST_STEP_COST = 10_000  # A dearer step may be shared among threads by itself.
+
+
+def _can_move(step: Step) -> bool:
+    if not isinstance(step, Repeat) or step.is_ordered or step_cost(step) < _LEAST_COST:
+        return False
+    (body,) = step.blocks
+    is_serial = not any(isinstance(inner, (Call, Fork)) for inner in all_steps(body))
+    is_small = all(carry.in_registers for carry in step.consumes)
+    return is_serial and is_small and block_cost(body) <= _MOST_STEP_COST
+
+
+class _Group:
+    def __init__(self, loop: Repeat) -> None:
+        self.loops = [loop]
+
+    def admit(self, step: Step) -> bool:
+        made = {tensor for loop in self.loops for tensor in loop.writes}
+        if not isinstance(step, Repeat) or not _can_move(step) or not made.isdisjoint(step.reads):
+            return False
+        self.loops.append(step)
+        return True
+
+    def step(self) -> Step:
+        if len(self.loops) == 1:
+            return self.loops[0]
+        return Together([_alone(loop) for loop in sorted(self.loops, key=step_cost, reverse=True)])
+
+
+def _alone(loop: Repeat) -> Fork:
+    reads, writes = loop.reads, loop.writes
+    loop.reads, loop.writes = ([replace(tensor) for tensor in x] for x in (reads, writes))
+    block = Block(list(loop.reads), [loop], list(loop.writes))
+    return Fork(block, loop, reads, writes, 1, 1, next(sizes.atoms(sizes.variable("only", 0, 0))))
+
+
+def _start(step: Step) -> _Group | None:
+    return _Group(step) if isinstance(step, Repeat) and _can_move(step) else None
+
+
+def run_together(program: Block) -> None:
+    if sum(map(_can_move, program.steps)) > 1:
+        groups = cluster(program.steps, _start)
+        program.steps = [x.step() if isinstance(x, _Group) else x for x in groups]
