@@ -31,12 +31,12 @@ from spile._impl.api.devices import (
     process_index,
 )
 from spile._impl.api.devices import device_count as local_device_count
-from spile._impl.api.jit import clear_caches, jit
+from spile._impl.api.jit import clear_caches, disable_jit, jit
 from spile._impl.api.parallel import pmap, shard_map
 from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
 from spile._impl.api.vmap import vmap
-from spile._impl.base.config import disable_jit, enable_checks, enable_x64
+from spile._impl.base.config import enable_checks, enable_x64
 from spile._impl.base.devices import Device, default_device, devices
 from spile._impl.base.dtypes import float0
 from spile._impl.base.faults import debug_infs, debug_nans

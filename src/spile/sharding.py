@@ -1,6 +1,13 @@
 """Meshes of devices, and how arrays are spread over them."""
 
-from spile._impl.base.meshes import AbstractMesh, AxisType, Mesh, PartitionSpec, set_mesh
+from spile._impl.base.meshes import (
+    AbstractMesh,
+    AxisType,
+    Mesh,
+    PartitionSpec,
+    get_abstract_mesh,
+    set_mesh,
+)
 from spile._impl.base.shardings import NamedSharding, Sharding, SingleDeviceSharding
 
 __all__ = [
@@ -11,5 +18,6 @@ __all__ = [
     "PartitionSpec",
     "Sharding",
     "SingleDeviceSharding",
+    "get_abstract_mesh",
     "set_mesh",
 ]

@@ -92,7 +92,7 @@ def check_vjp(
     eps: float | None = None,
     err_msg: str = "",
 ) -> None:
-    """Raise AssertionError unless `f_vjp(*args)` gives `f`'s value and its transposed derivative."""
+    """Raise AssertionError unless `f_vjp(*args)` gives `f`'s value and transposed derivative."""
 
     def pairing(xs: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> float:
         return sum(np.sum(x * y).real for x, y in zip(xs, ys, strict=True))
@@ -116,7 +116,7 @@ def check_grads(
     rtol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Raise AssertionError unless `f`'s derivatives, up to `order` and in these modes, are right."""
+    """Raise AssertionError unless `f`'s derivatives, up to `order` in these modes, are right."""
 
     def forward(*primals: Any) -> Any:
         return autodiff.jvp(f, primals, _random_tangent(np.random.default_rng(order), primals))[1]

@@ -194,7 +194,7 @@ def test_nothing_is_dropped_merged_hoisted_or_reordered(run, tap):
 
 def test_tracing_runs_nothing(tap):
     jax.make_jaxpr(tap)(1), jax.eval_shape(tap, 1), jax.jit(tap).lower(1).compile()
-    assert "outside_call" in jax.xla_computation(tap)(1).as_hlo_text()
+    assert "host_call" in jax.xla_computation(tap)(1).as_hlo_text()
     assert tap == []
 
 

@@ -120,7 +120,7 @@ def test_disable_jit_gives_python_the_values():
         seen.append(int(i))
         return lax.cond(i > 0, lambda: x * int(i), lambda: x + 1)
 
-    with jax.disable_jit():
+    with jax.disable_jit(disable=True):
         assert jax.jit(lambda n: lax.fori_loop(0, n, body, 1))(jnp.int32(4)) == 12
         assert lax.while_loop(lambda x: int(x) < 5, lambda x: 2 * x, 1) == 8
     assert seen == [0, 1, 2, 3]

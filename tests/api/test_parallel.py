@@ -394,7 +394,7 @@ def test_pjit_taps_once_with_the_whole_array(tap, devices):
         f, in_axis_resources=(jax.experimental.PartitionSpec("d"),), out_axis_resources=P("d")
     )
     with maps.mesh(devices[1:3], ["d"]):
-        assert "outside_call" in jax.xla_computation(sharded)(np.arange(4)).as_hlo_text()
+        assert "host_call" in jax.xla_computation(sharded)(np.arange(4)).as_hlo_text()
         result = sharded(np.arange(4))
     assert tap == {1: [[0, 1, 2, 3]]}
     assert [shard.data.tolist() for shard in result.addressable_shards] == [[0, -1], [-2, -3]]

@@ -129,6 +129,8 @@ def test_results_get_shardings(rows):
     with jax.set_mesh(rows.mesh):
         first, second = jax.jit(lambda v: (v, v), out_shardings=(P(None, "j"), None))(x)
         assert mapped(x).sharding.spec == jax.jit(mapped)(x).sharding.spec == P("i", "j")
+        assert jax.sharding.get_abstract_mesh().shape == {"i": 2, "j": 2}
+    assert jax.sharding.get_abstract_mesh().empty
     assert (first.sharding, second.sharding) == (columns, rows)
     assert rows.is_equivalent_to(rows.update(spec=P("i", None)), 2) and not rows.is_equivalent_to(
         columns, 2

@@ -62,7 +62,7 @@ class _Computation:
         self._lowered = lowered
 
     def as_hlo_text(self) -> str:
-        """The program, as a jaxpr."""
+        """The program, as StableHLO."""
         return self._lowered.as_text()
 
 

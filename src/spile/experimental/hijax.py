@@ -1,4 +1,7 @@
-"""Enough for libraries to load that can use hijax, which spile lacks. What they register is unused."""
+"""Enough for libraries to load that can use hijax, which spile lacks.
+
+What they register is unused.
+"""
 
 from typing import Any
 

@@ -84,7 +84,7 @@ class _Expansion(NamedTuple):
 
 
 def lower_fun(fun: Function, multiple_results: bool = True) -> _Expansion:
-    """A lowering rule: compile `fun` in the primitive's place, once all transformations are over."""
+    """A lowering rule: compile `fun` in the primitive's place, after all transformations."""
     return _Expansion(fun, multiple_results)
 
 
@@ -156,7 +156,7 @@ def _flattened(call: Function, in_tree: PyTreeDef) -> tuple[WrappedFun, Callable
 
 
 def flatten_fun(fun: WrappedFun, in_tree: PyTreeDef) -> tuple[WrappedFun, Callable[[], PyTreeDef]]:
-    """`fun` on the leaves of `(args, kwargs)`, and a function that later gives its result's tree."""
+    """`fun` on the leaves of `(args, kwargs)`, and a function that then gives its result's tree."""
     return _flattened(lambda args, kwargs: fun.call_wrapped(*args, **kwargs), in_tree)
 
 
@@ -191,7 +191,10 @@ class PartialVal(tuple[ShapedArray | None, Value]):
 def trace_to_jaxpr_nounits(
     fun: WrappedFun, pvals: Sequence[PartialVal], instantiate: bool = False
 ) -> tuple[Jaxpr, list[PartialVal], list[Value]]:
-    """Run what `fun` does with known values now. Gives a jaxpr of the rest, the results and constants."""
+    """Run what `fun` does with known values now.
+
+    Gives a jaxpr of the rest, the results and constants.
+    """
     unknown = [not pval.is_known() for pval in pvals]
     known = [pval[1] for pval in pvals if pval.is_known()]
     avals = [pval.get_aval() for pval in pvals if not pval.is_known()]

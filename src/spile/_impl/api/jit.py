@@ -23,7 +23,7 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.devices import as_sharding
 from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
-from spile._impl.base import events
+from spile._impl.base import config, events
 from spile._impl.base.config import settings
 from spile._impl.base.devices import Device, require_cpu
 from spile._impl.base.shardings import Sharding, SingleDeviceSharding, placement
@@ -197,6 +197,7 @@ def jit(
     device: Device | None = None,
     backend: str | None = None,
     inline: bool = False,
+    compiler_options: dict[str, Any] | None = None,
     symbolic_shapes: Any = None,
 ) -> Any:
     """Compile `fun` to machine code, once for each signature with which it is called.
@@ -204,7 +205,8 @@ def jit(
     Shardings are prefixes of the arguments and of the result, and say where those are to lie.
     Static arguments are hashable Python values, and each new one is a new signature. Donated
     arrays are deleted by the call. `keep_unused` and `inline` change nothing: an unused argument
-    costs nothing, and the compiler inlines as it sees fit. Without `fun`, returns a decorator.
+    costs nothing, and the compiler inlines as it sees fit. `compiler_options` are XLA's, and are
+    ignored. Without `fun`, returns a decorator.
 
     `symbolic_shapes`, which JAX does not have, is a prefix of the positional arguments that are not
     static, with a text such as "b, _" or None for each. One compilation then serves every `b`.
@@ -229,6 +231,11 @@ def jit(
     return PjitFunction(
         _Jitted(fun, static, donated, in_shardings, out_shardings, device, symbolic_shapes)
     )
+
+
+def disable_jit(disable: bool = True) -> Any:
+    """In this block or decorated function, `jit`, loops and branches run as plain Python."""
+    return config.disable_jit(disable)
 
 
 def clear_caches() -> None:

@@ -121,7 +121,8 @@ class Lowered(_Stage):
         require_concrete(self._traced.jaxpr.consts)
         return to_stablehlo(self._traced.jaxpr, self._traced.fun_name, debug_info)
 
-    def compile(self) -> Compiled:
+    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
+        """`compiler_options` are XLA's, and are ignored."""
         return Compiled(self._traced)
 
 

@@ -73,6 +73,9 @@ class AxisType(enum.Enum):
 class AbstractMesh:
     """The names and sizes of a mesh's axes."""
 
+    are_all_axes_explicit = False
+    explicit_axes: AxisNames = ()
+
     def __init__(self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None) -> None:
         self.axis_sizes, self.axis_names = tuple(axis_sizes), as_axis_names(axis_names)
         if len(set(self.axis_names)) != len(self.axis_sizes) or len(self.axis_names) != len(
@@ -153,6 +156,12 @@ def _checked_mesh(mesh: Any) -> Mesh | None:
 
 
 current_mesh = config.define("spile_mesh", None, _checked_mesh)
+
+
+def get_abstract_mesh() -> AbstractMesh:
+    """The axes of the current mesh. With no mesh, there are none."""
+    mesh = current_mesh.value
+    return AbstractMesh((), ()) if mesh is None else mesh.abstract_mesh
 
 
 class set_mesh:
