@@ -5,7 +5,7 @@ import ast
 import numpy as np
 
 from tests.ops.table import LIBRARY_PARTS
-from tests.oracle import Raised, assert_same, describe, function_of, run
+from tests.oracle import Raised, assert_same, describe, function_of, outcome, run
 
 # Where these inputs have no one right answer, or JAX's is an accident of its algorithm.
 UNSPECIFIED = {
@@ -17,6 +17,7 @@ UNSPECIFIED = {
         ".hfft(u)",
         "argwhere(x * b, size",
     ],
+    "test_long_axis_compiles_to_the_same": ["cumprod(x)"],  # It overflows on the way.
     "test_axis_of_one": ["reduceat", "delete(u, k", "type(1), lax.max"],
     "test_infinities_and_nan": [
         *[
@@ -57,7 +58,7 @@ def pytest_generate_tests(metafunc):
             for row in LIBRARY_PARTS
             if set("xypftu") & {*row.names} and row.seed % every == 1 % every
         ]
-        unspecified = UNSPECIFIED[metafunc.function.__name__]
+        unspecified = UNSPECIFIED.get(metafunc.function.__name__, ())
         chosen = [row for row in chosen if not any(text in row.source for text in unspecified)]
     metafunc.parametrize("row", chosen, ids=lambda row: row.source)
 
@@ -90,6 +91,17 @@ def test_empty_axis(row, oracle):
 
 def test_axis_of_one(row, oracle):
     check(row, shortened(row, 1), oracle)
+
+
+def test_long_axis_compiles_to_the_same(row):
+    """The samples are too small to fill a vector. Here their axes of 3 or 7 elements have 77."""
+    generator, inputs = np.random.default_rng(row.seed), {}
+    for name, x in row.inputs(row.dtypes[0]).items():
+        shape = [77 if size in (3, 7) else size for size in x.shape]
+        inputs[name] = np.asarray(generator.choice(x.ravel(), shape))
+    expected = outcome(row.source, inputs)
+    if type(expected) is not Raised and row.traceable:
+        assert_same(run(row.source, inputs, jit=True), expected, 10 * row.tolerance)
 
 
 def test_infinities_and_nan(row, oracle):
