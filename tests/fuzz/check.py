@@ -152,6 +152,7 @@ def _compile(closed, passes, target):
         pretended = dataclasses.replace(compiler.current_target(), **TARGETS[target])
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.object(compiler, "current_target", lambda: pretended))
+            stack.enter_context(config.fast_math(passes == "fast"))
             for module, limits in HASTY.items() if passes == "hasty" else ():
                 stack.enter_context(mock.patch.multiple(f"spile._impl.{module}", **limits))
             program = compiler.compile_jaxpr(closed, "fuzz")

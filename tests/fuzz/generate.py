@@ -1,6 +1,7 @@
 """From a seed to a program."""
 
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 from spile._impl.base import config, dtypes
@@ -50,7 +51,7 @@ def generate(seed):
 
     outputs = [x for x in b.locals if x.name not in b.read or x in watched or rng.random() < 0.08]
     outputs += rng.choices(b.inputs + b.locals, k=rng.random() < 0.1 or not outputs)
-    return Program(
+    program = Program(
         seed,
         tuple(b.inputs),
         tuple(b.body),
@@ -61,3 +62,8 @@ def generate(seed):
         x64=x64,
         target=rng.choices(["host", "avx2", "wide", "narrow"], [4, 2, 3, 1])[0],
     ).pruned()
+    # Fast math rounds divisions differently, so it is for those that no exact value depends on.
+    source = program.main().source()
+    if seed % 10 == 0 and " / (" in source and " / 3" not in source:
+        return replace(program, passes=(*program.passes, "fast"))
+    return program
