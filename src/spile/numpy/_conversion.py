@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -116,13 +117,20 @@ def _from_fresh(host: np.ndarray) -> Value:
     return adopt(ShapedArray(host.shape, host.dtype), host)
 
 
+def _item_types(items: Any) -> set[type]:
+    # Counting is faster than hashing, and long lists are nearly always of one type.
+    if len(items) > 100 and operator.countOf(map(type, items), type(items[0])) == len(items):
+        return {type(items[0])}
+    return set(map(type, items))
+
+
 def _leaf_types(items: Any, kinds: set[type]) -> set[type]:
     """The types at the bottom of nested sequences, given those at the top."""
     nested = {kind for kind in kinds if issubclass(kind, (list, tuple))}
     if not nested:
         return kinds
     return (kinds - nested).union(
-        *[_leaf_types(x, set(map(type, x))) for x in items if type(x) in nested]
+        *[_leaf_types(x, _item_types(x)) for x in items if type(x) in nested]
     )
 
 
@@ -132,7 +140,7 @@ def _leaves(items: Any) -> Iterator[Any]:
 
 
 def _from_sequence(items: Any, dtype: DType) -> Value:
-    top = set(map(type, items))
+    top = _item_types(items)
     kinds = _leaf_types(items, top)
     if type(None) in kinds:
         return _convert(None, dtype)

@@ -92,10 +92,11 @@ def largest_first(key: Value, count: Size) -> Value:
     """The first `count` positions of the stable descending order along the last axis."""
     *batch, length = key.shape
     last = len(batch)
-    if not is_static(length, count) or key.size == 0 or not 0 < 4 * count <= length:
-        return slice_in_dim(stable_order([key], last, descending=True), 0, count, 1, last)
-    if count <= 4 and length <= 256:
+    can_select = is_static(length, count) and key.size != 0 and count > 0
+    if can_select and count <= 4 and length <= 256:
         return _one_by_one(key, count)
+    if not can_select or length < 16 * count:
+        return slice_in_dim(stable_order([key], last, descending=True), 0, count, 1, last)
     # The winners lie in the `count` blocks with the largest maxima, so only those are looked into.
     width = min(1 << ((length // count).bit_length() // 2), 64)
     blocks = -(-length // width)
