@@ -19,3 +19,12 @@ def test_a_nest_that_is_split_reads_a_tile_of_one_row():
     shapes = [(2, 2, 17, 1), (2, 2, 17, 1), (2, 2, 17, 17), (2, 17, 17, 2)]
     arguments = [sample(k, shape, "float32") for k, shape in enumerate(shapes)]
     check(vmap(grad(grad(join)), [1, 1, 0, 3]), *arguments)
+
+
+def test_a_loop_that_is_turned_inside_out_has_an_empty_result():
+    def step(_, carry):
+        return carry[0] + 1, lax.reduce_xor(carry[0], (0, 1))
+
+    loop = lambda count, empty, total: [*lax.fori_loop(0, count % 5, step, (empty, total))]
+    arguments = sample(0, (16,), "int32"), sample(1, (16, 0, 1), "uint8"), sample(2, (16,), "uint8")
+    check(vmap(loop, [0, 0, 0]), *arguments)

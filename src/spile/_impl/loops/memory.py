@@ -152,7 +152,9 @@ class _Planner:
             source = results[k].buffer
             if destination is None or source is destination:
                 continue
-            if source in self.fresh and source.within is None and destination not in in_use:
+            if source is None and results[k].size == 0:  # No step writes an empty result.
+                results[k].buffer = destination
+            elif source in self.fresh and source.within is None and destination not in in_use:
                 source.within = destination
             else:
                 moves.append((k, destination))
