@@ -37,7 +37,7 @@ def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value
     if isinstance(step, Segment):
         for nest in step.nests:
             emit_inline(frame, nest)
-        for tensor in step.writes:
+        for tensor in _passed(step.writes):
             frame.write(tensor, addresses[tensor])
     else:
         for tensor in step.locals:
