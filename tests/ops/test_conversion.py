@@ -131,6 +131,14 @@ def test_files_and_iterators(tmp_path):
     )
 
 
+def test_questions_about_the_buffer(oracle):
+    oracle.compare(
+        "x.copy_to_host_async(), x.on_device_size_in_bytes(), x.platform(), "
+        "x.unsafe_buffer_pointer() == np.asarray(x).ctypes.data",
+        x=np.ones(100, np.float32),
+    )
+
+
 def test_array_api(oracle):
     oracle.compare(
         "info = x.__array_namespace__().__array_namespace_info__(); "

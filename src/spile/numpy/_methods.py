@@ -144,6 +144,11 @@ def _truth(self: Value) -> bool:
     return bool(_host(self))
 
 
+def _already_on_host(self: Value) -> None:
+    """There is nothing to copy, but a deleted array is refused."""
+    self.block_until_ready()
+
+
 def _byteswap(self: Value) -> Value:
     """Reverse the bytes of each element, or of each of its parts."""
     width = dtypes.real_dtype(self.dtype).itemsize
@@ -286,6 +291,10 @@ _CONCRETE = {
     "__format__": _format,
     "__reduce__": lambda self: (_restore, (self.aval, self._value)),
     "__dlpack__": lambda self, **options: _host(self).__dlpack__(**options),
+    "copy_to_host_async": _already_on_host,
+    "on_device_size_in_bytes": lambda self: self._value.nbytes,
+    "platform": lambda self: self.device.platform,
+    "unsafe_buffer_pointer": lambda self: self._value.ctypes.data,
     "__dlpack_device__": lambda self: _host(self).__dlpack_device__(),
 }
 
