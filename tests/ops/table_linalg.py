@@ -86,7 +86,8 @@ _ROWS = [
             lax.linalg.householder_product(x.T, v[:2])
         la.svd(x)[1], abs(la.svd(x.T)[0]), la.eigh(e[:, :0]), la.qr(e), la.svd(h, hermitian=True)[1]
         la.eig(m), lax.linalg.eig(t[..., :3]), lax.linalg.lu_pivots_to_permutation(j[:, :2], 3)
-        sl.schur(m), sl.schur(m, 'complex'), sl.hessenberg(m, calc_q=True),
+        [abs(part) for part in (*sl.schur(m), *sl.schur(m, 'complex'))],
+            sl.hessenberg(m, calc_q=True),
             lax.linalg.tridiagonal(h)
         sl.sqrtm(m + 5 * jnp.eye(4, dtype=m.dtype)), sl.funm(m, jnp.sin), sl.solve_sylvester(m, x[:,
             :3], y.T)

@@ -141,7 +141,7 @@ def f(
 ) -> Value:
     """Ratios of two `chisquare` values, each over its degrees of freedom."""
     shape, dtype, *degrees = parameters("f", shape, dtype, dfnum, dfden)
-    top, bottom = (chisquare(k, df, shape, dtype) / df for k, df in zip(split(key), degrees))
+    bottom, top = (chisquare(k, df, shape, dtype) / df for k, df in zip(split(key), degrees[::-1]))
     return top / bottom
 
 
