@@ -26,7 +26,7 @@ def plain(leaves):
 
 def under_xla(oracle, text, args):
     return oracle.run(
-        "from tests.export.xla import run; run(text, args)", text=text, args=plain(args)
+        "from tests.export import xla; xla.run(text, args)", text=text, args=plain(args)
     )
 
 

@@ -12,7 +12,9 @@ def run(text, args):
         text = _refined(text, args)
     with jax.enable_x64(True):
         device = jax.devices()[0]
-        executable = device.client.compile_and_load(text, [device])
+        options = _jax.CompileOptions()
+        options.env_option_overrides = [("xla_cpu_enable_fast_min_max", False)]  # It drops NaN.
+        executable = device.client.compile_and_load(text, [device], options)
         results = executable.execute([jax.device_put(x) for x in args])
         return [np.asarray(x) for x in results]
 
