@@ -88,7 +88,7 @@ _ROWS = [
         la.eig(m), lax.linalg.eig(t[..., :3]), lax.linalg.lu_pivots_to_permutation(j[:, :2], 3)
         [abs(part) for part in (*sl.schur(m), *sl.schur(m, 'complex'))],
             sl.hessenberg(m, calc_q=True),
-            lax.linalg.tridiagonal(h)
+            [*lax.linalg.tridiagonal(h)]
         sl.sqrtm(m + 5 * jnp.eye(4, dtype=m.dtype)), sl.funm(m, jnp.sin), sl.solve_sylvester(m, x[:,
             :3], y.T)
         """,
