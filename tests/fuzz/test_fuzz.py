@@ -9,10 +9,13 @@ from tests.fuzz import campaign
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
+# The last four reach what the first 200 happen to miss: `tridiagonal`, and a known branch.
+SAMPLE = [*range(200), 207, 208, 273, 292]
+
 
 def test_random_programs(pytestconfig):
     total, failed = campaign.Outcome(), []
-    for seed, outcome in campaign.run(range(5000 if pytestconfig.getoption("full") else 200)):
+    for seed, outcome in campaign.run(range(5000) if pytestconfig.getoption("full") else SAMPLE):
         campaign.add_to(total, outcome)
         if outcome.failure:
             failed.append((seed, outcome))
