@@ -1,6 +1,11 @@
 """Programs that the fuzzer once found to be wrong, as it shrank them."""
 
+import numpy as np
+import pytest
+
+import spile.numpy as jnp
 from spile import lax
+from tests.fuzz import campaign
 from tests.fuzz.check import compare
 from tests.fuzz.inputs import grad, sample, vmap
 
@@ -28,3 +33,26 @@ def test_a_loop_that_is_turned_inside_out_has_an_empty_result():
     loop = lambda count, empty, total: [*lax.fori_loop(0, count % 5, step, (empty, total))]
     arguments = sample(0, (16,), "int32"), sample(1, (16, 0, 1), "uint8"), sample(2, (16,), "uint8")
     check(vmap(loop, [0, 0, 0]), *arguments)
+
+
+def test_a_loop_whose_carries_are_all_empty():
+    assert not dict(campaign.run([2305]))[2305].failure
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_every_extreme_puts_the_negative_zero_first(dtype):
+    def extremes(x, y):
+        twice = np.array([0, 0, 1, 1])
+        running = [f(x, 1, reverse) for f in (lax.cummin, lax.cummax) for reverse in (False, True)]
+        scattered = [y.at[twice].min(x[0]), y.at[twice].max(x[1])]
+        return [*running, *scattered, y.at[:].min(x[1]), y.at[:].max(x[0])]
+
+    x = np.array([[0.0, -0.0, -0.0, 0.0], [-0.0, 0.0, 0.0, -0.0]], dtype)
+    compare(extremes, lambda n: [x, x[0]], [True] * 8, (False, True), (), "host")
+    assert np.signbit(lax.cummin(x[1])).all() and not np.signbit(lax.cummax(x[0])).any()
+
+
+def test_an_integer_has_a_tangent_of_symbolic_size():
+    factor = lambda x: [jnp.linalg.qr(x + 4 * jnp.eye(3))[0]]
+    arguments = lambda n: [np.tanh(sample(0, (n, 3, 3), "float32"))]
+    compare(grad(factor), arguments, None, (False, True), (2, 5), "host")

@@ -101,6 +101,15 @@ class _Interpreter:
         total = np.sum(np.asarray(x), axes, np.result_type(x.dtype, np.longdouble))
         return [to_array(np.asarray(total, x.dtype))]
 
+    def run_scatter(self, args, eqn, **params):
+        """Sums into one element are in long doubles too."""
+        if params["combine"] != "add" or args[0].dtype not in dtypes.INEXACT or self.rng:
+            return self.apply(eqn, args)
+        operand, updates, *starts = map(np.asarray, args)
+        longer = [x.astype(np.result_type(x.dtype, np.longdouble)) for x in (operand, updates)]
+        total = eqn.primitive.reference(*longer, *starts, **params)
+        return [to_array(total.astype(operand.dtype))]
+
     def run_cond(self, args, eqn, *, branches):
         return self.run(branches[int(args[0])], args[1:])
 

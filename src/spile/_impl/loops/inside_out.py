@@ -58,6 +58,8 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
     if not carries or loop.has_effects or step_cost(loop) < _LEAST_COST:
         return None
     largest = max(carries, key=lambda tensor: estimate(tensor.nbytes))
+    if not estimate(largest.nbytes):
+        return None
     lanes = context.vector_bytes // 4
     axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= 4]
     graph = LoopGraph(loop) if axes else None

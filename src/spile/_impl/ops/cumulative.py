@@ -16,6 +16,7 @@ from spile._impl.ops.elementwise import add, mul
 from spile._impl.ops.indexing import take_along
 from spile._impl.ops.pointwise import REALS, named
 from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
+from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
 from spile._impl.trace.basic import accumulator_dtype
 from spile._impl.trace.core import Primitive, Rule, Value
@@ -43,7 +44,11 @@ def _cumulation(
 
     def reference(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
         flipped = axis if reverse else ()
-        running = ufunc.accumulate(np.flip(x, flipped), axis, accumulator_dtype(x.dtype))
+        x = np.flip(x, flipped)
+        running = ufunc.accumulate(x, axis, accumulator_dtype(x.dtype))
+        running = order_zeros(
+            running, ufunc, lambda marks: np.logical_or.accumulate(marks(x), axis)
+        )
         return np.flip(running, flipped).astype(x.dtype, copy=False)
 
     def jvp(primals: Sequence[Value], tangents: Sequence[Value], **params: Any) -> Any:

@@ -26,6 +26,7 @@ from spile._impl.ops.convert import convert_element_type, dimension_value
 from spile._impl.ops.elementwise import add, div, max, mul
 from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.shape import broadcasted_iota, filled
+from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
 from spile._impl.trace.basic import (
     Axes,
@@ -44,6 +45,11 @@ from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+def _combined(combine: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    ufunc = _COMBINERS[combine]
+    return order_zeros(ufunc(x, y), ufunc, lambda marks: marks(x) | marks(y))
 
 
 def gather(
@@ -247,7 +253,7 @@ class scatter_p(Rules):
             window = _single_window(clipped, axes, sizes)
             if valid or mode == "clip":
                 out[window] = (
-                    updates if combine == "set" else _COMBINERS[combine](out[window], updates)
+                    updates if combine == "set" else _combined(combine, out[window], updates)
                 )
             return out
         steps = [math.prod(out.shape[axis + 1 :]) for axis in range(out.ndim)]
@@ -260,9 +266,15 @@ class scatter_p(Rules):
         positions = np.add.outer(corners, offsets).ravel()
         if combine == "set":
             out.reshape(-1)[positions] = updates.ravel()
-        else:
-            _COMBINERS[combine].at(out.reshape(-1), positions, updates.ravel())
-        return out
+            return out
+        _COMBINERS[combine].at(out.reshape(-1), positions, updates.ravel())
+
+        def any_term(marks):
+            present = np.array(marks(operand), order="C")
+            present.reshape(-1)[positions[marks(updates).ravel()]] = True
+            return present
+
+        return order_zeros(out, _COMBINERS[combine], any_term)
 
     def jvp(primals, tangents, **params):
         out, starts = scatter_p.bind(*primals, **params), primals[2:]

@@ -19,6 +19,7 @@ from spile._impl.ops.cumulative import cumprod, shifted
 from spile._impl.ops.elementwise import div, mul
 from spile._impl.ops.pointwise import BITS, named, zero_tangent
 from spile._impl.ops.shape import broadcasted_iota, expand_dims
+from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
 from spile._impl.trace.basic import (
     Axes,
@@ -87,15 +88,10 @@ def _product(x: np.ndarray, *, axes: Axes) -> np.ndarray:
     return np.multiply.reduce(x, axes, accumulator_dtype(x.dtype)).astype(x.dtype)
 
 
-def _extreme(ufunc: np.ufunc, identity: Callable[[DType], Any], wins: bool) -> Rule:
-    """`wins` is the sign bit of the zero that beats the other."""
-
+def _extreme(ufunc: np.ufunc, identity: Callable[[DType], Any]) -> Rule:
     def reference(x: np.ndarray, *, axes: Axes) -> np.ndarray:
         out = ufunc.reduce(x, axes, initial=x.dtype.type(identity(x.dtype)))
-        if x.dtype in dtypes.FLOATS and (is_zero := out == 0).any():
-            present = ((x == 0) & (np.signbit(x) == wins)).any(axes)
-            return np.where(is_zero, np.where(present == wins, -0.0, 0.0).astype(x.dtype), out)
-        return out
+        return order_zeros(out, ufunc, lambda marks: marks(x).any(axes))
 
     return reference
 
@@ -175,7 +171,7 @@ def _function(declared: Primitive, doc: str, for_booleans: Primitive | None = No
 
 
 _NUMBERS = dtypes.NUMBERS
-_largest, _smallest = _extreme(np.maximum, lowest, False), _extreme(np.minimum, highest, True)
+_largest, _smallest = _extreme(np.maximum, lowest), _extreme(np.minimum, highest)
 
 reduce_prod_p = _reduction("reduce_prod", _NUMBERS, _product, _product_tangent, reduction="mul")
 reduce_max_p = _reduction("reduce_max", _NUMBERS, _largest, _shared_tangent, reduction="max")

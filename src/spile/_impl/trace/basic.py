@@ -15,7 +15,7 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
-from spile._impl.ir.sizes import Size
+from spile._impl.ir.sizes import Size, is_static
 from spile._impl.trace import checks
 from spile._impl.trace.core import Primitive, Value, literal, to_array
 from spile._impl.trace.declare import Rules, linear, primitive
@@ -52,7 +52,9 @@ def add_any(x: Value, y: Value) -> Value:
 
 def zeros(aval: ShapedArray) -> Value:
     if aval.dtype == dtypes.float0:
-        return np.zeros(aval.shape, dtypes.float0)
+        if all(map(is_static, aval.shape)):
+            return np.zeros(aval.shape, dtypes.float0)
+        return broadcast_in_dim(np.zeros((), dtypes.float0), aval.shape, ())
     zero = broadcast_in_dim(literal(0, aval.dtype, aval.weak_type), aval.shape, ())
     return pvary(zero, aval.varying) if aval.varying else zero
 
