@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
+import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from tests.fuzz import campaign
@@ -56,3 +58,9 @@ def test_an_integer_has_a_tangent_of_symbolic_size():
     factor = lambda x: [jnp.linalg.qr(x + 4 * jnp.eye(3))[0]]
     arguments = lambda n: [np.tanh(sample(0, (n, 3, 3), "float32"))]
     compare(grad(factor), arguments, None, (False, True), (2, 5), "host")
+
+
+def test_lgamma_of_small_doubles_loses_no_digits():
+    x = np.linspace(2.5, 12, 2001)
+    with jax.enable_x64():
+        np.testing.assert_allclose(jax.jit(lax.lgamma)(x), scipy.special.gammaln(x), rtol=1.5e-15)

@@ -108,11 +108,11 @@ def stirling(z: Value) -> Value:
 
 
 def lgamma(x: Value) -> Value:
-    return _lgamma(x, near_roots=x.dtype == dtypes.float64)
+    return _lgamma(x, is_double=x.dtype == dtypes.float64)
 
 
 @in_double
-def _lgamma(x: Value, near_roots: bool) -> Value:
+def _lgamma(x: Value, is_double: bool) -> Value:
     y = abs(x)
     is_small = y < _SHIFT
     rising = functools.reduce(jnp.multiply, [y + k for k in range(_SHIFT)])
@@ -121,10 +121,13 @@ def _lgamma(x: Value, near_roots: bool) -> Value:
     sine = abs(jnp.sin(math.pi * (y - jnp.round(y))))
     value = shifted - jnp.log(jnp.where(x < 0, divisor / y / sine * math.pi, divisor))
     value = jnp.where(x < 0, -value, value)
-    if near_roots:  # The difference above has too few digits left for a double at 1 and 2.
-        t = x - jnp.round(x)
-        taylor = t * polynomial(_lgamma_at_two(), t) - jnp.where(x < 1.5, jnp.log1p(t), 0)
-        value = jnp.where((x > 0.5) & (x < 2.5), taylor, value)
+    if is_double:  # The difference above cancels, so small arguments step down to the series at 2.
+        nearest = jnp.round(x)
+        t = x - nearest
+        factors = [jnp.where(k < nearest, t + k, 1) for k in range(2, _SHIFT)]
+        steps = jnp.log(functools.reduce(jnp.multiply, factors, jnp.where(x < 1.5, x, 1)))
+        taylor = t * polynomial(_lgamma_at_two(), t) + jnp.where(x < 1.5, -steps, steps)
+        value = jnp.where((x > 0.5) & (x < _SHIFT), taylor, value)
     return jnp.where(is_pole(x) | jnp.isinf(x), math.inf, jnp.where((x == 1) | (x == 2), 0, value))
 
 
