@@ -1,11 +1,15 @@
 """What all tests share: the `--full` flag, verified jaxprs, and JAX in another process."""
 
+import signal
+
 import pytest
 
 import spile
 from tests.oracle import Oracle
 
 spile.config.update("jax_enable_checks", True)
+# A shell starts a background job with interrupts ignored, and some tests wait for one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
