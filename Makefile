@@ -13,7 +13,14 @@ PEER_PYTHON_0.12.1 := 3.13
 PEER_PINS_0.4.30 := "numpy<2"
 CONTENDERS := $(foreach v,$(PEERS),jax-$(v)=.peers/$(v)/bin/python) spile="$(SPILE)"
 
-.PHONY: demo test lint bench install clean
+# JAX's libraries get environments of their own. They refuse to install beside JAX 0.4.30.
+LIBRARIES := tests/ecosystem/requirements.txt
+LIBRARY_PEERS := 0.10.2 0.12.1
+WITHOUT_JAX := .venv-libraries
+LIBRARY_CONTENDERS := $(foreach v,$(LIBRARY_PEERS),jax-$(v)=.peers/libraries-$(v)/bin/python) \
+  spile="$(WITHOUT_JAX)/bin/python -m spile run"
+
+.PHONY: demo test lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -30,10 +37,13 @@ bench: install $(PEERS:%=.peers/%/.installed)
 	$(BIN)/python benchmarks/run.py $(CONTENDERS) $(BENCH_ARGS)
 	$(BIN)/python benchmarks/compare_micro.py $(CONTENDERS)
 
+bench-libraries: $(WITHOUT_JAX)/.installed $(LIBRARY_PEERS:%=.peers/libraries-%/.installed)
+	$(BIN)/python benchmarks/run.py --dir benchmarks/library_jobs $(LIBRARY_CONTENDERS) $(BENCH_ARGS)
+
 install: $(VENV)/.installed
 
 clean:
-	rm -rf build .venv .peers
+	rm -rf build .venv $(WITHOUT_JAX) .peers
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -66,4 +76,19 @@ $(BIN)/uv: | $(BIN)/python
 	$(BIN)/uv venv --quiet --clear --python $(PEER_PYTHON_$*) $(@D)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) jax==$* jaxlib==$* \
 	  "ml_dtypes<0.7" $(PEER_PINS_$*)
+	@touch $@
+
+.peers/libraries-%/.installed: $(LIBRARIES) | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PEER_PYTHON_$*) $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) jax==$* jaxlib==$* \
+	  "ml_dtypes<0.7" -r $(LIBRARIES)
+	@touch $@
+
+# The libraries require JAX, so it is installed and then taken out.
+$(WITHOUT_JAX)/.installed: $(LIBRARIES) $(NATIVE) | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable . pytest \
+	  -r $(LIBRARIES)
+	$(BIN)/uv pip uninstall --quiet --python $(@D) jax jaxlib
+	$(@D)/bin/python -m compileall -q src
 	@touch $@
