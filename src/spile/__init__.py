@@ -131,7 +131,8 @@ __version_info__ = (0, 10, 2)
 __getattr__ = _submodule_loader(
     __name__,
     "api_util extend interpreters test_util typing version "
-    "ad_checkpoint checkpoint_policies core custom_derivatives debug dtypes experimental "
+    "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
+    "debug dtypes experimental "
     "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",
     old="_src mask xla_computation",
 )

@@ -10,6 +10,7 @@ from spile._impl.api.custom import (
     custom_vjp_primal_tree_values,
     zero_from_primal,
 )
+from spile._impl.api.linear_call import linear_call
 from spile._impl.ops.calls.custom import custom_jvp_call_p, custom_vjp_call_p
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "custom_vjp",
     "custom_vjp_call_p",
     "custom_vjp_primal_tree_values",
+    "linear_call",
     "zero_from_primal",
 ]

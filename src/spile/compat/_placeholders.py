@@ -12,11 +12,6 @@ from spile._impl.base.source import explain
 
 ABSENT = {
     "": "Ref new_ref",
-    "numpy": "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz",
-    "experimental.checkify": (
-        "Error ErrorCategory JaxException Out all_checks automatic_checks check check_error "
-        "checkify div_checks float_checks index_checks nan_checks user_checks"
-    ),
     "experimental.hijax": "AbstractValue AvalMutableQDD AvalQDD MutableHiType",
     "experimental.layout": "Format",
     "experimental.sparse": "BCOO",

@@ -43,7 +43,16 @@ int8, int16, int32, int64 = (_scalar_type(np.dtype(f"i{n}")) for n in (1, 2, 4, 
 uint8, uint16, uint32, uint64 = (_scalar_type(np.dtype(f"u{n}")) for n in (1, 2, 4, 8))
 float16, float32, float64 = (_scalar_type(np.dtype(f"f{n}")) for n in (2, 4, 8))
 bfloat16 = _scalar_type(dtypes.bfloat16)
+float8_e3m4 = _scalar_type(np.dtype(ml_dtypes.float8_e3m4))
+float8_e4m3 = _scalar_type(np.dtype(ml_dtypes.float8_e4m3))
+float8_e4m3b11fnuz = _scalar_type(np.dtype(ml_dtypes.float8_e4m3b11fnuz))
+float8_e4m3fn = _scalar_type(np.dtype(ml_dtypes.float8_e4m3fn))
+float8_e4m3fnuz = _scalar_type(np.dtype(ml_dtypes.float8_e4m3fnuz))
+float8_e5m2 = _scalar_type(np.dtype(ml_dtypes.float8_e5m2))
+float8_e5m2fnuz = _scalar_type(np.dtype(ml_dtypes.float8_e5m2fnuz))
 complex64, complex128 = _scalar_type(dtypes.complex64), _scalar_type(dtypes.complex128)
+
+_FOREIGN_FLOATS = frozenset(dtype.type for dtype in dtypes.SHORT_FLOATS)
 
 finfo = ml_dtypes.finfo
 iinfo = ml_dtypes.iinfo
@@ -56,9 +65,9 @@ def _scalar_class(x: Any) -> type:
 
 
 def issubdtype(arg1: Any, arg2: Any) -> bool:
-    """Whether the first type is the second or lies below it. bfloat16 counts as floating."""
+    """Whether the first type is the second or lies below it. The short floats count as floating."""
     first, second = _scalar_class(arg1), _scalar_class(arg2)
-    if first is dtypes.bfloat16.type and issubclass(np.floating, second):
+    if first in _FOREIGN_FLOATS and issubclass(np.floating, second):
         return True
     return issubclass(first, second)
 

@@ -80,5 +80,5 @@ class __array_namespace_info__:
         return {name: dtypes.canonicalize(kind) for name, kind in kinds.items()}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        standard = {dtypes.canonicalize(x) for x in dtypes.ALL - {dtypes.float16, dtypes.bfloat16}}
+        standard = {dtypes.canonicalize(x) for x in dtypes.ALL - dtypes.SHORT_FLOATS}
         return {x.name: x for x in standard if kind is None or isdtype(x, kind)}

@@ -234,7 +234,7 @@ class Log(Mapping[str, Any]):
                 name = series.label.name + keystr(path)
                 while name in arrays:
                     name += "'"
-                is_foreign = leaf.dtype in (dtypes.bfloat16, dtypes.float0)
+                is_foreign = leaf.dtype in (dtypes.bfloat16, dtypes.float0, *dtypes.FLOAT8S)
                 leaf = np.zeros(leaf.shape) if leaf.dtype == dtypes.float0 else leaf
                 arrays[name] = series.label, leaf.astype(np.float32) if is_foreign else leaf
         return arrays

@@ -62,7 +62,12 @@ complex64, complex128 = np.dtype("c8"), np.dtype("c16")
 SIGNED = frozenset({int8, int16, int32, int64})
 UNSIGNED = frozenset({uint8, uint16, uint32, uint64})
 INTEGERS = SIGNED | UNSIGNED
-FLOATS = frozenset({bfloat16, float16, float32, float64})
+FLOAT8S = frozenset(
+    np.dtype(getattr(ml_dtypes, f"float8_{layout}"))
+    for layout in "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz".split()
+)
+SHORT_FLOATS = FLOAT8S | {bfloat16, float16}  # They are computed on as float32.
+FLOATS = SHORT_FLOATS | {float32, float64}
 COMPLEXES = frozenset({complex64, complex128})
 INEXACT = FLOATS | COMPLEXES
 NUMBERS = INTEGERS | INEXACT
@@ -97,6 +102,13 @@ def real_dtype(dtype: DType) -> DType:
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEXES else dtype
 
 
+def infinity(dtype: DType) -> float:
+    """What no float of this dtype exceeds. Some 8-bit ones have no infinity."""
+    if dtype in FLOAT8S and "fn" in dtype.name:
+        return float(ml_dtypes.finfo(dtype).max)
+    return np.inf
+
+
 def short_name(dtype: DType) -> str:
     """For example `f32`."""
     if dtype == float0:
@@ -119,7 +131,8 @@ _WIDER: dict[Any, tuple[Any, ...]] = {
     int16: (int32,),
     int32: (int64,),
     int64: ("weak float",),
-    "weak float": (bfloat16, float16, "weak complex"),
+    "weak float": (*SHORT_FLOATS, "weak complex"),
+    **dict.fromkeys(FLOAT8S, ()),
     bfloat16: (float32,),
     float16: (float32,),
     float32: (float64, complex64),
@@ -148,11 +161,11 @@ def _join(types: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
     all_weak = all(weak for _, weak in types)
     if len(distinct) == 1:
         return next(iter(distinct)), all_weak
-    if not distinct <= ALL:
+    nodes = [_lattice_node(dtype, weak and not all_weak) for dtype, weak in types]
+    common = distinct <= ALL and frozenset.intersection(*map(_upper_bounds, nodes))
+    if not common:
         names = " and ".join(sorted(map(str, distinct)))
         raise TypePromotionError(explain(f"{names} have no common dtype.", "Convert one first."))
-    nodes = [_lattice_node(dtype, weak and not all_weak) for dtype, weak in types]
-    common = frozenset.intersection(*map(_upper_bounds, nodes))
     least = next(node for node in common if _upper_bounds(node) == common)
     return (_WEAK_DEFAULTS[least], True) if isinstance(least, str) else (least, all_weak)
 

@@ -60,7 +60,7 @@ class Assignment:
 def identity(combine: str | None, dtype: DType) -> np.ndarray:
     """The value that `combine` leaves others unchanged with."""
     if combine in ("max", "min") and dtype in dtypes.FLOATS:
-        return np.array(-np.inf if combine == "max" else np.inf, dtype)
+        return np.array(dtypes.infinity(dtype) * (-1 if combine == "max" else 1), dtype)
     if combine in ("max", "min") and dtype in dtypes.INTEGERS:
         return np.array(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max, dtype)
     if combine == "and":

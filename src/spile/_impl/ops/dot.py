@@ -166,14 +166,20 @@ def bind_product(declared: Any, lhs: Value, rhs: Value, result: DType, **params:
     dtype = left.dtype
     if dtype == right.dtype and dtype != dtypes.bool_ and (result is None or result == dtype):
         return declared.bind(lhs, rhs, **params)
-    dtype, weak_type = dtypes.promote((dtype, left.weak_type), (right.dtype, right.weak_type))
-    result = dtype if result is None else result
-    dtype = dtypes.promote((dtype, False), (result, False))[0]
+    types = [(x.dtype, x.weak_type) for x in (left, right)]
+    if result is None:
+        result = dtypes.promote(*types)[0]
+    dtype, weak_type = dtypes.promote(*[(_promotable(t), is_weak) for t, is_weak in types])
+    dtype = dtypes.promote((dtype, False), (_promotable(result), False))[0]
     dtype = dtypes.int32 if dtype == dtypes.bool_ else dtype
     if params.get("preferred_element_type") is not None:
         params["preferred_element_type"] = dtype
     operands = [convert_element_type(x, dtype, weak_type) for x in (lhs, rhs)]
     return convert_element_type(declared.bind(*operands, **params), result, weak_type)
+
+
+def _promotable(dtype: DType) -> DType:
+    return dtypes.float32 if dtype in dtypes.FLOAT8S else dtype
 
 
 def bilinear_jvp(
@@ -195,7 +201,7 @@ def _free_axes(ndim: int, contracting: Axes, batch: Axes) -> Axes:
 def _as_matrices(x: np.ndarray, *groups: Axes) -> np.ndarray:
     shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
     x = x.transpose(sum(groups, ())).reshape(shape)
-    return x.astype(np.float32) if x.dtype in (dtypes.float16, dtypes.bfloat16) else x
+    return x.astype(np.float32) if x.dtype in dtypes.SHORT_FLOATS else x
 
 
 @primitive("dot_general")

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from spile._impl.base import dtypes
@@ -13,7 +14,7 @@ from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, NUMBER
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and, bitwise_or
-from spile._impl.ops.compare import boolean, eq, ge, gt, lt, select
+from spile._impl.ops.compare import boolean, eq, ge, gt, le, lt, select
 from spile._impl.ops.pointwise import (
     REALS,
     Binary,
@@ -242,7 +243,11 @@ square_p = pointwise(
     "square", NUMBERS, np.square, lambda t, out, x: mul(t, mul(2, x)), expand=lambda x: mul(x, x)
 )
 is_finite_p = pointwise(
-    "is_finite", FLOATS, np.isfinite, result_dtype=boolean, expand=lambda x: lt(abs(x), np.inf)
+    "is_finite",
+    FLOATS,
+    np.isfinite,
+    result_dtype=boolean,
+    expand=lambda x: le(abs(x), float(ml_dtypes.finfo(get_aval(x).dtype).max)),
 )
 stop_gradient_p = pointwise(
     "stop_gradient", dtypes.ALL | {dtypes.key}, lambda x: x, expand=lambda x: x

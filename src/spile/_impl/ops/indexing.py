@@ -52,6 +52,12 @@ def _combined(combine: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return order_zeros(ufunc(x, y), ufunc, lambda marks: marks(x) | marks(y))
 
 
+def strided_view(x: np.ndarray, shape: Sequence[Any], strides: Sequence[int]) -> np.ndarray:
+    """By way of raw bytes, since NumPy cannot describe every 8-bit float to `as_strided`."""
+    raw = x.view(np.uint8) if x.itemsize == 1 else x
+    return as_strided(raw, shape, strides, writeable=False).view(x.dtype)
+
+
 def gather(
     operand: Value,
     starts: Sequence[Value],
@@ -180,7 +186,7 @@ class gather_p(Rules):
             return window if valid or mode == "clip" else np.full_like(window, fill_value)
         positions = [operand.shape[axis] - sizes[axis] + 1 for axis in axes]
         strides = [operand.strides[axis] for axis in axes]
-        every_window = as_strided(operand, (*positions, *sizes), (*strides, *operand.strides))
+        every_window = strided_view(operand, (*positions, *sizes), (*strides, *operand.strides))
         out = every_window[tuple(clipped)]
         if mode == "fill":
             out[~valid] = fill_value

@@ -40,14 +40,14 @@ def lowest(dtype: DType) -> Any:
     """The identity of `max`, as a Python number."""
     if dtype in dtypes.INTEGERS:
         return int(np.iinfo(dtype).min)
-    return False if dtype == dtypes.bool_ else -math.inf
+    return False if dtype == dtypes.bool_ else -dtypes.infinity(dtype)
 
 
 def highest(dtype: DType) -> Any:
     """The identity of `min`, as a Python number."""
     if dtype in dtypes.INTEGERS:
         return int(np.iinfo(dtype).max)
-    return True if dtype == dtypes.bool_ else math.inf
+    return True if dtype == dtypes.bool_ else dtypes.infinity(dtype)
 
 
 def require_elements(name: str, shape: Shape, axes: Axes) -> None:
@@ -141,7 +141,7 @@ def _first_tangent(t: Value, out: Value, x: Value, axes: Axes) -> Value:
 
 def _arg_extreme(name: str, search: Rule, reduce: Rule) -> Primitive:
     def reference(x: np.ndarray, *, axes: Axes, index_dtype: DType) -> np.ndarray:
-        return search(x.astype("f4") if x.dtype == dtypes.bfloat16 else x, *axes).astype(
+        return search(x.astype("f4") if x.dtype in dtypes.SHORT_FLOATS else x, *axes).astype(
             index_dtype
         )
 

@@ -7,12 +7,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from numpy.lib.stride_tricks import as_strided
-
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.indexing import strided_view
 from spile._impl.ops.shape import dilated_size, index_in_dim, pad_in_dim
 from spile._impl.trace import checks
 from spile._impl.trace.basic import add_any, inserted, move_axis, reshape, transpose, zeros
@@ -76,7 +75,7 @@ class windows_p(Rules):
     def reference(x, *, window, strides, dilation):
         shape = window_positions(x.shape, window, strides, dilation) + window
         steps = [a * b for a, b in zip(x.strides * 2, strides + dilation, strict=True)]
-        return as_strided(x, shape, steps, writeable=False)
+        return strided_view(x, shape, steps)
 
     def transpose(cotangent, x, *, window, strides, dilation):
         rank = x.aval.ndim

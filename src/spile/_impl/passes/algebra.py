@@ -137,9 +137,9 @@ def select_known(graph: Graph, which: Value, *cases: Value) -> Value:
 
 def _in_float32(name: str) -> None:
     def accumulate_in_float32(graph: Graph, *args: Value, **params: Any) -> Value:
-        """Sums and products of 16-bit floats are rounded once, at the end."""
+        """Sums and products of short floats are rounded once, at the end."""
         dtype = args[0].aval.dtype
-        if dtype not in (dtypes.float16, dtypes.bfloat16):
+        if dtype not in dtypes.SHORT_FLOATS:
             return None
         if "preferred_element_type" in params:
             params = params | {"preferred_element_type": np.dtype(np.float32)}

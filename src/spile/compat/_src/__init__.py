@@ -14,11 +14,14 @@ from spile._impl.base import dtypes as _dtypes
 from spile._impl.base import errors, source, tree
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.elementwise import stop_gradient_p
-from spile.compat._placeholders import ABSENT, placeholder
+from spile.compat._placeholders import placeholder
+from spile.experimental import checkify
 
 _MODULES: dict[str, dict[str, Any]] = {
     "ad_util": {"stop_gradient_p": stop_gradient_p},
-    "checkify": {name: placeholder(name) for name in ABSENT["experimental.checkify"].split()},
+    "checkify": {
+        name: getattr(checkify, name) for name in (*checkify.__all__, "JaxException", "Out")
+    },
     "compiler": {},
     "core": {"ShapedArray": ShapedArray, "trace_state_clean": trace_state_clean},
     "dispatch": {"wait_for_tokens": effects_barrier},

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from spile._impl.backends.cpu import threefry
+from spile._impl.backends.cpu import small_floats, threefry
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base.dtypes import (
+    FLOAT8S,
+    SHORT_FLOATS,
     DType,
     bfloat16,
     bool_,
@@ -19,18 +21,16 @@ from spile._impl.base.dtypes import (
     uint64,
 )
 
-HALVES = frozenset({float16, bfloat16})
-
 
 def convert(b: Builder, x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
-    if x.dtype in HALVES:
+    if x.dtype in SHORT_FLOATS:
         return convert(b, _widen(b, x), dtype)
     if dtype == bool_:
         return b.compare("ne", x, 0)
-    if dtype in HALVES:
-        # NumPy's float16 rounds a float64 once, and ml_dtypes' bfloat16 by way of float32.
+    if dtype in SHORT_FLOATS:
+        # NumPy's float16 rounds a float64 once, and ml_dtypes' types by way of float32.
         exact = x.dtype == float64 and dtype == float16
         return _narrow(b, _round_to_odd(b, x) if exact else convert(b, x, float32), dtype)
     if x.dtype.kind == "f":
@@ -61,6 +61,8 @@ def _half_type(lanes: int) -> str:
 
 
 def _widen(b: Builder, x: Value) -> Value:
+    if x.dtype in FLOAT8S:
+        return small_floats.widen(b, x)
     if x.dtype == bfloat16:
         return b.bitcast(b.binary("shl", b.cast("zext", x, uint32), 16), float32)
     half = b.pure(f"bitcast {x} to {_half_type(x.lanes)}", float16, x.lanes, [x])
@@ -69,6 +71,8 @@ def _widen(b: Builder, x: Value) -> Value:
 
 
 def _narrow(b: Builder, x: Value, dtype: DType) -> Value:
+    if dtype in FLOAT8S:
+        return small_floats.narrow(b, x, dtype)
     if dtype == float16:
         half = b.pure(f"fptrunc {x} to {_half_type(x.lanes)}", float16, x.lanes, [x])
         text = f"bitcast {_half_type(x.lanes)} {half.text} to {half.type}"

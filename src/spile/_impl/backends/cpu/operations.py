@@ -29,7 +29,7 @@ def apply(b: Builder, name: str, dtype: DType, *operands: Value) -> Value:
         return _select_n(b, *operands)
     if name == "nextafter":
         return _nextafter(b, *operands)
-    if operands[0].dtype in conversions.HALVES:
+    if operands[0].dtype in dtypes.SHORT_FLOATS:
         wide = [conversions.convert(b, x, dtypes.float32) for x in operands]
         return conversions.convert(b, apply(b, name, dtypes.float32, *wide), dtype)
     if name in _SHORT:
@@ -156,7 +156,7 @@ def _nextafter(b: Builder, x: Value, towards: Value) -> Value:
     integer = np.dtype(f"i{x.dtype.itemsize}")
     bits, sign = b.bitcast(x, integer), np.iinfo(integer).min
     u, v = (
-        conversions.convert(b, z, dtypes.float32) if z.dtype in conversions.HALVES else z
+        conversions.convert(b, z, dtypes.float32) if z.dtype in dtypes.SHORT_FLOATS else z
         for z in (x, towards)
     )
     grows = b.compare("eq", b.compare("lt", u, v), b.compare("gt", u, 0))

@@ -23,9 +23,9 @@ POINTER = np.dtype(object)
 RARELY = "!prof !0"
 _BATCH_SIZE = 400  # Instructions: several times the fixed cost of compiling a module.
 
-# The 16-bit floats are held as their bits, and computed on as float32.
+# The short floats are held as their bits, and computed on as float32.
 _TYPE_NAMES: dict[DType, str] = {
-    **{t: f"i{8 * t.itemsize}" for t in dtypes.INTEGERS | {dtypes.float16, dtypes.bfloat16}},
+    **{t: f"i{8 * t.itemsize}" for t in dtypes.INTEGERS | dtypes.SHORT_FLOATS},
     dtypes.bool_: "i1",
     dtypes.float32: "float",
     dtypes.float64: "double",

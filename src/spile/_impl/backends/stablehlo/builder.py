@@ -19,6 +19,7 @@ _ELEMENTS: dict[DType, str] = {
     **{t: f"ui{8 * t.itemsize}" for t in dtypes.UNSIGNED},
     **{t: f"f{8 * t.itemsize}" for t in (dtypes.float16, dtypes.float32, dtypes.float64)},
     **{t: f"complex<f{4 * t.itemsize}>" for t in (dtypes.complex64, dtypes.complex128)},
+    **{t: "f8" + t.name.removeprefix("float8_").upper() for t in dtypes.FLOAT8S},
     dtypes.bfloat16: "bf16",
     dtypes.bool_: "i1",
 }

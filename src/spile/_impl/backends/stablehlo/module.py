@@ -25,7 +25,6 @@ from spile._impl.trace.core import eager_trace, using_trace
 from spile._impl.trace.staging import trace_to_jaxpr
 
 _KEPT = frozenset({"device_put", "cholesky", "triangular_solve"})
-_HALVES = (dtypes.float16, dtypes.bfloat16)
 
 
 def to_stablehlo(closed: ClosedJaxpr, name: str, debug_info: bool = False) -> str:
@@ -278,7 +277,7 @@ class _Emitter(Builder):
         )
 
     def _cholesky(self, _: Any, like: Any, a: Tensor) -> Tensor:
-        wide = self.convert(a, dtypes.float32 if a.dtype in _HALVES else a.dtype)
+        wide = self.convert(a, dtypes.float32 if a.dtype in dtypes.SHORT_FLOATS else a.dtype)
         factor = self.convert(self.one("cholesky", [wide], lower="true"), a.dtype)
         row, column = (self.iota(like.update(dtype=dtypes.int32), like.ndim - k) for k in (2, 1))
         return self.select(self.compare("ge", row, column), factor, self.full(0, a))
@@ -288,7 +287,10 @@ class _Emitter(Builder):
             a = arithmetic.apply(self, "conj", [a], a)
         flags = {key: str(params[key]).lower() for key in ("left_side", "lower", "unit_diagonal")}
         kind = f"#stablehlo<transpose {'' if params['transpose_a'] else 'NO_'}TRANSPOSE>"
-        wide = [self.convert(x, dtypes.float32 if x.dtype in _HALVES else x.dtype) for x in (a, b)]
+        wide = [
+            self.convert(x, dtypes.float32 if x.dtype in dtypes.SHORT_FLOATS else x.dtype)
+            for x in (a, b)
+        ]
         return self.convert(
             self.one("triangular_solve", wide, wide[1], transpose_a=kind, **flags), b.dtype
         )

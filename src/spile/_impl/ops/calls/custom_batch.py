@@ -1,0 +1,123 @@
+"""A call with a batching rule of the user's own.
+
+`rule(size, batched, args) -> (results, batched_out)` has every batch axis first.
+"""
+
+# mypy: allow-untyped-defs
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import get_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ir.sizes import Size
+from spile._impl.ops.calls.call import closed_call_p, inline, require_types, split_call
+from spile._impl.trace.basic import instantiate_zeros
+from spile._impl.trace.core import Value
+from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.rules import AxisData
+from spile._impl.transforms.batching import (
+    align_batch,
+    axes_at,
+    batch_call,
+    batched_mask,
+    no_axis_name,
+)
+from spile._impl.transforms.forms import FlatFunction, call_jaxpr, rebuild, stage
+from spile._impl.transforms.jvp import jvp_call, nonzero_mask, zero_tangent
+from spile._impl.transforms.masks import Mask, chosen, cut, merge, others, union
+from spile._impl.transforms.partial_eval import Halves, Policy, keep_early
+from spile._impl.transforms.retype import vary_call
+
+Values = Sequence[Value]
+BatchRule = Callable[[Size, Mask, Values], tuple[Values, Mask]]
+
+
+def bind_custom_vmap(function: FlatFunction, rule: BatchRule, args: Values) -> list[Value]:
+    jaxpr, consts = stage(function, [get_aval(x) for x in args])
+    count = len(consts)
+
+    def rule_without_consts(size: Size, batched: Mask, args: Values) -> tuple[Values, Mask]:
+        if any(batched[:count]):
+            problem = "A function with a custom vmap rule closes over a mapped value."
+            raise ValueError(explain(problem, "Pass the value to it as an explicit argument."))
+        return rule(size, batched[count:], args[count:])
+
+    return custom_vmap_p.bind(*consts, *args, jaxpr=jaxpr, rule=rule_without_consts)
+
+
+def _batch(axis_data: AxisData, args: Values, axes: Any, *, jaxpr: Any, rule: BatchRule) -> Any:
+    batched = batched_mask(axes)
+    if not any(batched):
+        results = custom_vmap_p.bind(*args, jaxpr=jaxpr, rule=rule)
+        return results, [None] * len(results)
+    results, batched_out = rule(
+        axis_data.size, batched, align_batch(axis_data, args, axes, batched)
+    )
+    return results, axes_at(batched_out)
+
+
+def _jvp(primals: Values, tangents: Values, *, jaxpr: ClosedJaxpr, rule: BatchRule) -> Any:
+    """The results have a call of their own, so that reverse mode leaves them their rule. The
+    compiler shares the work, but an effect must not happen twice.
+    """
+    nonzero, count = nonzero_mask(tangents), len(jaxpr.out_avals)
+
+    def differentiated(function: FlatFunction, *args: Value) -> Values:
+        primals, given = cut(args, len(nonzero))
+        absent = map(zero_tangent, others(primals, nonzero))
+        results, derivatives = jvp_call(function, primals, merge(nonzero, given, absent))
+        return [*results, *map(instantiate_zeros, derivatives)]
+
+    whole = functools.partial(differentiated, functools.partial(call_jaxpr, jaxpr))
+
+    def differentiated_rule(size: Size, batched: Mask, args: Values) -> tuple[Values, Mask]:
+        axis_data, batched_out = AxisData(no_axis_name, size), list[bool]()
+        of_primals, of_tangents = cut(batched, len(nonzero))
+        if not any(of_primals):
+            results, axes = batch_call(whole, axis_data, args, axes_at(batched))
+            return align_batch(axis_data, results, axes, batched_mask(axes)), batched_mask(axes)
+        either = union(of_primals, merge(nonzero, of_tangents, [False] * len(nonzero)))
+
+        def by_rule(*args: Value) -> Values:
+            results, batched_out[:] = rule(size, either, args)
+            return results
+
+        args = align_batch(axis_data, args, axes_at(batched), [*either, *chosen(either, nonzero)])
+        return differentiated(by_rule, *args), tuple(batched_out * 2)
+
+    values = bind_custom_vmap(whole, differentiated_rule, [*primals, *chosen(tangents, nonzero)])
+    if jaxpr.effects:
+        return cut(values, count)
+    return custom_vmap_p.bind(*primals, jaxpr=jaxpr, rule=rule), values[count:]
+
+
+def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
+    if not any(unknown) and policy.may_keep_whole(eqn):
+        return keep_early(eqn, policy)
+    call = rebuild(eqn, eqn.invars, eqn.outvars, closed_call_p, jaxpr=eqn.params["jaxpr"])
+    return split_call(call, unknown, policy)
+
+
+@primitive("custom_vmap_call")
+class custom_vmap_p(Rules):
+    """Runs `jaxpr`, and is batched by `rule`."""
+
+    multiple_results = True
+    impl = expand = inline
+    vary = vary_call
+    jvp, split, fancy_batch = _jvp, _split, _batch
+
+    def stage(args, params):
+        return args, params
+
+    def result_type(*avals, jaxpr, rule):
+        require_types("The operands of custom_vmap", avals, jaxpr.in_avals)
+        return jaxpr.out_avals
+
+    def effects(*avals, jaxpr, rule):
+        return jaxpr.effects

@@ -1,0 +1,118 @@
+"""The value that holds a failure, and the exceptions that it turns into."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import spile.numpy as jnp
+from spile._impl.base.source import Location, describe
+from spile._impl.base.tree import register_pytree_node_class
+from spile._impl.trace.core import Value
+from spile._native import PyTreeDef
+
+
+class JaxRuntimeError(ValueError):
+    """What `Error.throw` raises."""
+
+
+class JaxException(Exception):
+    """A failure. Its class is the kind of check."""
+
+
+class FailedCheckError(JaxException):
+    """The predicate of a `check` was false."""
+
+
+class NaNError(JaxException):
+    """An operation gave NaN."""
+
+
+class OOBError(JaxException):
+    """An index was out of range."""
+
+
+class DivisionByZeroError(JaxException):
+    """A divisor was zero."""
+
+
+class BatchedError(JaxException):
+    """The failures of the members of a batch, by their positions in `error_mapping`."""
+
+    def __init__(self, error_mapping: dict[tuple[int, ...], JaxException]) -> None:
+        super().__init__(error_mapping)
+        self.error_mapping = error_mapping
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"at mapped index {', '.join(map(str, index))}: {error}"
+            for index, error in self.error_mapping.items()
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """A check in a program. `tree` makes its arrays the `(args, kwargs)` of `template.format`."""
+
+    category: type[JaxException]
+    template: str
+    tree: PyTreeDef
+    location: Location = dataclasses.field(compare=False)
+
+    def exception(self, payload: Sequence[Value]) -> JaxException:
+        args, kwargs = self.tree.unflatten(payload)
+        suffix = " (`check` failed)" * (self.category is FailedCheckError)
+        exception = self.category(self.template.format(*args, **kwargs) + suffix)
+        exception.add_note(f"  {describe(self.location)}")
+        return exception
+
+
+@register_pytree_node_class
+class Error:
+    """The first failure of a run, if there was one. Under `vmap` each member has its own."""
+
+    def __init__(self, sites: tuple[Site, ...], code: Value, payloads: Sequence[Value]) -> None:
+        """`code` counts the sites from 1, and is 0 if none failed. Each site has its arrays in
+        `payloads`, of which only those of the failed one mean anything.
+        """
+        self._sites, self._code, self._payloads = sites, code, tuple(payloads)
+
+    def tree_flatten(self) -> tuple[tuple[Value, ...], tuple[Site, ...]]:
+        return (self._code, *self._payloads), self._sites
+
+    @classmethod
+    def tree_unflatten(cls, sites: tuple[Site, ...], leaves: Sequence[Value]) -> Error:
+        return cls(sites, leaves[0], leaves[1:])
+
+    def get_exception(self) -> JaxException | None:
+        """The failure as an exception, or None."""
+        codes = np.asarray(self._code)
+        failed = [tuple(map(int, index)) for index in np.argwhere(codes)]
+        found = {index: self._exception(int(codes[index]), index) for index in failed}
+        return BatchedError(found) if found and codes.ndim else found.get(())
+
+    def _exception(self, code: int, member: tuple[int, ...]) -> JaxException:
+        site = self._sites[code - 1]
+        start = sum(earlier.tree.num_leaves for earlier in self._sites[: code - 1])
+        payload: Any = self._payloads[start : start + site.tree.num_leaves]
+        return site.exception([jnp.asarray(x)[member] for x in payload])
+
+    def get(self) -> str | None:
+        """The failure's message, or None."""
+        exception = self.get_exception()
+        return None if exception is None else str(exception)
+
+    def throw(self) -> None:
+        """Raise the failure, if there is one. Inside `checkify`, pass it on."""
+        from spile.experimental._checkify.check import report  # It imports this module.
+
+        report(self, debug=False)
+
+    def __str__(self) -> str:
+        return f"Error({self.get()})"
+
+    def __repr__(self) -> str:
+        return f"Error(code={self._code!r}, of {len(self._sites)} checks)"
