@@ -29,3 +29,10 @@ file(GLOB extension_sources CONFIGURE_DEPENDS native/extension/*.cpp)
 python_add_library(_native MODULE WITH_SOABI ${extension_sources})
 target_link_libraries(_native PRIVATE runtime Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION spile)
+
+# What spile.export.to_c links into its libraries.
+set_target_properties(runtime PROPERTIES OUTPUT_NAME spile_runtime)
+install(TARGETS runtime ARCHIVE DESTINATION spile/_data)
+install(FILES native/runtime/standalone.h DESTINATION spile/_data)
+
+install(FILES examples/demo.py DESTINATION spile/_data)

@@ -5,6 +5,7 @@ Usage: python demo.py [steps]
 """
 
 import contextlib
+import importlib.util
 import sys
 
 import numpy as np
@@ -60,9 +61,14 @@ def main(steps=20_000):
     lattice = SPACING * (corners[:, None] + faces).reshape(-1, 3)
     with watch.recording() as log, watch.progress(), contextlib.suppress(KeyboardInterrupt):
         jax.jit(simulate, static_argnums=2)(random.key(0), lattice, steps)
-    if log:
+    if not log:
+        return
+    print(f"The order fell from 1.00 to {log['order'][-1]:.2f}.")
+    if importlib.util.find_spec("matplotlib"):
         log.plot("melting.png")
-        print(f"The order fell from 1.00 to {log['order'][-1]:.2f}. The plot is in melting.png.")
+        print("The plot is in melting.png.")
+    else:
+        print("Install matplotlib to get a plot of the run.")
 
 
 if __name__ == "__main__":

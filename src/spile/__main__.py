@@ -1,4 +1,4 @@
-"""The command line: `python -m spile run ...`."""
+"""The command line: `spile ...`, or `python -m spile ...`."""
 
 import os
 import sys
@@ -6,8 +6,18 @@ import sys
 from spile._impl.base import faults
 from spile.compat._alias import alias_child_processes
 
+_OVERVIEW = """\
+usage: spile COMMAND [arguments]
+
+  run       run a Python program, with `import jax` giving spile
+  demo      melt a crystal in one compiled loop that reports as it runs
+  export-c  make a C library from an exported function
+  info      show the CPU, the vector width, the threads, BLAS and the cache
+
+Each has its own --help. `spile --version` gives the release."""
+
 _USAGE = """\
-usage: python -m spile run [options] (script.py | -m module | -c code) [arguments]
+usage: spile run [options] (script.py | -m module | -c code) [arguments]
 
 Runs a program as `python` would, except that `import jax` gives spile.
 
@@ -33,6 +43,8 @@ def _take_options(arguments: list[str]) -> list[str]:
 
 def _interpreter_options() -> list[str]:
     """The options that Python was given before `-m spile`."""
+    if __name__ != "__main__":  # The console command, which takes none.
+        return []
     *options, last = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
     if not last.startswith("-"):
         last = options.pop()
@@ -40,19 +52,19 @@ def _interpreter_options() -> list[str]:
     return options if joined == "-" else [*options, joined]
 
 
-def main(arguments: list[str]) -> int:
-    if arguments in (["-h"], ["--help"], ["run", "-h"], ["run", "--help"]):
+def _run(arguments: list[str]) -> int:
+    if arguments in (["-h"], ["--help"]):
         print(_USAGE)
         return 0
     try:
-        arguments = arguments[:1] + _take_options(arguments[1:])
+        arguments = _take_options(arguments)
     except ValueError:
         print(f"spile: --check takes some of {','.join(faults.KINDS)}.", file=sys.stderr)
         return 2
-    if len(arguments) < 2 or arguments[0] != "run" or arguments[1] == "--check":
+    if not arguments or arguments[0] == "--check":
         print(_USAGE, file=sys.stderr)
         return 2
-    if sys.flags.ignore_environment or sys.flags.no_site or arguments[1] in ("-E", "-I", "-S"):
+    if sys.flags.ignore_environment or sys.flags.no_site or arguments[0] in ("-E", "-I", "-S"):
         print(
             "spile: the alias cannot be passed on under -E, -I or -S. Drop that option, or call "
             "spile.compat.install() at the top of the program.",
@@ -61,8 +73,23 @@ def main(arguments: list[str]) -> int:
         return 2
     # A fresh interpreter takes this process over, so the program runs exactly as under Python.
     alias_child_processes()
-    os.execv(sys.executable, [sys.executable, *_interpreter_options(), *arguments[1:]])
+    os.execv(sys.executable, [sys.executable, *_interpreter_options(), *arguments])
+
+
+def main() -> int:
+    command, *arguments = sys.argv[1:] or [""]
+    if command == "run":
+        return _run(arguments)
+    from spile._commands import COMMANDS, version
+
+    if command in COMMANDS:
+        return COMMANDS[command](arguments)
+    if command in ("-h", "--help", "--version"):
+        print(version() if command == "--version" else _OVERVIEW)
+        return 0
+    print(f"spile: there is no command {command!r}.\n" * bool(command) + _OVERVIEW, file=sys.stderr)
+    return 2
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -1,5 +1,6 @@
 """Functions traced once for symbolic shapes, which serve every size and can be stored."""
 
+from spile.export._c import CLibrary, to_c
 from spile.export._exported import Exported, default_export_platform, deserialize, export
 from spile.export._shapes import SymbolicScope, is_symbolic_dim, symbolic_args_specs, symbolic_shape
 from spile.export._trees import (
@@ -8,6 +9,7 @@ from spile.export._trees import (
 )
 
 __all__ = [
+    "CLibrary",
     "Exported",
     "SymbolicScope",
     "default_export_platform",
@@ -18,4 +20,5 @@ __all__ = [
     "register_pytree_node_serialization",
     "symbolic_args_specs",
     "symbolic_shape",
+    "to_c",
 ]

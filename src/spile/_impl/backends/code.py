@@ -11,7 +11,7 @@ from spile._impl.ir.sizes import Size, is_static
 from spile._impl.trace.core import Value
 
 ENTRY = "entry"
-_MAX_BYTES = 2**56
+MAX_BYTES = 2**56
 
 
 class Slot(NamedTuple):
@@ -29,6 +29,7 @@ class Facts(NamedTuple):
     is_long: bool  # A short run keeps the GIL, since taking it back can cost more than the run.
     arena_bytes: Size
     symbolic_extents: tuple[Size, ...]  # In bytes.
+    routines: tuple[str, ...]
     step_counts: tuple[tuple[str, int], ...]
     operations: int
     transcendentals: int
@@ -47,6 +48,6 @@ class Code(NamedTuple):
 
 def refuse_if_huge(byte_counts: list[Size]) -> None:
     """Generated code counts bytes in 64 bits, and relies on that never overflowing."""
-    if (largest := max(filter(is_static, byte_counts), default=0)) > _MAX_BYTES:
+    if (largest := max(filter(is_static, byte_counts), default=0)) > MAX_BYTES:
         problem = f"The program needs an array of {largest} bytes, which no machine can address."
         raise MemoryError(explain(problem, "Check the shapes, or work on the data in pieces."))

@@ -20,20 +20,21 @@ from spile._impl.loops.costs import count_work
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.printer import format_block
 from spile._impl.loops.sites import Sites
-from spile._impl.loops.steps import Repeat, all_steps, block_cost
+from spile._impl.loops.steps import Call, Repeat, all_steps, block_cost
 from spile._impl.passes.pipeline import simplify
 
 _TINY = 5000  # Instructions.
 
 
-def generate(closed: ClosedJaxpr, name: str, target: Target) -> Code:
+def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -> Code:
+    """`prefix` begins the name of each function, for code that a system linker will see."""
     dump, dimensions = Dump(name), dimensions_of(closed.in_avals)
     dump.jaxpr("traced", closed.jaxpr)
     simplified = simplify(closed, dump.jaxpr)
     loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers)
     dump.write("loops.txt", lambda: format_block(loops.block))
     facts = _facts(loops, is_symbolic=bool(dimensions))
-    build = Build(target, settings().enable_checks)
+    build = Build(target, settings().enable_checks, prefix)
     options, sites = settings(), None
     if options.spile_profile or options.spile_progress:
         sites = Sites(loops.block, loops.sources, options.spile_profile, options.spile_progress)
@@ -66,6 +67,7 @@ def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:
         is_symbolic or is_endless or block_cost(loops.block) > _TINY,
         loops.arena_bytes,
         tuple(dict.fromkeys(n for n in extents if not is_static(n))),
+        tuple(sorted({step.routine for step in steps if isinstance(step, Call)})),
         tuple(Counter(type(step).__name__ for step in steps).items()),
         *count_work(loops.block),
     )

@@ -5,6 +5,8 @@ A `Size` is a plain `int` whenever it is constant, so static shapes never meet t
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, TypeAlias
@@ -251,6 +253,29 @@ def is_nonnegative(size: Size) -> bool | None:
                 at_limit = from_terms({tuple(rest): c}) * (atom.limit - 1)
                 return is_nonnegative(size - Poly({monomial: c}) + at_limit) or None
     return None
+
+
+_assumed: contextvars.ContextVar[list[Size]] = contextvars.ContextVar("assumed")
+
+
+def assume_nonnegative(*sizes: Size) -> bool:
+    """For type rules: false if one is known to be negative. The rest waits for the real sizes."""
+    for size in sizes:
+        if (answer := is_nonnegative(size)) is False:
+            return False
+        if answer is None:
+            _assumed.get([]).append(size)
+    return True
+
+
+@contextlib.contextmanager
+def assumptions() -> Iterator[list[Size]]:
+    """The sizes that type rules take to be nonnegative in this block."""
+    token = _assumed.set([])
+    try:
+        yield _assumed.get()
+    finally:
+        _assumed.reset(token)
 
 
 def _split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:

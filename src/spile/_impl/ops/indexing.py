@@ -20,7 +20,7 @@ from numpy.lib.stride_tricks import as_strided
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
-from spile._impl.ir.sizes import Poly, Size, is_nonnegative
+from spile._impl.ir.sizes import Poly, Size, assume_nonnegative
 from spile._impl.ops.compare import eq, lt, select
 from spile._impl.ops.convert import convert_element_type, dimension_value
 from spile._impl.ops.elementwise import add, div, max, mul
@@ -132,7 +132,7 @@ def _check_windows(
             problem = f"{name} got indices of the shapes {[x.shape for x in starts]}."
             raise TypeError(explain(problem, "Broadcast them to one shape."))
     for axis, (size, whole) in enumerate(zip(sizes, operand.shape, strict=True)):
-        fits = is_nonnegative(size) is not False and is_nonnegative(whole - size) is not False
+        fits = assume_nonnegative(size, whole - size)
         if not (fits if axis in axes else size == whole):
             problem = f"{name} cannot fit a window of shape {sizes} in an array of {operand.shape}."
             raise TypeError(explain(problem, "Make the window no larger than the array."))

@@ -12,6 +12,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
+from spile._impl.ir.sizes import assume_nonnegative
 from spile._impl.ops.bitwise import bitwise_or
 from spile._impl.ops.compare import eq, ne, select
 from spile._impl.ops.convert import convert_element_type
@@ -51,7 +52,7 @@ def highest(dtype: DType) -> Any:
 
 
 def require_elements(name: str, shape: Shape, axes: Axes) -> None:
-    if any(shape[axis] == 0 for axis in axes):
+    if not assume_nonnegative(*[shape[axis] - 1 for axis in axes]):
         problem = f"zero-size array to reduction operation {name} which has no identity"
         raise ValueError(explain(problem, "Pass `initial`, or reduce axes that are not empty."))
 

@@ -47,7 +47,8 @@ def replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
 
 
 def dilated_size(size: Size, dilation: int) -> Size:
-    return 0 if size == 0 else (size - 1) * dilation + 1
+    is_empty = dilation != 1 and not sizes.assume_nonnegative(size - 1)
+    return 0 if is_empty else (size - 1) * dilation + 1
 
 
 def squeeze(array: Value, dimensions: Sequence[int]) -> Value:
@@ -209,7 +210,7 @@ class slice_p(Rules):
         for size, start, limit, step in zip(
             x.shape, start_indices, limit_indices, strides, strict=True
         ):
-            if step < 1 or False in map(sizes.is_nonnegative, (start, limit - start, size - limit)):
+            if step < 1 or not sizes.assume_nonnegative(start, limit - start, size - limit):
                 problem = f"Cannot slice {start}:{limit}:{step} from an axis of size {size}."
                 raise TypeError(explain(problem, "Keep 0 <= start <= limit <= size, stride > 0."))
             shape.append((limit - start + step - 1) // step)
@@ -325,7 +326,7 @@ class pad_p(Rules):
         dtype = checks.require_same_dtype("pad", x, value)
         checks.require_one_per_axis("pad", x.ndim, padding_config=padding_config)
         shape = _padded_shape(x.shape, padding_config)
-        negative = False in map(sizes.is_nonnegative, shape)
+        negative = not sizes.assume_nonnegative(*shape)
         if value.ndim or negative or any(between < 0 for _, _, between in padding_config):
             problem = f"Cannot pad {x.str_short()} with {value.str_short()} by {padding_config}."
             fix = "Pad with a scalar, and keep the interior padding and the sizes nonnegative."

@@ -44,7 +44,7 @@ def require_one_per_axis(name: str, ndim: int, **sequences: Sequence[object]) ->
 
 
 def require_valid_shape(name: str, shape: Shape) -> None:
-    if any(sizes.is_nonnegative(size) is False for size in shape):
+    if not sizes.assume_nonnegative(*shape):
         problem = f"{name} cannot make an array of shape {shape}."
         raise TypeError(explain(problem, "Sizes must be nonnegative."))
 

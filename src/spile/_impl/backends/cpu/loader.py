@@ -78,8 +78,8 @@ def warm_up() -> None:
 class Build:
     """Compiles the modules of one program. No result depends on which thread took which."""
 
-    def __init__(self, target: Target, verify: bool) -> None:
-        self.target, self._verify = target, verify
+    def __init__(self, target: Target, verify: bool, prefix: str = "") -> None:
+        self.target, self._verify, self.prefix = target, verify, prefix
         self.texts: list[str] = []
         self._pending: deque[int] = deque()
         self._objects: dict[int, bytes] = {}

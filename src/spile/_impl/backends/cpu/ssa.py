@@ -113,7 +113,7 @@ class Module:
         """Add a function, unless the same one is there already. The one with a name comes last."""
         body, is_last = function.finish(result), bool(name)
         if body not in self._names:
-            self._names[body] = name = name or f"f{len(self._names)}"
+            self._names[body] = name = self._build.prefix + (name or f"f{len(self._names)}")
             returns = result.type if result else "void"
             function.declare(name, returns, [x.type for x in function.parameters])
             if (

@@ -28,6 +28,29 @@ class Target:
         return 16 if self.triple.startswith("x86_64") and not self.has_masks else 32
 
 
+# What each level of x86-64 adds to the one before, by the names that LLVM and C compilers share.
+_LEVELS = {
+    "x86-64": (),
+    "x86-64-v2": ("popcnt", "ssse3", "sse4.1", "sse4.2"),
+    "x86-64-v3": ("avx", "avx2", "bmi", "bmi2", "fma"),
+    "x86-64-v4": ("avx512f", "avx512vl", "avx512dq", "avx512bw", "avx512cd"),
+}
+
+
+def portable_targets() -> dict[str, Target]:
+    """By name, the families of this architecture, from the one that asks least."""
+    triple = llvm.host()[0]
+    if not triple.startswith("x86_64"):
+        return {"armv8-a": Target(triple, "generic", "+neon", 16, has_fma=True, has_masks=False)}
+    targets, present = {}, list[str]()
+    for name, added in _LEVELS.items():
+        present += added
+        wide, features = "avx512f" in present, ",".join(f"+{x}" for x in present)
+        vector_bytes = 64 if wide else 32 if "avx2" in present else 16
+        targets[name] = Target(triple, name, features, vector_bytes, "fma" in present, wide)
+    return targets
+
+
 def current_target() -> Target:
     return _host_target(settings().spile_max_isa)
 

@@ -69,6 +69,8 @@ class Callback:
                 return [result]
             return [x if type(x) in _ARRAYS else np.asarray(x) for x in flatten(result)[0]]
 
+        for wrapper in (unpack, with_results):  # C export gives equal callbacks one pointer.
+            vars(wrapper)["_callback"] = self
         return with_results if has_results else call
 
     def __str__(self) -> str:

@@ -54,19 +54,26 @@ def _talks_to_devices(eqn: Equation) -> bool:
     return "stride" in eqn.params and "axis" in eqn.params
 
 
-def _run(steps: Value, *args: Value, jaxpr: ClosedJaxpr) -> list[Value]:
+class SizedProgram:
     """One program serves every size. It reads the size from the shape of an empty argument."""
+
+    def __init__(self, jaxpr: ClosedJaxpr) -> None:
+        layout = (ShapedArray((STEPS, 0), dtypes.int32), *range(len(jaxpr.in_avals)))
+        with using_trace(eager_trace):
+            self.closed = rearrange_inputs(jaxpr, layout)
+            self._program = compile_by_structure(self.closed, "while_gradient")
+
+    def __call__(self, steps: Value, *args: Value) -> Any:
+        return self._program(np.empty((max(int(steps._value), 1), 0), np.int32), *args)
+
+
+def _run(steps: Value, *args: Value, jaxpr: ClosedJaxpr) -> list[Value]:
     if jaxpr_has(jaxpr, _talks_to_devices):
         problem = "Reverse mode cannot go through a while_loop that holds a collective of devices."
         raise NotImplementedError(explain(problem, "Use lax.scan, or move the collective out."))
-    layout = (ShapedArray((STEPS, 0), dtypes.int32), *range(len(args)))
-    with using_trace(eager_trace):
-        program = compile_by_structure(rearrange_inputs(jaxpr, layout), "while_gradient")
-
-    def run(steps: Value, *args: Value) -> Any:
-        return program(np.empty((max(int(steps._value), 1), 0), np.int32), *args)
-
-    return call_host(run, [steps, *args], jaxpr.out_avals, is_pure=not jaxpr.effects)
+    return call_host(
+        SizedProgram(jaxpr), [steps, *args], jaxpr.out_avals, is_pure=not jaxpr.effects
+    )
 
 
 def _as_call(eqn: Equation) -> Equation:

@@ -1,0 +1,117 @@
+"""The machine code of an exported function, and what must hold of its sizes."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+
+from spile._impl.backends.code import Code, Slot
+from spile._impl.backends.cpu.loader import machine_for
+from spile._impl.backends.cpu.target import Target, current_target, portable_targets
+from spile._impl.backends.generate import generate
+from spile._impl.base import config, faults
+from spile._impl.base.source import explain
+from spile._impl.ir import sizes
+from spile._impl.ir.dimensions import dimensions_of
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ir.sizes import Size
+from spile._impl.ops.control.sized import SizedProgram
+from spile._impl.ops.parallel.launch import is_region
+from spile._impl.trace.core import eager_trace, using_trace
+from spile._impl.transforms.forms import jaxpr_has
+
+_MOST_CONSTANT_BYTES = 1 << 30  # Code reaches them by offsets of 32 bits.
+_IN_BLAS = frozenset({"gemm", "cholesky", "triangular_solve", "factorise"})
+
+
+@dataclass(eq=False)
+class Program:
+    """One entry point. Its symbols begin with `prefix`."""
+
+    prefix: str
+    closed: ClosedJaxpr
+    code: Code
+    inner: dict[int, Program]  # By slot: the backward passes of `while` loops.
+
+    def family(self) -> list[Program]:
+        """This program and all that it calls, each after those that it calls."""
+        return [*[x for inner in self.inner.values() for x in inner.family()], self]
+
+    def callbacks(self) -> list[Slot]:
+        found = []
+        for number, slot in enumerate(self.code.slots):
+            found += self.inner[number].callbacks() if number in self.inner else [slot]
+        return found
+
+    def needs_blas(self) -> bool:
+        return any(not _IN_BLAS.isdisjoint(x.code.facts.routines) for x in self.family())
+
+    def nonnegative_sizes(self) -> list[Size]:
+        """The program is well typed for exactly the dimensions that leave none of them negative."""
+        own = set(dimensions_of(self.closed.in_avals))
+        with sizes.assumptions() as assumed:
+            pending = [self.closed] if own else []
+            seen = set(pending)
+            while pending:
+                closed = pending.pop()
+                sizes.assume_nonnegative(*[n for x in closed.in_avals for n in x.shape])
+                for eqn in closed.eqns:
+                    _type_again(eqn)
+                    pending += [x for x in eqn.subjaxprs() if x not in seen]
+                    seen.update(eqn.subjaxprs())
+        return [size for size in dict.fromkeys(assumed) if sizes.variables(size) <= own]
+
+
+def _type_again(eqn: Equation) -> None:
+    if eqn.primitive.result_type:  # Past its cache, which would hide what it assumes.
+        inspect.unwrap(eqn.primitive.result_type)(*[x.aval for x in eqn.invars], **eqn.params)
+    sizes.assume_nonnegative(*[n for x in eqn.outvars for n in x.aval.shape])
+
+
+def choose_target(cpu: str | None) -> Target:
+    targets = portable_targets()
+    if cpu is None:
+        host = current_target()
+        present = {*host.features.split(","), ""}
+        fitting = [x for x in targets.values() if present.issuperset(x.features.split(","))]
+        return targets["x86-64-v3"] if host.cpu == "haswell" else fitting[-1]
+    if not isinstance(cpu, str) or cpu not in targets:
+        problem = f"spile cannot export for the CPU {cpu!r} from this machine."
+        fix = f"Choose from {', '.join(targets)}, or export on a machine of that architecture."
+        raise ValueError(explain(problem, fix))
+    return targets[cpu]
+
+
+def compile_program(closed: ClosedJaxpr, name: str, prefix: str, target: Target) -> Program:
+    if jaxpr_has(closed, is_region):
+        problem = f"Cannot export {name} to C, since it holds a pmap or a shard_map."
+        raise NotImplementedError(explain(problem, "Use vmap, which runs on every core too."))
+    # Checks and meters report to Python.
+    with faults.unchecked(), config.progress(False), config.profiling(False):
+        with using_trace(eager_trace):
+            code = generate(closed, name, target, prefix)
+    inner = {
+        number: compile_program(slot.function.closed, name, f"{prefix}{number}_", target)
+        for number, slot in enumerate(code.slots)
+        if isinstance(slot.function, SizedProgram)
+    }
+    return Program(prefix, closed, code, inner)
+
+
+def object_files(program: Program, target: Target) -> list[bytes]:
+    """The code of the whole family, and its constants, each called `{prefix}constant{number}`."""
+    family = program.family()
+    constants = {
+        f"{x.prefix}constant{number}": constant._value
+        for x in family
+        for number, constant in enumerate(x.code.constants)
+    }
+    if (total := sum(x.nbytes for x in constants.values())) > _MOST_CONSTANT_BYTES:
+        problem = f"The function closes over {total} bytes, and a C library holds at most 1 GiB."
+        raise ValueError(explain(problem, "Pass the large arrays as arguments."))
+    lines = [f'target triple = "{target.triple}"']
+    for symbol, value in constants.items():
+        data = (value.tobytes() or b"\0").hex("\\")
+        lines.append(f'@{symbol} = constant [{value.nbytes or 1} x i8] c"\\{data}", align 64')
+    with machine_for(target) as machine:
+        return [*[x for p in family for x in p.code.objects], machine.compile("\n".join(lines))]
