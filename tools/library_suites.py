@@ -186,6 +186,8 @@ class Runner:
         self.run("spile", sample)
         passed = self.passing("spile", sample)
         failed = [test for test in sample if test not in passed]
+        if self.options.no_jax:
+            return f"{self.library}: {len(passed)} of {len(sample)} pass"
         self.run("jax", failed)
         ours, known = self.passing("jax", failed), self.outcomes("spile")
         details = (f"{'=' * 20} {test}\n{known[test]['detail']}\n" for test in ours)
@@ -204,6 +206,7 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=300, help="tests of each library")
     parser.add_argument("--limit", type=int, default=60, help="processor seconds for each test")
     parser.add_argument("--again", choices=["failed", "all"], help="what spile runs once more")
+    parser.add_argument("--no-jax", action="store_true", help="stop after spile's run")
     options = parser.parse_args()
     if unknown := set(options.libraries) - set(SUITES):
         parser.error(f"no suite is known for {', '.join(unknown)}")

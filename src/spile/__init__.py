@@ -1,5 +1,8 @@
 """spile: an array compiler with the API of JAX."""
 
+from spile._impl.base import absent as _absent  # noqa: F401  Public modules load through it.
+
+# isort: split
 from spile import config, errors, numpy, tree, tree_util
 from spile._impl.api.autodiff import (
     grad,
@@ -29,6 +32,7 @@ from spile._impl.api.devices import (
     make_array_from_single_device_arrays,
     process_count,
     process_index,
+    reshard,
 )
 from spile._impl.api.devices import device_count as local_device_count
 from spile._impl.api.jit import clear_caches, disable_jit, jit
@@ -36,7 +40,13 @@ from spile._impl.api.parallel import pmap, shard_map
 from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
 from spile._impl.api.vmap import vmap
-from spile._impl.base.config import enable_checks, enable_x64
+from spile._impl.base.config import (
+    default_prng_impl,
+    enable_checks,
+    enable_custom_prng,
+    enable_x64,
+    threefry_partitionable,
+)
 from spile._impl.base.devices import Device, default_device, devices
 from spile._impl.base.dtypes import float0
 from spile._impl.base.faults import debug_infs, debug_nans
@@ -73,6 +83,7 @@ __all__ = [
     "default_backend",
     "default_device",
     "default_matmul_precision",
+    "default_prng_impl",
     "device_count",
     "device_get",
     "device_put",
@@ -80,6 +91,7 @@ __all__ = [
     "disable_jit",
     "effects_barrier",
     "enable_checks",
+    "enable_custom_prng",
     "enable_x64",
     "ensure_compile_time_eval",
     "errors",
@@ -110,8 +122,10 @@ __all__ = [
     "process_index",
     "pure_callback",
     "remat",
+    "reshard",
     "set_mesh",
     "shard_map",
+    "threefry_partitionable",
     "transfer_guard",
     "transfer_guard_device_to_device",
     "transfer_guard_device_to_host",

@@ -6,6 +6,7 @@ import sys as _sys
 from typing import Any as _Any
 
 from spile._impl.base import config as _config
+from spile._impl.base.absent import SEE_DOCS as _SEE_DOCS
 from spile._impl.base.lazy import old_spelling as _old_spelling
 from spile._impl.base.source import explain as _explain
 
@@ -17,12 +18,26 @@ config = _sys.modules[__name__]  # For `from jax.config import config`.
 _config.define_flag("host_callback_inline", False)
 _config.define_flag("host_callback_outfeed", False)
 _config.define("host_callback_max_queue_byte_size", 256_000_000, int)
+# So are these: the CPU is the only platform, tracebacks are whole, and the others steer XLA.
+for _name, _default in {
+    "platforms": None,
+    "platform_name": "",
+    "traceback_filtering": "auto",
+    "optimization_level": "UNKNOWN",
+    "persistent_cache_enable_xla_caches": None,
+}.items():
+    _config.define(_name, _default, lambda text: text and str(text))
+_config.define_flag("cpu_enable_async_dispatch", True)
+_config.define_flag("disable_most_optimizations", False)
+_config.define_flag("softmax_custom_jvp", False)
+_config.define_flag("use_shardy_partitioner", True)
 
 
 def _option(name: str) -> _config.Option:
     option = _config.options.get(name.removeprefix("jax_"))
     if option is None:
-        raise AttributeError(_explain(f"Unrecognized config option: {name}", "See config.values."))
+        fix = f"spile lacks it, and has those in config.values. {_SEE_DOCS}"
+        raise AttributeError(_explain(f"Unrecognized config option: {name}", fix))
     return option
 
 

@@ -10,7 +10,7 @@ from spile._impl.ir.jaxpr import Operand as Atom
 from spile._impl.ir.sizes import maximum as max_dim
 from spile._impl.ir.sizes import minimum as min_dim
 from spile._impl.ir.verify import verify_jaxpr as check_jaxpr
-from spile._impl.trace.core import Tracer, eval_jaxpr
+from spile._impl.trace.core import Trace, Tracer, ensure_compile_time_eval, eval_jaxpr
 
 __all__ = [
     "AbstractValue",
@@ -19,9 +19,11 @@ __all__ = [
     "Jaxpr",
     "Literal",
     "ShapedArray",
+    "Trace",
     "Tracer",
     "Var",
     "check_jaxpr",
+    "ensure_compile_time_eval",
     "eval_jaxpr",
     "find_top_trace",
     "get_opaque_trace_state",

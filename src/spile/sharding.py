@@ -1,11 +1,13 @@
 """Meshes of devices, and how arrays are spread over them."""
 
+from spile._impl.api.devices import auto_axes, reshard
 from spile._impl.base.meshes import (
     AbstractMesh,
     AxisType,
     Mesh,
     PartitionSpec,
     get_abstract_mesh,
+    get_mesh,
     set_mesh,
 )
 from spile._impl.base.shardings import NamedSharding, Sharding, SingleDeviceSharding
@@ -18,6 +20,9 @@ __all__ = [
     "PartitionSpec",
     "Sharding",
     "SingleDeviceSharding",
+    "auto_axes",
     "get_abstract_mesh",
+    "get_mesh",
+    "reshard",
     "set_mesh",
 ]

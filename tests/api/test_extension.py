@@ -92,6 +92,56 @@ def test_a_lowering_to_mlir_fails_only_when_compiled():
         jax.jit(primitive.bind)(0.0)
 
 
+def test_a_lowering_may_call_python():
+    primitive, calls = define("sorted", jnp.sort), []
+
+    def on_host(x):
+        calls.append(type(x))
+        return [np.sort(x)]
+
+    def rule(ctx, x):
+        results, _, keepalive = mlir.emit_python_callback(
+            ctx, on_host, None, [x], ctx.avals_in, ctx.avals_out, has_side_effect=False
+        )
+        ctx.module_context.add_keepalive(keepalive)
+        return mlir.lower_fun(jnp.negative, multiple_results=False)(ctx, *results)
+
+    mlir.register_lowering(primitive, rule)
+    twice = jax.jit(lambda x: lax.fori_loop(0, 2, lambda _, v: primitive.bind(v), x))
+    assert twice(np.array([3.0, 1.0, 2.0])).tolist() == [3, 2, 1] and calls == [np.ndarray] * 2
+
+
+def test_the_shorthands_for_rules():
+    product_p, exp_p = define("product", lambda x, y: x * y), define("exp", jnp.exp)
+    total_p = define("total", lambda x, axes: x.sum(axes))
+    ad.defbilinear(product_p, lambda ct, x, y: ct * y, lambda ct, x, y: ct * x)
+    ad.defjvp2(exp_p, lambda tangent, result, x: product_p.bind(tangent, result))
+    ad.deflinear2(total_p, lambda ct, x, axes: [jnp.full(x.aval.shape, ct)])
+    batching.defbroadcasting(product_p)
+    batching.defvectorized(exp_p)
+    batching.defreducer(total_p)
+
+    def both(x, y):
+        ours = lambda x: total_p.bind(
+            product_p.bind(exp_p.bind(x), product_p.bind(x, y)), axes=(0,)
+        )
+        return [jax.value_and_grad(f)(x) for f in (ours, lambda x: (jnp.exp(x) * x * y).sum())]
+
+    ours, plain = jax.jit(jax.vmap(both, (1, None)))(np.arange(6.0).reshape(3, 2), np.arange(3.0))
+    for got, want in zip(ours, plain):
+        np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+def test_staging_and_pruning_a_flat_function():
+    table = jnp.arange(2.0)
+    flat = linear_util.wrap_init(lambda x, y: [jax.jit(jnp.sin)(x), y * table])
+    jaxpr, avals, consts = pe.trace_to_jaxpr_dynamic(flat, [jax.typeof(table)] * 2)
+    assert avals == [jax.typeof(table)] * 2 and consts[0] is table
+    pruned, used = pe.dce_jaxpr(jaxpr, [False, True])
+    assert used == [False, True] and jax.core.eval_jaxpr(pruned, consts, table)[0][1] == 1
+    assert [len([*jax.extend.core.subjaxprs(j)]) for j in (jaxpr, pruned)] == [1, 0]
+
+
 def test_traces_can_be_told_apart():
     states = [get_opaque_trace_state()]
 

@@ -35,6 +35,7 @@ class _AliasImporter:
             return None
         real = importlib.util.find_spec(_real_name(name))
         if real is None:
+            sys.modules["spile._impl.base.absent"].refuse_module(_real_name(name), name)
             return None  # Other finders search spile's folders, so none finds a part of JAX.
         loader: Any = self
         spec = ModuleSpec(name, loader, origin=real.origin)

@@ -5,7 +5,6 @@ What they register is unused.
 
 from typing import Any
 
-from spile._impl.base.lazy import placeholder_loader
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Primitive as HiPrimitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
@@ -22,5 +21,3 @@ class control_flow_allowed_effects:
 
 
 aval_method, aval_property = staticmethod, property
-
-__getattr__ = placeholder_loader(__name__)

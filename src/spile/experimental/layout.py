@@ -1,5 +1,5 @@
-"""Placeholders, so that libraries load: spile lacks layout."""
+"""The order of an array's axes in memory."""
 
-from spile._impl.base.lazy import placeholder_loader as _placeholder_loader
+from spile._impl.base.layouts import Format, Layout
 
-__getattr__ = _placeholder_loader(__name__)
+__all__ = ["Format", "Layout"]

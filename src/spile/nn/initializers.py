@@ -67,7 +67,14 @@ def constant(value: Value, dtype: Any = None) -> Initializer:
     return _initializer(dtype, lambda key, shape, dtype: jnp.full(shape, value, dtype))
 
 
-zeros, ones = constant(0), constant(1)
+def zeros(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Value:
+    """Fills with 0."""
+    return constant(0)(key, shape, dtype)
+
+
+def ones(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Value:
+    """Fills with 1."""
+    return constant(1)(key, shape, dtype)
 
 
 def _scaled(sample: Value, factor: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import dtypes
+from spile._impl.base.config import settings
 from spile._impl.base.devices import default_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
@@ -18,6 +20,7 @@ from spile._impl.ops.random import (
     as_second_word,
     blocks,
     join_words,
+    older_words,
     swap_words,
     threefry2x32,
     words,
@@ -36,6 +39,8 @@ def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Value:
 
 def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
     """A raw key, of type `uint32[2]`, from an integer seed. It gives the same stream as `key`."""
+    if settings().enable_custom_prng:
+        return key(seed, impl=impl)
     _require_threefry(impl, None)
     return _to_raw(_seed("PRNGKey", seed))
 
@@ -71,6 +76,9 @@ def clone(key: Value) -> Value:
 def split(key: Value, num: int | Sequence[int] = 2) -> Value:
     """An array of independent keys, of shape `num`."""
     shape = as_shape(num)
+    if not settings().threefry_partitionable:
+        stream = older_words(single_key("split", key), 2 * math.prod(shape))
+        return _like(key, _from_raw(stream.reshape(*shape, 2)))
     if type(key) is _native.ArrayImpl and current_trace() is eager_trace:
         aval = key.aval
         is_usual = key._placement is None and default_device.value is None
@@ -109,7 +117,8 @@ def _require_threefry(impl: Any, dtype: Any) -> None:
     if impl is not None and dtype is not None:
         raise ValueError(explain("A key cannot be given both impl and dtype.", "Pass one."))
     chosen = dtype if impl is None else impl
-    if chosen not in (None, _IMPLEMENTATION, dtypes.key):
+    chosen = settings().default_prng_impl if chosen is None else chosen
+    if chosen not in (_IMPLEMENTATION, dtypes.key):
         problem = f"unrecognized PRNG implementation {chosen!r}."
         raise ValueError(explain(problem, f"Use {_IMPLEMENTATION!r}, which is the default."))
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from spile._impl.base.source import explain
-from spile._impl.base.tree import keystr, tree_leaves_with_path
+from spile._impl.base.tree import keystr, prefix_errors, tree_leaves_with_path
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.trace.core import Value
 from spile._impl.transforms.tracing import function_name
@@ -219,12 +219,14 @@ def spread_prefix(prefix: Any, tree: PyTreeDef, label: str) -> list[Any]:
     entries, prefix_tree = flatten(prefix, lambda x: x is None)
     if prefix_tree.num_nodes == 1 and entries:
         return entries * tree.num_leaves
+    value = tree.unflatten([object()] * tree.num_leaves)
     try:
-        subtrees = prefix_tree.flatten_up_to(tree.unflatten([object()] * tree.num_leaves))
+        subtrees = prefix_tree.flatten_up_to(value)
     except ValueError:
+        places = prefix_errors(prefix, value, lambda x: x is None)[:1]
         problem = (
             f"{label} specification must be a tree prefix of the corresponding value, "
             f"got specification {prefix} for value tree {tree}."
-        )
+        ) + "".join(f" {error(label)}" for error in places)
         raise ValueError(explain(problem, "Use the same containers in both.")) from None
     return [entry for entry, sub in zip(entries, subtrees, strict=True) for _ in flatten(sub)[0]]

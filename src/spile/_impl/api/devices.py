@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from spile import _native
-from spile._impl.api.arguments import leaf_names, spread_prefix
+from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
 from spile._impl.base import meshes
 from spile._impl.base.devices import Device, devices
+from spile._impl.base.layouts import Format, Layout
 from spile._impl.base.meshes import Mesh, PartitionSpec
 from spile._impl.base.shardings import (
     NamedSharding,
@@ -57,6 +59,8 @@ def default_backend() -> str:
 
 def as_sharding(target: Any, user: str) -> Sharding | None:
     """A device as a sharding, and a PartitionSpec as one over the current mesh."""
+    if isinstance(target, Format):
+        return as_sharding(target.sharding, user)
     if isinstance(target, Device):
         return SingleDeviceSharding(target)
     if isinstance(target, NamedSharding) and not isinstance(target.mesh, Mesh):
@@ -105,6 +109,22 @@ def device_put(x: Any, device: Any = None, *, donate: Any = False, may_alias: An
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """`x`, labelled with these shardings, which the results that are computed from it inherit."""
     return _put(x, shardings, "with_sharding_constraint")
+
+
+def reshard(xs: Any, out_shardings: Any) -> Any:
+    """`xs`, labelled with these shardings. Their types do not show it, as they do in JAX."""
+    return _put(xs, out_shardings, "reshard")
+
+
+def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
+    """`f`, with its results resharded. Every mesh axis is automatic already."""
+    if f is None:
+        return functools.partial(auto_axes, axes=axes, out_sharding=out_sharding)
+
+    def resharded(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+        return reshard(f(*args, **kwargs), out_sharding)
+
+    return wraps(resharded, f)
 
 
 def device_get(x: Any) -> Any:
@@ -197,6 +217,7 @@ def _shards(self: Value) -> list[Shard]:
 
 for _name, _attribute in {
     "sharding": property(_sharding),
+    "format": property(lambda self: Format(Layout(tuple(range(self.ndim)), ()), self.sharding)),
     "committed": property(lambda self: spelled_out(self._placement).committed),
     "device": property(
         lambda self: (

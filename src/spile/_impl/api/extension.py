@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from spile._impl.api.arguments import Function
 from spile._impl.api.shapes import close
-from spile._impl.base import dtypes
-from spile._impl.base.source import explain
+from spile._impl.base.errors import ConcretizationTypeError
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
-from spile._impl.ops.elementwise import complex_p
 from spile._impl.trace import rules
-from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import (
     Primitive,
     Rule,
@@ -23,11 +21,12 @@ from spile._impl.trace.core import (
     Tracer,
     Value,
     eager_trace,
-    leaked_tracer_error,
-    to_array,
+    using_trace,
 )
 from spile._impl.trace.rules import AxisData
-from spile._impl.transforms.forms import call_jaxpr, stage
+from spile._impl.trace.staging import trace_to_jaxpr
+from spile._impl.transforms.dce import prune_jaxpr
+from spile._impl.transforms.forms import call_jaxpr
 from spile._impl.transforms.masks import merge
 from spile._impl.transforms.partial_eval import partial_eval_call
 from spile._impl.transforms.tracing import function_name
@@ -54,6 +53,61 @@ def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr) -> Function:
     return lambda *args: call_jaxpr(closed_jaxpr, *args)
 
 
+@contextlib.contextmanager
+def take_current_trace() -> Iterator[Trace]:
+    """Give the current trace. Within the block, operations run at once."""
+    trace = current_trace()
+    with using_trace(eager_trace):
+        yield trace
+
+
+def jaxprs_in_params(params: dict[str, Any]) -> Iterator[Jaxpr]:
+    """The jaxprs among the parameters of an equation."""
+    for value in params.values():
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, (Jaxpr, ClosedJaxpr)):
+                yield item.jaxpr if isinstance(item, ClosedJaxpr) else item
+
+
+def subjaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
+    """The jaxprs that the equations of `jaxpr` carry, without those nested in them."""
+    for eqn in jaxpr.eqns:
+        yield from jaxprs_in_params(eqn.params)
+
+
+def valid_jaxtype(x: Any) -> bool:
+    """Whether `x` can be the operand of a primitive."""
+    try:
+        get_aval(x)
+    except TypeError:
+        return False
+    return True
+
+
+def concrete_or_error(force: Function | None, val: Any, context: str = "") -> Any:
+    """`force(val)`, where `val` must be known while tracing. `context` goes into the error."""
+    if isinstance(val, Tracer):
+        val = val._concrete(ConcretizationTypeError, "This operation", context)
+    return val if force is None else force(val)
+
+
+def trace_to_jaxpr_dynamic(
+    fun: WrappedFun, in_avals: Sequence[ShapedArray]
+) -> tuple[Jaxpr, list[ShapedArray], list[Value]]:
+    """Stage all that `fun` does. Gives the jaxpr, the types of its results, and its constants."""
+    jaxpr, consts = trace_to_jaxpr(fun.call_wrapped, in_avals)
+    return jaxpr, [var.aval for var in jaxpr.outvars], consts
+
+
+def dce_jaxpr(
+    jaxpr: Jaxpr, used_outputs: bool | Sequence[bool], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[bool]]:
+    """`jaxpr` with only the used outputs, and which inputs it keeps: at least `instantiate`."""
+    used = [used_outputs] * len(jaxpr.outvars) if isinstance(used_outputs, bool) else used_outputs
+    pruned, used_inputs = prune_jaxpr(jaxpr, used, instantiate)
+    return pruned, list(used_inputs)
+
+
 class BatcherTable:
     """Takes batching rules of an older signature, and enters them in the one real table."""
 
@@ -76,53 +130,6 @@ def _register_axis_batcher(primitive: Primitive, rule: Rule) -> None:
 
 primitive_batchers = BatcherTable(rules.register_batcher)
 axis_primitive_batchers = BatcherTable(_register_axis_batcher)
-
-
-class _Expansion(NamedTuple):
-    function: Function
-    multiple_results: bool
-
-
-def lower_fun(fun: Function, multiple_results: bool = True) -> _Expansion:
-    """A lowering rule: compile `fun` in the primitive's place, after all transformations."""
-    return _Expansion(fun, multiple_results)
-
-
-def _written_in(x: Value) -> Value:
-    """An array that an expansion closes over, as equations: a loop's body can gain no operand."""
-    from spile._impl.passes.rewrite import constant  # The compiler is running, so it is loaded.
-
-    x = to_array(x)
-    if isinstance(x, Tracer):
-        raise leaked_tracer_error(x)
-    if not x._value.nbytes:
-        return zeros(x.aval)
-    if x.aval.dtype not in dtypes.COMPLEXES:
-        return constant(x.aval, x._value)
-    part = x.aval.update(dtype=dtypes.real_dtype(x.aval.dtype))
-    return complex_p.bind(constant(part, x._value.real), constant(part, x._value.imag))
-
-
-def register_lowering(prim: Primitive, rule: Any, platform: str | None = None) -> None:
-    """Say how to compile a primitive. Rules for platforms other than the CPU are ignored."""
-
-    def expand(*args: Value, **params: Any) -> Any:
-        def flat(*operands: Value) -> list[Value]:
-            results = rule.function(*operands, **params)
-            return list(results) if rule.multiple_results else [results]
-
-        jaxpr, consts = stage(flat, [get_aval(x) for x in args])
-        results = call_jaxpr(jaxpr, *map(_written_in, consts), *args)
-        return results if prim.multiple_results else results[0]
-
-    def refuse(*args: Value, **params: Any) -> NoReturn:
-        problem = (
-            f"The lowering rule of the primitive '{prim.name}' builds MLIR, which spile lacks."
-        )
-        raise NotImplementedError(explain(problem, "Register mlir.lower_fun(function) instead."))
-
-    if platform in (None, "cpu"):
-        prim.expand = expand if isinstance(rule, _Expansion) else refuse
 
 
 @dataclasses.dataclass(frozen=True)

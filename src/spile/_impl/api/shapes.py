@@ -18,6 +18,7 @@ from spile._impl.api.arguments import (
     wraps,
 )
 from spile._impl.base import dtypes
+from spile._impl.base.layouts import Format
 from spile._impl.base.source import explain
 from spile._impl.base.tree import broadcast_prefix
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
@@ -39,6 +40,7 @@ class ShapeDtypeStruct(Description):
     ) -> None:
         if dtype is None:
             raise ValueError(explain("ShapeDtypeStruct: dtype must be specified.", "Give one."))
+        sharding = sharding.sharding if isinstance(sharding, Format) else sharding
         self.shape, self.sharding, self.weak_type = tuple(shape), sharding, weak_type
         self.dtype: Any = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
 
@@ -49,6 +51,10 @@ class ShapeDtypeStruct(Description):
     @property
     def size(self) -> Size:
         return math.prod(self.shape)
+
+    @property
+    def format(self) -> Format:
+        return Format(None, self.sharding)
 
     def __len__(self) -> Size:
         if not self.shape:

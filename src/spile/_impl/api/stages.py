@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from spile._impl.api import backend
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.config import settings
@@ -23,12 +24,16 @@ from spile._native import ArrayImpl, PyTreeDef
 if TYPE_CHECKING:
     from spile._impl.backends.compile import Program
 
+CompilerOptions = dict[str, Any]
+
 
 def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
     # Imported late, because it loads LLVM.
     from spile._impl.backends import compile
 
-    return compile.compile_jaxpr(replicated_if_tapped(closed), name)
+    return backend.backend_compile_and_load(
+        backend.cpu, lambda: compile.compile_jaxpr(replicated_if_tapped(closed), name)
+    )
 
 
 install_compiler(compile_jaxpr)
@@ -121,7 +126,7 @@ class Lowered(_Stage):
         require_concrete(self._traced.jaxpr.consts)
         return to_stablehlo(self._traced.jaxpr, self._traced.fun_name, debug_info)
 
-    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
+    def compile(self, compiler_options: CompilerOptions | None = None) -> Compiled:
         """`compiler_options` are XLA's, and are ignored."""
         return Compiled(self._traced)
 

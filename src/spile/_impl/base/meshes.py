@@ -20,18 +20,47 @@ AxisNames = tuple[Hashable, ...]
 Split = tuple[AxisNames, ...]  # For each axis of an array, the mesh axes that it is divided over.
 
 
+class _Open(enum.Enum):
+    UNCONSTRAINED = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 def as_axis_names(names: Any) -> AxisNames:
-    return () if names is None else tuple(names) if isinstance(names, (tuple, list)) else (names,)
+    if names is None or names is _Open.UNCONSTRAINED:
+        return ()
+    return tuple(names) if isinstance(names, (tuple, list)) else (names,)
 
 
 class PartitionSpec:
     """For each leading axis of an array: None, or the mesh axis or axes that it is divided over."""
 
     __slots__ = ("_parts",)
+    UNCONSTRAINED = _Open.UNCONSTRAINED  # Leaves an axis to the compiler, which keeps it whole.
 
     def __init__(self, *parts: Any) -> None:
-        groups = map(as_axis_names, parts)
+        groups = (tuple(part) if isinstance(part, (tuple, list)) else (part,) for part in parts)
         self._parts = tuple(names[0] if len(names) == 1 else names or None for names in groups)
+
+    @property
+    def partitions(self) -> tuple[Any, ...]:
+        return self._parts
+
+    def update(self, *, partitions: Sequence[Any]) -> PartitionSpec:
+        return PartitionSpec(*partitions)
+
+    def index(self, part: Any) -> int:
+        return self._parts.index(PartitionSpec(part)[0])
+
+    def count(self, part: Any) -> int:
+        return self._parts.count(PartitionSpec(part)[0])
+
+    def __add__(self, other: Sequence[Any]) -> PartitionSpec:
+        return PartitionSpec(*self, *other)
+
+    def __radd__(self, other: Sequence[Any]) -> PartitionSpec:
+        return PartitionSpec(*other, *self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._parts)
@@ -73,8 +102,9 @@ class AxisType(enum.Enum):
 class AbstractMesh:
     """The names and sizes of a mesh's axes."""
 
-    are_all_axes_explicit = False
+    are_all_axes_explicit = are_all_axes_manual = False
     explicit_axes: AxisNames = ()
+    manual_axes: AxisNames = ()
 
     def __init__(self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None) -> None:
         self.axis_sizes, self.axis_names = tuple(axis_sizes), as_axis_names(axis_names)
@@ -92,7 +122,13 @@ class AbstractMesh:
             )
         self.shape = collections.OrderedDict(zip(self.axis_names, self.axis_sizes, strict=True))
         self.size, self.empty = math.prod(self.axis_sizes), not self.axis_names
+        self.auto_axes, self.are_all_axes_auto = self.axis_names, not self.empty
+        self.shape_tuple = tuple(self.shape.items())
         self._key: tuple[Any, ...] = self.axis_sizes, self.axis_names
+
+    @property
+    def abstract_mesh(self) -> AbstractMesh:
+        return AbstractMesh(self.axis_sizes, self.axis_names)
 
     def count(self, names: AxisNames) -> int:
         return math.prod(self.shape[name] for name in names)
@@ -123,10 +159,6 @@ class Mesh(AbstractMesh):
             raise ValueError(explain(problem, "Reshape np.array(jax.devices()), or use make_mesh."))
         super().__init__(self.devices.shape, axis_names, axis_types)
         self._key = (*self._key, *self.local_devices)
-
-    @property
-    def abstract_mesh(self) -> AbstractMesh:
-        return AbstractMesh(self.axis_sizes, self.axis_names)
 
     @property
     def device_ids(self) -> np.ndarray:
@@ -162,6 +194,11 @@ def get_abstract_mesh() -> AbstractMesh:
     """The axes of the current mesh. With no mesh, there are none."""
     mesh = current_mesh.value
     return AbstractMesh((), ()) if mesh is None else mesh.abstract_mesh
+
+
+def get_mesh() -> AbstractMesh:
+    """The current mesh. If there is none, one without axes or devices."""
+    return current_mesh.value or AbstractMesh((), ())
 
 
 class set_mesh:

@@ -202,6 +202,31 @@ def flatten_one_level_with_keys(tree: Any) -> tuple[list[tuple[KeyEntry, Any]], 
     return [(FlattenedIndexKey(i), child) for i, child in enumerate(children)], data
 
 
+def prefix_errors(
+    prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None
+) -> list[Callable[[str], ValueError]]:
+    """For each place where `prefix_tree` is no prefix, a function from its name to an error."""
+
+    def mismatches(path: KeyPath, prefix: Any, full: Any) -> Iterable[tuple[KeyPath, Any, Any]]:
+        if not is_tree_node(type(prefix)) or (is_leaf and is_leaf(prefix)):
+            return
+        pairs, data = flatten_one_level_with_keys(prefix)
+        children, own = flatten_one_level(full) if type(full) is type(prefix) else ((), None)
+        if type(full) is not type(prefix) or own != data or len([*children]) != len(pairs):
+            yield path, prefix, full
+            return
+        for (key, child), other in zip(pairs, children):
+            yield from mismatches((*path, key), child, other)
+
+    def error(path: KeyPath, prefix: Any, full: Any, name: str) -> ValueError:
+        return ValueError(
+            f"At {name}{keystr(path)} is {tree_structure(prefix, is_leaf)}, "
+            f"where the value has {tree_structure(full)}."
+        )
+
+    return [functools.partial(error, *found) for found in mismatches((), prefix_tree, full_tree)]
+
+
 def tree_flatten_with_path(
     tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False
 ) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:

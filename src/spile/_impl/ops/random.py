@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from spile import _native
+from spile._impl.base import config
 from spile._impl.base.dtypes import DType, uint32, uint64
 from spile._impl.ir.avals import Shape
 from spile._impl.ir.sizes import is_static
+from spile._impl.ops.bitcast import bitcast_convert_type
 from spile._impl.ops.bitwise import bitwise_or, bitwise_xor, shift_left, shift_right_logical
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import add, rem
 from spile._impl.ops.pointwise import binary, pointwise
-from spile._impl.ops.shape import broadcasted_iota
+from spile._impl.ops.shape import broadcasted_iota, concatenate, slice_in_dim
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
 
@@ -54,8 +59,31 @@ def blocks(key: Value, shape: Shape) -> Value:
     return threefry2x32(key, reshape(counters, shape))
 
 
+def older_words(key: Value, count: int) -> Value:
+    """The stream of JAX before 0.5. A block's counter, and its words, lie half the count apart."""
+    half = (count + 1) // 2
+    first = broadcasted_iota(uint32, (half,), 0)
+    second = rem(add(first, np.uint32(half)), np.uint32(max(count, 1)))
+    return slice_in_dim(
+        concatenate(words(threefry2x32(key, join_words(first, second))), 0), 0, count
+    )
+
+
+def _older_bits(key: Value, shape: Shape, dtype: DType) -> Value:
+    size = math.prod(shape)
+    stream = older_words(key, -(-size * dtype.itemsize // 4))
+    if dtype == uint64:
+        flat = join_words(slice_in_dim(stream, size, 2 * size), slice_in_dim(stream, 0, size))
+    else:
+        parts = bitcast_convert_type(stream, dtype)
+        flat = slice_in_dim(reshape(parts, (parts.size,)), 0, size)
+    return reshape(flat, shape)
+
+
 def random_bits(key: Value, shape: Shape, dtype: DType) -> Value:
     """Uniformly distributed unsigned integers."""
+    if not config.settings().threefry_partitionable:
+        return _older_bits(key, shape, dtype)
     if dtype == uint64:
         return swap_words(blocks(key, shape))
     return convert_element_type(bitwise_xor(*words(blocks(key, shape))), dtype)

@@ -1,0 +1,5 @@
+"""The one back end, which is the CPU."""
+
+from spile._impl.api.backend import backends, get_backend
+
+__all__ = ["backends", "get_backend"]

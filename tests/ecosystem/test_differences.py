@@ -1,0 +1,95 @@
+"""Kinds of behaviour that libraries were found to rely on. None of these needs a library."""
+
+import importlib.util
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import spile as jax
+import spile.numpy as jnp
+from spile import lax
+from spile.compat import _src
+from spile.experimental import mesh_utils
+from spile.experimental.layout import Format, Layout
+
+
+def test_a_name_that_spile_lacks_is_explained():
+    program = """
+import jax, pytest
+for error, name, statement in [
+    (AttributeError, "jax.smap", "jax.smap"),
+    (AttributeError, "jax.scipy.stats.norm.mode", "jax.scipy.stats.norm.mode"),
+    (AttributeError, "jax._src.core.Ref", "jax._src.core.Ref"),
+    (ImportError, "jax.tree_util.absent", "from jax.tree_util import absent"),
+    (ImportError, "jax.experimental.pallas", "from jax.experimental import pallas"),
+    (ModuleNotFoundError, "jax.experimental.pallas", "import jax.experimental.pallas.tpu"),
+    (ModuleNotFoundError, "jax._src.pallas", "import jax._src.pallas"),
+]:
+    with pytest.raises(error, match=f"spile lacks {name}. docs/compatibility.md"):
+        exec(statement)
+"""
+    subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], check=True)
+    assert importlib.util.find_spec("spile.experimental.pallas") is None
+
+
+def test_compilations_can_be_forbidden(monkeypatch):
+    def forbid(backend, *_):
+        raise PermissionError(backend.platform)
+
+    monkeypatch.setattr(_src.compiler, "backend_compile_and_load", forbid)
+    with pytest.raises(PermissionError, match="cpu"):
+        jax.jit(lambda x: x + 1)(1)
+
+
+def test_a_format_serves_as_a_sharding():
+    x = jnp.ones((2, 3))
+    assert x.format == Format(Layout((0, 1), ()), x.sharding)
+    assert jax.device_put(x, x.format).committed
+    assert jax.ShapeDtypeStruct((2, 3), x.dtype, sharding=x.format).sharding == x.sharding
+
+
+def test_specs_and_meshes():
+    mesh = jax.sharding.Mesh(mesh_utils.create_device_mesh((1, 1), jax.devices()[:1]), ("a", "b"))
+    spec = jax.P("a") + jax.P(jax.P.UNCONSTRAINED)
+    assert tuple(spec) == ("a", jax.P.UNCONSTRAINED) and mesh.abstract_mesh.are_all_axes_auto
+    with jax.set_mesh(mesh):
+        assert jax.jit(lambda x: lax.with_sharding_constraint(x, spec))(np.eye(2)).trace() == 2
+        assert jax.reshard(np.eye(2), jax.P("b")).sharding.spec == jax.P("b")
+        doubled = jax.sharding.auto_axes(out_sharding=jax.P("a"))(lambda x: 2 * x)(jnp.ones(2))
+    assert doubled.sharding == jax.NamedSharding(mesh, jax.P("a"))
+    with pytest.raises(ValueError, match="product of mesh_shape"):
+        mesh_utils.create_device_mesh((1025,))
+
+
+def test_a_wrong_prefix_is_reported_by_its_path():
+    with pytest.raises(ValueError, match=r"in_axes\[0\]\['b'\] is"):
+        jax.vmap(lambda x: x, ({"a": 0, "b": [0]},))({"a": np.ones(2), "b": np.ones(2)})
+
+
+def test_constant_initializers_have_their_own_names():
+    assert jax.nn.initializers.zeros.__name__ == "zeros"
+
+
+def test_the_older_random_streams(oracle):
+    source = """
+with jax.threefry_partitionable(False):
+    key, draw = jax.random.PRNGKey(7), jax.random.bits
+    drawn = [draw(key, (n, 1), f"u{size}") for n in (0, 1, 6, 7) for size in (1, 2, 4, 8)]
+    drawn += [jax.random.split(key, (3, 2)), jax.random.normal(key, (3,))]
+drawn
+"""
+    oracle.compare(source, x64=True, jit=True)
+    oracle.compare(source.replace("(0, 1, 6, 7)", "(5,)"), x64=True)
+
+
+def test_options_that_programs_set_as_they_start():
+    with jax.enable_custom_prng():
+        assert jax.random.PRNGKey(1) == jax.random.key(1)
+    with jax.default_prng_impl("rbg"), pytest.raises(ValueError, match="'rbg'"):
+        jax.random.key(1)
+    before = jax.config.jax_platforms
+    jax.config.update("jax_platforms", "cpu")
+    assert jax.config.jax_platforms == jax.default_backend()
+    jax.config.update("jax_platforms", before)
