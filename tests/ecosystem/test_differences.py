@@ -1,6 +1,7 @@
 """Kinds of behaviour that libraries were found to rely on. None of these needs a library."""
 
 import importlib.util
+import inspect
 import subprocess
 import sys
 
@@ -93,3 +94,64 @@ def test_options_that_programs_set_as_they_start():
     jax.config.update("jax_platforms", "cpu")
     assert jax.config.jax_platforms == jax.default_backend()
     jax.config.update("jax_platforms", before)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "f",
+        "jax.jit(f)",
+        "jax.checkpoint(f)",
+        "lambda x: lax.cond(x > 0, f, f, x)",
+        "lambda x: jax.vmap(f)(x[None])[0]",
+    ],
+)
+def test_a_backward_rule_runs_though_its_cotangents_are_zero(oracle, around):
+    """Libraries pass state back to the caller as a gradient. A whole call is skipped, though."""
+    source = f"""
+f, cut = jax.custom_vjp(lambda x: x), jax.custom_vjp(lambda x: x)
+f.defvjp(lambda x: (x, x), lambda saved, cotangent: (saved + cotangent,))
+cut.defvjp(lambda x: (x, None), lambda *_: (None,))
+g = {around}
+jax.grad(lambda x: cut(g(x)))(x), jax.grad(lambda x: (g(x), x)[1])(x)
+"""
+    oracle.compare(source, x=np.array(3, np.float32))
+
+
+def test_weak_types_of_branches_and_gradients(oracle):
+    """A change of weak type between the steps of a sampler compiles it again."""
+    oracle.compare("""
+both = jnp.array(1.0), jnp.float32(1)
+pairs = [(x, y) for x in both for y in both]
+[(lax.cond(True, lambda: x, lambda: y), jax.grad(lambda v: v * y)(x)) for x, y in pairs]
+""")
+
+
+def test_typed_keys_pass_through_device_get():
+    key, number = jax.device_get((jax.random.key(1), jnp.ones(1)))
+    assert key == jax.random.key(1) and type(number) is np.ndarray
+
+
+def test_a_jitted_function_has_a_signature_and_a_cost():
+    product = jax.jit(lambda x, y=1: x @ x)
+    assert inspect.getfullargspec(product).args == ["x", "y"]
+    assert product.lower(np.eye(64)).cost_analysis()["flops"] >= 64**3
+
+
+def test_zeros_like_lies_where_its_argument_does():
+    x = jax.device_put(np.ones(2), jax.NamedSharding(jax.make_mesh((1,), ("a",)), jax.P("a")))
+    assert jnp.zeros_like(x).sharding == x.sharding
+
+
+def test_einsum_tells_a_product_of_the_callers_which_dtype_to_give():
+    def narrow(x, y, *args, **kwargs):
+        return lax.dot_general(x.astype("bfloat16"), y.astype("bfloat16"), *args, **kwargs)
+
+    assert jnp.einsum("i,i", jnp.ones(257), jnp.ones(257), _dot_general=narrow) == 257
+
+
+def test_an_interpreter_finds_the_function_of_a_custom_derivative():
+    [eqn] = jax.make_jaxpr(jax.nn.relu)(1.0).eqns
+    params = eqn.primitive.get_bind_params(eqn.params)
+    assert params["subfuns"][0].call_wrapped(-1.0) == [0]
+    assert jax.grad(lambda x: eqn.primitive.bind(x, **params)[0])(0.0) == 0

@@ -83,7 +83,10 @@ def _check_operands(q: Value, k: Value, v: Value, mask: Value | None) -> None:
     fits = q.ndim == k.ndim == 4 and k.shape == v.shape and q.shape[::3] == k.shape[::3]
     if not fits or q.shape[2] % k.shape[2] or not q.dtype == k.dtype == v.dtype:
         types = ", ".join(x.aval.str_short() for x in (q, k, v))
-        fix = "Give them one dtype, batch and feature size, and each key head as many query heads."
+        fix = (
+            "Give them one dtype, batch and feature size. "
+            "The number of query heads must be a multiple of the number of key heads."
+        )
         raise ValueError(explain(f"Attention got a query, a key and a value of {types}.", fix))
     if mask is not None and jnp.result_type(mask) != dtypes.bool_:
         raise ValueError(explain("The mask of attention must be boolean.", "Pass floats as bias."))

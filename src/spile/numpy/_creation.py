@@ -20,7 +20,7 @@ from spile._impl.ops.arguments import (
 from spile._impl.ops.convert import convert_element_type, stage
 from spile._impl.ops.shape import broadcasted_iota, replaced
 from spile._impl.trace.basic import broadcast_in_dim
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, placement_of
 from spile.numpy._arithmetic import floor, power, sign
 from spile.numpy._conversion import asarray, placed
 from spile.numpy._dtypes import result_type
@@ -83,6 +83,9 @@ def full_like(
         a = as_array("full_like", a)
     weak_type = dtype is None and getattr(a, "weak_type", False)
     value = _value(fill_value, requested_dtype(dtype, a.dtype), weak_type)
+    where = placement_of(a)
+    if device is None and shape is None and where and where.committed:
+        device = where.sharding
     return _fill(a.shape if shape is None else shape, value, device)
 
 

@@ -15,6 +15,7 @@ from spile._impl.ops.dot import PrecisionLike, dot_general
 from spile._impl.ops.shape import squeeze
 from spile._impl.trace.basic import transpose, without
 from spile._impl.trace.core import Value
+from spile.numpy._dtypes import result_type
 from spile.numpy._matrices import diagonal
 from spile.numpy._operands import promote, reject_out, strong
 from spile.numpy._reductions import sum
@@ -152,7 +153,10 @@ def einsum(
     terms = [_tidy(term, sizes) for term in terms]
 
     def product(x: Value, y: Value, numbers: Any) -> Value:
-        return _dot_general(x, y, numbers, precision, preferred_element_type=dtype)
+        # A function of the caller's may narrow the operands, so it is told the result's dtype.
+        is_told = dtype is None and _dot_general is not dot_general
+        wanted = result_type(x, y) if is_told else dtype
+        return _dot_general(x, y, numbers, precision, preferred_element_type=wanted)
 
     for positions in _order(terms, output, sizes, optimize):
         (total, *factors), terms = [terms[i] for i in positions], list(without(terms, positions))

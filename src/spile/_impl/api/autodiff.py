@@ -132,7 +132,15 @@ class _LinearMap:
     def transpose(self, residuals: list[Value], cotangents: list[Value]) -> Any:
         linear = (False,) * len(residuals) + (True,) * sum(self.in_mask)
         results = backward_pass(self.jaxpr, linear, residuals, chosen(cotangents, self.out_mask))
-        return _as_arrays(self.in_tree, fill_zeros(self.in_mask, results, self.in_avals))
+        results = fill_zeros(self.in_mask, results, self.in_avals)
+        return _as_arrays(self.in_tree, list(map(_as_weak_as, results, self.in_avals)))
+
+
+def _as_weak_as(cotangent: Value, primal: ShapedArray) -> Value:
+    """So that a Python number, once updated by its gradient, still has the type that it had."""
+    if not primal.weak_type or type(cotangent) is Zero or get_aval(cotangent).weak_type:
+        return cotangent
+    return convert_element_type(cotangent, primal.dtype, weak_type=True)
 
 
 def _linearize(

@@ -13,6 +13,7 @@ from spile import _native
 from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
 from spile._impl.base import meshes
 from spile._impl.base.devices import Device, devices
+from spile._impl.base.dtypes import key
 from spile._impl.base.layouts import Format, Layout
 from spile._impl.base.meshes import Mesh, PartitionSpec
 from spile._impl.base.shardings import (
@@ -128,8 +129,12 @@ def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -
 
 
 def device_get(x: Any) -> Any:
-    """`x` with NumPy arrays in place of its arrays."""
-    return tree_map(lambda leaf: np.asarray(leaf) if type(leaf) is ArrayImpl else leaf, x)
+    """`x` with NumPy arrays in place of its arrays. Typed keys stay as they are."""
+
+    def get(leaf: Any) -> Any:
+        return np.asarray(leaf) if type(leaf) is ArrayImpl and leaf.dtype is not key else leaf
+
+    return tree_map(get, x)
 
 
 def block_until_ready(x: Any) -> Any:

@@ -17,6 +17,7 @@ from spile._impl.api.arguments import (
     Function,
     leaf_names,
     resolve_arguments,
+    signature_of,
     split_call,
     spread_prefix,
     wraps,
@@ -158,6 +159,11 @@ class PjitFunction(_native.PjitFunction):
         wraps(self, jitted.function)
         self._jitted = jitted
         _all_functions.add(self)
+
+    @property
+    def __signature__(self) -> Any:
+        """For `inspect.getfullargspec`, which does not look through wrappers."""
+        return signature_of(self._jitted.function)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> stages.Traced:
         """Trace for arguments of these types. Anything with a shape and a dtype serves."""

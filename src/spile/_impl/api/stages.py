@@ -130,6 +130,10 @@ class Lowered(_Stage):
         """`compiler_options` are XLA's, and are ignored."""
         return Compiled(self._traced)
 
+    def cost_analysis(self) -> dict[str, float]:
+        """That of the compiled function."""
+        return self.compile().cost_analysis()
+
 
 class MemoryStats(NamedTuple):
     generated_code_size_in_bytes: int

@@ -347,8 +347,7 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Value], *args: Value) -> list[Valu
         last_use.pop(operand, None)
     for eqn in jaxpr.eqns:
         primitive = eqn.primitive
-        params = primitive.get_bind_params(eqn.params)
-        results = on_behalf_of(eqn, primitive.bind, map(read, eqn.invars), params)
+        results = on_behalf_of(eqn, primitive.bind, map(read, eqn.invars), eqn.params)
         if primitive.multiple_results:
             env.update(zip(eqn.outvars, results, strict=True))
         else:

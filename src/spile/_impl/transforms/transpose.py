@@ -66,9 +66,10 @@ def backward_pass(
             known[eqn.outvars[0]] = eqn.primitive.bind(known[eqn.invars[0]], **eqn.params)
     accumulate(jaxpr.outvars, cotangents)
     for eqn in reversed(jaxpr.eqns):
-        if not eqn.effects and not any(var in sums for var in eqn.outvars):
-            continue
         primitive = eqn.primitive
+        # A backward rule of the user's may give something for cotangents that are all zero.
+        if not (eqn.effects or primitive.only_transposed or any(v in sums for v in eqn.outvars)):
+            continue
         rule = primitive_transposes.get(primitive)
         if rule is None:
             problem = f"Transpose rule for '{primitive.name}' not implemented: it is not linear."

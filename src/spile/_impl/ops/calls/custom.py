@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
@@ -124,6 +124,22 @@ class _BatchedCall:
         return results, fill_zeros(tuple(nonzero_out), derivatives, [get_aval(x) for x in results])
 
 
+class _Subfunction(NamedTuple):
+    call_wrapped: FlatFunction
+
+
+def _show_function(declared: Primitive) -> None:
+    """Interpreters in other packages look for the function in a parameter `subfuns` of `bind`."""
+
+    def get_bind_params(params: dict[str, Any]) -> dict[str, Any]:
+        return params | {"subfuns": (_Subfunction(_as_function(params["call_jaxpr"])),)}
+
+    def bind(*args: Value, subfuns: Any = None, **params: Any) -> Any:
+        return Primitive.bind(declared, *args, **params)
+
+    vars(declared).update(get_bind_params=get_bind_params, bind=bind)
+
+
 def _declare(name: str, reverse: bool) -> Primitive:
     @primitive(name)
     class declared(Rules):
@@ -161,11 +177,13 @@ def _declare(name: str, reverse: bool) -> Primitive:
 
             return declared.bind(live, *args, call_jaxpr=function, rule=guarded_rule)
 
+    _show_function(declared)
     return declared
 
 
 custom_jvp_call_p = _declare("custom_jvp_call", reverse=False)
 custom_vjp_call_p = _declare("custom_vjp_call", reverse=True)
+
 
 Backward = Callable[[Values, Values], Values]
 

@@ -90,8 +90,7 @@ def _result_type(index: ShapedArray, *avals: ShapedArray, branches: Branches) ->
     for branch in branches:
         require_types("The operands of cond", avals, branch.in_avals)
         require_types("The results of cond's branches", branch.out_avals, branches[0].out_avals)
-    results = zip(*[branch.out_avals for branch in branches], strict=True)
-    return [each[0].update(weak_type=all(aval.weak_type for aval in each)) for each in results]
+    return branches[0].out_avals  # As in JAX, the first branch says which are weakly typed.
 
 
 def _impl(index: Value, *args: Value, branches: Branches) -> list[Value]:
