@@ -1,5 +1,11 @@
 """spile: an array compiler with the API of JAX."""
 
+import importlib as _importlib
+import sys as _sys
+
+if _sys.argv[1:2] == ["run"]:  # `spile run` would throw away all that is imported below.
+    _importlib.import_module("spile.compat._run").run_if_asked()
+
 from spile._impl.base import absent as _absent  # noqa: F401  Public modules load through it.
 
 # isort: split

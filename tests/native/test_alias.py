@@ -83,3 +83,15 @@ def test_importing_spile_leaves_jax_alone_and_a_late_install_is_refused():
 def test_a_wrong_command_line_is_explained(arguments):
     child = python("-m", "spile", *arguments)
     assert child.returncode == 2 and "spile" in child.stderr
+
+
+def test_the_launcher_does_not_load_the_package_only_to_replace_itself():
+    imports = python("-X", "importtime", "-m", "spile", "run", "-c", "pass").stderr
+    assert "spile.compat._alias" in imports and "numpy" not in imports
+
+
+def test_another_program_may_have_a_command_called_run(tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "__init__.py").write_text("import spile")
+    (tmp_path / "other" / "__main__.py").write_text("print('theirs')")
+    assert output_of("-m", "other", "run", "-c", "pass", cwd=tmp_path) == ["theirs"]

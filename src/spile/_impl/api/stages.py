@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,9 +32,17 @@ def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
     # Imported late, because it loads LLVM.
     from spile._impl.backends import compile
 
-    return backend.backend_compile_and_load(
-        backend.cpu, lambda: compile.compile_jaxpr(replicated_if_tapped(closed), name)
-    )
+    # Otherwise the compiler's many small objects set off full collections, each of which walks
+    # every library that is loaded.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return backend.backend_compile_and_load(
+            backend.cpu, lambda: compile.compile_jaxpr(replicated_if_tapped(closed), name)
+        )
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 install_compiler(compile_jaxpr)
