@@ -48,7 +48,7 @@ def main(prefixes: tuple[str, ...]) -> None:
     for name, (function, shape) in BENCHMARKS.items():
         if name.startswith(prefixes):
             x = jnp.asarray(np.random.default_rng(1).normal(size=shape), jnp.float32)
-            seconds = fastest(functools.partial(jax.jit(function), x), 1, rounds=7)
+            seconds = fastest(functools.partial(jax.jit(function), x), 1, rounds=25)
             print(f"{name:<24} {seconds:.3e}", flush=True)
 
 

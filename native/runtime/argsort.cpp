@@ -1,9 +1,10 @@
-// Stable sorting of unsigned keys, by one byte at a time from the least significant.
+// Stable sorting of unsigned keys: short rows by counting, and long ones a byte at a time.
 #include <array>
 #include <numeric>
 #include <utility>
 
 #include "runtime/routines.h"
+#include "runtime/targets.h"
 
 namespace spile {
 namespace {
@@ -14,14 +15,41 @@ struct Item {
   int32_t position;
 };
 
+constexpr int64_t kLanes = 16, kLongestCounted = 160;
+
+// Each key's place is the number of keys that precede it. That has no branch, and fills vectors.
 template <class Key>
-void insertion_sort(Item<Key>* items, int64_t length) {
-  for (int64_t i = 1; i < length; ++i) {
-    const Item<Key> item = items[i];
-    int64_t j = i;
-    for (; j > 0 && items[j - 1].key > item.key; --j) items[j] = items[j - 1];
-    items[j] = item;
+[[gnu::always_inline]] inline void count_places(const Key* keys, int32_t* order, int32_t length) {
+  alignas(64) Key padded[kLongestCounted];
+  std::copy_n(keys, length, padded);
+  std::fill(padded + length, padded + divide_up(length, kLanes) * kLanes, Key{});
+  for (int32_t first = 0; first < length; first += kLanes) {
+    const Key* own = padded + first;
+    const int32_t last = std::min<int32_t>(first + kLanes, length);
+    Key places[kLanes] = {};
+    const auto count = [&](int32_t from, int32_t to, auto precedes) {
+      for (int32_t j = from; j < to; ++j) {
+#pragma GCC unroll 1
+        for (int32_t i = 0; i < kLanes; ++i) places[i] += precedes(j, i);
+      }
+    };
+    count(0, first, [&](int32_t j, int32_t i) { return padded[j] <= own[i]; });
+    count(first, last, [&](int32_t j, int32_t i) {
+      return (padded[j] < own[i]) | ((padded[j] == own[i]) & (j - first < i));
+    });
+    count(last, length, [&](int32_t j, int32_t i) { return padded[j] < own[i]; });
+    for (int32_t i = first; i < last; ++i) order[places[i - first]] = i;
   }
+}
+
+[[gnu::flatten]] SPILE_FOR_EACH_TARGET
+void sort_short(const uint32_t* keys, int32_t* order, int32_t length) {
+  count_places(keys, order, length);
+}
+
+[[gnu::flatten]] SPILE_FOR_EACH_TARGET
+void sort_short(const uint64_t* keys, int32_t* order, int32_t length) {
+  count_places(keys, order, length);
 }
 
 // Returns whichever of the two arrays ends up sorted.
@@ -46,18 +74,14 @@ Item<Key>* radix_sort(Item<Key>* items, Item<Key>* spare, int64_t length) {
 
 template <class Key>
 int32_t sort_rows(Context* context, void** buffers, int64_t rows, int64_t length) {
-  constexpr int64_t kRadixFrom = 12 * sizeof(Key);
   constexpr double kWorkPerKey = 200 * sizeof(Key);
   const auto sort_row = [&](int64_t row, void* scratch) {
     const Key* keys = static_cast<const Key*>(buffers[0]) + row * length;
     int32_t* order = static_cast<int32_t*>(buffers[1]) + row * length;
+    if (length <= kLongestCounted) return sort_short(keys, order, length);
     auto* items = static_cast<Item<Key>*>(scratch);
     for (int64_t i = 0; i < length; ++i) items[i] = {keys[i], int32_t(i)};
-    if (length < kRadixFrom) {
-      insertion_sort(items, length);
-    } else {
-      items = radix_sort(items, items + length, length);
-    }
+    items = radix_sort(items, items + length, length);
     for (int64_t i = 0; i < length; ++i) order[i] = items[i].position;
   };
   return for_each_task(context, rows, kWorkPerKey * length, 2 * length * sizeof(Item<Key>),

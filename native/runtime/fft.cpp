@@ -17,7 +17,7 @@ namespace spile {
 namespace {
 
 constexpr int kRadices[] = {4, 2, 3, 5, 7};
-constexpr int64_t kLanes = 16;                 // Rows that are transformed together,
+constexpr int64_t kLanes = 16, kRows = 8;      // Columns, or rows, that are transformed together,
 constexpr int64_t kInterleavedSize = 1 << 15;  // if they have no more elements than this in all.
 constexpr int64_t kLargestKeptPlan = 1 << 20;
 
@@ -95,15 +95,22 @@ template <int R, class T>
   for (int k = 0; k < R; ++k) own[k] = roots[k * m * step];
   for (int64_t p = 0; p < m; ++p) {
     for (int k = 0; k < R; ++k) twiddles[k] = roots[k * p * step];
-#pragma GCC ivdep
-    for (int64_t q = 0; q < width; ++q) {
+    const auto one = [&](int64_t q) __attribute__((always_inline)) {
       Number<T> x[R];
 #pragma GCC unroll 8
       for (int k = 0; k < R; ++k) x[k] = from.get((p + k * m) * width + q);
       butterfly(x, own);
 #pragma GCC unroll 8
       for (int k = 0; k < R; ++k) to.set((R * p + k) * width + q, k ? x[k] * twiddles[k] : x[k]);
+    };
+    int64_t q = 0;
+    for (; q + kLanes <= width; q += kLanes) {
+#pragma GCC ivdep
+#pragma GCC unroll 1
+      for (int64_t lane = 0; lane < kLanes; ++lane) one(q + lane);
     }
+#pragma GCC ivdep
+    for (; q < width; ++q) one(q);
   }
 }
 
@@ -137,16 +144,81 @@ SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<double>>& roots, i
 // In the order of the routine's `kind`. The real ones run as complex transforms of half the length.
 enum Kind { kForward, kInverse, kFromReal, kToReal };
 
-// Visits each element of some rows, in tiles, since one side of a copy is always strided.
-template <class Visit>
-void for_each_element(int64_t rows, int64_t count, Visit visit) {
-  const int64_t tile = rows == 1 ? count : 16;
-  for (int64_t first = 0; first < count; first += tile) {
-    const int64_t last = std::min(first + tile, count);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t k = first; k < last; ++k) visit(row, k);
+// Between `rows` runs of `count` complex numbers and planes in which they are interleaved. Each
+// cache line of a run is finished before the next, since the runs often share their cache sets.
+template <bool kToPlanes, class T, class Run>
+void rearrange(Run* runs, Planes<T> planes, int64_t rows, int64_t count) {
+  typedef T Four __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
+  constexpr int64_t kTile = 8;
+  const int64_t whole_rows = rows & ~3, whole_count = count / kTile * kTile;
+  const auto four = [](const void* at) { return static_cast<Four*>(const_cast<void*>(at)); };
+  for (int64_t first = 0; first < whole_count && whole_rows; first += kTile) {
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+      for (int64_t k = first; k < first + kTile; k += 2) {
+        Run* run = runs + row * count + k;
+        const int64_t at = k * rows + row;
+        Four* const along[] = {four(run), four(run + count), four(run + 2 * count),
+                               four(run + 3 * count)};
+        Four* const across[] = {four(planes.re + at), four(planes.im + at),
+                                four(planes.re + at + rows), four(planes.im + at + rows)};
+        const auto &from = kToPlanes ? along : across, &to = kToPlanes ? across : along;
+        const Four a = *from[0], b = *from[1], c = *from[2], d = *from[3];
+        const Four e = Four{a[0], b[0], a[1], b[1]};
+        const Four f = Four{c[0], d[0], c[1], d[1]};
+        const Four g = Four{a[2], b[2], a[3], b[3]};
+        const Four h = Four{c[2], d[2], c[3], d[3]};
+        *to[0] = Four{e[0], e[1], f[0], f[1]};
+        *to[1] = Four{e[2], e[3], f[2], f[3]};
+        *to[2] = Four{g[0], g[1], h[0], h[1]};
+        *to[3] = Four{g[2], g[3], h[2], h[3]};
+      }
     }
   }
+  const auto finish = [&](int64_t row, int64_t step) {
+    for (int64_t k = row < whole_rows ? whole_count : 0; k < count; ++k) {
+      if constexpr (kToPlanes) {
+        planes.set(k * step + row, runs[row * count + k]);
+      } else {
+        runs[row * count + k] = planes.get(k * step + row);
+      }
+    }
+  };
+  if (rows == 1) return finish(0, 1);  // With a known step, it is vectorised.
+  for (int64_t row = 0; row < rows; ++row) finish(row, rows);
+}
+
+template <class T>
+void conjugate_and_scale(Planes<T> data, int64_t size, T factor) {
+  for (int64_t at = 0; at < size; ++at) data.set(at, data.get(at).conjugate() * factor);
+}
+
+// Parts the spectra of the even and the odd samples of real signals, or joins them: from the
+// entries 0 to `n` of `from` to the first `count` of `to`.
+template <class T>
+[[gnu::always_inline]] inline void untangle_rows(const Number<T>* halves, int64_t n, int64_t count,
+                                                 int64_t rows, Planes<T> from, Planes<T> to) {
+  const auto one = [&](int64_t k, int64_t row) {
+    const auto x = from.get(k * rows + row), mirror = from.get((n - k) * rows + row).conjugate();
+    to.set(k * rows + row, (x + mirror) * T(0.5) + (x - mirror) * halves[k]);
+  };
+  for (int64_t k = 0; k < count; ++k) {
+    if (rows == kRows) {
+#pragma GCC ivdep
+      for (int64_t row = 0; row < kRows; ++row) one(k, row);
+    } else {
+      for (int64_t row = 0; row < rows; ++row) one(k, row);
+    }
+  }
+}
+
+SPILE_FOR_EACH_TARGET void untangle(const Number<float>* halves, int64_t n, int64_t count,
+                                    int64_t rows, Planes<float> from, Planes<float> to) {
+  untangle_rows(halves, n, count, rows, from, to);
+}
+
+SPILE_FOR_EACH_TARGET void untangle(const Number<double>* halves, int64_t n, int64_t count,
+                                    int64_t rows, Planes<double> from, Planes<double> to) {
+  untangle_rows(halves, n, count, rows, from, to);
 }
 
 template <class T>
@@ -175,7 +247,7 @@ struct Plan {
     for (int64_t k = 0; k < padded; ++k) filter.push_back(data.get(k) * (T(1) / padded));
   }
 
-  // The extra lines keep the four planes from sharing cache sets.
+  // The extra lines hold a real signal's last entry, and keep the planes from sharing cache sets.
   int64_t plane_size(int64_t rows) const { return divide_up(padded * rows, 16) * 16 + 80; }
 
   void forward(int64_t rows, Planes<T>& data, Planes<T>& spare) const {
@@ -197,40 +269,26 @@ struct Plan {
     scale(chirp, true, false);
   }
 
-  Number<T> untangle(Number<T> x, Number<T> mirror, int64_t k) const {
-    return (x + mirror.conjugate()) * T(0.5) + (x - mirror.conjugate()) * halves[k];
-  }
-
   // An inverse transform is the forward one between conjugations.
   void run(Kind kind, const Number<T>* in, Number<T>* out, int64_t rows, T* space) const {
-    const int64_t size = plane_size(rows);
+    const int64_t size = plane_size(rows), taken = n + (kind == kToReal);
     Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
     const bool inverse = kind == kInverse || kind == kToReal;
-    const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
+    rearrange<true>(in, data, rows, taken);
+    if (inverse) conjugate_and_scale(data, taken * rows, T(1));
     if (kind == kToReal) {
-      for_each_element(rows, n, [&](int64_t row, int64_t k) {
-        auto x = in[row * (n + 1) + k].conjugate(), mirror = in[row * (n + 1) + n - k].conjugate();
-        if (k == 0) x.im = mirror.im = 0;
-        data.set(k * rows + row, untangle(x, mirror, k));
-      });
-    } else {
-      for_each_element(rows, n, [&](int64_t row, int64_t k) {
-        data.set(k * rows + row, {in[row * n + k].re, sign * in[row * n + k].im});
-      });
+      for (int64_t row = 0; row < rows; ++row) data.im[row] = data.im[n * rows + row] = 0;
+      untangle(halves.data(), n, n, rows, data, spare);
+      std::swap(data, spare);
     }
     forward(rows, data, spare);
     if (kind == kFromReal) {
-      for_each_element(rows, n + 1, [&](int64_t row, int64_t k) {
-        const int64_t own = k == n ? 0 : k, mirror = k == 0 ? 0 : n - k;
-        out[row * (n + 1) + k] =
-            untangle(data.get(own * rows + row), data.get(mirror * rows + row), k);
-      });
-    } else {
-      for_each_element(rows, n, [&](int64_t row, int64_t k) {
-        out[row * n + k] = {data.re[k * rows + row] * factor,
-                            data.im[k * rows + row] * sign * factor};
-      });
+      for (int64_t row = 0; row < rows; ++row) data.set(n * rows + row, data.get(row));
+      untangle(halves.data(), n, n + 1, rows, data, spare);
+      std::swap(data, spare);
     }
+    if (inverse) conjugate_and_scale(data, n * rows, T(1) / n);
+    rearrange<false>(out, data, rows, n + (kind == kFromReal));
   }
 
   // The same down adjacent columns, which are interleaved already.
@@ -274,8 +332,8 @@ int32_t run_fft(Context* context, void** buffers, const int64_t* p) {
   const bool is_real = kind == kFromReal || kind == kToReal;
   const int64_t n = is_real ? length / 2 : length, across = inner == 1 ? outer : inner;
   const auto plan = plan_for<T>(n, is_real);
-  const int64_t lanes =
-      std::clamp(kInterleavedSize / plan->padded, int64_t{1}, std::min(across, kLanes));
+  const int64_t most = std::min(across, inner == 1 ? kRows : kLanes);
+  const int64_t lanes = std::clamp(kInterleavedSize / plan->padded, int64_t{1}, most);
   const int64_t groups = divide_up(across, lanes), size = plan->plane_size(lanes);
   const auto transform_group = [&](int64_t task, void* scratch) {
     const auto* in = static_cast<const Number<T>*>(buffers[0]);

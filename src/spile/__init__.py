@@ -11,6 +11,7 @@ from spile._impl.base import absent as _absent  # noqa: F401  Public modules loa
 # isort: split
 from spile import config, errors, numpy, tree, tree_util
 from spile._impl.api.autodiff import (
+    fwd_and_bwd,
     grad,
     hessian,
     jacfwd,
@@ -29,6 +30,7 @@ from spile._impl.api.custom import closure_convert, custom_gradient, custom_jvp,
 from spile._impl.api.devices import (
     Shard,
     block_until_ready,
+    copy_to_host_async,
     default_backend,
     device_count,
     device_get,
@@ -38,9 +40,14 @@ from spile._impl.api.devices import (
     make_array_from_single_device_arrays,
     process_count,
     process_index,
+    process_indices,
     reshard,
 )
 from spile._impl.api.devices import device_count as local_device_count
+from spile._impl.api.devices import process_count as host_count
+from spile._impl.api.devices import process_index as host_id
+from spile._impl.api.devices import process_indices as host_ids
+from spile._impl.api.environment import checking_leaks, make_user_context, print_environment_info
 from spile._impl.api.jit import clear_caches, disable_jit, jit
 from spile._impl.api.parallel import pmap, shard_map
 from spile._impl.api.scopes import named_call, named_scope
@@ -51,6 +58,8 @@ from spile._impl.base.config import (
     enable_checks,
     enable_custom_prng,
     enable_x64,
+    legacy_prng_key,
+    log_compiles,
     threefry_partitionable,
 )
 from spile._impl.base.devices import Device, default_device, devices
@@ -66,6 +75,7 @@ from spile._impl.base.transfer import host_to_device as transfer_guard_host_to_d
 from spile._impl.base.transfer import transfer_guard
 from spile._impl.ops.dot import default_matmul_precision
 from spile._impl.trace.core import ensure_compile_time_eval
+from spile._impl.transforms.diagnostics import check_tracer_leaks, explain_cache_misses, no_tracing
 from spile._native import Array
 from spile.numpy._strictness import numpy_dtype_promotion, numpy_rank_promotion
 
@@ -77,10 +87,13 @@ __all__ = [
     "ShapeDtypeStruct",
     "Shard",
     "block_until_ready",
+    "check_tracer_leaks",
+    "checking_leaks",
     "checkpoint",
     "clear_caches",
     "closure_convert",
     "config",
+    "copy_to_host_async",
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
@@ -102,30 +115,41 @@ __all__ = [
     "ensure_compile_time_eval",
     "errors",
     "eval_shape",
+    "explain_cache_misses",
     "float0",
+    "fwd_and_bwd",
     "grad",
     "hessian",
+    "host_count",
+    "host_id",
+    "host_ids",
     "jacfwd",
     "jacobian",
     "jacrev",
     "jit",
     "jvp",
+    "legacy_prng_key",
     "linear_transpose",
     "linearize",
     "local_device_count",
     "local_devices",
+    "log_compiles",
     "make_array_from_callback",
     "make_array_from_single_device_arrays",
     "make_jaxpr",
     "make_mesh",
+    "make_user_context",
     "named_call",
     "named_scope",
+    "no_tracing",
     "numpy",
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
     "pmap",
+    "print_environment_info",
     "process_count",
     "process_index",
+    "process_indices",
     "pure_callback",
     "remat",
     "reshard",
@@ -150,7 +174,7 @@ __version_info__ = (0, 10, 2)
 
 __getattr__ = _submodule_loader(
     __name__,
-    "api_util extend interpreters test_util typing version "
+    "memory api_util extend interpreters test_util typing version "
     "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
     "debug dtypes experimental "
     "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",

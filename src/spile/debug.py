@@ -1,7 +1,16 @@
 """Looking at values inside compiled code."""
 
 from spile._impl.api.callbacks import debug_callback as callback
+from spile._impl.api.callbacks import debug_log as log
 from spile._impl.api.callbacks import debug_print as print
 from spile._impl.api.debugger import breakpoint
+from spile._impl.api.sharding_picture import visualize_array_sharding, visualize_sharding
 
-__all__ = ["breakpoint", "callback", "print"]
+__all__ = [
+    "breakpoint",
+    "callback",
+    "log",
+    "print",
+    "visualize_array_sharding",
+    "visualize_sharding",
+]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as _np
+
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.base.dtypes import extended, float0, prng_key
 from spile._impl.base.errors import TypePromotionError
@@ -20,6 +22,7 @@ __all__ = [
     "float0",
     "iinfo",
     "issubdtype",
+    "itemsize_bits",
     "prng_key",
     "result_type",
     "scalar_type_of",
@@ -49,3 +52,8 @@ def scalar_type_of(x: Any) -> type:
         if dtype in members:
             return python_type
     raise TypeError(_explain(f"No Python type holds a {dtype}.", "Pass an array of numbers."))
+
+
+def itemsize_bits(dtype: Any) -> int:
+    """How many bits an element takes."""
+    return 8 * (dtype if isinstance(dtype, _dtypes.ExtendedDType) else _np.dtype(dtype)).itemsize

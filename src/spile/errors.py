@@ -12,6 +12,7 @@ from spile._impl.base.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
+from spile._impl.ir.verify import JaxprTypeError
 
 __all__ = [
     "ConcretizationTypeError",
@@ -19,6 +20,7 @@ __all__ = [
     "JAXIndexError",
     "JAXTypeError",
     "JaxRuntimeError",
+    "JaxprTypeError",
     "NonConcreteBooleanIndexError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",

@@ -11,6 +11,7 @@ from spile._impl.base.meshes import (
     set_mesh,
 )
 from spile._impl.base.shardings import NamedSharding, Sharding, SingleDeviceSharding
+from spile._impl.base.shardings import SingleDeviceSharding as make_single_device_sharding
 
 __all__ = [
     "AbstractMesh",
@@ -23,6 +24,7 @@ __all__ = [
     "auto_axes",
     "get_abstract_mesh",
     "get_mesh",
+    "make_single_device_sharding",
     "reshard",
     "set_mesh",
 ]

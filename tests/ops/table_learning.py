@@ -125,6 +125,7 @@ _ROWS = [
     ),
     *each(
         F32 + COMPLEXES[:1],
+        "glorot_uniform he_normal kaiming_uniform xavier_normal "
         "normal glorot_normal xavier_uniform he_uniform kaiming_normal lecun_normal lecun_uniform "
         "orthogonal delta_orthogonal",
         "init.{}()(key, (3, 2, 4), s.dtype)",

@@ -19,6 +19,17 @@ _ROWS = [
         "special.{}(x)",
         **OPTIONS,
     ),
+    *each(SINGLE_AND_DOUBLE, "exp1 expi", "special.{}(p[0, 0])", costly=True, tolerance=1e3),
+    *rows(
+        F32,
+        """
+        special.expn(2, p[0, 0])
+        special.hyp1f1(p, q, f), special.hyp2f1(p, q, p + q, f / 2)
+        lax.igamma_grad_a(p, q), lax.random_gamma_grad(p, q), lax.optimization_barrier(x)
+        """,
+        smooth=False,
+        **OPTIONS,
+    ),
     *each(SINGLE_AND_DOUBLE, "entr factorial spence loggamma", "special.{}(p)", **OPTIONS),
     *each(SINGLE_AND_DOUBLE, "erfinv ndtri logit", "special.{}(abs(f))", **OPTIONS),
     *each(

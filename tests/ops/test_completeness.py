@@ -9,6 +9,7 @@ import pytest
 
 import spile as jax
 from spile._impl.trace import rules
+from spile._impl.trace.composite import Composite
 from spile._impl.trace.core import Primitive
 from spile._impl.trace.declare import builtin_primitives
 from tests.ops.table import LIBRARY_ROWS, ROWS
@@ -17,6 +18,9 @@ from tests.oracle import function_of, to_library
 TESTS = Path(__file__).parent.parent
 FAMILIES = """bitwise compare convert convolution cumulative dot elementwise indexing reductions
 shape sorting transcendental windows"""
+MODULES = """numpy numpy.fft numpy.linalg lax lax.linalg ops image flatten_util random nn
+nn.initializers scipy.special scipy.linalg scipy.signal scipy.fft scipy.ndimage scipy.optimize
+scipy.sparse.linalg scipy.cluster.vq scipy.integrate"""
 
 
 def public_functions(module):
@@ -35,17 +39,32 @@ def attributes_in(sources):
     }
 
 
-@pytest.mark.parametrize("module", ["numpy", "numpy.fft", "lax", "ops", "image", "flatten_util"])
+@pytest.mark.parametrize("module", MODULES.split())
 def test_every_function_is_used_by_a_test(module):
     module = importlib.import_module(f"spile.{module}")
-    names = getattr(module, "__all__", None) or [
-        name for name, value in public_functions(module.__name__) if not defined_elsewhere(value)
+    listed = getattr(module, "__all__", ())
+    names = [
+        name
+        for name, value in public_functions(module.__name__)
+        if name in listed or not (listed or defined_elsewhere(value))
     ]
     used = attributes_in(
         [row.source for row in ROWS]
-        + [path.read_text() for path in Path(__file__).parent.glob("test_*.py")]
+        + [
+            path.read_text()
+            for name in ("ops", "science")
+            for path in TESTS.glob(f"{name}/test_*.py")
+        ]
     )
     assert sorted(set(names) - used) == []
+
+
+def test_every_composite_is_bound_by_a_test():
+    used = attributes_in(
+        [row.source for row in ROWS] + [(TESTS / "ops/test_composites.py").read_text()]
+    )
+    for module in (jax.lax, jax.lax.linalg, jax.random):
+        assert {name for name, x in vars(module).items() if type(x) is Composite} <= used
 
 
 def defined_elsewhere(function):

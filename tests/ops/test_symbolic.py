@@ -1,6 +1,10 @@
 """What JAX can trace with an axis of symbolic size, we can, and it compiles to the same values."""
 
+import numpy as np
+import pytest
+
 import spile as jax
+from spile import lax
 from spile._impl.api.stages import compile_jaxpr
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
@@ -16,6 +20,8 @@ PARTS = [
 
 
 def pytest_generate_tests(metafunc):
+    if "row" not in metafunc.fixturenames:
+        return
     every = 1 if metafunc.config.getoption("full") else 16
     metafunc.parametrize(
         "row", [row for row in PARTS if row.seed % every == 0], ids=lambda row: row.source
@@ -59,9 +65,7 @@ def test_symbolic_axis(row, oracle):
             assert not jax_can_trace(oracle, row, shapes, [x.dtype for x in avals])
         return
     checked = [(flat, closed)]
-    # As in JAX, the derivative of a running product needs a static length.
-    running_product = any(word in row.source for word in ("cumprod", "cumulative_prod"))
-    if row.smooth and row in LIBRARY_PARTS and not running_product:
+    if row.smooth and row in LIBRARY_PARTS:
         checked.append((with_cotangents, ClosedJaxpr(*trace_to_jaxpr(with_cotangents, avals))))
     for function, closed in checked:
         compiled, expected = (
@@ -82,3 +86,22 @@ def jax_can_trace(oracle, row, shapes, dtypes):
         ]
     )
     return type(oracle.outcome(source, shapes=shapes, dtypes=dtypes)) is not Raised
+
+
+STRIDED = {
+    "pool": lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 4, 1), (1, 3, 1), "VALID"),
+    "convolution": lambda x: lax.conv_general_dilated(
+        x, np.ones((3, 2, 2), "f"), (2,), "VALID", dimension_numbers=("NWC", "WIO", "NWC")
+    ),
+    "slice": lambda x: x[:, 1::3],
+    "cumprod": lambda x: lax.cumprod(x, 1, reverse=True),
+}
+
+
+@pytest.mark.parametrize("function", STRIDED.values(), ids=STRIDED)
+def test_one_gradient_serves_every_size_down_to_an_empty_result(function):
+    gradient = jax.grad(lambda x: jax.numpy.sin(function(x)).sum())
+    compiled = jax.jit(gradient, symbolic_shapes=("_, n, _",))
+    for size in (1, 2, 3, 4, 9, 10, 11):
+        x = np.random.default_rng(size).normal(size=(2, size, 2)).astype("f")
+        np.testing.assert_allclose(compiled(x), gradient(x), 1e-4, 1e-5)

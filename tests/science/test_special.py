@@ -94,6 +94,29 @@ BOUNDS = {
     "spence": (lambda x: mpmath.polylog(2, 1 - x).real, 1e-14, spread(1e-3, 1e3)),
     "hyp1f1": (mpmath.hyp1f1, 1e-10, spread(0.1, 5), spread(0.1, 9), signed(0.01, 2e3)),
     "hyp2f1": (mpmath.hyp2f1, 1e-12, *[spread(0.1, 5)] * 3, signed(0.01, 0.999)),
+    "erf": (mpmath.erf, 1e-15, signed(1e-30, 9)),
+    "erfc": (mpmath.erfc, 1e-14, signed(1e-3, 26)),
+    "erfinv": (mpmath.erfinv, 1e-14, signed(1e-3, 0.99999)),
+    "ndtr": (mpmath.ncdf, 1e-12, signed(1e-3, 37)),
+    "expit": (lambda x: 1 / (1 + mpmath.exp(-x)), 1e-15, signed(1e-3, 600)),
+    "logit": (lambda p: mpmath.log(p / (1 - p)), 1e-14, spread(1e-3, 1)),
+    "entr": (lambda x: -x * mpmath.log(x), 1e-15, spread(1e-9, 1e9)),
+    "xlogy": (lambda x, y: x * mpmath.log(y), 1e-15, signed(1e-3, 1e3), spread(1e-9, 1e9)),
+    "xlog1py": (lambda x, y: x * mpmath.log1p(y), 1e-15, signed(1e-3, 1e3), spread(1e-30, 1e9)),
+    "rel_entr": (lambda x, y: x * mpmath.log(x / y), 1e-13, *[spread(1e-3, 1e3)] * 2),
+    "kl_div": (lambda x, y: x * mpmath.log(x / y) - x + y, 1e-12, *[spread(1e-3, 1e3)] * 2),
+    "boxcox": (lambda x, p: mpmath.powm1(x, p) / p, 1e-13, spread(1e-3, 1e3), signed(1e-9, 9)),
+    "boxcox1p": (
+        lambda x, p: mpmath.powm1(1 + x, p) / p,
+        1e-13,
+        spread(1e-9, 1e3),
+        signed(1e-9, 9),
+    ),
+    "beta": (mpmath.beta, 1e-12, *[spread(1e-3, 100)] * 2),
+    "factorial": (mpmath.factorial, 1e-13, spread(1e-3, 30)),
+    "comb": (mpmath.binomial, 1e-12, spread(30, 100), spread(0.1, 30)),
+    "i0": (lambda x: mpmath.besseli(0, x), 1e-14, signed(1e-3, 600)),
+    "i1": (lambda x: mpmath.besseli(1, x), 1e-14, signed(1e-3, 600)),
 }
 
 
@@ -113,6 +136,21 @@ def test_error_bound(case):
         if case in ("gammaln near its roots", "gamma", "digamma", "gammainc"):
             narrow = np.asarray(function(*args))
             np.testing.assert_allclose(narrow, truth.astype(np.float32), rtol=2**-23, atol=1e-38)
+
+
+def test_the_functions_with_orders():
+    """These are within 1e-13 of their largest value."""
+    x, (n, m) = np.linspace(0.1, 3, 9), np.ogrid[:9, :9]
+    n, m = n[..., None], m[..., None]
+    with jax.enable_x64():
+        for ours, exact in [
+            (special.bessel_jn(4 * x, v=8), scipy.special.jv(n[:, 0], 4 * x)),
+            (special.sph_harm_y(n, m, x, 0.3, n_max=8), scipy.special.sph_harm_y(n, m, x, 0.3)),
+            (special.lpmn(8, 8, np.cos(x))[0], scipy.special.lpmv(n, m, np.cos(x)) * (n <= m)),
+            (special.multigammaln(x + 2, 4), scipy.special.multigammaln(x + 2, 4)),
+        ]:
+            exact = np.nan_to_num(exact)
+            np.testing.assert_allclose(ours, exact, rtol=0, atol=1e-13 * abs(exact).max())
 
 
 EDGES = np.array([0.0, 1.0, 2.0, -1.0, -2.5, 0.5, np.inf, -np.inf, np.nan], np.float32)

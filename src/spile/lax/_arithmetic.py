@@ -96,30 +96,6 @@ def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Val
     )
 
 
-def ragged_dot(
-    lhs: Value,
-    rhs: Value,
-    group_sizes: Value,
-    precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    group_offset: Value = None,
-    out_sharding: Any = None,
-) -> Value:
-    """Multiply each run of `group_sizes[g]` rows of `lhs` by `rhs[g]`. Rows past them give 0."""
-    lhs, rhs, group_sizes = map(to_array, (lhs, rhs, group_sizes))
-    if (lhs.ndim, rhs.ndim, group_sizes.ndim) != (2, 3, 1) or (
-        group_offset is None and len(rhs) != len(group_sizes)
-    ):
-        problem = f"ragged_dot got the shapes {lhs.shape}, {rhs.shape} and {group_sizes.shape}."
-        raise TypeError(explain(problem, "Pass [rows, inner], [groups, inner, columns], [groups]."))
-    groups = jnp.searchsorted(group_sizes.cumsum(), jnp.arange(len(lhs)), "right")
-    numbers = jnp.arange(len(rhs)) + (0 if group_offset is None else group_offset)
-    own_rows = jnp.where((numbers[:, None] == groups)[..., None], lhs, 0)
-    return products.dot_general(
-        own_rows, rhs, (((0, 2), (0, 1)), ((), ())), precision, preferred_element_type
-    )
-
-
 def mul(x: Value, y: Value, *, out_dtype: Any = None) -> Value:
     """Elementwise `x * y`, computed in `out_dtype` if one is given."""
     if out_dtype is not None:

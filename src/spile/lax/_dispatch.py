@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from spile._impl.base import dtypes
 from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray
+from spile._impl.trace.basic import zeros
+from spile._impl.trace.core import Value
 
 Function = Callable[..., Any]
 
@@ -24,3 +28,13 @@ def platform_dependent(
 def composite(decomposition: Function, name: str, version: int = 0) -> Function:
     """An operation that a compiler may know by name. Ours knows none, and runs `decomposition`."""
     return decomposition
+
+
+def create_token(_: Any = None) -> Value:
+    """A value with no elements, to pass along. Effects run in program order without it."""
+    return zeros(ShapedArray((0,), dtypes.bool_))
+
+
+def after_all(*operands: Value) -> Value:
+    """One token for several."""
+    return create_token()

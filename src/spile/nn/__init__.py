@@ -27,7 +27,7 @@ from spile.nn._activations import (
     squareplus,
     swish,
 )
-from spile.nn._attention import dot_product_attention
+from spile.nn._attention import dot_product_attention, scaled_matmul
 from spile.nn._normalization import (
     log_softmax,
     logmeanexp,
@@ -59,6 +59,7 @@ __all__ = [
     "one_hot",
     "relu",
     "relu6",
+    "scaled_matmul",
     "selu",
     "sigmoid",
     "silu",

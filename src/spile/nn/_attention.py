@@ -11,6 +11,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.trace.core import Value
+from spile.lax import scaled_dot
 from spile.nn._normalization import logsumexp, softmax
 
 
@@ -90,3 +91,21 @@ def _check_operands(q: Value, k: Value, v: Value, mask: Value | None) -> None:
         raise ValueError(explain(f"Attention got a query, a key and a value of {types}.", fix))
     if mask is not None and jnp.result_type(mask) != dtypes.bool_:
         raise ValueError(explain("The mask of attention must be boolean.", "Pass floats as bias."))
+
+
+def scaled_matmul(
+    lhs: Value,
+    rhs: Value,
+    lhs_scales: Value,
+    rhs_scales: Value,
+    preferred_element_type: Any = jnp.float32,
+) -> Value:
+    """`lhs @ rhs.mT` for stacks of matrices whose rows have a scale for each block."""
+    return scaled_dot(
+        lhs,
+        rhs,
+        lhs_scale=lhs_scales,
+        rhs_scale=rhs_scales,
+        dimension_numbers=(((2,), (2,)), ((0,), (0,))),
+        preferred_element_type=preferred_element_type,
+    )

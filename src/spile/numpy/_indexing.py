@@ -169,7 +169,7 @@ class Selection:
             return rearrange.filled(x, 0, self.shape)
         runs = self._as_runs(wrap)
         if runs is not None:
-            limits = [run.start + rearrange.dilated_size(run.count, run.step) for run in runs]
+            limits = [run.start + (run.count - 1) * run.step + 1 for run in runs]
             box = rearrange.slice(
                 x, [run.start for run in runs], limits, [run.step for run in runs]
             )

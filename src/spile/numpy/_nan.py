@@ -16,7 +16,10 @@ from spile.numpy._reductions import Axis
 
 def _replacing(name: str, a: ArrayLike, value: float) -> Value:
     a = as_array(name, a)
-    return select(a != a, value, a) if a.dtype in dtypes.INEXACT else a
+    if a.dtype not in dtypes.INEXACT:
+        return a
+    limit = dtypes.infinity(a.dtype)
+    return select(a != a, min(max(value, -limit), limit), a)
 
 
 def _present(name: str, a: ArrayLike, where: ArrayLike) -> Value:

@@ -257,6 +257,11 @@ def mean(
 _mean = mean
 
 
+def _widened(x: ArrayLike) -> Value:
+    x = as_array("var", x)
+    return strong(x, dtypes.float32) if x.dtype in dtypes.FLOAT8S else x
+
+
 def var(
     a: ArrayLike,
     axis: Axis = None,
@@ -277,7 +282,7 @@ def var(
     own = TO_INEXACT.get(a.dtype, a.dtype)
     dtype = requested_dtype(dtype, dtypes.real_dtype(own))
     a = strong(a, _accumulator(dtypes.promote((own, False), (dtype, False))[0]))
-    centred = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else mean)
+    centred = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else _widened(mean))
     squares = (
         (centred * centred.conj()).real
         if a.dtype in dtypes.COMPLEXES

@@ -81,7 +81,8 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
 
 def sort_complex(a: ArrayLike) -> Value:
     """Sort along the last axis, and convert to complex numbers."""
-    return strong(sort(a) + 0j)
+    a = sort(a)
+    return strong((strong(a, dtypes.float32) if a.dtype in dtypes.FLOAT8S else a) + 0j)
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:

@@ -12,6 +12,7 @@ from spile.random._gamma import (
     gamma,
     generalized_normal,
     loggamma,
+    random_gamma_p,
     t,
 )
 from spile.random._keys import (
@@ -82,6 +83,7 @@ __all__ = [
     "poisson",
     "rademacher",
     "randint",
+    "random_gamma_p",
     "rayleigh",
     "split",
     "t",

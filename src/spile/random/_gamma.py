@@ -10,6 +10,7 @@ import spile.numpy as jnp
 from spile import custom_jvp, jit, lax, nn, vmap
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, static_size
+from spile._impl.trace.composite import Composite
 from spile._impl.trace.core import Value
 from spile.random._arguments import float_dtype, parameters, sample_shape
 from spile.random._continuous import exponential, normal, uniform
@@ -59,6 +60,15 @@ def _draw_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Value, Valu
     limit = (lax.digamma(alpha + 1) - result) / alpha  # Where the sample itself underflows.
     slope = lax.random_gamma_grad(alpha, sample) / jnp.maximum(sample, tiny)
     return result, jnp.where(sample < tiny, limit, slope) * tangents[1]
+
+
+def _draw_for_each(key: Value, alpha: Value, *, log_space: bool) -> Value:
+    if jnp.ndim(key):
+        return vmap(functools.partial(_draw_for_each, log_space=log_space))(key, alpha)
+    return _draw(key, jnp.asarray(alpha), log_space)
+
+
+random_gamma_p = Composite("random_gamma", _draw_for_each)
 
 
 def gamma(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +83,9 @@ def split(key: Value, num: int | Sequence[int] = 2) -> Value:
     if type(key) is _native.ArrayImpl and current_trace() is eager_trace:
         aval = key.aval
         is_usual = key._placement is None and default_device.value is None
-        if is_usual and (aval is _ONE_TYPED or aval is _ONE_RAW):
+        if is_usual and (
+            aval is _ONE_TYPED or (aval is _ONE_RAW and settings().legacy_prng_key == "allow")
+        ):
             return _native.split_key(ShapedArray(shape + aval.shape, aval.dtype), key)
     return _like(key, blocks(single_key("split", key), shape))
 
@@ -141,7 +144,16 @@ def _seed(name: str, seed: Value) -> Value:
 
 
 def _to_pairs(keys: Value) -> Value:
-    return bitcast(keys, dtypes.uint64) if get_aval(keys).dtype is dtypes.key else _from_raw(keys)
+    if get_aval(keys).dtype is dtypes.key:
+        return bitcast(keys, dtypes.uint64)
+    pairs, policy = _from_raw(keys), settings().legacy_prng_key
+    if policy != "allow":
+        problem = f"A legacy uint32 key was used, and jax_legacy_prng_key is {policy!r}."
+        message = explain(problem, "Make keys with jax.random.key.")
+        if policy == "error":
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=2)
+    return pairs
 
 
 def _from_raw(raw: Value) -> Value:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from spile._impl.api.arguments import Argnums, Function, as_positions, restrict, wraps
+from spile._impl.api.jit import jit
 from spile._impl.api.shapes import typeof
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
@@ -21,6 +22,7 @@ from spile._impl.ops.shape import broadcasted_iota, split
 from spile._impl.trace.basic import instantiate_zeros, reshape
 from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.rules import Zero
+from spile._impl.transforms.diagnostics import without_leaks
 from spile._impl.transforms.forms import call_jaxpr
 from spile._impl.transforms.jvp import jvp_call
 from spile._impl.transforms.linearize import linearize_call
@@ -101,7 +103,7 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     leaves, tree = _primal_leaves(primals)
     directions = _checked_tangents("tangent", tangents, tree, [x.aval for x in leaves], TypeError)
     flat = _Flat(fun, tree, has_aux)
-    results, derivatives = jvp_call(flat, leaves, directions, flat.aux)
+    results, derivatives = without_leaks(jvp_call, flat, leaves, directions, flat.aux)
     return flat.with_aux(_as_arrays(flat.out_tree, results), _as_arrays(flat.out_tree, derivatives))
 
 
@@ -148,7 +150,9 @@ def _linearize(
 ) -> tuple[_Flat, Any, _LinearMap, list[Value]]:
     leaves, tree = _primal_leaves(tuple(primals))
     flat = _Flat(function, tree, has_aux)
-    results, (jaxpr, residuals), in_mask, out_mask = linearize_call(flat, leaves, flat.aux)
+    results, (jaxpr, residuals), in_mask, out_mask = without_leaks(
+        linearize_call, flat, leaves, flat.aux
+    )
     in_avals, out_avals = tuple(map(get_aval, leaves)), tuple(map(get_aval, results))
     linear = _LinearMap(jaxpr, tree, in_avals, in_mask, flat.out_tree, out_avals, out_mask)
     return flat, _as_arrays(flat.out_tree, results), linear, residuals
@@ -291,6 +295,24 @@ def grad(
         return (gradients, value[1]) if has_aux else gradients
 
     return wraps(gradient, fun)
+
+
+def fwd_and_bwd(
+    fun: Function, argnums: Argnums, has_aux: bool = False, jitted: bool = True
+) -> tuple[Function, Function]:
+    """The halves of reverse mode: `fwd(*args) -> (result, residuals)`, with `aux` third if there is
+    one, and `bwd(residuals, cotangent)`, which gives the cotangents of the arguments `argnums`.
+    """
+    require_callable(fun, "the function to differentiate")
+
+    def fwd(*args: Any, **kwargs: Any) -> Any:
+        function, primals = _select(fun, argnums, args, kwargs)
+        return vjp(function, *primals, has_aux=has_aux)
+
+    def bwd(residuals: Function, cotangent: Any) -> Any:
+        return _unless_single(argnums, residuals(cotangent))
+
+    return (jit(fwd), jit(bwd)) if jitted else (fwd, bwd)
 
 
 def _basis(tree: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from spile._impl.api.arguments import Function
 from spile._impl.api.shapes import typeof
-from spile._impl.base import dtypes
+from spile._impl.base import dtypes, events
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.calls.callback import (
@@ -117,6 +117,11 @@ class _Printer:
         sys.stdout.write(self.fmt.format(*args, **kwargs) + "\n")
 
 
+class _Logger(_Printer):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        events.log(self.fmt.format(*args, **kwargs), "info")
+
+
 class _FormatCheck(string.Formatter):
     """Finds now the mistakes that would otherwise appear only when the program runs."""
 
@@ -154,6 +159,20 @@ def debug_print(
     if not skip_format_check:
         _FormatCheck().vformat(fmt, args, kwargs)
     _show(_Printer(fmt), args, kwargs)
+
+
+def debug_log(
+    fmt: str,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> None:
+    """`debug.print`, to the logger "jax" at the level INFO."""
+    if not skip_format_check:
+        _FormatCheck().vformat(fmt, args, kwargs)
+    _show(_Logger(fmt), args, kwargs)
 
 
 def effects_barrier() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from spile import _native
 from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
 from spile._impl.base import meshes
-from spile._impl.base.devices import Device, devices
+from spile._impl.base.devices import Device, Space, devices
 from spile._impl.base.dtypes import key
 from spile._impl.base.layouts import Format, Layout
 from spile._impl.base.meshes import Mesh, PartitionSpec
@@ -54,6 +54,10 @@ def process_count(backend: str | None = None) -> int:
     return len({device.process_index for device in devices(backend)})
 
 
+def process_indices(backend: str | None = None) -> list[int]:
+    return list(range(process_count(backend)))
+
+
 def default_backend() -> str:
     return Device.platform
 
@@ -85,11 +89,12 @@ def _put(x: Any, targets: Any, user: str) -> Any:
     if targets is None and current_trace() is not eager_trace:
         return tree.unflatten(map(stage, leaves))
     shardings = [
-        as_sharding(target, user) for target in spread_prefix(targets, tree, f"{user} device")
+        target.value if isinstance(target, Space) else as_sharding(target, user)
+        for target in spread_prefix(targets, tree, f"{user} device")
     ]
     if any(isinstance(sharding, NamedSharding) for sharding in shardings):
         for leaf, name, sharding in zip(leaves, leaf_names("x", x), shardings, strict=True):
-            if sharding is not None:
+            if isinstance(sharding, Sharding):
                 sharding.shard_shape(get_aval(leaf).shape, f"the argument {name}")
     return tree.unflatten(
         [
@@ -142,6 +147,14 @@ def block_until_ready(x: Any) -> Any:
     for leaf in tree_leaves(x):
         if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
+    return x
+
+
+def copy_to_host_async(x: Any) -> Any:
+    """Start copying the arrays in `x` to the host, and return it."""
+    for leaf in tree_leaves(x):
+        if hasattr(leaf, "copy_to_host_async"):
+            leaf.copy_to_host_async()
     return x
 
 

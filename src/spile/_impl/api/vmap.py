@@ -13,6 +13,7 @@ from spile._impl.trace.basic import batch_at
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.rules import AxisData, Zero
 from spile._impl.transforms.batching import Axis, batch_call, no_axis_name
+from spile._impl.transforms.diagnostics import without_leaks
 from spile._impl.transforms.tracing import require_callable
 from spile._native import PyTreeDef, flatten
 
@@ -113,7 +114,9 @@ def vmap(
             out_trees.append(tree)
             return results
 
-        results, found = batch_call(flat, AxisData(name, size, spmd_axis_name), call.leaves, axes)
+        results, found = without_leaks(
+            batch_call, flat, AxisData(name, size, spmd_axis_name), call.leaves, axes
+        )
         destinations = spread_prefix(out_axes, out_trees[0], "vmap out_axes")
         placed = zip(results, found, destinations, strict=True)
         return out_trees[0].unflatten(

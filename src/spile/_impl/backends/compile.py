@@ -13,7 +13,7 @@ from spile._impl.backends.code import ENTRY, Code, Slot, refuse_if_huge
 from spile._impl.backends.cpu.llvm import Library
 from spile._impl.backends.cpu.target import current_target
 from spile._impl.base import dtypes, events
-from spile._impl.base.config import settings
+from spile._impl.base.config import log_compiles, settings
 from spile._impl.base.meters import Handler
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
@@ -93,6 +93,11 @@ def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
         else:
             program = Program(closed, generate(closed))
     end = time.time()
+    if log_compiles.value:
+        types = ", ".join(map(str, closed.in_avals))
+        events.log(
+            f"Finished spile compilation of jit({name}) for ({types}) in {end - start:.6f} sec"
+        )
     events.durations.record(events.COMPILED, end - start, fun_name=name)
     events.spans.record(events.COMPILED, start, end, fun_name=name)
     return program

@@ -44,13 +44,39 @@ class Option:
         _set_overrides(_thread.overrides)
 
 
+class Switch(Option):
+    """An option that changes no result. It is outside the settings, so it causes no tracing."""
+
+    def __call__(self, value: Any = True) -> contextlib._GeneratorContextManager[None]:
+        return _switching(self.name, self.check(value))
+
+    @property
+    def value(self) -> Any:
+        return _thread.switches.get(self.name, _global_switches[self.name])
+
+    def set(self, value: Any) -> None:
+        _global_switches[self.name] = self.check(value)
+
+
+@contextlib.contextmanager
+def _switching(name: str, value: Hashable) -> Iterator[None]:
+    outer = _thread.switches
+    _thread.switches = outer | {name: value}
+    try:
+        yield
+    finally:
+        _thread.switches = outer
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.overrides: dict[str, Hashable] = {}
+        self.switches: dict[str, Hashable] = {}
 
 
 options: dict[str, Option] = {}
 _global_values: dict[str, Hashable] = {}
+_global_switches: dict[str, Hashable] = {}
 _snapshots: dict[tuple[Hashable, ...], Settings] = {}
 _thread = _ThreadState()
 
@@ -85,14 +111,16 @@ def overriding(values: dict[str, Hashable]) -> Iterator[None]:
         _set_overrides(outer)
 
 
-def define(name: str, default: Hashable, check: Callable[[Any], Hashable]) -> Option:
+def define(
+    name: str, default: Hashable, check: Callable[[Any], Hashable], kind: type[Option] = Option
+) -> Option:
     """Add an option. It starts from the environment variable `JAX_<NAME>`, if that is set."""
-    option = options[name] = Option(name, check)
+    option = options[name] = kind(name, check)
     option.set(os.environ.get(f"JAX_{name.upper()}", default))
     return option
 
 
-def define_flag(name: str, default: bool) -> Option:
+def define_flag(name: str, default: bool, kind: type[Option] = Option) -> Option:
     def check(value: Any) -> bool:
         if not isinstance(value, str):
             return bool(value)
@@ -102,7 +130,11 @@ def define_flag(name: str, default: bool) -> Option:
             return False
         raise ValueError(f"jax_{name} is a switch, and got {value!r}. Use true or false.")
 
-    return define(name, default, check)
+    return define(name, default, check, kind)
+
+
+def define_switch(name: str) -> Option:
+    return define_flag(name, False, Switch)
 
 
 def define_choice(name: str, default: str | None, choices: tuple[str | None, ...]) -> Option:
@@ -132,6 +164,9 @@ default_prng_impl = define("default_prng_impl", "threefry2x32", str)
 progress = define_flag("spile_progress", False)
 profiling = define_flag("spile_profile", False)
 recording = define_flag("spile_recording", False)
+
+log_compiles = define_switch("log_compiles")
+legacy_prng_key = define_choice("legacy_prng_key", "allow", ("allow", "warn", "error"))
 
 cache_dir = define("compilation_cache_dir", None, lambda path: os.fspath(path) if path else None)
 CACHE_OPTIONS = [

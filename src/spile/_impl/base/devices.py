@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import operator
 import os
@@ -16,6 +17,14 @@ from spile._impl.base.source import explain
 DEFAULT_MEMORY = "device"
 MEMORY_KINDS = (DEFAULT_MEMORY, "pinned_host", "unpinned_host", "disk")
 _MAX_DEVICES = 1024
+
+
+class Space(enum.Enum):
+    """A role of memory, with the memory kind that plays it. `Any` leaves an array where it is."""
+
+    Device = DEFAULT_MEMORY
+    Host = "pinned_host"
+    Any = None
 
 
 @dataclasses.dataclass(frozen=True)

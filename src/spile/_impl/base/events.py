@@ -47,3 +47,10 @@ COMPILED = "/jax/core/compile/backend_compile_duration"
 
 plain, durations, spans, scalars = (Channel() for _ in range(4))
 traces = Channel()  # A jitted function's name, the function, the call, and the seconds taken.
+
+
+def log(message: str, level: str = "warning") -> None:
+    """Write to the logger that programs written for JAX listen to."""
+    import logging  # Slow to import, and rarely needed.
+
+    getattr(logging.getLogger("jax"), level)("%s", message)

@@ -10,7 +10,9 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops.compare import eq, select
+from spile._impl.ops.control.scan import bind_scan
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import add, mul
 from spile._impl.ops.indexing import take_along
@@ -18,9 +20,10 @@ from spile._impl.ops.pointwise import REALS, named
 from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
 from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
-from spile._impl.trace.basic import accumulator_dtype
+from spile._impl.trace.basic import accumulator_dtype, move_axis, zeros
 from spile._impl.trace.core import Primitive, Rule, Value
 from spile._impl.trace.declare import primitive
+from spile._impl.transforms.forms import stage
 
 
 def shifted(x: Value, distance: int, fill: int, axis: int, reverse: bool = False) -> Value:
@@ -66,11 +69,22 @@ def _cumulation(
 def _product_tangent(t: Value, out: Value, x: Value, axis: int, reverse: bool) -> Value:
     """Solve `d[i] = x[i] * d[i - 1] + out[i - 1] * t[i]` by doubling, so that nothing divides."""
     total, factor, distance = mul(t, shifted(out, 1, 1, axis, reverse)), x, 1
+    if not is_static(get_aval(x).shape[axis]):
+        return _recurrence(factor, total, axis, reverse)
     while distance < get_aval(x).shape[axis]:
         total = add(total, mul(factor, shifted(total, distance, 0, axis, reverse)))
         factor = mul(factor, shifted(factor, distance, 1, axis, reverse))
         distance *= 2
     return total
+
+
+def _recurrence(factors: Value, terms: Value, axis: int, reverse: bool) -> Value:
+    """`d[i] = factors[i] * d[i - 1] + terms[i]` step by step, for an axis of symbolic length."""
+    factors, terms = (move_axis(x, axis, 0) for x in (factors, terms))
+    row = terms.aval.update(terms.shape[1:])
+    body = stage(lambda last, factor, term: [add(mul(factor, last), term)] * 2, [row] * 3)
+    options = {"length": terms.shape[0], "reverse": reverse, "unroll": 1}
+    return move_axis(bind_scan(body, [zeros(row), factors, terms], 0, 1, **options)[1], 0, axis)
 
 
 def _extreme_tangent(t: Value, out: Value, x: Value, axis: int, reverse: bool) -> Value:

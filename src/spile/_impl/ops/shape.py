@@ -47,8 +47,8 @@ def replaced(items: Sequence[Any], position: int, item: Any) -> tuple[Any, ...]:
 
 
 def dilated_size(size: Size, dilation: int) -> Size:
-    is_empty = dilation != 1 and not sizes.assume_nonnegative(size - 1)
-    return 0 if is_empty else (size - 1) * dilation + 1
+    span = (size - 1) * dilation + 1
+    return span if dilation == 1 else sizes.maximum(span, 0)
 
 
 def squeeze(array: Value, dimensions: Sequence[int]) -> Value:
@@ -92,6 +92,9 @@ def slice(
     steps = unit if strides is None else tuple(map(operator.index, strides))
     if limits == get_aval(operand).shape and steps == unit and starts == (0,) * len(limits):
         return to_array(operand)
+    for size, start, limit, step in zip(get_aval(operand).shape, starts, limits, steps):
+        if step > 1 and sizes.is_static(start, limit):
+            _require_slice(size, start, limit, step)
     return slice_p.bind(operand, start_indices=starts, limit_indices=limits, strides=steps)
 
 
@@ -192,6 +195,12 @@ class iota_p(Rules):
         return b.from_index(index[dimension], dtype)
 
 
+def _require_slice(size: Size, start: Size, limit: Size, step: int, slack: int = 0) -> None:
+    if step < 1 or not sizes.assume_nonnegative(start, limit - start + slack, size - limit):
+        problem = f"Cannot slice {start}:{limit}:{step} from an axis of size {size}."
+        raise TypeError(explain(problem, "Keep 0 <= start <= limit <= size, stride > 0."))
+
+
 @primitive("slice")
 class slice_p(Rules):
     """A static, strided box of the operand."""
@@ -210,14 +219,17 @@ class slice_p(Rules):
         for size, start, limit, step in zip(
             x.shape, start_indices, limit_indices, strides, strict=True
         ):
-            if step < 1 or not sizes.assume_nonnegative(start, limit - start, size - limit):
-                problem = f"Cannot slice {start}:{limit}:{step} from an axis of size {size}."
-                raise TypeError(explain(problem, "Keep 0 <= start <= limit <= size, stride > 0."))
+            # A symbolic limit lies just past the last element: with none, before the start.
+            _require_slice(size, start, limit, step, slack=step - 1)
             shape.append((limit - start + step - 1) // step)
         return x.update(shape)
 
     def reference(x, *, start_indices, limit_indices, strides):
-        return x[tuple(map(builtins.slice, start_indices, limit_indices, strides))]
+        return x[
+            tuple(
+                map(builtins.slice, start_indices, map(max, start_indices, limit_indices), strides)
+            )
+        ]
 
     def transpose(cotangent, x, *, start_indices, limit_indices, strides):
         taken = zip(x.aval.shape, get_aval(cotangent).shape, start_indices, strides, strict=True)

@@ -64,7 +64,7 @@ class StagingTrace(Trace):
         self.eqns: list[Equation] = []
         self.constvars: list[Var] = []
         self.consts: list[Value] = []  # In order of first use, one entry per object.
-        self._captures: dict[int, _Capture] = {}
+        self._captures: dict[int | tuple[int, bool], _Capture] = {}
 
     def new_input(self, aval: ShapedArray) -> StagingTracer:
         return StagingTracer(self, Var(aval), None)
@@ -74,7 +74,10 @@ class StagingTrace(Trace):
             return x._var
         if type(x) is ArrayImpl and x.is_literal:
             return Literal(x, x.aval)
-        known = self._captures.get(id(x))
+        # A NumPy array's type depends on the settings, which may be others where it is passed on.
+        is_numpy = isinstance(x, np.ndarray)
+        key = (id(x), settings().enable_x64) if is_numpy else id(x)
+        known = self._captures.get(key)
         if known is not None and not self._settle_if_changed(known):
             return self.constvars[known.position]
         if isinstance(x, Tracer):
@@ -83,11 +86,9 @@ class StagingTrace(Trace):
         elif not isinstance(x, (ArrayImpl, np.ndarray, Description)):
             scalar = to_array(x)
             return Literal(scalar, scalar.aval)
-        is_numpy = isinstance(x, np.ndarray)
         contents = x.tobytes() if is_numpy and x.nbytes <= _WATCHED_BYTES else None
-        self._captures[id(x)] = _Capture(x, len(self.consts), contents)
+        self._captures[key] = _Capture(x, len(self.consts), contents)
         self.constvars.append(Var(get_aval(x)))
-        # A NumPy array's type depends on the settings, which may be others where it is passed on.
         self.consts.append(to_array(x) if is_numpy and settings() is not self._settings else x)
         return self.constvars[-1]
 

@@ -11,6 +11,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.verify import verify_jaxpr
 from spile._impl.trace.core import Tracer, Value
+from spile._impl.transforms.diagnostics import report_miss, without_leaks
 from spile._impl.transforms.forms import Staged, stage
 from spile._native import PyTreeDef, current_trace, flatten
 
@@ -87,6 +88,7 @@ def trace_function(
     traced = signatures.get(key)
     if traced is not None:
         return traced
+    report_miss(function_name(function), key, signatures)
     out_trees = []
 
     def flat_function(*leaves: Value) -> list[Value]:
@@ -94,7 +96,7 @@ def trace_function(
         out_trees.append(tree)
         return results
 
-    staged = stage(flat_function, avals)
+    staged = without_leaks(stage, flat_function, avals)
     if settings().enable_checks:
         verify_jaxpr(staged.jaxpr)
     traced = staged, out_trees[0]

@@ -1,6 +1,7 @@
 """Factorisations and solves, on the last two axes of their operands."""
 
 from spile._impl.ops.linalg import cholesky, cholesky_p, triangular_solve, triangular_solve_p
+from spile._impl.trace.composite import Composite as _Composite
 from spile.lax.linalg._forms import (
     cholesky_update,
     hessenberg,
@@ -35,6 +36,7 @@ __all__ = [
     "cholesky",
     "cholesky_p",
     "cholesky_update",
+    "cholesky_update_p",
     "eig",
     "eig_p",
     "eigh",
@@ -46,7 +48,9 @@ __all__ = [
     "lu",
     "lu_p",
     "lu_pivots_to_permutation",
+    "lu_pivots_to_permutation_p",
     "ormqr",
+    "ormqr_p",
     "qdwh",
     "qr",
     "qr_p",
@@ -55,6 +59,7 @@ __all__ = [
     "svd",
     "svd_p",
     "symmetric_product",
+    "symmetric_product_p",
     "triangular_solve",
     "triangular_solve_p",
     "tridiagonal",
@@ -62,3 +67,8 @@ __all__ = [
     "tridiagonal_solve",
     "tridiagonal_solve_p",
 ]
+
+cholesky_update_p = _Composite("cholesky_update", cholesky_update)
+lu_pivots_to_permutation_p = _Composite("lu_pivots_to_permutation", lu_pivots_to_permutation)
+ormqr_p = _Composite("ormqr", ormqr)
+symmetric_product_p = _Composite("symmetric_product", symmetric_product)

@@ -36,6 +36,7 @@ from spile.scipy.special._gamma import (
 )
 from spile.scipy.special._hypergeometric import hyp1f1, hyp2f1
 from spile.scipy.special._integrals import exp1, expi, expn, sici, spence
+from spile.scipy.special._legendre import lpmn, lpmn_values
 from spile.scipy.special._logarithms import (
     boxcox,
     boxcox1p,
@@ -89,6 +90,8 @@ __all__ = [
     "loggamma",
     "logit",
     "logsumexp",
+    "lpmn",
+    "lpmn_values",
     "multigammaln",
     "ndtr",
     "ndtri",
