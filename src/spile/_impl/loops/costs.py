@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from spile._impl.loops.nodes import Apply, estimate, operation_cost
+from spile._impl.loops.nodes import TRANSCENDENTAL_COST, Apply, estimate, operation_cost
 from spile._impl.loops.steps import Block, Call, Kernel, Nest, Segment, nested_blocks
-
-_TRANSCENDENTAL_COST = 20
 
 
 def count_work(program: Block) -> tuple[int, int, int]:
@@ -22,7 +20,7 @@ def count_work(program: Block) -> tuple[int, int, int]:
                 nbytes += runs * sum(estimate(x.nbytes) for x in (*step.reads, *step.writes))
             for nest in nests:
                 names = [node.operation for node in nest.nodes if type(node) is Apply]
-                dear = sum(operation_cost(name) >= _TRANSCENDENTAL_COST for name in names)
+                dear = sum(operation_cost(name) >= TRANSCENDENTAL_COST for name in names)
                 fused = sum(name in ("fma", "fms", "fnma") for name in names)
                 combined = sum(
                     a.kind.value != "store" and bool(a.combine) for a in nest.assignments

@@ -81,7 +81,7 @@ class Context:
         nest, target = Nest(variables, [assignment], **options), assignment.target
         extents = [v.limit for v in variables]
         if assignment.kind is Kind.STORE:
-            nest.is_inline = target.in_registers
+            nest.is_inline = target.in_registers and not self._is_better_as_loop(nest)
         elif assignment.kind is Kind.UPDATE:
             nest.is_inline = not nest.sequential and self.fits_registers(extents, target.dtype)
         elif assignment.kind is Kind.REDUCE and target.in_registers and not nest.blocking:
@@ -92,6 +92,10 @@ class Context:
             is_short = vectors <= _REGISTER_VECTORS or vectors * cost <= _INLINE_COST
             nest.is_inline = is_short and sizes.is_static(*extents)
         return nest
+
+    def _is_better_as_loop(self, nest: Nest) -> bool:
+        """Many copies of a long function spill registers, and are slow to compile."""
+        return nest.points * nest.itemsize > 4 * self.vector_bytes and nest.has_long_chain
 
     def lower(self, jaxpr: Jaxpr) -> Block:
         lowering = Lowering(self, jaxpr)

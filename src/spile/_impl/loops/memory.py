@@ -118,11 +118,17 @@ class _Planner:
         carries = [x.buffer for x in body.parameters[loop.constants :][: loop.carries]]
         planner = _Planner(body, owned=[buffer for buffer in carries if buffer])
         destinations = [_given(result) for result in body.results]
+        left = {x: k for k, x in enumerate(carries) if x and body.results[k].buffer is not x}
         for k, buffer in enumerate(carries):
-            if body.results[k].buffer is buffer:
+            source = body.results[k].buffer
+            if source is buffer:
                 destinations[k] = buffer
+            elif source in left:  # As when the present state becomes the previous one.
+                destinations[k], loop.heirs[left.pop(source)] = source, k
             else:
                 loop.spares[k] = self._allocate(replace(loop.writes[k]))
+        for k in sorted({*loop.heirs, *loop.heirs.values()}):
+            self._allocate(loop.writes[k])  # Its home may end up holding another carry.
         planner.deliver(destinations)
 
     def _plan_switch(self, switch: Switch) -> None:

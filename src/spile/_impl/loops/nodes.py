@@ -16,6 +16,7 @@ from spile._impl.ir.sizes import Atom, Poly, Size
 Index = tuple[Size, ...]
 
 _TYPICAL_DIMENSION = 1024
+TRANSCENDENTAL_COST = 20
 _COSTS = {
     **dict.fromkeys(("div", "sqrt", "rem"), 6),
     **dict.fromkeys(("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"), 20),

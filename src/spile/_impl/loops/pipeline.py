@@ -15,6 +15,7 @@ from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.merge import merge_nests, remove_unread
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.outline import outline
+from spile._impl.loops.repack import repack_operands
 from spile._impl.loops.steps import Block, nested_blocks
 from spile._impl.loops.tiling import Tiler
 from spile._impl.loops.together import run_together
@@ -40,6 +41,7 @@ def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProg
     turn_inside_out(context, program)
     run_together(program)
     for block, runs, is_forked in nested_blocks(program):
+        repack_operands(context, block, runs)
         merge_nests(block)
         Tiler(context, block, runs).run(may_cut=not is_forked)
         outline(block)

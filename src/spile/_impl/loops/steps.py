@@ -17,6 +17,7 @@ from spile._impl.base.source import Location
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import (
+    TRANSCENDENTAL_COST,
     Apply,
     Index,
     Load,
@@ -124,11 +125,23 @@ class Nest(Step):
         return operations + len(self.loads) + len(self.assignments)
 
     @cached_property
+    def _operations(self) -> set[str]:
+        return {n.operation for n in self.nodes if type(n) is Apply and n.variables}
+
+    @property
+    def has_long_chain(self) -> bool:
+        return any(operation_cost(name) >= TRANSCENDENTAL_COST for name in self._operations)
+
+    @property
+    def is_random(self) -> bool:
+        return "threefry2x32" in self._operations
+
+    @cached_property
     def itemsize(self) -> int:
         """The width of a vector lane: that of the widest value, and at least 4 bytes."""
+        if self.is_random:
+            return 4  # Threefry works on the halves of its values, and outweighs the rest.
         varying = [n for n in self.nodes if n.variables]
-        if any(type(n) is Apply and n.operation == "threefry2x32" for n in varying):
-            return 4  # It works on the halves of its values, and outweighs the rest.
         return max(
             4, *[x.dtype.itemsize for x in varying], *[x.dtype.itemsize for x in self.writes]
         )
@@ -302,6 +315,18 @@ class Repeat(ControlFlow):
     test_constants: int = 0
     has_effects: bool = False
     spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
+    heirs: dict[int, int] = field(default_factory=dict)  # Who takes over a carry's memory.
+
+    @property
+    def moving(self) -> list[int]:
+        """The carries whose address changes from step to step."""
+        return [*self.spares, *self.heirs.values()]
+
+    def last_heir(self, carry: int) -> int:
+        """The carry whose memory is given up when this one, which has a spare, moves on."""
+        while carry in self.heirs:
+            carry = self.heirs[carry]
+        return carry
 
     @property
     def trips(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ _UNROLLED_COST = 400
 _BODY_COST = 24  # Cheaper bodies handle several vectors a step, to hide latency and loop overhead.
 _MAX_VECTORS = 4
 _HOT_COST = 40_000  # Instructions in a call. Unrolling anything less only slows compilation.
+_VERY_HOT_COST = 400_000
+_INTERLEAVED_COST = 32  # A body up to this cost has registers enough for four chains.
+_LEAST_REUSE = 4
 
 
 class Tile(NamedTuple):
@@ -31,6 +35,7 @@ class _Access(NamedTuple):
     computed_from: frozenset[Atom]  # The variables behind indices that come from data.
     is_store: bool
     is_free: bool  # Its layout is still to be chosen.
+    innermost: Atom | None = None  # The variable along a stored tensor's last axis, if it is long.
 
     def is_curved(self, variables: Sequence[Atom]) -> bool:
         """Whether any of the variables is inside a division or a clamp."""
@@ -55,34 +60,108 @@ def schedule_nest(
     if nest.blocking:
         return _schedule_product(nest, nest.blocking, tile, extents)
     variables = [v for v in nest.variables if extents[v] != 1]
-    free = [
-        a
+    free = {
+        a.target: a.index
         for a in nest.assignments
-        if a.is_stored and not (a.target.in_registers or a.target in laid_out or a.base)
-    ]
-    accesses = [_access(load.tensor, load.index, False, False) for load in nest.loads] + [
-        _access(a.target, a.index, True, a in free) for a in nest.assignments if a.is_stored
-    ]
-    tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
-    accesses += [_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)]
-    choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.itemsize)
-    best = min(choices, key=lambda choice: choice.cost)
-    for assignment in free:
-        along = [not sizes.variables(i).isdisjoint(best.variables) for i in assignment.index]
-        assignment.target.order = tuple(sorted(range(len(along)), key=along.__getitem__))
+        if a.is_stored
+        and not (a.target.in_registers or a.target in laid_out or a.target.order or a.base)
+    }
+    accesses = _accesses(nest, free)
+    best = _choose(nest, variables, extents, accesses, vector_bytes)
+    for tensor, index in free.items():
+        tensor.order = _order_along(index, best.variables)
 
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tile and tile.variable)
     is_hot = runs * nest.points * best.cost >= _HOT_COST
+    if runs * nest.points * best.cost >= _VERY_HOT_COST:
+        best = _interleave(nest, best, extents)
     copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents, is_hot)
     if best.variables:
         _add_vector_loop(schedule, best, extents, copies, is_hot)
     _order_loops(schedule)
-    is_linear = not tests and not any(a.is_curved(best.variables) for a in accesses)
+    has_tests = any(type(node) is Choose for node in nest.nodes)
+    is_linear = not has_tests and not any(a.is_curved(best.variables) for a in accesses)
     if best.variables and best.period == 1 and is_linear and schedule.may_repeat:
         _overlap_last_block(schedule, [extents[v] for v in best.variables], best.variables)
     if tile:
         schedule.substitution[tile.variable] += tile.start
     return schedule
+
+
+def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tuple[int, ...]]:
+    """The operands that are worth copying before the nest runs, with the order for each."""
+    if len(nest.variables) < 2 or runs * nest.points * nest.cost < _VERY_HOT_COST:
+        return {}
+    counts = Counter(load.tensor for load in nest.loads)
+    reused = {
+        load.tensor: load.index
+        for load in nest.loads
+        if len(load.variables) > 1
+        and not (load.children or load.tensor.in_registers)
+        and _LEAST_REUSE * estimate(load.tensor.size) <= nest.points * counts[load.tensor]
+    }
+    if not reused:
+        return {}
+    variables, extents = list(nest.variables), {v: v.limit for v in nest.variables}
+    given, best = (
+        _choose(nest, variables, extents, _accesses(nest, {*nest.writes, *free}), vector_bytes)
+        for free in ((), reused)
+    )
+    layouts = {}
+    for load in nest.loads:
+        along = [i for i in load.index if not sizes.variables(i).isdisjoint(best.variables)]
+        if load.tensor in reused and len(along) == len(best.variables) == 1:
+            order = _order_along(load.index, best.variables)
+            long_axes = [axis for axis in order if load.tensor.shape[axis] != 1]
+            if long_axes != sorted(long_axes):
+                layouts[load.tensor] = order
+    copying = sum(estimate(tensor.size) for tensor in layouts)
+    return layouts if copying < (0.85 * given.cost - best.cost) * nest.points else {}
+
+
+def _order_along(index: Index, variables: Sequence[Atom]) -> tuple[int, ...]:
+    """The axes, with those that the variables run along innermost."""
+    along = [not sizes.variables(i).isdisjoint(variables) for i in index]
+    return tuple(sorted(range(len(along)), key=along.__getitem__))
+
+
+def _accesses(nest: Nest, free: Container[Tensor]) -> list[_Access]:
+    """Tests of indices count too, since they cost what an access with their pattern does."""
+    tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
+    stores = [a for a in nest.assignments if a.is_stored]
+    return [
+        *[_access(x.tensor, x.index, False, x.tensor in free) for x in nest.loads],
+        *[_access(a.target, a.index, True, a.target in free) for a in stores],
+        *[_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)],
+    ]
+
+
+def _choose(
+    nest: Nest,
+    variables: list[Atom],
+    extents: dict[Atom, Size],
+    accesses: list[_Access],
+    vector_bytes: int,
+) -> _Choice:
+    choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.itemsize)
+    return min(choices, key=lambda choice: choice.cost)
+
+
+def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choice:
+    """Vectors of several registers, whose instructions then alternate.
+
+    The processor looks too few instructions ahead to overlap the long chains of successive steps.
+    """
+    if not nest.has_long_chain or choice.period > 1 or sum(a.kind is not Kind.STORE for a in nest.assignments) > 4:
+        return choice
+    if any(a.kind is Kind.CUMULATE and not a.reduced.isdisjoint(choice.variables) for a in nest.assignments):
+        return choice
+    count = math.prod(estimate(extents[v]) for v in choice.variables)
+    for factor in (4, 2) if nest.cost <= _INTERLEAVED_COST else (2,):
+        width = factor * choice.width
+        if count % width == 0 or count >= 8 * width:
+            return choice._replace(width=width)
+    return choice
 
 
 def _schedule_product(
@@ -127,7 +206,9 @@ def _schedule_product(
 def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Access:
     offset = tensor.offset(index)
     sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
-    return _Access(offset, frozenset().union(*sources), is_store, is_free)
+    is_long = is_store and index and estimate(tensor.shape[-1]) % 8 == 0
+    innermost = sizes.as_atom(index[-1]) if is_long else None
+    return _Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
 
 
 def _choices(
@@ -169,8 +250,8 @@ def _access_cost(
     access: _Access, run: tuple[Atom, ...], extents: list[Size], width: int
 ) -> float | None:
     """Instructions for one vector of an access; None if its lanes repeat a short pattern."""
-    if access.is_free:
-        return 1
+    if access.is_free:  # Readers are likelier to want the natural order, if that fills vectors.
+        return 1 if access.innermost is None or access.innermost in run else 2
     if not access.computed_from.isdisjoint(run):
         return 2 * width
     strides = dict.fromkeys(run, 0)

@@ -101,6 +101,19 @@ def add_zero_tangent(graph: Graph, x: Value, y: Value) -> Value:
     return x if is_zero(graph, y) else y if is_zero(graph, x) else None
 
 
+@rule("add_any")
+def double_tangent(graph: Graph, x: Value, y: Value) -> Value:
+    """The two halves of a square's derivative. Exact, unless each half is subnormal."""
+    product = graph.producer(x, "mul") if graph.same(x, y) else None
+    if product is None or x.aval.dtype not in dtypes.FLOATS:
+        return None
+    for factor, other in (product.args, product.args[::-1]):
+        value = graph.scalar(factor)
+        if value is not None and abs(value) <= 1 and other.aval.shape == x.aval.shape:
+            return mul(other, literal(2 * value, x.aval.dtype))
+    return None
+
+
 @rule("add", "add_any")
 def add_negated(graph: Graph, x: Value, y: Value) -> Value:
     for term, other in ((y, x), (x, y)):

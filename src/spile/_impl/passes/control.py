@@ -48,7 +48,8 @@ def _hoist(
 ) -> tuple[ClosedJaxpr, list[Value]]:
     """Compute now what depends on the loop's constants alone, and add that to the constants.
 
-    Views stay inside, where they are free; so do large arrays made from little, such as masks.
+    Views stay inside, where they are free; so do large arrays made from little, such as masks, and
+    arithmetic on counters.
     """
     if not graph.optimise:
         return ClosedJaxpr(body), list(constants)
@@ -67,7 +68,9 @@ def _hoist(
         invariant.append(eqn)
         behind, size = [data_behind[x] for x in operands], sum(v.aval.size for v in eqn.outvars)
         is_inflated = is_static(size, *behind) and size > max(_SMALL, 4 * sum(behind))
-        if eqn.primitive.element or not eqn.invars or (eqn.primitive.elementwise and is_inflated):
+        is_counting = operands and not any(behind) and eqn.outvars[0].aval.dtype.kind in "iu"
+        is_cheap = eqn.primitive.elementwise and (is_inflated or is_counting)
+        if eqn.primitive.element or not eqn.invars or is_cheap:
             kept.append(eqn)
             data_behind.update(dict.fromkeys(eqn.outvars, sum(behind)))
         else:

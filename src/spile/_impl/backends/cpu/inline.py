@@ -47,7 +47,12 @@ def _choose_width(frame: Frame, nest: Nest) -> int:
         widths = [held.width for held in sources if held and held.parts]
         if not widths or min(widths) == 1:
             return 1
-    return min(frame.b.target.vector_bytes // nest.itemsize, next_power_of_two(nest.points))
+    lanes = frame.b.target.vector_bytes // nest.itemsize
+    if nest.is_random and nest.points > 2 * lanes:
+        return 4 * lanes  # It has no branch, so LLVM drops the registers that are idle.
+    if nest.has_long_chain and -(-nest.points // lanes) in (2, 4):
+        return 2 * lanes  # Two chains, whose instructions alternate.
+    return min(lanes, next_power_of_two(nest.points))
 
 
 def _bind(variables: Sequence[Atom], numbers: np.ndarray) -> dict[Atom, Number]:

@@ -280,11 +280,11 @@ class _Emitter:
         self._define_results(switch.writes, iter(results))
 
     def _loop(self, loop: Repeat) -> None:
-        """A carry in memory stays in place, or trades places with its spare after each step."""
+        """A carry in memory stays in place, or moves to its spare's or another's after each step."""
         b, carries = self.b, loop.consumes
         homes = {k: self.address(x) for k, x in enumerate(carries) if not x.in_registers}
-        pairs = [p for k, spare in loop.spares.items() for p in (homes[k], self.address(spare))]
-        initial = [*pairs, *self._flatten(carries)]
+        addresses = [*[homes[k] for k in loop.moving], *map(self.address, loop.spares.values())]
+        initial = [*addresses, *self._flatten(carries)]
         stacked = [
             self.frame.memory(x).address for x in loop.reads[loop.first_carry + loop.carries :]
         ]
@@ -297,17 +297,18 @@ class _Emitter:
             final = b.repeat(steps, initial, step)
         if loop in self.counters:
             self.counters[loop].send(Action.ADVANCE, b.binary("and", steps, self._period(loop) - 1))
-        for k, current in zip(loop.spares, final[::2], strict=False):
-            moved = b.impure(f"icmp ne {current}, {homes[k].text}", dtypes.bool_)
-            b.branch(moved, [list, partial(self._copy, homes[k], current, carries[k].nbytes)])
-        self._define_results(loop.writes[: loop.carries], iter(final[len(pairs) :]))
+        for k, current in zip(loop.moving, final, strict=False):
+            due = self.address(loop.writes[k])
+            moved = b.impure(f"icmp ne {current}, {due.text}", dtypes.bool_)
+            b.branch(moved, [list, partial(self._copy, due, current, carries[k].nbytes)])
+        self._define_results(loop.writes[: loop.carries], iter(final[len(addresses) :]))
 
     def _enter(
         self, loop: Repeat, homes: dict[int, Value], carries: Sequence[Tensor], state: list[Value]
     ) -> None:
-        for k, address in (homes | dict(zip(loop.spares, state[::2], strict=False))).items():
+        for k, address in (homes | dict(zip(loop.moving, state, strict=False))).items():
             self.bind(carries[k], address)
-        self._unflatten(carries, iter(state[2 * len(loop.spares) :]))
+        self._unflatten(carries, iter(state[len(loop.moving) + len(loop.spares) :]))
 
     def _loop_step(
         self,
@@ -332,10 +333,13 @@ class _Emitter:
         ]
         for parameter, address in slices[: len(inputs)]:
             self.bind(parameter, address)
-        spares = [(body.results[k], state[2 * n + 1]) for n, k in enumerate(loop.spares)]
-        self.run_into(body, spares + slices[len(inputs) :])
-        swapped = [state[n ^ 1] for n in range(2 * len(loop.spares))]
-        return swapped + self._flatten(body.results[: loop.carries])
+        present = dict(zip(loop.moving, state, strict=False))
+        spares = dict(zip(loop.spares, state[len(present) :], strict=False))
+        made = [(body.results[k], address) for k, address in spares.items()]
+        self.run_into(body, made + slices[len(inputs) :])
+        following = [*spares.values(), *[present[k] for k in loop.heirs]]
+        following += [present[loop.last_heir(k)] for k in spares]
+        return following + self._flatten(body.results[: loop.carries])
 
     def _while(
         self,
