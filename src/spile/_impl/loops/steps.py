@@ -159,6 +159,19 @@ class Loop(NamedTuple):
     covers: frozenset[Atom]
 
 
+class Strided(NamedTuple):
+    """A product of plain matrices. `steps` are, in elements: the left one's from row to row and
+    from term to term, the right one's from term to term and from panel to panel, and the result's.
+    """
+
+    left: Load
+    right: Load
+    rows: Size
+    columns: int
+    depth: Size
+    steps: tuple[Size, ...]
+
+
 @dataclass(eq=False, repr=False)
 class Schedule:
     """How a nest runs: as `loops`, outermost first, around a body with `unrolled` spelt out.
@@ -176,6 +189,7 @@ class Schedule:
     lane: Atom | None = None
     width: int = 1
     block: int = 1
+    strided: Strided | None = None  # The body, if it is a call for a whole matrix.
 
     @property
     def body_cost(self) -> int:

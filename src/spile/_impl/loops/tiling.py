@@ -43,6 +43,7 @@ _MAX_CHUNKS = 128
 _MAX_PARTIALS = 32
 _MAX_COPIES = 8
 _MAX_COST = 3000
+_PRODUCT_TERMS = 256
 _PRODUCT_ROWS = 64  # Enough to pay for bringing the other operand into cache.
 
 
@@ -73,6 +74,8 @@ def _tile_variable(nest: Nest) -> Atom | None:
 
 def _most_chunks(nest: Nest) -> int:
     """A scatter into a small array runs as a reduction does, on one copy of it for each chunk."""
+    if nest.blocking and nest.blocking.splits_sum:  # Each chunk clears a copy of the result.
+        return max(nest.points // estimate(nest.writes[0].size) // _PRODUCT_TERMS, 4)
     if not nest.consumes:
         return _MAX_CHUNKS
     (update,) = nest.assignments

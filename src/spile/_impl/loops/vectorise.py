@@ -11,6 +11,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import Choose, Index, Tensor, estimate, loop_variable, unflatten
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
+from spile._impl.loops.strided import schedule_strided
 
 _UNROLLED_EXTENT = 4
 _UNROLLED_COST = 400
@@ -58,7 +59,12 @@ def schedule_nest(
     """`runs` is about how often the nest runs in a call, which says if unrolling is worth it."""
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
     if nest.blocking:
-        return _schedule_product(nest, nest.blocking, tile, extents)
+        tiled = tile and tile.variable
+        schedule = schedule_strided(nest, nest.blocking, tiled, extents)
+        schedule = schedule or _schedule_product(nest, nest.blocking, tiled, extents)
+        if tile:
+            schedule.substitution[tile.variable] += tile.start
+        return schedule
     variables = [v for v in nest.variables if extents[v] != 1]
     free = {
         a.target: a.index
@@ -165,10 +171,10 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
 
 
 def _schedule_product(
-    nest: Nest, blocking: Blocking, tile: Tile | None, extents: dict[Atom, Size]
+    nest: Nest, blocking: Blocking, tiled: Atom | None, extents: dict[Atom, Size]
 ) -> Schedule:
     """One panel of vectors serves all the rows while it is in cache, and the sums run innermost."""
-    schedule = Schedule(nest, [], [], {}, tile and tile.variable)
+    schedule = Schedule(nest, [], [], {}, tiled)
     (product,), down, across = nest.assignments, blocking.down, blocking.across
     block, height = blocking.vectors * blocking.width, extents[down]
     rows = min(blocking.rows, height) if sizes.is_static(height) else blocking.rows
@@ -198,8 +204,6 @@ def _schedule_product(
             else:  # Rows past the end repeat the last one, and so write what it writes.
                 position = sizes.minimum(position * rows + row, height - 1)
         schedule.substitution[variable] = position
-    if tile:
-        schedule.substitution[tile.variable] += tile.start
     return schedule
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and
-from spile._impl.ops.compare import eq, select
+from spile._impl.ops.compare import eq, lt, select
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import (
     abs,
@@ -158,12 +158,22 @@ rsqrt_p = pointwise(
     lambda t, y, x: mul(t, mul(-0.5, div(y, x))),
     expand=lambda x: div(1, sqrt(x)),
 )
+
+
+def _expand_logistic(x: Value) -> Value:
+    """`x` and `-x` have one exponential, so the value and the derivative share it."""
+    if _is_complex(x):
+        return div(1, add(1, exp(neg(x))))
+    small = exp(neg(abs(x)))
+    return div(select(lt(x, 0), small, 1), add(1, small))
+
+
 logistic_p = pointwise(
     "logistic",
     INEXACT,
     _in_single(lambda x: 1 / (1 + np.exp(-x))),
     lambda t, y, x: mul(t, mul(y, logistic(neg(x)))),
-    expand=lambda x: div(1, add(1, exp(neg(x)))),
+    expand=_expand_logistic,
 )
 
 
@@ -210,17 +220,16 @@ def pow(x: Value, y: Value) -> Value:
     return pow_p.bind(x, y)
 
 
-def _logaddexp_partial(t: Value, out: Value, own: Value, other: Value) -> Value:
-    # Equal infinities have no difference, and share the derivative.
-    tied = bitwise_and(eq(own, other), eq(abs(own), math.inf))
-    return mul(t, logistic(select(tied, 0, sub(own, other))))
+def _difference(x: Value, y: Value) -> Value:
+    """Equal infinities have none, and share the derivative."""
+    return select(bitwise_and(eq(x, y), eq(abs(x), math.inf)), 0, sub(x, y))
 
 
 def _expand_logaddexp(x: Value, y: Value) -> Value:
+    if not _is_complex(x):  # Its exponential is the one that the derivatives need.
+        return add(max(x, y), log1p(exp(neg(abs(_difference(x, y))))))
     gap = select(eq(x, y), 0, sub(min(x, y), max(x, y)))
     total = add(max(x, y), log1p(exp(gap)))
-    if not _is_complex(x):
-        return total
     return complex(real(total), atan2(sin(imag(total)), cos(imag(total))))
 
 
@@ -235,8 +244,8 @@ logaddexp_p = pointwise(
     "logaddexp",
     INEXACT,
     _logaddexp,
-    _logaddexp_partial,
-    lambda t, out, x, y: _logaddexp_partial(t, out, y, x),
+    lambda t, out, x, y: mul(t, logistic(_difference(x, y))),
+    lambda t, out, x, y: mul(t, logistic(neg(_difference(x, y)))),
     expand=_expand_logaddexp,
 )
 logaddexp = binary(logaddexp_p, "`log(exp(x) + exp(y))`, without overflow.")

@@ -10,7 +10,7 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import add, div, mul, neg, sub
+from spile._impl.ops.elementwise import abs, add, div, mul, neg, sub
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
 from spile._impl.trace.basic import broadcast_to, reshape
 from spile._impl.trace.core import Primitive, Value, literal
@@ -69,7 +69,7 @@ def divide_by_power_of_two(graph: Graph, x: Value, y: Value) -> Value:
     if value is None or y.aval.dtype not in (dtypes.float32, dtypes.float64):
         return None
     mantissa, exponent = math.frexp(value)
-    if abs(mantissa) != 0.5 or abs(exponent) > 100:
+    if mantissa not in (0.5, -0.5) or not -100 <= exponent <= 100:
         return None
     return mul(x, literal(1 / value, y.aval.dtype))
 
@@ -109,7 +109,7 @@ def double_tangent(graph: Graph, x: Value, y: Value) -> Value:
         return None
     for factor, other in (product.args, product.args[::-1]):
         value = graph.scalar(factor)
-        if value is not None and abs(value) <= 1 and other.aval.shape == x.aval.shape:
+        if value is not None and np.abs(value) <= 1 and other.aval.shape == x.aval.shape:
             return mul(other, literal(2 * value, x.aval.dtype))
     return None
 
@@ -132,6 +132,12 @@ def subtract_negated(graph: Graph, x: Value, y: Value) -> Value:
 def negate_twice(graph: Graph, x: Value) -> Value:
     negated = graph.producer(x, "neg")
     return negated and negated.args[0]
+
+
+@rule("abs")
+def magnitude_of_negated(graph: Graph, x: Value) -> Value:
+    negated = graph.producer(x, "neg")
+    return negated and abs(*negated.args)
 
 
 @rule("convert_element_type")

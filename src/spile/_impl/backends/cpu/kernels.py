@@ -11,6 +11,7 @@ from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.nests import NestEmitter
 from spile._impl.backends.cpu.points import evaluate_size
+from spile._impl.backends.cpu.products import emit_strided
 from spile._impl.backends.cpu.ssa import POINTER, Value
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
@@ -70,7 +71,9 @@ def _emit_tiles(frame: Frame, kernel: Kernel, chunk: Value) -> None:
 
 def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, Value]) -> None:
     for schedule in schedules:
-        if schedule.body_cost < _SHORT_NEST and frame.b.instruction_count < _LONG_FUNCTION:
+        if schedule.strided:
+            emit_strided(frame, schedule, counters)
+        elif schedule.body_cost < _SHORT_NEST and frame.b.instruction_count < _LONG_FUNCTION:
             NestEmitter(frame, schedule).emit(counters)
         else:
             _call_nest(frame, schedule, counters | frame.dimensions)
