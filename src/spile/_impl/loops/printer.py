@@ -102,6 +102,8 @@ class _Printer:
             f"{loop.extent}{vectors if loop is schedule.vector else ''}" for loop in schedule.loops
         ]
         loops += [f"{loop.extent} unrolled" for loop in schedule.unrolled]
+        if schedule.cleared is not None:
+            loops.append(f"{schedule.cleared} at once")
         if product := schedule.strided:
             loops.append(f"{product.rows} by {product.columns} by {product.depth} strided")
         return f"for {', '.join(loops)}: {self._nest(schedule.nest)}"

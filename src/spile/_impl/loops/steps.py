@@ -190,6 +190,7 @@ class Schedule:
     width: int = 1
     block: int = 1
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
+    cleared: Size = None  # The number of elements, if the body is a call that zeroes them.
 
     @property
     def body_cost(self) -> int:

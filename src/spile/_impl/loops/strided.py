@@ -1,4 +1,4 @@
-"""Recognises a blocked product of plain strided matrices, so that one function can serve many."""
+"""Recognises nests that need no code of their own: plain products, and fills with zeros."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.nodes import Load, estimate, loop_variable
-from spile._impl.loops.steps import Blocking, Loop, Nest, Schedule, Strided
+from spile._impl.loops.nodes import Constant, Load, estimate, loop_variable
+from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule, Strided
 
 _SHORTEST_SUM = 4
 
@@ -22,18 +22,22 @@ def schedule_strided(
     columns, block = extents[across], blocking.vectors * width
     if len(operands) != 2 or not sizes.is_static(columns) or columns < width:
         return None
-    if tiled in product.reduced and 0 < columns % block < width:  # A column would be added twice.
-        return None
     left, right = sorted(operands, key=lambda load: across in load.variables)
     down = [v for v in nest.variables if v in blocking.sharing]
     along = [v for v in nest.variables if v in product.reduced]
     if not along or tiled in (*down[1:], *along[1:]):
         return None
     # In these terms, an operand that was cut into panels is linear too.
-    panel, lane = loop_variable("panel", -(-across.limit // block) + 1), loop_variable("lane", block)
+    panel, lane = (
+        loop_variable("panel", -(-across.limit // block) + 1),
+        loop_variable("lane", block),
+    )
     a, b, c = (
         sizes.recombine(sizes.substitute(tensor.offset(index), {across: panel * block + lane}))
-        for tensor, index in [*[(x.tensor, x.index) for x in (left, right)], (product.target, product.index)]
+        for tensor, index in [
+            *[(x.tensor, x.index) for x in (left, right)],
+            (product.target, product.index),
+        ]
     )
     runs = [down, along, list(sizes.atoms(panel)), list(sizes.atoms(lane))]
     steps = [[_step(offset, run, runs) for run in runs] for offset in (a, b, c)]
@@ -58,6 +62,23 @@ def schedule_strided(
     return schedule
 
 
+def schedule_clearing(
+    nest: Nest, tiled: Atom | None, extents: Mapping[Atom, Size]
+) -> Schedule | None:
+    """The nest as one call, if all it does is to store zeros in adjacent elements."""
+    fill, *others = nest.assignments
+    if others or fill.kind is not Kind.STORE or type(fill.value) is not Constant:
+        return None
+    run = nest.variables
+    if any(fill.value.value.tobytes()) or not run or tiled in run[1:]:
+        return None
+    if _step(fill.target.offset(fill.index), run, [run]) != 1:
+        return None
+    schedule = Schedule(nest, [], [], dict.fromkeys(run, 0), tiled)
+    schedule.cleared = math.prod(extents.values())
+    return schedule
+
+
 def _step(offset: Size, run: Sequence[Atom], runs: Sequence[Sequence[Atom]]) -> Size | None:
     """How far the offset moves for each step of the variables in `run`, taken as one."""
     moving = {v for other in runs for v in other}
@@ -69,5 +90,7 @@ def _step(offset: Size, run: Sequence[Atom], runs: Sequence[Sequence[Atom]]) -> 
         if varying and varying[0] in steps:
             steps[varying[0]] += sizes.from_terms({tuple(a for a in monomial if a not in steps): c})
     step = steps[run[-1]]
-    joins = all(steps[v] == step * math.prod(w.limit for w in run[k + 1 :]) for k, v in enumerate(run))
+    joins = all(
+        steps[v] == step * math.prod(w.limit for w in run[k + 1 :]) for k, v in enumerate(run)
+    )
     return step if joins else None

@@ -11,7 +11,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import Choose, Index, Tensor, estimate, loop_variable, unflatten
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
-from spile._impl.loops.strided import schedule_strided
+from spile._impl.loops.strided import schedule_clearing, schedule_strided
 
 _UNROLLED_EXTENT = 4
 _UNROLLED_COST = 400
@@ -58,13 +58,26 @@ def schedule_nest(
 ) -> Schedule:
     """`runs` is about how often the nest runs in a call, which says if unrolling is worth it."""
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
+    tiled = tile and tile.variable
     if nest.blocking:
-        tiled = tile and tile.variable
         schedule = schedule_strided(nest, nest.blocking, tiled, extents)
         schedule = schedule or _schedule_product(nest, nest.blocking, tiled, extents)
-        if tile:
-            schedule.substitution[tile.variable] += tile.start
-        return schedule
+    else:
+        schedule = schedule_clearing(nest, tiled, extents)
+        schedule = schedule or _schedule_loops(nest, tiled, extents, laid_out, vector_bytes, runs)
+    if tile:
+        schedule.substitution[tile.variable] += tile.start
+    return schedule
+
+
+def _schedule_loops(
+    nest: Nest,
+    tiled: Atom | None,
+    extents: dict[Atom, Size],
+    laid_out: Container[Tensor],
+    vector_bytes: int,
+    runs: int,
+) -> Schedule:
     variables = [v for v in nest.variables if extents[v] != 1]
     free = {
         a.target: a.index
@@ -77,7 +90,7 @@ def schedule_nest(
     for tensor, index in free.items():
         tensor.order = _order_along(index, best.variables)
 
-    schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tile and tile.variable)
+    schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tiled)
     is_hot = runs * nest.points * best.cost >= _HOT_COST
     if runs * nest.points * best.cost >= _VERY_HOT_COST:
         best = _interleave(nest, best, extents)
@@ -89,8 +102,6 @@ def schedule_nest(
     is_linear = not has_tests and not any(a.is_curved(best.variables) for a in accesses)
     if best.variables and best.period == 1 and is_linear and schedule.may_repeat:
         _overlap_last_block(schedule, [extents[v] for v in best.variables], best.variables)
-    if tile:
-        schedule.substitution[tile.variable] += tile.start
     return schedule
 
 
@@ -158,9 +169,16 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
 
     The processor looks too few instructions ahead to overlap the long chains of successive steps.
     """
-    if not nest.has_long_chain or choice.period > 1 or sum(a.kind is not Kind.STORE for a in nest.assignments) > 4:
+    if (
+        not nest.has_long_chain
+        or choice.period > 1
+        or sum(a.kind is not Kind.STORE for a in nest.assignments) > 4
+    ):
         return choice
-    if any(a.kind is Kind.CUMULATE and not a.reduced.isdisjoint(choice.variables) for a in nest.assignments):
+    if any(
+        a.kind is Kind.CUMULATE and not a.reduced.isdisjoint(choice.variables)
+        for a in nest.assignments
+    ):
         return choice
     count = math.prod(estimate(extents[v]) for v in choice.variables)
     for factor in (4, 2) if nest.cost <= _INTERLEAVED_COST else (2,):

@@ -10,9 +10,9 @@ from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.nests import NestEmitter
-from spile._impl.backends.cpu.points import evaluate_size
+from spile._impl.backends.cpu.points import Indexing, Point, evaluate_size
 from spile._impl.backends.cpu.products import emit_strided
-from spile._impl.backends.cpu.ssa import POINTER, Value
+from spile._impl.backends.cpu.ssa import POINTER, Value, constant
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Apply, Choose, FromIndex, Load, Node, Tensor
@@ -73,6 +73,8 @@ def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, 
     for schedule in schedules:
         if schedule.strided:
             emit_strided(frame, schedule, counters)
+        elif schedule.cleared is not None:
+            _clear(frame, schedule, counters)
         elif schedule.body_cost < _SHORT_NEST and frame.b.instruction_count < _LONG_FUNCTION:
             NestEmitter(frame, schedule).emit(counters)
         else:
@@ -80,6 +82,18 @@ def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, 
         for assignment in schedule.nest.assignments:
             if assignment.is_stored:
                 frame.place(assignment.target, frame.memory(assignment.target).address)
+
+
+def _clear(frame: Frame, schedule: Schedule, counters: dict[Any, Value]) -> None:
+    point, (fill,) = (
+        Point(frame, counters, indexing=Indexing(schedule.substitution)),
+        schedule.nest.assignments,
+    )
+    size = point.integer(schedule.cleared * fill.target.dtype.itemsize)
+    zero, volatile = constant(0, dtypes.uint8), constant(False, dtypes.bool_)
+    frame.b.call_for_effect(
+        "llvm.memset.p0.i64", point.address(fill.target, fill.index), zero, size, volatile
+    )
 
 
 def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, Value]) -> None:

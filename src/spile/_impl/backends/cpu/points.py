@@ -117,6 +117,10 @@ class Point:
     def integer(self, size: Size) -> Value:
         return self._sum(self.offset(size))
 
+    def address(self, tensor: Tensor, index: tuple[Size, ...], skipped: int = 0) -> Value:
+        memory, offset = self.frame.memory(tensor), self.indexing.offset(tensor, index) + skipped
+        return access.advance(self.b, memory.address, memory.stored_dtype, self.integer(offset))
+
     def _atom(self, atom: Atom) -> Number:
         if atom not in self._numbers:
             number = self._clamp(atom.payload) if atom.payload else self._derived(atom)

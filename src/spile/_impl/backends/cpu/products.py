@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spile._impl.backends.cpu import access
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.instructions import Builder
@@ -11,7 +13,6 @@ from spile._impl.backends.cpu.points import Indexing, Number, Point
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64, type_name
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
-from spile._impl.loops.nodes import Index, Tensor
 from spile._impl.loops.steps import Schedule
 
 
@@ -45,10 +46,6 @@ def _emit_calls(point: Point, schedule: Schedule) -> None:
     (result,), width = schedule.nest.assignments, blocking.width
     dtype, columns = result.target.dtype, blocking.vectors * width
 
-    def address(tensor: Tensor, index: Index, skipped: int) -> Value:
-        offset = point.integer(point.indexing.offset(tensor, index) + skipped)
-        return access.advance(b, point.frame.memory(tensor).address, dtype, offset)
-
     def call(first: int, panels: int, vectors: int, pulled: int) -> None:
         block = _Block(dtype, blocking.rows, vectors, width, schedule.tiled in result.reduced)
         if block not in b.module.helpers:
@@ -56,9 +53,9 @@ def _emit_calls(point: Point, schedule: Schedule) -> None:
         numbers = (product.rows, panels, product.depth, *product.steps, pulled)
         b.call_for_effect(
             b.module.helpers[block],
-            address(product.left.tensor, product.left.index, 0),
-            address(product.right.tensor, product.right.index, first),
-            address(result.target, result.index, first),
+            point.address(product.left.tensor, product.left.index, 0),
+            point.address(product.right.tensor, product.right.index, first),
+            point.address(result.target, result.index, first),
             *map(point.integer, numbers),
         )
 
@@ -107,6 +104,9 @@ def _define(module: Module, block: _Block) -> str:
         sums = b.repeat(depth, zeros, for_term, is_positive=True)
         corner = at(result, b.binary("mul", panel, block.vectors * width))
         places = [at(corner, b.binary("mul", row, c_row), x) for row in own for x in columns]
+        if block.adds and block.vectors == 1:  # The lanes that it is pulled over have been added.
+            is_new = b.compare("ge", constant(np.arange(width), dtypes.int64), pulled)
+            sums = [b.select(is_new, x, 0) for x in sums]
         if block.adds:  # All loads come first, since two places may overlap.
             sums = [b.binary("fadd", load(p, width), x) for p, x in zip(places, sums, strict=True)]
         for place, total in zip(places, sums, strict=True):
@@ -114,5 +114,7 @@ def _define(module: Module, block: _Block) -> str:
         return []
 
     count = b.binary("udiv", b.binary("add", rows, block.rows - 1), int64(block.rows))
-    b.repeat(panels, [], lambda panel, _: b.repeat(count, [], lambda k, _: for_block(panel, k)), True)
+    b.repeat(
+        panels, [], lambda panel, _: b.repeat(count, [], lambda k, _: for_block(panel, k)), True
+    )
     return module.define(b)

@@ -21,7 +21,7 @@ from spile._impl.base.dtypes import DType
 
 POINTER = np.dtype(object)
 RARELY = "!prof !0"
-_BATCH_SIZE = 400  # Instructions: several times the fixed cost of compiling a module.
+_BATCH_SIZE = 300  # Machine instructions: several times the fixed cost of compiling a module.
 
 # The short floats are held as their bits, and computed on as float32.
 _TYPE_NAMES: dict[DType, str] = {
@@ -116,13 +116,11 @@ class Module:
             self._names[body] = name = self._build.prefix + (name or f"f{len(self._names)}")
             returns = result.type if result else "void"
             function.declare(name, returns, [x.type for x in function.parameters])
-            if (
-                function.instruction_count >= _BATCH_SIZE // 2
-                and self._batch_size >= _BATCH_SIZE // 2
-            ):
+            size = function.instruction_count + function.split_count
+            if min(size, self._batch_size) >= _BATCH_SIZE // 4:
                 self._send(is_last=False)
             self._batch[name] = f"define {returns} @{name}{body}"
-            self._batch_size += function.instruction_count
+            self._batch_size += size
             if is_last or self._batch_size >= _BATCH_SIZE:
                 self._send(is_last)
         return self._names[body]
@@ -163,6 +161,7 @@ class Function:
         self.module = module
         self.target = module.target
         self.instruction_count = 0
+        self.split_count = 0  # The further instructions that vectors of several registers take.
         self.parameters: list[Value] = []
         self._allocas: list[str] = []
         self._scopes = [_Scope("entry", 0)]
@@ -209,6 +208,7 @@ class Function:
             if key in scope.known:
                 return scope.known[key]
         depth = max(depth, scopes[-1].floor)
+        self.split_count += (lanes - 1) * dtype.itemsize // self.target.vector_bytes
         result = scopes[depth].known[key] = Value(self._fresh(), dtype, lanes, depth)
         scopes[depth].lines.append(f"{result.text} = {text}")
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import Value, constant
-from spile._impl.base.dtypes import uint32, uint64
+from spile._impl.base.dtypes import float32, uint32, uint64
 from spile._impl.ops.random import KEY_PARITY, ROTATIONS
 
 
@@ -45,6 +45,13 @@ def either(b: Builder, x: Value, y: Value) -> Value:
     return join_words(b, *[b.binary("or", u, v) for u, v in halves])
 
 
+def _opaque(b: Builder, x: Value) -> Value:
+    """Takes no instruction, and ends LLVM's search for known bits, which would triple its time."""
+    if x.lanes == 1:
+        return x
+    return b.bitcast(b.intrinsic("arithmetic.fence", b.bitcast(x, float32)), uint32)
+
+
 def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:
     k0, k1 = split_words(b, key)
     schedule = (k0, k1, b.binary("xor", b.binary("xor", k0, k1), KEY_PARITY))
@@ -53,7 +60,7 @@ def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:
     for group in range(1, 6):
         for rotation in ROTATIONS[(group - 1) % 2]:
             x = b.binary("add", x, y)
-            y = b.binary("xor", b.intrinsic("fshl", y, y, rotation), x)
+            y = _opaque(b, b.binary("xor", b.intrinsic("fshl", y, y, rotation), x))
         x = b.binary("add", x, schedule[group % 3])
         y = b.binary("add", y, b.binary("add", schedule[(group + 1) % 3], group))
     return join_words(b, *(b.spread(z, max(key.lanes, counter.lanes)) for z in (x, y)))
