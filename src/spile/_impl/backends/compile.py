@@ -83,7 +83,7 @@ def _callback(slot: Slot) -> _native.HostCallback:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Almost all that a compilation allocates lives until its end, so looking for cycles is waste."""
+    """Most of what a compilation allocates lives until its end, so collecting is waste."""
     global _is_collector_paused
     if not gc.isenabled():
         yield

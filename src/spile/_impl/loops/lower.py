@@ -88,6 +88,7 @@ class Context:
             vectors = -(-nest.points * nest.itemsize // self.vector_bytes)
             # With many results along rows, lanes would be gathered from memory one by one.
             is_gathered = target.size > 4 and variables[-1] in assignment.reduced
+            is_gathered &= any(not load.tensor.in_registers for load in nest.loads)
             cost = nest.cost * (4 if is_gathered else 1)
             is_short = vectors <= _REGISTER_VECTORS or vectors * cost <= _INLINE_COST
             nest.is_inline = is_short and sizes.is_static(*extents)

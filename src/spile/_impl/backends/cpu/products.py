@@ -17,7 +17,7 @@ from spile._impl.loops.steps import Schedule
 
 
 class _Block(NamedTuple):
-    """The sums that are kept in registers. If it `adds`, they are added to what the result holds."""
+    """The sums that are kept in registers. With `adds`, the result is added to, not replaced."""
 
     dtype: DType
     rows: int

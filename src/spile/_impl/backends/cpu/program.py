@@ -280,7 +280,7 @@ class _Emitter:
         self._define_results(switch.writes, iter(results))
 
     def _loop(self, loop: Repeat) -> None:
-        """A carry in memory stays in place, or moves to its spare's or another's after each step."""
+        """A carry in memory stays in place, or moves to a spare or to another carry's place."""
         b, carries = self.b, loop.consumes
         homes = {k: self.address(x) for k, x in enumerate(carries) if not x.in_registers}
         addresses = [*[homes[k] for k in loop.moving], *map(self.address, loop.spares.values())]

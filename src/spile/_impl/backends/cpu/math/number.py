@@ -158,3 +158,5 @@ def estrin(x: Number, coefficients: Sequence[float]) -> Number:
         if len(terms) == 1:
             return terms[0]
         x = x * x
+        if len(terms) == 3:  # As deep as a tree would be, and it needs no further square.
+            return fma(x, fma(x, terms[2], terms[1]), terms[0])
