@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.nodes import Choose, Index, Tensor, estimate, loop_variable, unflatten
+from spile._impl.loops.nodes import Choose, Index, Load, Tensor, estimate, loop_variable, unflatten
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
 from spile._impl.loops.strided import schedule_clearing, schedule_strided
 
@@ -21,6 +21,8 @@ _HOT_COST = 40_000  # Instructions in a call. Unrolling anything less only slows
 _VERY_HOT_COST = 400_000
 _INTERLEAVED_COST = 32  # A body up to this cost has registers enough for four chains.
 _LEAST_REUSE = 4
+_LARGE_BYTES = 256 * 1024
+_LONG_ROW_BYTES = 512
 
 
 class Tile(NamedTuple):
@@ -98,6 +100,8 @@ def _schedule_loops(
     if best.variables:
         _add_vector_loop(schedule, best, extents, copies, is_hot)
     _order_loops(schedule)
+    if is_hot and schedule.vector and schedule.vector is not schedule.loops[-1]:
+        schedule.prefetched = _read_by_columns(nest, best.variables, schedule.loops[-1])
     has_tests = any(type(node) is Choose for node in nest.nodes)
     is_linear = not has_tests and not any(a.is_curved(best.variables) for a in accesses)
     if best.variables and best.period == 1 and is_linear and schedule.may_repeat:
@@ -186,6 +190,20 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
         if count % width == 0 or count >= 8 * width:
             return choice._replace(width=width)
     return choice
+
+
+def _read_by_columns(nest: Nest, run: tuple[Atom, ...], inner: Loop) -> list[Load]:
+    """The loads that take a piece of each long row of a large array, which no cache foresees."""
+    return [
+        load
+        for load in nest.loads
+        if not load.children
+        and estimate(load.tensor.nbytes) > _LARGE_BYTES
+        and load.tensor.order in (None, tuple(range(len(load.index))))
+        and sizes.as_atom(load.index[-1]) == run[-1]
+        and estimate(load.tensor.shape[-1]) * load.dtype.itemsize >= _LONG_ROW_BYTES
+        and not inner.covers.isdisjoint(load.variables)
+    ]
 
 
 def _schedule_product(

@@ -81,6 +81,11 @@ def advance(b: Builder, address: Value, dtype: DType, *steps: Value | int) -> Va
     return address
 
 
+def prefetch(b: Builder, address: Value) -> None:
+    """Any address is allowed. The numbers say: for reading, into every cache, as data."""
+    b.call_for_effect("llvm.prefetch.p0", address, *[constant(k, dtypes.int32) for k in (0, 3, 1)])
+
+
 def permute(b: Builder, fetch: Callable[[int], Value], width: int, positions: list[int]) -> Value:
     """The elements at `positions` of an array whose k-th `width` elements are `fetch(k)`."""
     parts = list(dict.fromkeys([position // width for position in positions]))

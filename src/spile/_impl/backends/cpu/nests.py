@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.backends.cpu.access import Lanes, next_power_of_two
+from spile._impl.backends.cpu.access import Lanes, next_power_of_two, prefetch
 from spile._impl.backends.cpu.frame import Frame, pieces
 from spile._impl.backends.cpu.points import Indexing, Number, Point
 from spile._impl.backends.cpu.ssa import Value, constant, int64
@@ -22,6 +22,7 @@ from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
 _COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
 _SHORTEST_RUN = 32
+_LINE_BYTES = 64
 
 # An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
 Slot = tuple[Assignment, tuple[Any, ...], int]
@@ -218,6 +219,10 @@ class NestEmitter:
     def _body(self, place: Place, totals: Totals) -> Totals:
         totals = dict(totals)
         for copy in self.copies:
+            for load in self.schedule.prefetched:
+                point, block = self._point(place, copy), self.schedule.block
+                for ahead in range(block, 2 * block, _LINE_BYTES // load.dtype.itemsize):
+                    prefetch(self.b, point.address(load.tensor, load.index, ahead))
             for vector in range(len(place.vectors)):
                 point = self._point(place, copy, vector)
                 for assignment in self.assignments:

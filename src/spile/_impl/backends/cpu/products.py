@@ -24,6 +24,7 @@ class _Block(NamedTuple):
     vectors: int
     width: int
     adds: bool
+    is_pulled: bool
 
 
 def emit_strided(frame: Frame, schedule: Schedule, counters: dict[Any, Number]) -> None:
@@ -47,7 +48,8 @@ def _emit_calls(point: Point, schedule: Schedule) -> None:
     dtype, columns = result.target.dtype, blocking.vectors * width
 
     def call(first: int, panels: int, vectors: int, pulled: int) -> None:
-        block = _Block(dtype, blocking.rows, vectors, width, schedule.tiled in result.reduced)
+        adds = schedule.tiled in result.reduced
+        block = _Block(dtype, blocking.rows, vectors, width, adds, pulled > 0)
         if block not in b.module.helpers:
             b.module.helpers[block] = _define(b.module, block)
         numbers = (product.rows, panels, product.depth, *product.steps, pulled)
@@ -74,7 +76,8 @@ def _define(module: Module, block: _Block) -> str:
         b.parameter(dtypes.int64) for _ in range(9)
     )
     columns: list[Value | int] = [k * width for k in range(block.vectors)]
-    columns[-1] = b.binary("sub", columns[-1], pulled)
+    if block.is_pulled:
+        columns[-1] = b.binary("sub", columns[-1], pulled)
 
     def at(address: Value, *steps: Value | int) -> Value:
         return access.advance(b, address, dtype, *steps)
@@ -90,21 +93,18 @@ def _define(module: Module, block: _Block) -> str:
         scalars = [at(left, b.binary("mul", row, a_row)) for row in own]
         vectors = at(right, b.binary("mul", panel, b_panel))
 
-        def for_term(k: Value, sums: list[Value]) -> list[Value]:
-            along, down = b.binary("mul", k, a_sum), at(vectors, b.binary("mul", k, b_sum))
+        def for_term(_: Value, state: list[Value]) -> list[Value]:
+            along, down, totals = state[0], state[1], iter(state[2:])
             ys = [load(at(down, column), width) for column in columns]
-            totals = iter(sums)
-            return [
-                b.fma(x, y, next(totals))
-                for x in (load(at(address, along), 1) for address in scalars)
-                for y in ys
-            ]
+            xs = (load(at(address, along), 1) for address in scalars)
+            sums = [b.fma(x, y, next(totals)) for x in xs for y in ys]
+            return [b.opaque(b.binary("add", along, a_sum)), b.opaque(at(down, b_sum)), *sums]
 
         zeros = [constant(0, dtype, width)] * (block.rows * block.vectors)
-        sums = b.repeat(depth, zeros, for_term, is_positive=True)
+        sums = b.repeat(depth, [int64(0), vectors, *zeros], for_term, is_positive=True)[2:]
         corner = at(result, b.binary("mul", panel, block.vectors * width))
         places = [at(corner, b.binary("mul", row, c_row), x) for row in own for x in columns]
-        if block.adds and block.vectors == 1:  # The lanes that it is pulled over have been added.
+        if block.adds and block.is_pulled and block.vectors == 1:  # The lanes that it is pulled over have been added.
             is_new = b.compare("ge", constant(np.arange(width), dtypes.int64), pulled)
             sums = [b.select(is_new, x, 0) for x in sums]
         if block.adds:  # All loads come first, since two places may overlap.

@@ -229,6 +229,10 @@ class Function:
         self._scopes[-1].lines.append(f"{result.text} = {text}")
         return result
 
+    def opaque(self, x: Value) -> Value:
+        """Hides a counter from LLVM's strength reduction, which doubles its time for no gain."""
+        return self.impure(f'call {x.type} asm "", "=r,0"({x}) nounwind memory(none)', x.dtype)
+
     def statement(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
 
@@ -339,9 +343,7 @@ class Function:
             start, done = [int64(0), *initial], self._fresh("done")
             head, phis = self._open_loop(start)
             following = body(phis[0], phis[1:])
-            i = self.impure(f"add nuw nsw {phis[0]}, 1", dtypes.int64)
-            # Hidden from LLVM's strength reduction, which would double its time and gain nothing.
-            i = self.impure(f'call i64 asm "", "=r,0"({i}) nounwind memory(none)', dtypes.int64)
+            i = self.opaque(self.impure(f"add nuw nsw {phis[0]}, 1", dtypes.int64))
             again = self.impure(f"icmp slt {i}, {count.text}", dtypes.bool_)
             self.statement(f"br {again}, label %{head}, label %{done}")
             self._close_loop(head, phis, start, [i, *following])

@@ -45,7 +45,7 @@ def either(b: Builder, x: Value, y: Value) -> Value:
     return join_words(b, *[b.binary("or", u, v) for u, v in halves])
 
 
-def _opaque(b: Builder, x: Value) -> Value:
+def _fenced(b: Builder, x: Value) -> Value:
     """Takes no instruction, and ends LLVM's search for known bits, which would triple its time."""
     if x.lanes == 1:
         return x
@@ -60,7 +60,7 @@ def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:
     for group in range(1, 6):
         for rotation in ROTATIONS[(group - 1) % 2]:
             x = b.binary("add", x, y)
-            y = _opaque(b, b.binary("xor", b.intrinsic("fshl", y, y, rotation), x))
+            y = _fenced(b, b.binary("xor", b.intrinsic("fshl", y, y, rotation), x))
         x = b.binary("add", x, schedule[group % 3])
         y = b.binary("add", y, b.binary("add", schedule[(group + 1) % 3], group))
     return join_words(b, *(b.spread(z, max(key.lanes, counter.lanes)) for z in (x, y)))
