@@ -86,6 +86,10 @@ def _most_chunks(nest: Nest) -> int:
 
 def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
     reduced, across = nest.assignments[0].reduced, blocking.across
+    rows = estimate(blocking.down.limit)
+    is_wide = rows <= _PRODUCT_ROWS and 16 * rows <= estimate(across.limit)
+    if is_wide and len(nest.variables) == 3 and not blocking.splits_sum:
+        return across  # Each tile of rows would read all of the other operand.
     for variable in nest.variables:
         least = {blocking.down: 2 * blocking.rows, across: 2 * blocking.vectors * blocking.width}
         is_long = estimate(variable.limit) >= least.get(variable, _MIN_ROWS)

@@ -22,7 +22,7 @@ _VERY_HOT_COST = 400_000
 _INTERLEAVED_COST = 32  # A body up to this cost has registers enough for four chains.
 _LEAST_REUSE = 4
 _LARGE_BYTES = 256 * 1024
-_LONG_ROW_BYTES = 512
+LONG_ROW_BYTES = 512
 
 
 class Tile(NamedTuple):
@@ -201,7 +201,7 @@ def _read_by_columns(nest: Nest, run: tuple[Atom, ...], inner: Loop) -> list[Loa
         and estimate(load.tensor.nbytes) > _LARGE_BYTES
         and load.tensor.order in (None, tuple(range(len(load.index))))
         and sizes.as_atom(load.index[-1]) == run[-1]
-        and estimate(load.tensor.shape[-1]) * load.dtype.itemsize >= _LONG_ROW_BYTES
+        and estimate(load.tensor.shape[-1]) * load.dtype.itemsize >= LONG_ROW_BYTES
         and not inner.covers.isdisjoint(load.variables)
     ]
 

@@ -13,7 +13,9 @@ from spile._impl.backends.cpu.points import Indexing, Number, Point
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64, type_name
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.loops.nodes import estimate
 from spile._impl.loops.steps import Schedule
+from spile._impl.loops.vectorise import LONG_ROW_BYTES
 
 
 class _Block(NamedTuple):
@@ -25,6 +27,7 @@ class _Block(NamedTuple):
     width: int
     adds: bool
     is_pulled: bool
+    streams: bool  # The right operand's rows are long, so the panels ahead are prefetched.
 
 
 def emit_strided(frame: Frame, schedule: Schedule, counters: dict[Any, Number]) -> None:
@@ -47,9 +50,11 @@ def _emit_calls(point: Point, schedule: Schedule) -> None:
     (result,), width = schedule.nest.assignments, blocking.width
     dtype, columns = result.target.dtype, blocking.vectors * width
 
+    adds = schedule.tiled in result.reduced
+    streams = estimate(product.steps[2]) * dtype.itemsize >= LONG_ROW_BYTES
+
     def call(first: int, panels: int, vectors: int, pulled: int) -> None:
-        adds = schedule.tiled in result.reduced
-        block = _Block(dtype, blocking.rows, vectors, width, adds, pulled > 0)
+        block = _Block(dtype, blocking.rows, vectors, width, adds, pulled > 0, streams)
         if block not in b.module.helpers:
             b.module.helpers[block] = _define(b.module, block)
         numbers = (product.rows, panels, product.depth, *product.steps, pulled)
@@ -96,6 +101,8 @@ def _define(module: Module, block: _Block) -> str:
         def for_term(_: Value, state: list[Value]) -> list[Value]:
             along, down, totals = state[0], state[1], iter(state[2:])
             ys = [load(at(down, column), width) for column in columns]
+            if block.streams:
+                access.prefetch(b, at(down, 2 * block.vectors * width))
             xs = (load(at(address, along), 1) for address in scalars)
             sums = [b.fma(x, y, next(totals)) for x in xs for y in ys]
             return [b.opaque(b.binary("add", along, a_sum)), b.opaque(at(down, b_sum)), *sums]
