@@ -1,5 +1,8 @@
 """Each mechanism of the back end: that it is used, by counts, and that its results are right."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
 
@@ -63,6 +66,65 @@ def test_updates_in_a_loop_copy_the_argument_once():
 
     program = checked(lambda x: lax.fori_loop(0, 20, swap, x), data(5000))
     assert program.step_counts["Copy"] == 1
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 7])
+@pytest.mark.parametrize(
+    "step, copies",
+    [
+        (lambda a, b, c: (b, c, c - a / 2), 0),
+        (lambda a, b, c: (b, a, c + a), 0),
+        (lambda a, b, c: (c, a, b), 0),
+        (lambda a, b, c: (b.at[3].add(c[5]), a + 1, a), 0),
+        (lambda a, b, c: (b, b, a + c), 1),
+    ],
+)
+def test_carries_pass_their_memory_on(step, copies, steps):
+    def run(x):
+        return lax.fori_loop(0, steps, lambda _, state: step(*state), (x + 1, x * 2, x * x))
+
+    assert checked(run, data(300)).step_counts["Copy"] == copies
+
+
+def test_points_taken_in_pairs_are_copied_into_columns(any_target):
+    def forces(x):
+        delta = x[None] - x[:, None]
+        return (delta / (1 + jnp.sum(delta**2, -1, keepdims=True))).sum(1)
+
+    assert 0 < checked(forces, data(701, 3)).arena_bytes < 40_000
+
+
+@pytest.mark.parametrize("count", [96, 1001])
+def test_long_chains_are_interleaved(any_target, count):
+    def run(x):
+        noisy = jnp.log1p(jnp.exp(x) + random.uniform(random.key(0), x.shape))
+        return noisy, noisy.sum(0)
+
+    lanes = compiler.current_target().vector_bytes // 4
+    assert f"@llvm.fshl.v{2 * lanes}i32" in checked(run, data(900, count)).text
+
+
+def test_a_sigmoid_and_its_derivative_share_one_exponential():
+    for function in (jax.nn.sigmoid, jax.nn.softplus):
+        both = jax.value_and_grad(lambda x, f=function: f(x).sum())
+        alone = lambda x, f=function: f(x).sum()
+        costs = [jax.jit(f).lower(data(800)).compile().cost_analysis() for f in (both, alone)]
+        assert costs[0]["transcendentals"] == costs[1]["transcendentals"]
+
+
+@pytest.mark.parametrize("columns", [8, 9, 17, 23, 50, 64])
+@pytest.mark.parametrize("rows, depth", [(5, 300), (67, 40), (20, 3000)])
+def test_plain_products_are_right_at_every_edge(any_target, rows, depth, columns):
+    checked(jnp.matmul, data(rows, depth), data(depth, columns))
+
+
+def test_plain_products_of_different_sizes_share_a_function():
+    def count(*widths):
+        weights = [data(m, n) / 9 for m, n in itertools.pairwise(widths)]
+        apply = lambda x, weights: functools.reduce(jnp.matmul, weights, x)
+        return checked(apply, data(60, widths[0]), weights).text.count("@llvm.fma")
+
+    assert count(64, 192, 64, 320, 448) == count(64, 192, 64) > 0
 
 
 @pytest.mark.parametrize(

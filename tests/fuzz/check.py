@@ -40,7 +40,7 @@ HASTY = {
     "loops.split": {"_SHORTEST": 2},
     "loops.tiling": {"_PARALLEL_WORK": 8, "_TILE_POINTS": 64, "_PRODUCT_ROWS": 4},
     "loops.together": {"_LEAST_COST": 0},
-    "loops.vectorise": {"_HOT_COST": 0},
+    "loops.vectorise": {"_HOT_COST": 0, "_VERY_HOT_COST": 0, "_LEAST_REUSE": 1, "_LARGE_BYTES": 0},
     "loops.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},
     "backends.cpu.nests": {"_SHORTEST_RUN": 2},

@@ -78,6 +78,7 @@ def scan(b):
 def loop(b):
     """A count that is data makes a `while`, whose members end at different steps under `vmap`."""
     carried = some(b, 3)
+    carried += carried[:1] * b.choice(0, 0, 1, 2)  # Carries of one type can pass their values on.
     count = b.choice(0, 1, 3, 4) if b.chance(0.3) else f"{b.of_type((), int32)} % 5"
     step, carry = b.variable((), int32), parameters_like(b, carried)
 

@@ -47,7 +47,7 @@ def schedule_strided(
     if (b_lane, c_lane, c_panel) != (1, 1, block) or (b_panel != block and columns % block):
         return None
     rows, depth = (math.prod(extents[v] for v in run) for run in (down, along))
-    if estimate(depth) < _SHORTEST_SUM or not (sizes.is_static(depth) or tiled in along):
+    if estimate(depth) < _SHORTEST_SUM:
         return None
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tiled)
     for number, variable in enumerate(nest.variables):

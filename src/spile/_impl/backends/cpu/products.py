@@ -108,10 +108,12 @@ def _define(module: Module, block: _Block) -> str:
             return [b.opaque(b.binary("add", along, a_sum)), b.opaque(at(down, b_sum)), *sums]
 
         zeros = [constant(0, dtype, width)] * (block.rows * block.vectors)
-        sums = b.repeat(depth, [int64(0), vectors, *zeros], for_term, is_positive=True)[2:]
+        sums = b.repeat(depth, [int64(0), vectors, *zeros], for_term)[2:]
         corner = at(result, b.binary("mul", panel, block.vectors * width))
         places = [at(corner, b.binary("mul", row, c_row), x) for row in own for x in columns]
-        if block.adds and block.is_pulled and block.vectors == 1:  # The lanes that it is pulled over have been added.
+        if (
+            block.adds and block.is_pulled and block.vectors == 1
+        ):  # The lanes that it is pulled over have been added.
             is_new = b.compare("ge", constant(np.arange(width), dtypes.int64), pulled)
             sums = [b.select(is_new, x, 0) for x in sums]
         if block.adds:  # All loads come first, since two places may overlap.
