@@ -17,7 +17,7 @@ from spile._impl.backends.cpu.target import current_target
 from spile._impl.base import config
 from spile._impl.base.dtypes import float32, float64, int64
 
-BINARY = ("pow", "atan2")
+BINARY = ("pow", "atan2", "fmod")
 LANES = (1, 2, 4, 8, 16, 32)
 NUMPY_NAMES = {"pow": "power"} | {
     name: "arc" + name[1:] for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")

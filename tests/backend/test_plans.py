@@ -215,6 +215,33 @@ def test_stencils_are_right_at_their_edges(any_target, mode):
     checked(blur, data(70, 131))
 
 
+def test_a_stencil_that_sets_the_interior_is_one_sweep(any_target):
+    def step(_, u):
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        return u.at[1:-1, 1:-1].set(around / 4)
+
+    program = checked(lambda u: lax.fori_loop(0, 3, step, u), data(70, 131))
+    assert program.step_counts["Kernel"] == 1
+    assert program.arena_bytes < 2 * data(70, 131).nbytes
+
+
+@pytest.mark.parametrize("shift", [0, 5, -700, 5000])
+def test_a_shift_by_some_data_reads_runs_and_is_right_where_they_break(any_target, shift):
+    def shifted(x, shift):
+        index = jnp.arange(len(x)) - shift
+        return x[index], x[index % len(x)], x[jnp.maximum(index, 0)], x[2 * index]
+
+    checked(shifted, data(1001), np.int32(shift), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
+def test_integers_are_divided_exactly_in_vectors(any_target, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edges = np.array([low, low + 1, -7, -1, 0, 1, 2, 3, 7, high // 2, high - 1, high]).astype(dtype)
+    x = np.concatenate([edges, np.random.default_rng(0).integers(low, high, 100, dtype)])
+    checked(lambda x, y: (lax.div(x, y), lax.rem(x, y)), *np.meshgrid(x, x))
+
+
 def test_long_pieces_of_a_concatenation_each_run_their_own_code(any_target):
     def joined(x):
         whole = jnp.concatenate([jnp.sin(x), x[:, :17] * 2, jnp.exp(x)], axis=1)

@@ -207,8 +207,8 @@ class Lowering:
                 result.cost += operand.cost
                 result.depth = max(result.depth, operand.depth + 1)
                 result.reads_updated |= operand.reads_updated
-        # A slice taken before an update is stored now; read later, it would force a whole copy.
-        is_part = bool(operands) and count < estimate(math.prod(operands[0].shape))
+        # A small slice taken before an update is stored now. Read later, it would force a copy.
+        is_part = bool(operands) and 2 * count <= estimate(math.prod(operands[0].shape))
         self.bind(var, result, store=result.reads_updated and is_part)
 
     def bind(self, var: Var, array: Deferred, store: bool = False) -> None:

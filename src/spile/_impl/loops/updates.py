@@ -49,12 +49,17 @@ def _lower_as_select(
 ) -> bool:
     """If at most one known window can reach an element, ask of each element whether it does.
 
-    That costs a pass over the operand, so it is for those in registers or not yet computed.
+    That costs a pass over the operand, so it is for those in registers or not yet computed, and
+    for a stencil that replaces most of what it reads.
     """
     b, rank = lowering.elements, len(updates.shape) - len(operand.shape)
     window = updates.shape[rank:]
     is_computed = isinstance(operand, Deferred) and operand.stored is None
-    if not (is_computed or lowering.context.fits_registers(operand.shape, operand.dtype)):
+    count, written = (estimate(math.prod(x.shape)) for x in (operand, updates))
+    is_stencil = isinstance(updates, Deferred) and updates.reads_updated and 2 * written > count
+    if not (
+        is_computed or is_stencil or lowering.context.fits_registers(operand.shape, operand.dtype)
+    ):
         return False
     position = domain_index(updates.shape[:rank])
     corner, _ = _locate(b, eqn, starts, position)
@@ -70,8 +75,8 @@ def _lower_as_select(
         owners.append(None if count == 1 else axes[0])
     if any(n != 1 and not sizes.is_static(at) for n, at in zip(window, corner, strict=True)):
         return False
-    count = estimate(math.prod(operand.shape))
-    updates, *starts = (lowering.for_reuse(x, count) for x in (updates, *starts))
+    starts = [lowering.for_reuse(x, count) for x in starts]
+    updates = updates if is_stencil else lowering.for_reuse(updates, count)
     combine, dtype = eqn.params["combine"], operand.dtype
 
     def element(index: Index) -> Node:

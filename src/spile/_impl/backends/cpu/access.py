@@ -154,6 +154,18 @@ def load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None 
     return b.compare("ne", value, 0) if memory.dtype == dtypes.bool_ else value
 
 
+def load_if_adjacent(b: Builder, memory: Memory, at: Offset, lanes: Lanes) -> Value:
+    """A gather whose elements are likely to follow one another, and are then read as a run."""
+    assert at.varying
+    offsets = b.binary("add", at.varying, constant(lanes.positions(at.fixed), dtypes.int64))
+    first, counted = b.extract(offsets, 0), np.arange(lanes.width)
+    is_apart = b.any(
+        b.compare("ne", offsets, b.binary("add", first, constant(counted, dtypes.int64)))
+    )
+    run = Offset((*at.uniform, first), counted, None)
+    return b.branch(is_apart, [lambda x=x: [load(b, memory, x, lanes)] for x in (run, at)])[0]
+
+
 def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None) -> Value:
     dtype, width = memory.stored_dtype, lanes.width
     base = advance(b, memory.address, dtype, *at.uniform)

@@ -80,7 +80,7 @@ def _add_tangents(b: Builder, x: Value, y: Value) -> Value:
 
 def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
-        return b.binary("frem" if is_remainder else "fdiv", x, y)
+        return apply(b, "fmod", x.dtype, x, y) if is_remainder else b.binary("fdiv", x, y)
     signed = x.dtype.kind == "i"
     opcode = ("s" if signed else "u") + ("rem" if is_remainder else "div")
     if y.constant is not None and (y.constant > 0).all():
@@ -90,7 +90,13 @@ def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
     if signed:
         lowest = b.compare("eq", x, np.iinfo(x.dtype).min)
         traps = b.binary("or", by_zero, b.binary("and", lowest, b.compare("eq", y, -1)))
-    result = b.binary(opcode, x, b.select(traps, 1, y))
+    x, y = b.align(x, b.select(traps, 1, y))
+    if x.lanes > 1 and x.dtype.itemsize <= 4:  # Only floats are divided in vectors. This is exact.
+        wide = [b.cast("sitofp" if signed else "uitofp", z, dtypes.float64) for z in (x, y)]
+        result = b.cast("fptosi" if signed else "fptoui", b.binary("fdiv", *wide), x.dtype)
+        result = b.binary("sub", x, b.binary("mul", result, y)) if is_remainder else result
+    else:
+        result = b.binary(opcode, x, y)
     return b.select(by_zero, x if is_remainder else _all_ones(x.dtype), result)
 
 

@@ -26,12 +26,17 @@ from spile._impl.loops.nodes import (
     Load,
     Node,
     Tensor,
+    estimate,
+    walk,
 )
 from spile._impl.loops.steps import Assignment
 
 Number = Any  # An int, an array with one int per lane, or an int64 Value.
 
 _SCALAR = Lanes(1)
+_SHIFTING = frozenset(
+    "add sub rem min max lt le gt ge eq ne and select_n convert_element_type".split()
+)
 _ON_NUMBERS: dict[str | None, Callable[[Any, Any], Any]] = {
     "floordiv": lambda a, b: a // b,
     "mod": lambda a, b: a % b,
@@ -218,7 +223,19 @@ class Point:
                 if type(last) is Poly and not sizes.is_nonnegative(last):
                     at, lanes = at._replace(fixed=np.arange(2) * 0), self._if_nonempty(last)
                     return self.b.extract(self.frame.read(tensor, at, lanes), 0)
+        elif at.varying and lanes.active is None and self._counts_along_lanes(node):
+            return access.load_if_adjacent(self.b, self.frame.memory(tensor), at, lanes)
         return self.frame.read(tensor, at, lanes)
+
+    def _counts_along_lanes(self, load: Load) -> bool:
+        """Whether the index is made of counters and scalars, as it is for a shift by some data."""
+        if load.tensor.in_registers or estimate(load.tensor.size) < 16 * self.lanes.width:
+            return False
+        sources = [node for node in walk(load.children) if type(node) is Load]
+        is_counted = all(x in self._values and self._values[x].lanes == 1 for x in sources)
+        return is_counted and not any(
+            type(x) is Apply and x.operation not in _SHIFTING for x in walk(load.children)
+        )
 
     def _moved_within(self, at: Offset, last: Size) -> Offset | None:
         """For lanes that are all needed or all not: the same offsets, if those are in range."""

@@ -15,6 +15,7 @@ from spile._impl.backends.cpu.math import (
     exponential,
     logarithmic,
     powers,
+    remainder,
     trigonometric,
 )
 from spile._impl.backends.cpu.math.number import Number
@@ -36,6 +37,7 @@ FORMULAS: dict[str, tuple[Callable[..., Number], float]] = {
     "atanh": (logarithmic.atanh, 2),
     "pow": (powers.power, 2),
     "cbrt": (powers.cbrt, 1.5),
+    "fmod": (remainder.fmod, 0),
     "sin": (trigonometric.sin, 1.6),
     "cos": (trigonometric.cos, 1.6),
     "tan": (trigonometric.tan, 2),
