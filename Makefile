@@ -20,13 +20,16 @@ WITHOUT_JAX := .venv-libraries
 LIBRARY_CONTENDERS := $(foreach v,$(LIBRARY_PEERS),jax-$(v)=.peers/libraries-$(v)/bin/python) \
   spile="$(WITHOUT_JAX)/bin/python -m spile run"
 
-.PHONY: demo test lint bench bench-libraries install clean
+.PHONY: demo test fuzz lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.dev install
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+fuzz: $(VENV)/.dev install
+	$(BIN)/python -m tests.fuzz --start $$(date +%j)00000 --count 100000 --minutes 60 $(FUZZ_ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -147,7 +147,7 @@ enum Kind { kForward, kInverse, kFromReal, kToReal };
 // Between `rows` runs of `count` complex numbers and planes in which they are interleaved. Each
 // cache line of a run is finished before the next, since the runs often share their cache sets.
 template <bool kToPlanes, class T, class Run>
-void rearrange(Run* runs, Planes<T> planes, int64_t rows, int64_t count) {
+SPILE_FOR_EACH_TARGET void rearrange(Run* runs, Planes<T> planes, int64_t rows, int64_t count) {
   typedef T Four __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
   constexpr int64_t kTile = 8;
   const int64_t whole_rows = rows & ~3, whole_count = count / kTile * kTile;
@@ -188,7 +188,7 @@ void rearrange(Run* runs, Planes<T> planes, int64_t rows, int64_t count) {
 }
 
 template <class T>
-void conjugate_and_scale(Planes<T> data, int64_t size, T factor) {
+SPILE_FOR_EACH_TARGET void conjugate_and_scale(Planes<T> data, int64_t size, T factor) {
   for (int64_t at = 0; at < size; ++at) data.set(at, data.get(at).conjugate() * factor);
 }
 
@@ -292,8 +292,8 @@ struct Plan {
   }
 
   // The same down adjacent columns, which are interleaved already.
-  void run_columns(bool inverse, const Number<T>* in, Number<T>* out, int64_t columns,
-                   int64_t stride, T* space) const {
+  SPILE_FOR_EACH_TARGET void run_columns(bool inverse, const Number<T>* in, Number<T>* out,
+                                         int64_t columns, int64_t stride, T* space) const {
     const int64_t size = plane_size(columns);
     Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
     const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
@@ -346,7 +346,9 @@ int32_t run_fft(Context* context, void** buffers, const int64_t* p) {
     const int64_t at = task / groups * n * inner + first;
     plan->run_columns(kind == kInverse, in + at, out + at, count, inner, static_cast<T*>(scratch));
   };
-  return for_each_task(context, groups * (inner == 1 ? 1 : outer), 200.0 * size,
+  // Less than it takes: moving an array that fits one core's cache to another costs as much.
+  const double work = 48.0 * size;
+  return for_each_task(context, groups * (inner == 1 ? 1 : outer), work,
                        4 * size * sizeof(T), transform_group);
 }
 

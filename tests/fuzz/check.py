@@ -160,12 +160,27 @@ def _compile(closed, passes, target):
     return program
 
 
+def _call_donating(function, case):
+    """Through `jit`. Donated arguments are gone afterwards, and nothing else has changed."""
+    args, donated = [jax.numpy.asarray(x) for x in case.args], range(0, len(case.args), 2)
+    views = [np.asarray(x) for x in args]
+    case.require("with donation", jax.jit(function, donate_argnums=tuple(donated))(*args))
+    tally["programs called with donation"] += 1
+    for k, (x, view, before) in enumerate(zip(args, views, case.args)):
+        if x.is_deleted() != (k in donated):
+            raise Mismatch(f"argument {k} is {'' if x.is_deleted() else 'not '}deleted")
+        _report(f"a view of argument {k}, afterwards,", ~_same_bits(view, before), view, before)
+
+
 def compare(function, arguments, exact, passes, symbol_sizes, target):
     """Raises `Mismatch`, unless the compiled function is right with each setting of the passes."""
     with np.errstate(all="ignore"), config.enable_checks():
         cases = [Expected(function, arguments(n), exact) for n in symbol_sizes or [None]]
         closed = stage(function, _symbolic_avals(arguments)) if symbol_sizes else cases[0].closed
         for enabled in passes:
+            if enabled == "donating":
+                _call_donating(function, cases[0])
+                continue
             compiled = _compile(closed, enabled, target)
             for case in cases:
                 args = [to_array(x) for x in case.args]

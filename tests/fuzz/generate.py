@@ -13,6 +13,7 @@ from tests.fuzz.program import Program
 TINY = [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8]  # Values in registers.
 ODD = [1, 2, 3, 7, 8, 9, 15, 16, 17, 24, 31, 33, 40]  # Vectors with tails.
 LARGE = [3, 16, 33, 64, 65, 100, 128, 129, 255, 300, 1000, 4099, 70_001]  # Tiles and threads.
+PROMOTABLE = dtypes.ALL - dtypes.FLOAT8S
 
 
 def generate(seed):
@@ -35,7 +36,7 @@ def generate(seed):
     is_plain = template[1] is not Kind.ROUNDED and rng.random() < 0.7
 
     with config.enable_x64(x64):
-        available = sorted({dtypes.canonicalize(dtype) for dtype in dtypes.ALL}, key=str)
+        available = sorted({dtypes.canonicalize(dtype) for dtype in PROMOTABLE}, key=str)
         usual = [dtypes.float64 if x64 else dtypes.float32] * 4 + [dtypes.int32]
         accepted = usual + rng.choices(available, k=rng.choice([0, 2, 6]))
         accepted.append(rng.choice([dtype for dtype in available if dtype in template[0]]))
@@ -66,4 +67,4 @@ def generate(seed):
     source = program.main().source()
     if seed % 10 == 0 and " / (" in source and " / 3" not in source:
         return replace(program, passes=(*program.passes, "fast"))
-    return program
+    return replace(program, passes=(*program.passes, "donating")) if seed % 8 == 3 else program
