@@ -197,7 +197,8 @@ def _read_by_columns(nest: Nest, run: tuple[Atom, ...], inner: Loop) -> list[Loa
     return [
         load
         for load in nest.loads
-        if not load.children
+        if load.variables
+        and not load.children
         and estimate(load.tensor.nbytes) > _LARGE_BYTES
         and load.tensor.order in (None, tuple(range(len(load.index))))
         and sizes.as_atom(load.index[-1]) == run[-1]
