@@ -20,7 +20,7 @@ WITHOUT_JAX := .venv-libraries
 LIBRARY_CONTENDERS := $(foreach v,$(LIBRARY_PEERS),jax-$(v)=.peers/libraries-$(v)/bin/python) \
   spile="$(WITHOUT_JAX)/bin/python -m spile run"
 
-.PHONY: demo test fuzz lint bench bench-libraries install clean
+.PHONY: demo test fuzz test-ecosystem lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,10 @@ test: $(VENV)/.dev install
 
 fuzz: $(VENV)/.dev install
 	$(BIN)/python -m tests.fuzz --start $$(date +%j)00000 --count 100000 --minutes 60 $(FUZZ_ARGS)
+
+test-ecosystem: $(WITHOUT_JAX)/.installed .peers/libraries-0.10.2/.installed
+	JAX_PYTHON=.peers/libraries-0.10.2/bin/python \
+	  $(WITHOUT_JAX)/bin/python -m pytest --full tests/ecosystem/test_libraries.py $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -90,8 +94,7 @@ $(BIN)/uv: | $(BIN)/python
 # The libraries require JAX, so it is installed and then taken out.
 $(WITHOUT_JAX)/.installed: $(LIBRARIES) $(NATIVE) | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable . pytest \
-	  -r $(LIBRARIES)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable . -r $(LIBRARIES)
 	$(BIN)/uv pip uninstall --quiet --python $(@D) jax jaxlib
 	$(@D)/bin/python -m compileall -q src
 	@touch $@

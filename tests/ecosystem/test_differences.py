@@ -155,3 +155,14 @@ def test_an_interpreter_finds_the_function_of_a_custom_derivative():
     params = eqn.primitive.get_bind_params(eqn.params)
     assert params["subfuns"][0].call_wrapped(-1.0) == [0]
     assert jax.grad(lambda x: eqn.primitive.bind(x, **params)[0])(0.0) == 0
+
+
+def test_arrays_that_jax_pickled_load_under_the_alias(oracle):
+    arrays = "[jnp.array(1.5), jnp.arange(6).reshape(2, 3).T, jnp.ones(2, 'bfloat16')]"
+    saved = oracle.run(f"__import__('pickle').dumps({arrays})")
+    program = f"""
+import pickle, sys, jax.numpy as jnp
+for got, want in zip(pickle.load(sys.stdin.buffer), {arrays}, strict=True):
+    assert got.aval == want.aval and (got == want).all()
+"""
+    subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], input=saved, check=True)

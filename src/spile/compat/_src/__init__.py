@@ -17,7 +17,10 @@ from spile._impl.base import dtypes as _dtypes
 from spile._impl.base import errors, source, tree
 from spile._impl.base.absent import absent_name, new_module
 from spile._impl.ir.avals import ShapedArray
+from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient_p
+from spile._impl.trace.core import to_array
+from spile._native import ArrayImpl
 from spile.experimental import checkify
 
 _CORES = spile.core, spile.extend.core
@@ -36,8 +39,19 @@ def _supports_inf(dtype: Any) -> bool:
     )
 
 
+def _reconstruct_array(
+    make: Any, arguments: Any, numpy_state: Any, type_state: dict[str, Any]
+) -> Any:
+    """What the pickle of one of JAX's arrays calls."""
+    value = make(*arguments)
+    value.__setstate__(numpy_state)
+    array = to_array(value)
+    return convert_element_type(array, array.aval.dtype, type_state.get("weak_type", False))
+
+
 _MODULES: dict[str, dict[str, Any]] = {
     "ad_util": {"stop_gradient_p": stop_gradient_p},
+    "array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
     "checkify": {
         name: getattr(checkify, name) for name in (*checkify.__all__, "JaxException", "Out")
     },
