@@ -2,22 +2,42 @@
 
 #include <cstring>
 #include <memory>
+#include <string_view>
 
 #include "extension/array.h"
 #include "extension/executable.h"
 #include "runtime/memory.h"
+#include "runtime/mpi_team.h"
 #include "runtime/team.h"
 
 namespace spile {
 namespace {
 
-using BoxedTeam = Boxed<std::unique_ptr<ThreadTeam>>;
-constexpr Py_ssize_t kMostDevices = 1024;
+using BoxedTeam = Boxed<std::unique_ptr<Team>>;
+constexpr Py_ssize_t kMostThreadDevices = 1024;
+
+std::unique_ptr<Team> mpi_team(std::string_view table, PyObject* ranks, uint64_t fingerprint) {
+  Mpi mpi;
+  if (table.size() != sizeof mpi) fail(PyExc_ValueError, "This is not a table of MPI's functions.");
+  std::memcpy(&mpi, table.data(), sizeof mpi);
+  std::vector<int> processes;
+  for (PyObject* rank : items(ranks)) processes.push_back(int(to_size(rank)));
+  return std::make_unique<MpiTeam>(mpi, processes, fingerprint);
+}
 
 Ref create_team(PyTypeObject* type, PyObject* args, PyObject*) {
   Py_ssize_t size;
+  if (PyTuple_GET_SIZE(args) == 3) {
+    const char* table;
+    PyObject* ranks;
+    unsigned long long fingerprint;
+    parse(args, "O!y#K:Team", &PyTuple_Type, &ranks, &table, &size, &fingerprint);
+    return BoxedTeam::make(type, mpi_team({table, size_t(size)}, ranks, fingerprint));
+  }
   parse(args, "n:Team", &size);
-  if (size < 1 || size > kMostDevices) fail(PyExc_ValueError, "A team cannot have size %zd.", size);
+  if (size < 1 || size > kMostThreadDevices) {
+    fail(PyExc_ValueError, "A team cannot have size %zd.", size);
+  }
   return BoxedTeam::make(type, std::make_unique<ThreadTeam>(size));
 }
 
@@ -25,7 +45,7 @@ Ref run(PyObject* self, PyObject* args) {
   Py_ssize_t rank;
   PyObject *executable, *arguments;
   parse(args, "nOO!:run", &rank, &executable, &PyTuple_Type, &arguments);
-  ThreadTeam& team = *BoxedTeam::of(self);
+  Team& team = *BoxedTeam::of(self);
   RefList inputs, outputs;
   try {
     if (!team.join(rank)) fail(PyExc_ValueError, "The rank %zd is not free.", rank);
@@ -35,7 +55,6 @@ Ref run(PyObject* self, PyObject* args) {
     team.abandon();
     throw;
   }
-  team.leave(rank);
   return make_list(outputs);
 }
 

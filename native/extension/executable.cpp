@@ -7,6 +7,7 @@
 #include "extension/state.h"
 #include "runtime/blas.h"
 #include "runtime/call.h"
+#include "runtime/mpi_team.h"
 
 namespace spile {
 namespace {
@@ -21,7 +22,9 @@ class PythonCall final : public Call {
 
   int32_t enter(void** buffers) {
     release_gil();
-    const int32_t status = executable_.entry(this, buffers);
+    const Entry entry = executable_.entry;
+    const int32_t status =
+        member.team ? member.team->run(this, member.rank, entry, buffers) : entry(this, buffers);
     take_gil();
     return status;
   }
@@ -84,12 +87,21 @@ class PythonCall final : public Call {
   PyThreadState* thread_ = nullptr;
 };
 
-[[noreturn]] void fail_with_status(int32_t status) {
+[[noreturn]] void fail_with_status(int32_t status, Team* team) {
   if (PyErr_Occurred()) throw PythonError{};
   if (status == kOutOfMemory) {
     fail(PyExc_MemoryError,
          "Out of memory: a compiled program's temporaries do not fit. Use smaller arrays, or "
          "jax.checkpoint to store fewer of them.");
+  }
+  if (status == kTransportFailed) {
+    fail(PyExc_ConnectionError, "MPI could not carry a message. Another process may have died.");
+  }
+  if (status == kDevicesDisagree && dynamic_cast<MpiTeam*>(team)) {
+    fail(PyExc_RuntimeError,
+         "The processes did not all reach the same collective: another has finished, or is at a "
+         "different one, or has other shapes. Have every process run the same steps, also where "
+         "a loop or a branch depends on its data or on process_index.");
   }
   if (status == kDevicesDisagree) {
     fail(PyExc_RuntimeError,
@@ -163,7 +175,7 @@ bool Executable::run(std::span<const Ref> inputs, RefList& outputs, Member membe
   }
   const int32_t status = PythonCall(*this, member).enter(buffers.data());
   if (status == kAbandoned && !PyErr_Occurred()) return false;
-  if (status) fail_with_status(status);
+  if (status) fail_with_status(status, member.team);
   return true;
 }
 

@@ -16,6 +16,7 @@ enum Status : int32_t {
   kLibraryUnavailable = 3,
   kAbandoned = 4,        // Another device of the team failed.
   kDevicesDisagree = 5,  // They did not all reach the same collective.
+  kTransportFailed = 6,  // MPI reported an error.
 };
 
 struct Context;

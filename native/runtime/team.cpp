@@ -11,15 +11,15 @@
 namespace spile {
 namespace {
 
-enum Pattern : int64_t { kGather, kAllToAll, kPermute };
-
 constexpr int kSpins = 4000, kYields = 4000;
 constexpr auto kNap = std::chrono::microseconds(100);
 
 }  // namespace
 
-bool ThreadTeam::join(int64_t rank) {
-  return rank >= 0 && rank < size() && !outboxes_[rank].has_joined.exchange(true);
+int32_t ThreadTeam::run(Context* context, int64_t rank, Entry entry, void** buffers) {
+  const int32_t status = entry(context, buffers);
+  if (status == kOk) outboxes_[rank].has_left.store(true, std::memory_order_release);
+  return status;
 }
 
 template <class Ready, class Hopeless>
@@ -37,15 +37,17 @@ int32_t ThreadTeam::wait(Context* context, Ready ready, Hopeless hopeless) {
   }
 }
 
-int32_t ThreadTeam::exchange(Context* context, int64_t rank, Group group, const void* data,
-                             int64_t bytes, Wish wish) {
+int32_t ThreadTeam::exchange(Context* context, int64_t rank, const Exchange& e) {
+  const Group group = e.group;
+  const Wish wish = e.wish_of(e.position);
+  const int64_t bytes = e.bytes;
   Outbox& own = outboxes_[rank];
   const auto is_read = [&] { return own.unread.load(std::memory_order_acquire) == 0; };
   // Each reader has posted to this device, so it is in that exchange and will read or abandon.
   if (const int32_t status = wait(context, is_read, [] { return false; })) return status;
   if (!own.memory || own.memory.capacity() < size_t(bytes)) own.memory = Block(bytes);
   if (!own.memory) return kOutOfMemory;
-  std::memcpy(own.memory.data(), data, own.bytes = bytes);
+  std::memcpy(own.memory.data(), e.data, own.bytes = bytes);
   own.unread.store(group.size - 1, std::memory_order_relaxed);
   for (int64_t position = 0; position < group.size; ++position) {
     const int64_t peer = group.rank(position);
@@ -62,9 +64,8 @@ int32_t ThreadTeam::exchange(Context* context, int64_t rank, Group group, const 
       if (theirs.bytes != bytes) return kDevicesDisagree;
       posted(peer, rank).store(false, std::memory_order_relaxed);
     }
-    if (wish.from <= position && position < wish.to) {
-      std::memcpy(wish.target + (position - wish.from) * wish.bytes,
-                  theirs.memory.data() + wish.offset, wish.bytes);
+    if (wish.includes(position)) {
+      std::memcpy(e.target + wish.place(position), theirs.memory.data() + wish.offset, wish.bytes);
     }
     if (peer != rank) theirs.unread.fetch_sub(1, std::memory_order_release);
   }
@@ -77,16 +78,10 @@ int32_t exchange(Context* context, void** buffers, const int64_t* parameters) {
   const int64_t stride = parameters[2], size = parameters[3], position = rank / stride % size;
   const Group group{rank - position * stride, stride, size};
   if (!team || group.rank(size - 1) >= team->size()) return kDevicesDisagree;
-  Wish wish{0, size, 0, bytes, static_cast<char*>(buffers[1])};
-  if (pattern == kAllToAll) {
-    wish.bytes = bytes / size;
-    wish.offset = position * wish.bytes;
-  } else if (pattern == kPermute) {
-    wish.from = parameters[4 + position];
-    wish.to = wish.from + 1;
-    if (wish.from < 0) std::memset(wish.target, 0, bytes);
-  }
-  return team->exchange(context, rank, group, buffers[0], bytes, wish);
+  const Exchange e{Pattern(pattern), group, position, bytes, static_cast<const char*>(buffers[0]),
+                   static_cast<char*>(buffers[1]), parameters + 4};
+  if (pattern == kPermute && e.sources[position] < 0) std::memset(e.target, 0, bytes);
+  return team->exchange(context, rank, e);
 }
 
 int32_t device_rank(Context* context, void** buffers, const int64_t*) {

@@ -28,26 +28,29 @@ from spile._impl.api.checkpoint import checkpoint
 from spile._impl.api.checkpoint import checkpoint as remat
 from spile._impl.api.custom import closure_convert, custom_gradient, custom_jvp, custom_vjp
 from spile._impl.api.devices import (
-    Shard,
     block_until_ready,
     copy_to_host_async,
     default_backend,
     device_count,
     device_get,
     device_put,
+    local_device_count,
     local_devices,
-    make_array_from_callback,
-    make_array_from_single_device_arrays,
     process_count,
     process_index,
     process_indices,
     reshard,
 )
-from spile._impl.api.devices import device_count as local_device_count
 from spile._impl.api.devices import process_count as host_count
 from spile._impl.api.devices import process_index as host_id
 from spile._impl.api.devices import process_indices as host_ids
 from spile._impl.api.environment import checking_leaks, make_user_context, print_environment_info
+from spile._impl.api.global_arrays import (
+    Shard,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
 from spile._impl.api.jit import clear_caches, disable_jit, jit
 from spile._impl.api.parallel import pmap, shard_map
 from spile._impl.api.scopes import named_call, named_scope
@@ -135,6 +138,7 @@ __all__ = [
     "local_devices",
     "log_compiles",
     "make_array_from_callback",
+    "make_array_from_process_local_data",
     "make_array_from_single_device_arrays",
     "make_jaxpr",
     "make_mesh",
@@ -174,7 +178,7 @@ __version_info__ = (0, 10, 2)
 
 __getattr__ = _submodule_loader(
     __name__,
-    "memory api_util extend interpreters test_util typing version "
+    "memory api_util distributed extend interpreters test_util typing version "
     "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
     "debug dtypes experimental "
     "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",

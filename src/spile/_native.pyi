@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -152,7 +152,11 @@ class Executable:
 class Team:
     """Devices that each run an executable once, on threads of their own, and share collectives."""
 
+    @overload
     def __init__(self, size: int, /) -> None: ...
+    @overload
+    def __init__(self, processes: tuple[int, ...], mpi: bytes, fingerprint: int, /) -> None:
+        """Devices in these MPI ranks. native/runtime/mpi_team.h has the layout of `mpi`."""
     def run(self, rank: int, executable: Executable, args: tuple[Any, ...], /) -> list[Any] | None:
         """The results, or None if the team was abandoned. Raising abandons it."""
     def abandon(self) -> None: ...

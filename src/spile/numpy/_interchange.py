@@ -68,7 +68,7 @@ class __array_namespace_info__:
         return None
 
     def devices(self) -> list[Any]:
-        return [None, *devices.devices()]
+        return [None, *devices.local_devices()]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         kinds = {

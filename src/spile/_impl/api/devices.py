@@ -1,10 +1,8 @@
-"""Placing arrays on devices, and asking them where they lie."""
+"""Counting devices and processes, and placing arrays on devices."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,50 +10,55 @@ import numpy as np
 from spile import _native
 from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
 from spile._impl.base import meshes
-from spile._impl.base.devices import Device, Space, devices
+from spile._impl.base.devices import Device, Space, devices, local_device
 from spile._impl.base.dtypes import key
-from spile._impl.base.layouts import Format, Layout
+from spile._impl.base.layouts import Format
 from spile._impl.base.meshes import Mesh, PartitionSpec
 from spile._impl.base.shardings import (
     NamedSharding,
     Sharding,
     SingleDeviceSharding,
-    first_device,
-    placement,
-    spelled_out,
 )
 from spile._impl.base.source import explain
 from spile._impl.base.tree import tree_leaves, tree_map
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.calls.placement import device_put_p
 from spile._impl.ops.convert import stage
-from spile._impl.trace.core import Value, eager_trace, to_array
+from spile._impl.trace.core import PartialArray, Value, eager_trace
 from spile._native import ArrayImpl, current_trace, flatten
 
 
-def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
-    """The devices of this process, which are all there are."""
-    if process_index not in (None, 0):
-        raise ValueError(
-            explain(f"Unknown process_index {process_index}.", "There is only process 0.")
-        )
-    return devices(backend)
+def local_devices(
+    process_index: int | None = None, backend: str | None = None, host_id: int | None = None
+) -> list[Device]:
+    """The devices of one process, by default this one. `host_id` is an older `process_index`."""
+    asked = (process_index, host_id, local_device(0).process_index)
+    index = next(x for x in asked if x is not None)
+    found = [device for device in devices(backend) if device.process_index == index]
+    if not found:
+        problem = f"Unknown process_index {index}."
+        raise ValueError(explain(problem, f"There are the processes {process_indices()}."))
+    return found
 
 
 def device_count(backend: str | None = None) -> int:
     return len(devices(backend))
 
 
+def local_device_count(backend: str | None = None) -> int:
+    return len(local_devices(backend=backend))
+
+
 def process_index(backend: str | None = None) -> int:
-    return devices(backend)[0].process_index
-
-
-def process_count(backend: str | None = None) -> int:
-    return len({device.process_index for device in devices(backend)})
+    return local_devices(backend=backend)[0].process_index
 
 
 def process_indices(backend: str | None = None) -> list[int]:
-    return list(range(process_count(backend)))
+    return sorted({device.process_index for device in devices(backend)})
+
+
+def process_count(backend: str | None = None) -> int:
+    return len(process_indices(backend))
 
 
 def default_backend() -> str:
@@ -137,7 +140,8 @@ def device_get(x: Any) -> Any:
     """`x` with NumPy arrays in place of its arrays. Typed keys stay as they are."""
 
     def get(leaf: Any) -> Any:
-        return np.asarray(leaf) if type(leaf) is ArrayImpl and leaf.dtype is not key else leaf
+        is_concrete = isinstance(leaf, (ArrayImpl, PartialArray))
+        return np.asarray(leaf) if is_concrete and leaf.dtype is not key else leaf
 
     return tree_map(get, x)
 
@@ -158,97 +162,8 @@ def copy_to_host_async(x: Any) -> Any:
     return x
 
 
-def make_array_from_callback(
-    shape: Sequence[int], sharding: Sharding, data_callback: Callable[..., Any], dtype: Any = None
-) -> Value:
-    """An array whose part at each `index` of the sharding is `data_callback(index)`."""
-    indices = list(
-        {str(index): index for index in sharding.devices_indices_map(shape).values()}.values()
-    )
-    parts = [data_callback(index) for index in indices]
-    return _joined(
-        shape, sharding, indices, parts if dtype is None else [np.asarray(x, dtype) for x in parts]
-    )
-
-
-def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Value]
-) -> Value:
-    """An array from its parts, of which each device of the sharding holds one."""
-    indices, holders = (
-        sharding.devices_indices_map(shape),
-        [first_device(x.sharding) for x in arrays],
-    )
-    if len(holders) != len(indices) or set(holders) != set(indices):
-        problem = (
-            f"Expected one array on each of the devices {[*indices]}, and got arrays on {holders}."
-        )
-        raise ValueError(explain(problem, "Put each part on its device with jax.device_put."))
-    return _joined(shape, sharding, [indices[device] for device in holders], arrays)
-
-
-def _joined(
-    shape: Sequence[int], sharding: Sharding, indices: Sequence[Any], parts: Sequence[Value]
-) -> Value:
-    parts = [to_array(x) for x in parts]
-    block = parts[0].aval.update(sharding.shard_shape(shape), weak_type=False)
-    whole = np.empty(shape, block.storage_dtype)
-    for index, x in zip(indices, parts, strict=True):
-        if not x.aval.matches(block):
-            problem = f"Expected each part to be {block}, and got {x.aval}."
-            raise ValueError(
-                explain(problem, "Give the parts one dtype, and the sharding's shard_shape.")
-            )
-        whole[index] = x._value
-    return device_put(_native.adopt(block.update(shape), whole), sharding)
-
-
-@dataclasses.dataclass(frozen=True)
-class Shard:
-    """One device's part of an array. Devices that hold the same part count up in `replica_id`."""
-
-    device: Device
-    index: tuple[slice, ...]
-    replica_id: int
-    data: Value
-
-
 def _to_device(self: Value, device: Any, *, stream: None = None) -> Value:
     return device_put(self, device)
 
 
-def _sharding(self: Value) -> Sharding:
-    return spelled_out(self._placement).sharding
-
-
-def _shards(self: Value) -> list[Shard]:
-    shards: list[Shard] = []
-    for device, index in self.sharding.devices_indices_map(self.shape).items():
-        block = self._value[(*index, ...)]
-        where = placement(
-            SingleDeviceSharding(device, memory_kind=self.sharding.memory_kind), self.committed
-        )
-        data = _native.place(_native.adopt(self.aval.update(block.shape), block), where)
-        shards.append(Shard(device, index, sum(shard.index == index for shard in shards), data))
-    return shards
-
-
-for _name, _attribute in {
-    "sharding": property(_sharding),
-    "format": property(lambda self: Format(Layout(tuple(range(self.ndim)), ()), self.sharding)),
-    "committed": property(lambda self: spelled_out(self._placement).committed),
-    "device": property(
-        lambda self: (
-            first_device(self.sharding) if self.sharding.num_devices == 1 else self.sharding
-        )
-    ),
-    "devices": lambda self: self.sharding.device_set,
-    "addressable_shards": property(_shards),
-    "global_shards": property(_shards),
-    "addressable_data": lambda self, index: _shards(self)[index].data,
-    "is_fully_addressable": True,
-    "is_ready": lambda self: self.block_until_ready() is self,
-    "is_fully_replicated": property(lambda self: self.sharding.is_fully_replicated),
-}.items():
-    setattr(ArrayImpl, _name, _attribute)
 _native.Array.to_device = _to_device  # type: ignore[attr-defined]

@@ -139,7 +139,7 @@ class _Jitted(NamedTuple):
             return traced.out_tree.unflatten(results), None
         stages.require_concrete(call.leaves)
         events.traces.record(traced.fun_name, self.function, call, time.perf_counter() - start)
-        from_host = any(type(x) is not _native.ArrayImpl for x in call.leaves)
+        from_host = any(not isinstance(x, _native.Array) for x in call.leaves)
         is_logged = from_host and check_host_to_device(explicit=False)
         launch = traced._launch(call.leaves)
         plan = (
@@ -148,7 +148,8 @@ class _Jitted(NamedTuple):
             traced._donated,
             launch.placements,
         )
-        return traced._run(launch, call.leaves), None if launch.on_disk or is_logged else plan
+        needs_python = launch.on_disk or is_logged or plan[0] is None
+        return traced._run(launch, call.leaves), None if needs_python else plan
 
 
 class PjitFunction(_native.PjitFunction):

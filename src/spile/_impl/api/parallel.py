@@ -23,7 +23,7 @@ from spile._impl.api.arguments import (
 from spile._impl.api.jit import jit
 from spile._impl.api.vmap import mapped_axes, require_axes
 from spile._impl.base import meshes
-from spile._impl.base.devices import Device
+from spile._impl.base.devices import Device, is_local
 from spile._impl.base.devices import devices as all_devices
 from spile._impl.base.meshes import AxisNames, Mesh, PartitionSpec, Split
 from spile._impl.base.source import explain
@@ -160,17 +160,25 @@ def _with_unit_axes(
 
 @functools.lru_cache(maxsize=256)
 def _pmap_mesh(devices: tuple[Device, ...], name: Hashable, size: int, copies: int) -> Mesh:
-    if size * copies > len(devices) or not size:
+    """Each process of `devices` has `size` members. They keep the order of their first devices."""
+    by_process: dict[int, list[Device]] = {}
+    for device in devices:
+        by_process.setdefault(device.process_index, []).append(device)
+    fewest = min(map(len, by_process.values()), default=0)
+    if size * copies > fewest or not size:
         nested = f" with {copies} for the maps inside each member" * (copies > 1)
         problem = (
             f"pmap over an axis of size {size}{nested} requires {size * copies} logical devices, "
-            f"but {len(devices)} are available."
+            f"but {fewest} are available{' in a process' * (len(by_process) > 1)}."
         )
         raise ValueError(explain(problem, "Set the option jax_num_cpu_devices, or use vmap."))
-    grid = np.array(devices[: size * copies], dtype=object)
-    return (
-        Mesh(grid, (name,)) if copies == 1 else Mesh(grid.reshape(size, copies), (name, "<nested>"))
-    )
+    members = {
+        own[k * copies]: own[k * copies : (k + 1) * copies]
+        for own in by_process.values()
+        for k in range(size)
+    }
+    grid = np.array([members[device] for device in devices if device in members], dtype=object)
+    return Mesh(grid[:, 0], (name,)) if copies == 1 else Mesh(grid, (name, "<nested>"))
 
 
 def _output_axes(out_axes: Any, tree: PyTreeDef, body: ClosedJaxpr) -> tuple[Axis, ...]:
@@ -196,7 +204,8 @@ def pmap(
     """Like `vmap`, with each member compiled and run on a device of its own.
 
     An `out_axes` of None takes the first member's value. Maps that are nested take the product of
-    their sizes in devices.
+    their sizes in devices. With several processes, each passes and gets its own members, and
+    collectives reach those of all.
     """
     require_callable(fun, "the function of pmap")
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
@@ -208,9 +217,16 @@ def pmap(
         avals, own_axes = call.avals(fun), in_axes
         if type(in_axes) is tuple and len(in_axes) == count:
             own_axes = tuple(in_axes[position] for position in call.dynamic_positions())
-        axes, size = mapped_axes("pmap", fun, call, own_axes, axis_size)
-        name = f"<pmap {len(current_trace().axes)}>" if axis_name is None else axis_name
         available = tuple(all_devices(backend) if devices is None else devices)
+        if any(axis.mesh is not None for axis in current_trace().axes):
+            available = tuple(filter(is_local, available))  # An inner map stays in its process.
+        processes = len({device.process_index for device in available}) or 1
+        if axis_size is not None and axis_size % processes:
+            problem = f"pmap cannot share axis_size={axis_size} among {processes} processes."
+            raise ValueError(explain(problem, "Give the size over all processes, or leave it out."))
+        own_size = axis_size and axis_size // processes
+        axes, size = mapped_axes("pmap", fun, call, own_axes, own_size)
+        name = f"<pmap {len(current_trace().axes)}>" if axis_name is None else axis_name
         with inside(_pmap_mesh(available, name, size, 1), (name,), False):
             members = [
                 mapped_aval(size, axis, aval) for axis, aval in zip(axes, avals, strict=True)

@@ -15,7 +15,7 @@ from spile._impl.base.shardings import Placement, common_home
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
-from spile._impl.ops.calls.execution import Launch, install_compiler, prepare_launch
+from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch
 from spile._impl.ops.parallel.shard_map import replicated_if_tapped
 from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, placement_of, to_array
 from spile._impl.transforms.forms import Staged
@@ -66,7 +66,7 @@ def program_of(staged: Staged, name: str) -> Program:
 
 def delete_donated(leaves: list[Value], donated: list[int]) -> None:
     for position in donated:
-        if type(leaves[position]) is ArrayImpl:
+        if placement_of(leaves[position]) or type(leaves[position]) is ArrayImpl:
             leaves[position].delete()
 
 
@@ -106,9 +106,12 @@ class Traced:
         staged = self._staged
         consts, inputs = ([placement_of(x) for x in values] for values in (staged.consts, leaves))
         home = self._home or common_home(self.fun_name, consts + others(inputs, self._moved))
-        return prepare_launch(
-            staged.jaxpr, consts + inputs, home, lambda: program_of(staged, self.fun_name)
-        )
+
+        def compile() -> Program:
+            across = compile_across(staged.jaxpr, staged.consts, consts + inputs, self.fun_name)
+            return across or program_of(staged, self.fun_name)
+
+        return prepare_launch(staged.jaxpr, consts + inputs, home, compile)
 
     def _run(self, launch: Launch, leaves: list[Value]) -> Any:
         results = launch(*leaves)

@@ -1,4 +1,4 @@
-"""The devices of this process. Each is a thread of the CPU, and they all share its memory."""
+"""Devices. Each is a thread of the CPU, and those of one process share its memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from spile._impl.base import config
@@ -42,10 +42,15 @@ class Device:
     """One place where code runs. There is a single object for each `id`."""
 
     platform = device_kind = "cpu"
-    process_index = host_id = task_id = 0
 
-    def __init__(self, id: int) -> None:
-        self.id = self.local_hardware_id = id
+    def __init__(self, id: int, process_index: int = 0, local_hardware_id: int = 0) -> None:
+        self.id, self.process_index, self.local_hardware_id = id, process_index, local_hardware_id
+
+    @property
+    def host_id(self) -> int:
+        return self.process_index
+
+    task_id = host_id
 
     def memory(self, kind: str) -> Memory:
         return Memory(require_memory_kind(kind), self)
@@ -69,11 +74,35 @@ class Device:
         return f"CpuDevice(id={self.id})"
 
 
-_by_id: dict[int, Device] = {}
+_local: dict[int, Device] = {}
+_everywhere: list[Device] = []  # Those of all processes, once this one has joined others.
+
+
+def local_device(number: int) -> Device:
+    return _local.get(number) or _local.setdefault(number, Device(number, 0, number))
 
 
 def device_with_id(id: int) -> Device:
-    return _by_id.setdefault(id, Device(id))
+    return _everywhere[id] if id < len(_everywhere) else local_device(id)
+
+
+def is_local(device: Device) -> bool:
+    return device.process_index == local_device(0).process_index
+
+
+def join_processes(own_index: int, counts: Sequence[int]) -> None:
+    """Number the devices of all processes. Arrays that exist already stay on theirs."""
+    for process, count in enumerate(counts):
+        for number in range(count):
+            device = local_device(number) if process == own_index else Device(0, process, number)
+            device.id, device.process_index = len(_everywhere), process
+            _everywhere.append(device)
+
+
+def leave_processes() -> None:
+    _everywhere.clear()
+    for number, device in _local.items():
+        device.id, device.process_index = number, 0
 
 
 def require_memory_kind(kind: str) -> str:
@@ -88,10 +117,16 @@ def _checked_count(value: Any) -> int:
     if count != -1 and not 1 <= count <= _MAX_DEVICES:
         problem = f"There cannot be {count} CPU devices."
         raise ValueError(explain(problem, f"Ask for 1 to {_MAX_DEVICES}."))
+    if _everywhere and count != len(local_devices()):
+        problem = "The number of devices cannot change once the processes have met."
+        raise RuntimeError(explain(problem, "Set it before jax.distributed.initialize()."))
     return count
 
 
 def _checked_device(value: Any) -> Device | str | None:
+    if isinstance(value, Device) and not is_local(value):
+        problem = f"The default device cannot be {value!r}, which belongs to another process."
+        raise ValueError(explain(problem, "Pass one of jax.local_devices()."))
     if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "tpu"):
         return value
     problem = (
@@ -113,12 +148,21 @@ def require_cpu(backend: str | None) -> None:
 
 @functools.cache
 def _first_devices(count: int) -> tuple[Device, ...]:
-    return tuple(map(device_with_id, range(count)))
+    return tuple(map(local_device, range(count)))
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """As many devices as `jax_num_cpu_devices` or else `XLA_FLAGS` asks for, or one."""
+    """The devices of every process.
+
+    Each has as many as `jax_num_cpu_devices` or else `XLA_FLAGS` asks for, or one.
+    """
     require_cpu(backend)
+    return list(_everywhere) or local_devices()
+
+
+def local_devices() -> list[Device]:
+    if _everywhere:
+        return list(filter(is_local, _everywhere))
     count = config.settings().num_cpu_devices
     if count == -1:
         flags = os.environ.get("XLA_FLAGS", "")

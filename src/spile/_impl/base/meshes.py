@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import math
 import threading
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import config
-from spile._impl.base.devices import Device
+from spile._impl.base.devices import Device, is_local
 from spile._impl.base.devices import devices as all_devices
 from spile._impl.base.source import explain
 
@@ -150,19 +151,37 @@ class Mesh(AbstractMesh):
     def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
         self.devices = np.array(devices, dtype=object)
         self.devices.flags.writeable = False
-        self.local_devices: list[Device] = list(self.devices.flat)
+        self.flat_devices: list[Device] = list(self.devices.flat)
         if (
-            not all(isinstance(d, Device) for d in self.local_devices)
-            or not 0 < len({*self.local_devices}) == self.devices.size
+            not all(isinstance(d, Device) for d in self.flat_devices)
+            or not 0 < len({*self.flat_devices}) == self.devices.size
         ):
-            problem = f"A mesh needs distinct devices, and got {self.local_devices}."
+            problem = f"A mesh needs distinct devices, and got {self.flat_devices}."
             raise ValueError(explain(problem, "Reshape np.array(jax.devices()), or use make_mesh."))
         super().__init__(self.devices.shape, axis_names, axis_types)
-        self._key = (*self._key, *self.local_devices)
+        self._key = (*self._key, *self.flat_devices)
+
+    @property
+    def local_devices(self) -> list[Device]:
+        return list(filter(is_local, self.flat_devices))
+
+    @functools.cached_property
+    def is_multi_process(self) -> bool:
+        return len({device.process_index for device in self.flat_devices}) > 1
+
+    @functools.cached_property
+    def local_mesh(self) -> Mesh:
+        """The part of the grid that is this process's."""
+        own = np.reshape(list(map(is_local, self.flat_devices)), self.axis_sizes)
+        part = self.devices[np.ix_(*map(np.unique, own.nonzero()))] if own.ndim else self.devices
+        if not own.any() or part.size != own.sum():
+            problem = f"The devices of this process are not a box in the mesh {self.device_ids}."
+            raise ValueError(explain(problem, "Give each process a block of rows and columns."))
+        return Mesh(part, self.axis_names)
 
     @property
     def device_ids(self) -> np.ndarray:
-        return np.reshape([device.id for device in self.local_devices], self.axis_sizes)
+        return np.reshape([device.id for device in self.flat_devices], self.axis_sizes)
 
     def __enter__(self) -> Mesh:
         _entered.stack.append(current_mesh(self))

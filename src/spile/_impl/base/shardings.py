@@ -1,7 +1,8 @@
 """Which devices hold which parts of an array.
 
-Devices share the process's memory, so an array is always stored whole. Its sharding is a label,
+Devices share their process's memory, so an array is stored whole. Its sharding is a label,
 which decides where callbacks run, what `addressable_shards` shows and which arrays may be mixed.
+The exception is an array that processes divide among them: see ops/parallel/divided.py.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ from spile._impl.base.devices import (
     DEFAULT_MEMORY,
     Device,
     current_device,
-    device_with_id,
+    is_local,
+    local_device,
     require_memory_kind,
 )
 from spile._impl.base.meshes import AbstractMesh, Mesh, PartitionSpec, Split
@@ -25,17 +27,21 @@ from spile._impl.base.source import explain
 class Sharding:
     """The base of shardings. A single device is a mesh with no axes."""
 
-    is_fully_addressable = True
-
     def __init__(self, mesh: Any, spec: PartitionSpec, memory_kind: str | None) -> None:
         self._mesh, self._spec = mesh, spec
         self.memory_kind = require_memory_kind(memory_kind or DEFAULT_MEMORY)
 
     @property
     def device_set(self) -> set[Device]:
+        return set(self._mesh.flat_devices)
+
+    @property
+    def addressable_devices(self) -> set[Device]:
         return set(self._mesh.local_devices)
 
-    addressable_devices = device_set
+    @property
+    def is_fully_addressable(self) -> bool:
+        return all(map(is_local, self._mesh.flat_devices))
 
     @property
     def num_devices(self) -> int:
@@ -63,10 +69,13 @@ class Sharding:
     def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
         self.shard_shape(global_shape)
         mesh, split = self._mesh, self._split(len(global_shape))
-        places = zip(mesh.local_devices, meshes.positions(mesh, mesh.axis_names), strict=True)
+        places = zip(mesh.flat_devices, meshes.positions(mesh, mesh.axis_names), strict=True)
         return {device: meshes.block_index(global_shape, split, mesh, at) for device, at in places}
 
-    addressable_devices_indices_map = devices_indices_map
+    def addressable_devices_indices_map(
+        self, global_shape: Sequence[int]
+    ) -> dict[Device, tuple[slice, ...]]:
+        return {d: at for d, at in self.devices_indices_map(global_shape).items() if is_local(d)}
 
     def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
         """Whether both put the same parts of an array of this rank in the same memories."""
@@ -136,7 +145,15 @@ class NamedSharding(Sharding):
 
 
 def first_device(sharding: Sharding) -> Device:
-    return sharding._mesh.local_devices[0]
+    """One of this process's, if the sharding has any."""
+    devices = sharding._mesh.flat_devices
+    return next(filter(is_local, devices), devices[0])
+
+
+def require_local_device(user: str, mesh: Mesh) -> None:
+    if not any(map(is_local, mesh.flat_devices)):
+        problem = f"{user} got only devices of other processes: {mesh.flat_devices}."
+        raise ValueError(explain(problem, "Use jax.local_devices(), or a mesh that has some."))
 
 
 class Placement(NamedTuple):
@@ -149,12 +166,12 @@ class Placement(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def placement(sharding: Sharding, committed: bool) -> Placement | None:
     """The `_placement` of an array: equal ones are one object, and the usual one is None."""
-    is_usual = not committed and sharding == SingleDeviceSharding(device_with_id(0))
+    is_usual = not committed and sharding == SingleDeviceSharding(local_device(0))
     return None if is_usual else Placement(sharding, committed)
 
 
 def spelled_out(where: Placement | None) -> Placement:
-    return where or Placement(SingleDeviceSharding(device_with_id(0)), False)
+    return where or Placement(SingleDeviceSharding(local_device(0)), False)
 
 
 def default_placement() -> Placement | None:
@@ -165,7 +182,7 @@ def common_home(name: str, operands: Sequence[Placement | None]) -> Placement | 
     """Replicated over the devices to which operands are committed. None if none is."""
     committed = [where.sharding for where in operands if where and where.committed]
     for other in committed[1:]:
-        if other._mesh.local_devices != committed[0]._mesh.local_devices:
+        if other._mesh.flat_devices != committed[0]._mesh.flat_devices:
             first, second = (
                 sharding._mesh.device_ids.ravel().tolist() for sharding in (committed[0], other)
             )

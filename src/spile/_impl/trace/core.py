@@ -106,6 +106,15 @@ class Trace:
         raise NotImplementedError
 
 
+class PartialArray(Array):
+    """A concrete array of which this process holds only a part. It runs primitives itself."""
+
+    __slots__ = ()
+
+    def _apply(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
 class EagerTrace(Trace):
     """Runs each primitive at once."""
 
@@ -120,8 +129,10 @@ class EagerTrace(Trace):
             if type(arg) is ArrayImpl:
                 if arg._placement is not None:
                     is_placed = True
-            elif isinstance(arg, Tracer):
-                raise leaked_tracer_error(arg)
+            elif isinstance(arg, Array):
+                if isinstance(arg, PartialArray):
+                    return arg._apply(primitive, args, params)
+                raise leaked_tracer_error(arg)  # type: ignore[arg-type]
         if is_placed and primitive.place is None:
             return _run_placed(primitive, args, params)
         return primitive.impl(*args, **params)
@@ -149,7 +160,7 @@ def _run_checked(primitive: Primitive, args: Sequence[Value], params: dict[str, 
 
 
 def placement_of(x: Value) -> shardings.Placement | None:
-    return x._placement if type(x) is ArrayImpl else None
+    return x._placement if isinstance(x, (ArrayImpl, PartialArray)) else None
 
 
 def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:

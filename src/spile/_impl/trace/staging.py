@@ -12,6 +12,7 @@ from spile._impl.base.source import Location, here
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var, no_effects
 from spile._impl.trace.core import (
+    PartialArray,
     Primitive,
     Trace,
     Tracer,
@@ -83,7 +84,7 @@ class StagingTrace(Trace):
         if isinstance(x, Tracer):
             if x._trace.ended or is_within(x._trace, self):
                 raise leaked_tracer_error(x)
-        elif not isinstance(x, (ArrayImpl, np.ndarray, Description)):
+        elif not isinstance(x, (ArrayImpl, np.ndarray, Description, PartialArray)):
             scalar = to_array(x)
             return Literal(scalar, scalar.aval)
         contents = x.tobytes() if is_numpy and x.nbytes <= _WATCHED_BYTES else None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile._impl.base.config import settings
-from spile._impl.base.devices import default_device
+from spile._impl.base.devices import default_device, local_device
 from spile._impl.base.shardings import (
     Placement,
     common_home,
@@ -34,16 +34,31 @@ from spile._impl.transforms.tracing import make_room
 
 Program = Any  # The back end's, which is called with the arguments and has an `executable`.
 Compiler = Callable[[ClosedJaxpr, str], Program]
+Divider = Callable[[ClosedJaxpr, Sequence[Value], Placements, str], Program | None]
 
 _MAX_PROGRAMS = 1024
 _programs: dict[Hashable, Any] = {}
 _compile: Compiler
+_divider: Divider | None = None
 
 
 def install_compiler(compiler: Compiler) -> None:
     """The back end lies above this layer, so it is handed down."""
     global _compile
     _compile = compiler
+
+
+def install_divider(divider: Divider | None) -> None:
+    """Once there are several processes, they have a say in how a program is compiled."""
+    global _divider
+    _divider = divider
+
+
+def compile_across(
+    closed: ClosedJaxpr, consts: Sequence[Value], inputs: Placements, name: str
+) -> Program | None:
+    """A program that takes and gives divided arrays, if it involves other processes."""
+    return _divider and _divider(closed, consts, inputs, name)
 
 
 def forget_programs() -> None:
@@ -90,7 +105,7 @@ def prepare_launch(
     committed = [where if where and where.committed else None for where in inputs]
     placements = result_placements(closed, committed, home)
     device = first_device(spelled_out(home).sharding)
-    with default_device(device if device.id else None):
+    with default_device(None if device is local_device(0) else device):
         return Launch(compile(), placements, uses_disk(closed))
 
 
@@ -104,7 +119,10 @@ def run_compiled(
         eqn = new_equation(primitive, invars, params)
         closed = ClosedJaxpr(Jaxpr((), invars, eqn.outvars, [eqn]))
         return prepare_launch(
-            closed, inputs, common_home(name, inputs), lambda: compile_by_structure(closed, name)
+            closed,
+            inputs,
+            common_home(name, inputs),
+            lambda: compile_across(closed, (), inputs, name) or compile_by_structure(closed, name),
         )
 
     return _remembered((primitive, _freeze(params), settings(), *avals, *inputs), prepare)(*args)

@@ -22,6 +22,7 @@ from spile._impl.base.shardings import (
     default_placement,
     inherited,
     placement,
+    require_local_device,
     spelled_out,
 )
 from spile._impl.base.source import explain
@@ -88,6 +89,7 @@ class device_put_p(Rules):
     def result_type(x, *, target, source):
         if isinstance(target, Sharding):
             target.shard_shape(x.shape)
+            require_local_device("device_put", target._mesh)
         return x
 
     def place(operands, *, target, source):
@@ -173,4 +175,5 @@ def result_placements(
 def with_placements(results: list[Value], placements: Placements) -> list[Value]:
     if not placements:
         return results
-    return [_native.place(x, where) for x, where in zip(results, placements, strict=True)]
+    pairs = zip(results, placements, strict=True)
+    return [_native.place(x, where) if type(x) is ArrayImpl else x for x, where in pairs]

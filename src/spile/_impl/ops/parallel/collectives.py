@@ -30,8 +30,8 @@ from spile._impl.trace.rules import AxisData
 from spile._impl.trace.varying import as_they_are, pvary, pvary_p
 from spile._native import current_trace
 
-_GATHER, _ALL_TO_ALL, _PERMUTE = range(3)
-_REDUCE_IN_PARTS_FROM = 1 << 14  # Elements. Below it, two exchanges cost more than they save.
+GATHER, ALL_TO_ALL, PERMUTE = range(3)
+_REDUCE_IN_PARTS_FROM = 1 << 16  # Elements in all. Below, two exchanges cost more than they save.
 REDUCERS: dict[str, Callable[..., Value]] = {
     "psum": reduce_sum,
     "pmax": reduce_max,
@@ -65,7 +65,7 @@ class exchange_p(Rules):
     impl = refuse_unbound
 
     def result_type(x, *, pattern, size, **_):
-        return unmapped_aval(size, 0, x) if pattern == _GATHER else x
+        return unmapped_aval(size, 0, x) if pattern == GATHER else x
 
     def routine(x, *, pattern, axis, size, stride, sources=()):
         return RoutineCall(
@@ -122,11 +122,11 @@ def _declare_reduction(name: str, **own_rules: Any) -> Primitive:
     def expand(x: Value, *, checked: bool, **link: Any) -> Value:
         """Every device combines the values in the same order, so all get the same bits."""
         size, aval = link["size"], get_aval(x)
-        if size <= 2 or aval.size < _REDUCE_IN_PARTS_FROM:
-            return reduce(_exchange(_GATHER, x, **link), (0,))
+        if size <= 2 or size * aval.size < _REDUCE_IN_PARTS_FROM:
+            return reduce(_exchange(GATHER, x, **link), (0,))
         padded = pad_in_dim(reshape(x, (aval.size,)), 0, 0, (0, -aval.size % size, 0))
-        parts = _exchange(_ALL_TO_ALL, reshape(padded, (size, padded.size // size)), **link)
-        whole = reshape(_exchange(_GATHER, reduce(parts, (0,)), **link), padded.shape)
+        parts = _exchange(ALL_TO_ALL, reshape(padded, (size, padded.size // size)), **link)
+        whole = reshape(_exchange(GATHER, reduce(parts, (0,)), **link), padded.shape)
         return reshape(slice_in_dim(whole, 0, aval.size), aval.shape)
 
     def fancy_batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
@@ -189,7 +189,7 @@ class all_gather_p(Rules):
         return unmapped_aval(size, 0, x)
 
     def expand(x, **link):
-        return _exchange(_GATHER, x, **link)
+        return _exchange(GATHER, x, **link)
 
     def transpose(cotangent, x, **link):
         return [reduce_sum(all_to_all_p.bind(cotangent, **link), (0,))]
@@ -212,7 +212,7 @@ class all_to_all_p(Rules):
         return x
 
     def expand(x, **link):
-        return _exchange(_ALL_TO_ALL, x, **link)
+        return _exchange(ALL_TO_ALL, x, **link)
 
     def transpose(cotangent, x, **link):
         return [all_to_all_p.bind(cotangent, **link)]
@@ -237,7 +237,7 @@ class ppermute_p(Rules):
         return x
 
     def expand(x, **link):
-        return _exchange(_PERMUTE, x, **link)
+        return _exchange(PERMUTE, x, **link)
 
     def transpose(cotangent, x, *, sources, **link):
         receivers = {source: member for member, source in enumerate(sources)}

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile._impl.base import dtypes, meshes
-from spile._impl.base.devices import Device, on_each_device
+from spile._impl.base.devices import on_each_device
 from spile._impl.base.meshes import AxisNames, Mesh, Split
+from spile._impl.base.shardings import require_local_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
@@ -30,7 +31,7 @@ from spile._impl.ops.shape import index_in_dim
 from spile._impl.trace.basic import move_axis, reshape
 from spile._impl.trace.core import Value, eager_trace, literal, to_array, using_trace
 from spile._impl.transforms.forms import cached_form, call_jaxpr, rebuild, stage
-from spile._native import adopt
+from spile._native import Team, adopt
 
 Links = dict[Hashable, dict[str, Any]]  # For each axis in scope, the parameters of its collectives.
 
@@ -49,10 +50,15 @@ class Region(NamedTuple):
     def unmentioned(self, split: Split) -> AxisNames:
         return tuple(name for name in self.manual if not any(name in names for names in split))
 
+    @property
+    def layout(self) -> Mesh:
+        """The devices over which operands and results lie. A `pmap` takes this process's alone."""
+        is_local = self.name == "pmap" and self.mesh.is_multi_process
+        return self.mesh.local_mesh if is_local else self.mesh
+
     def whole(self, block: ShapedArray, split: Split) -> ShapedArray:
-        shape = [
-            size * self.mesh.count(names) for size, names in zip(block.shape, split, strict=True)
-        ]
+        count = self.layout.count
+        shape = [size * count(names) for size, names in zip(block.shape, split, strict=True)]
         return block.update(shape, varying=block.varying.difference(self.manual))
 
     def links(self, room: int) -> Links:
@@ -66,6 +72,10 @@ class Region(NamedTuple):
 
 def is_region(eqn: Equation) -> bool:
     return "in_splits" in eqn.params and eqn.primitive.name == "shard_map"
+
+
+def spans_processes(eqn: Equation) -> bool:
+    return is_region(eqn) and eqn.params["mesh"].is_multi_process
 
 
 @cached_form
@@ -143,9 +153,10 @@ def _in_place(region: Region, avals: Sequence[ShapedArray], outer: Links, room: 
     return stage(run, avals).jaxpr
 
 
-def _team_of(region: Region, copies: int) -> list[Device]:
-    """The devices by rank: for each position on the manual axes, `copies` from along the others."""
+def device_grid(region: Region, copies: int) -> np.ndarray:
+    """A row for each position on the manual axes, with at least `copies` along the others."""
     mesh = region.mesh
+    require_local_device(region.name, mesh)
     order = [mesh.axis_names.index(name) for name in region.manual]
     order += [axis for axis in range(mesh.devices.ndim) if axis not in order]
     rows = mesh.devices.transpose(order).reshape(mesh.count(region.manual), -1)
@@ -155,19 +166,28 @@ def _team_of(region: Region, copies: int) -> list[Device]:
             f"and has {mesh.size}."
         )
         raise ValueError(explain(problem, "Give it a larger mesh, or use vmap inside."))
-    return list(rows[:, :copies].flat)
+    return rows
+
+
+class DeviceProgram:
+    """What each device runs. `copies` consecutive ranks share a position on the manual axes."""
+
+    def __init__(self, region: Region, copies: int) -> None:
+        room = region.mesh.count(region.manual) * copies
+        with using_trace(eager_trace), on_each_device():
+            body = _for_one_device(region.jaxpr, region.links(room), copies)
+            self.executable = compile_by_structure(body, region.name).executable
+        self.in_avals, self.out_avals, self.on_disk = body.in_avals, body.out_avals, uses_disk(body)
 
 
 class Launcher:
-    """Runs a region on whole arrays."""
+    """Runs a region on whole arrays, with devices of this process."""
 
     def __init__(self, region: Region) -> None:
         copies, mesh = devices_needed(region.jaxpr), region.mesh
-        self.devices, self.copies = _team_of(region, copies), copies
-        with using_trace(eager_trace), on_each_device():
-            body = _for_one_device(region.jaxpr, region.links(len(self.devices)), copies)
-            self.executable = compile_by_structure(body, region.name).executable
-        self.in_avals, self.on_disk = body.in_avals, uses_disk(body)
+        self.devices = dict(enumerate(device_grid(region, copies)[:, :copies].flat))
+        self.copies, self.program = copies, (body := DeviceProgram(region, copies))
+        self.in_avals = body.in_avals
         self.out_avals = list(map(region.whole, body.out_avals, region.out_splits))
         places = meshes.positions(mesh, region.manual)
 
@@ -197,7 +217,8 @@ class Launcher:
                 for x, aval, indices in operands
             )
 
-        by_rank = run_on_devices(self.executable, self.devices, blocks, self.on_disk)
+        team, program = Team(len(self.devices)), self.program
+        by_rank = run_on_devices(program.executable, team, self.devices, blocks, program.on_disk)
         results = []
         for position, (aval, pieces) in enumerate(
             zip(self.out_avals, self.out_pieces, strict=True)
@@ -213,5 +234,10 @@ class Launcher:
 
 
 @cached_form
-def launcher_of(jaxpr: ClosedJaxpr, *rest: Any) -> Launcher:
-    return Launcher(Region(jaxpr, *rest))
+def launcher_of(jaxpr: ClosedJaxpr, *rest: Any) -> Any:
+    region = Region(jaxpr, *rest)
+    if not region.mesh.is_multi_process:
+        return Launcher(region)
+    from spile._impl.ops.parallel.processes.launch import ProcessLauncher
+
+    return ProcessLauncher(region, None)

@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from spile._impl.base.devices import devices
+from spile._impl.base.devices import local_devices
 from spile._impl.base.meshes import Mesh, Split, spec_of
 from spile._impl.base.shardings import NamedSharding, placement
 from spile._impl.ir.avals import ShapedArray, Varying, get_aval
@@ -18,7 +18,13 @@ from spile._impl.ops.calls.placement import with_placements
 from spile._impl.ops.calls.tap import outside_call_p
 from spile._impl.ops.elementwise import div
 from spile._impl.ops.parallel.collectives import psum_over
-from spile._impl.ops.parallel.launch import Region, devices_needed, is_region, launcher_of
+from spile._impl.ops.parallel.launch import (
+    Region,
+    devices_needed,
+    is_region,
+    launcher_of,
+    spans_processes,
+)
 from spile._impl.trace.basic import inserted, reshape
 from spile._impl.trace.core import NamedAxis, Trace, Value, literal, using_trace
 from spile._impl.trace.declare import Rules, primitive
@@ -239,10 +245,15 @@ class shard_map_p(Rules):
     def effects(*avals, jaxpr, **_):
         return jaxpr.effects
 
-    def place(operands, *, mesh, out_splits, **_):
+    def place(operands, *, out_splits, **params):
+        mesh = Region(out_splits=out_splits, **params).layout
         return [placement(NamedSharding(mesh, spec_of(split)), True) for split in out_splits]
 
     def impl(*args, **params):
+        if params["mesh"].is_multi_process:
+            from spile._impl.ops.parallel.processes.divided import run_region
+
+            return run_region(Region(**params), args)
         return with_placements(
             launcher_of(*Region(**params))(*args), shard_map_p.place((), **params)
         )
@@ -296,9 +307,11 @@ def replicated_if_tapped(closed: ClosedJaxpr) -> ClosedJaxpr:
     """`host_callback` promises that what surrounds a compiled `pmap` runs on all its devices."""
     if not jaxpr_has(closed, _is_pmap) or not _taps_outside_regions(closed):
         return closed
+    if jaxpr_has(closed, spans_processes):
+        return closed
     jaxpr = closed.jaxpr
     body = ClosedJaxpr(Jaxpr((), jaxpr.constvars + jaxpr.invars, jaxpr.outvars, jaxpr.eqns))
-    mesh = _first_pmap_mesh(body, devices_needed(body)) or Mesh(devices(), "all")
+    mesh = _first_pmap_mesh(body, devices_needed(body)) or Mesh(local_devices(), "all")
     splits = (tuple(map(unsplit, avals)) for avals in (body.in_avals, body.out_avals))
     region = Region(body, mesh, (), next(splits), next(splits), False, "replicated")
     constvars, invars = cut([Var(aval) for aval in body.in_avals], len(jaxpr.constvars))

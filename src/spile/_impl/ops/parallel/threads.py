@@ -8,7 +8,7 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from spile import _native
@@ -51,13 +51,17 @@ def _start(task: Callable[[], None]) -> threading.Lock:
 
 def run_on_devices(
     executable: _native.Executable,
-    devices: Sequence[Device],
+    team: _native.Team,
+    devices: Mapping[int, Device],
     arguments: Callable[[int], tuple[Value, ...]],
     on_disk: bool,
 ) -> list[list[Value]]:
-    """The results of each device. If one fails, the others stop, and its exception is raised."""
-    team, options = _native.Team(len(devices)), config.overrides()
-    results: list[Any] = [None] * len(devices)
+    """The results of the `devices` that this process has in the team, which go by their ranks.
+
+    If one fails, the others stop, and its exception is raised.
+    """
+    (first, *others), options = devices, config.overrides()
+    results: dict[int, Any] = dict.fromkeys(devices)
     failures: list[BaseException] = []
 
     def work(rank: int) -> None:
@@ -70,8 +74,8 @@ def run_on_devices(
 
     running: list[threading.Lock] = []
     try:
-        running.extend(_start(functools.partial(work, rank)) for rank in range(1, len(devices)))
-        work(0)
+        running.extend(_start(functools.partial(work, rank)) for rank in others)
+        work(first)
         while running:
             running[-1].acquire()
             running.pop()
@@ -85,4 +89,4 @@ def run_on_devices(
             )
         finally:
             failures.clear()  # Otherwise the traceback and this list hold each other.
-    return results
+    return list(results.values())
