@@ -1,4 +1,7 @@
-"""Whole programs that could crash, hang or exhaust memory, each run in a process of its own."""
+"""Whole programs that could crash, hang or exhaust memory, each run in a process of its own.
+
+The timeout only ends a hang. What bounds their cost is counted in api/test_limits.py.
+"""
 
 import subprocess
 import sys

@@ -6,6 +6,8 @@
 namespace spile {
 namespace {
 
+constexpr size_t kMostNodes = 1 << 24;
+
 // Entries are never removed, so their references are never released.
 struct Registration {
   PyObject* flatten;
@@ -130,6 +132,11 @@ void flatten(PyObject* tree, PyObject* is_leaf, NodeList& nodes, RefList& leaves
     nodes.push_back(stop ? Node{NodeKind::kLeaf, 0, {}, {}} : open_node(object, pending));
     if (nodes.back().kind == NodeKind::kLeaf) leaves.push_back(std::move(object));
     if (nodes.back().arity == 0) continue;
+    if (nodes.size() + pending.size() > kMostNodes) {
+      fail(PyExc_ValueError,
+           "A pytree has more than 16,777,216 nodes, counting a shared one each time it appears. "
+           "Keep that many numbers in an array.");
+    }
     std::reverse(pending.begin() + rest, pending.end());
     ancestors.push_back(rest);
     if (ancestors.size() > size_t(Py_GetRecursionLimit())) {

@@ -37,6 +37,8 @@ HASTY = {
     "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
     "loops.inside_out": {"_LEAST_COST": 0},
     "loops.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
+    "loops.updates": {"_MOST_FUSED_PIECES": 1},
+    "backends.cpu.ssa": {"_LONG_BLOCK": 5},
     "loops.split": {"_SHORTEST": 2},
     "loops.tiling": {"_PARALLEL_WORK": 8, "_TILE_POINTS": 64, "_PRODUCT_ROWS": 4},
     "loops.together": {"_LEAST_COST": 0},

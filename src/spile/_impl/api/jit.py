@@ -31,7 +31,7 @@ from spile._impl.base.shardings import Sharding, SingleDeviceSharding, placement
 from spile._impl.base.source import explain
 from spile._impl.base.transfer import check_host_to_device
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.ir.jaxpr import ClosedJaxpr, refuse_if_long
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
 from spile._impl.ops.calls.placement import device_put_p
@@ -90,6 +90,7 @@ class _Jitted(NamedTuple):
 
     def trace(self, call: Call, type_of: Function = get_aval) -> stages.Traced:
         staged, out_tree = trace_call(self.function, call, type_of)
+        refuse_if_long(staged.jaxpr.jaxpr)
         inputs: Shardings = (None,) * len(call.leaves)
         if self.in_shardings is not None or self.out_shardings is not None:
             (jaxpr, consts), (positional, keywords) = staged, call.tree.children()

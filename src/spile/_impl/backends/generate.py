@@ -14,8 +14,8 @@ from spile._impl.base.config import settings
 from spile._impl.base.meters import MESSAGE_LENGTH, Meter
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
-from spile._impl.ir.jaxpr import ClosedJaxpr
-from spile._impl.ir.sizes import is_static
+from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, refuse_if_long
+from spile._impl.ir.sizes import Size, is_static
 from spile._impl.loops.costs import count_work
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.printer import format_block
@@ -29,8 +29,10 @@ _TINY = 5000  # Instructions.
 def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -> Code:
     """`prefix` begins the name of each function, for code that a system linker will see."""
     dump, dimensions = Dump(name), dimensions_of(closed.in_avals)
+    refuse_if_long(closed.jaxpr)
     dump.jaxpr("traced", closed.jaxpr)
     simplified = simplify(closed, dump.jaxpr)
+    refuse_if_huge(_least_bytes(simplified.jaxpr))
     loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers)
     dump.write("loops.txt", lambda: format_block(loops.block))
     facts = _facts(loops, is_symbolic=bool(dimensions))
@@ -56,6 +58,14 @@ def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -
         message = ShapedArray((MESSAGE_LENGTH,), dtypes.int64)
         slots.append(Slot(Meter(name, sites.all), (message,), (), as_numpy=True))
     return Code(objects, text, simplified.consts, slots, facts)
+
+
+def _least_bytes(jaxpr: Jaxpr) -> list[Size]:
+    """Of arrays that are never stored too, since their elements are counted all the same."""
+    counts = [v.aval.size for eqn in jaxpr.eqns for v in eqn.outvars]
+    return counts + [
+        n for eqn in jaxpr.eqns for x in eqn.subjaxprs() for n in _least_bytes(x.jaxpr)
+    ]
 
 
 def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:

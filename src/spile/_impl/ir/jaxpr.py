@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from spile._impl.base.source import Location
+from spile._impl.base.source import Location, explain
 from spile._impl.ir.avals import ShapedArray
+
+MAX_EQUATIONS = 2_000_000
 
 
 class Effect:
@@ -134,6 +136,21 @@ class ClosedJaxpr:
 
     def pretty_print(self, **options: bool) -> str:
         return self.jaxpr.pretty_print(**options)
+
+
+def inlined_length(jaxpr: Jaxpr) -> int:
+    """The number of equations, with those of a body counted at each place that calls it."""
+    if inlined_length not in jaxpr.forms:
+        bodies = [x.jaxpr for eqn in jaxpr.eqns if eqn.params for x in eqn.subjaxprs()]
+        jaxpr.forms[inlined_length] = len(jaxpr.eqns) + sum(map(inlined_length, bodies))
+    return int(jaxpr.forms[inlined_length])
+
+
+def refuse_if_long(jaxpr: Jaxpr) -> None:
+    if (length := inlined_length(jaxpr)) > MAX_EQUATIONS:
+        problem = f"The program has {length:,} operations, and the limit is {MAX_EQUATIONS:,}."
+        fix = "Each call of a function counts, so repeat it with lax.scan or lax.fori_loop."
+        raise ValueError(explain(problem, fix))
 
 
 def constants_as_inputs(jaxpr: Jaxpr) -> ClosedJaxpr:

@@ -159,6 +159,8 @@ class Lowering:
             self._barrier(eqn)
         elif primitive.name == "known_array":
             self._known_array(eqn)
+        elif primitive.name == "concatenate" and updates.has_many_pieces(self, eqn):
+            updates.lower_piece_by_piece(self, eqn)
         elif primitive.elementwise or primitive.element:
             self._defer(eqn)
         elif primitive.reduction:

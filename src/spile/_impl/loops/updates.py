@@ -1,10 +1,12 @@
-"""Lowers scatter, of which dynamic_update_slice is the case with one window."""
+"""Lowers scatter, of which dynamic_update_slice is the case with one window, and long joins."""
 
 from __future__ import annotations
 
 import math
 from functools import partial, reduce
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from spile._impl.loops.lower import Lowering
 
 _SCALAR_COST = 4  # Dearer updates are computed in vectors first, not one by one in the scatter.
+_MOST_FUSED_PIECES = 16
 
 
 def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
@@ -121,3 +124,22 @@ def _lower_in_place(
     value = b.read(updates, domain)
     update = Assignment(Kind.UPDATE, target, index, value, combine, base=base, condition=condition)
     lowering.add_nest(domain, update, sequential=frozenset(variables_of(domain[:rank])))
+
+
+def has_many_pieces(lowering: Lowering, eqn: Equation) -> bool:
+    """Whether a concatenation is too long to ask, of each element, which piece it is from."""
+    aval = eqn.outvars[0].aval
+    is_small = lowering.context.fits_registers(aval.shape, aval.storage_dtype)
+    return len(eqn.invars) > _MOST_FUSED_PIECES and not is_small
+
+
+def lower_piece_by_piece(lowering: Lowering, eqn: Equation) -> None:
+    (var,), axis, start = eqn.outvars, eqn.params["dimension"], 0
+    lowering.fill(var, np.zeros((), var.aval.storage_dtype))
+    for piece in [lowering[x] for x in eqn.invars if x.aval.size != 0]:
+        base, (target,) = lowering.stored(lowering[var]), lowering.define([var])
+        domain = domain_index(piece.shape)
+        index = (*domain[:axis], start + domain[axis], *domain[axis + 1 :])
+        value = lowering.elements.read(piece, domain)
+        lowering.add_nest(domain, Assignment(Kind.UPDATE, target, index, value, base=base))
+        start += piece.shape[axis]

@@ -99,10 +99,35 @@ class _Emitter:
         return Channel(self.b, self.runtime, self.meter_slot, site, self.size(total))
 
     def run_program(self, block: Block, table: Value, first_result: int) -> None:
-        for k, parameter in enumerate(block.parameters):
-            self.bind(parameter, self.frame.entry(table, k))
-        addresses = [self.frame.entry(table, first_result + k) for k in range(len(block.results))]
-        self.run_into(block, list(zip(block.results, addresses, strict=True)))
+        """Addresses are read late and results stored early: LLVM is slow on many live values."""
+        entry = partial(self.frame.entry, table)
+        unbound = {parameter: k for k, parameter in enumerate(block.parameters)}
+        places, due = dict[Buffer, int](), dict[Tensor, list[int]]()
+        for k, result in enumerate(block.results, first_result):
+            if result.buffer:
+                places[result.buffer.home] = k
+            else:
+                due.setdefault(result, []).append(k)
+
+        def find(tensors: Sequence[Tensor]) -> None:
+            self.b.end_long_block()
+            for tensor in tensors:
+                if tensor in unbound:
+                    self.bind(tensor, entry(unbound.pop(tensor)))
+                elif tensor.buffer and (home := tensor.buffer.home) in places:
+                    self.given[home] = entry(places.pop(home))
+
+        def deliver(tensors: Sequence[Tensor]) -> None:
+            for tensor in tensors:
+                for k in due.pop(tensor, ()):
+                    find([tensor])
+                    self.frame.write(tensor, entry(k))
+
+        for step in block.steps:
+            find([*step.reads, *step.writes])
+            self._run(step)
+            deliver(step.writes)
+        deliver(list(due))
 
     # Memory
 
@@ -148,15 +173,15 @@ class _Emitter:
             if result.buffer:
                 self.given[result.buffer.home] = address
         for step in block.steps:
-            if self.sites is None:
-                self._step(step)
-            else:
-                self._metered_step(step, self.sites)
+            self._run(step)
         for result, address in destinations:
             if result.in_registers:
                 self.frame.write(result, address)
 
-    def _metered_step(self, step: Step, sites: Sites) -> None:
+    def _run(self, step: Step) -> None:
+        if (sites := self.sites) is None:
+            self._step(step)
+            return
         with contextlib.ExitStack() as stack:
             if step in sites.timed:
                 stack.enter_context(self.channel(sites.timed[step]).timing())

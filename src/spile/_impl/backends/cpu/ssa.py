@@ -22,6 +22,7 @@ from spile._impl.base.dtypes import DType
 POINTER = np.dtype(object)
 RARELY = "!prof !0"
 _BATCH_SIZE = 300  # Machine instructions: several times the fixed cost of compiling a module.
+_LONG_BLOCK = 400
 
 # The short floats are held as their bits, and computed on as float32.
 _TYPE_NAMES: dict[DType, str] = {
@@ -163,6 +164,7 @@ class Function:
         self.instruction_count = 0
         self.split_count = 0  # The further instructions that vectors of several registers take.
         self.parameters: list[Value] = []
+        self._last_break = 0
         self._allocas: list[str] = []
         self._scopes = [_Scope("entry", 0)]
 
@@ -263,6 +265,13 @@ class Function:
     def _begin_block(self, label: str) -> None:
         self._scopes[-1].lines.append(f"{label}:")
         self._scopes[-1].block = label
+
+    def end_long_block(self) -> None:
+        """LLVM's time on one block grows with the square of its loads and stores."""
+        if self.instruction_count > self._last_break + _LONG_BLOCK:
+            label, self._last_break = self._fresh("next"), self.instruction_count
+            self.statement(f"br label %{label}")
+            self._begin_block(label)
 
     def leave_if(self, condition: Value, status: Value) -> None:
         """Return `status` from the function if `condition`, which is rare."""
