@@ -43,8 +43,23 @@ Ref get_placement(PyObject* self, void*) {
   return self_of(self).placement ? self_of(self).placement : none();
 }
 
+Ref get_remote(PyObject* self, void*) {
+  return self_of(self).is_remote() ? self_of(self).buffer : none();
+}
+
+// The remote buffer keeps it alive.
+Ref host_copy(const ArrayImpl& array) {
+  Ref host = call(attribute(array.buffer, "to_host"));
+  if (!as_array(host) || as_array(host)->type->bytes != array.type->bytes) {
+    fail(PyExc_TypeError, "A buffer of type %S gave %R.", array.type.aval(), host.get());
+  }
+  return host;
+}
+
 Ref get_value(PyObject* self, void*) {
   ArrayImpl& array = self_of(self);
+  // So that a view does not hold on to the accelerator's memory.
+  if (array.is_remote()) return get_value(host_copy(array), nullptr);
   Ref owner = array.owner();
   Ref view = new_ndarray(*array.type, array.read());
   check(PyArray_SetBaseObject(view.as<PyArrayObject>(), owner.release()));
@@ -60,7 +75,11 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
 }
 
 Ref block_until_ready(PyObject* self, PyObject*) {
-  self_of(self).read();
+  if (self_of(self).is_remote()) {
+    call(attribute(self_of(self).buffer, "wait"));
+  } else {
+    self_of(self).read();
+  }
   return Ref::share(self);
 }
 
@@ -69,7 +88,9 @@ Ref delete_array(PyObject* self, PyObject*) {
   return none();
 }
 
-Ref is_deleted(PyObject* self, PyObject*) { return boolean(!self_of(self).data); }
+Ref is_deleted(PyObject* self, PyObject*) {
+  return boolean(!self_of(self).data && !self_of(self).buffer);
+}
 
 void require_two(const char* name, Py_ssize_t count) {
   if (count != 2) fail(PyExc_TypeError, "%s takes an abstract value and a value.", name);
@@ -107,6 +128,14 @@ Ref make_literal(PyObject*, PyObject* const* args, Py_ssize_t count) {
   return result;
 }
 
+Ref remote_array(PyObject*, PyObject* args) {
+  PyObject *aval, *buffer, *placement;
+  parse(args, "OOO:remote_array", &aval, &buffer, &placement);
+  Ref result = new_array(ArrayType(aval), nullptr, Ref::share(buffer));
+  self_of(result).set_placement(placement);
+  return result;
+}
+
 template <class T>
 void store(char* data, T value) {
   std::memcpy(data, &value, sizeof value);
@@ -114,8 +143,14 @@ void store(char* data, T value) {
 
 }  // namespace
 
+bool ArrayImpl::is_remote() const { return buffer && !Py_IS_TYPE(buffer.get(), buffer_type); }
+
 char* ArrayImpl::read() const {
   if (!data) {
+    if (buffer) {
+      const Ref host = host_copy(*this);  // Another thread may delete this array meanwhile.
+      if (buffer) return data = as_array(host)->read();
+    }
     fail(PyExc_RuntimeError,
          "Array has been deleted with shape=%S. If it was donated to a jitted function, use that "
          "function's result instead.",
@@ -199,6 +234,7 @@ void add_arrays(PyObject* module) {
   static PyGetSetDef properties[] = {property<get_aval>("aval"),
                                      property<get_is_literal>("is_literal"),
                                      property<get_placement>("_placement"),
+                                     property<get_remote>("_remote"),
                                      property<get_value>("_value"),
                                      {}};
   static PyMethodDef methods[] = {method<block_until_ready>("block_until_ready", METH_NOARGS),
@@ -216,6 +252,7 @@ void add_arrays(PyObject* module) {
 
   static PyMethodDef functions[] = {method<adopt>("adopt", METH_FASTCALL),
                                     method<make_literal>("make_literal", METH_FASTCALL),
+                                    method<remote_array>("remote_array", METH_VARARGS),
                                     {}};
   check(PyModule_AddFunctions(module, functions));
 }

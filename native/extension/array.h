@@ -15,13 +15,15 @@ struct ArrayImpl : ArrayBase {
   static constexpr size_t kInlineBytes = 64;
 
   ArrayType type;
-  char* data;  // Null once deleted.
+  mutable char* data;  // Null once deleted, and until a remote array is first read.
   Ref buffer;  // Owns `data`, unless that is `inline_data`.
   Ref placement;  // Null for an uncommitted array in the first device's own memory.
   bool is_literal;
   alignas(16) char inline_data[kInlineBytes];
 
-  // The elements. Raises if the array has been deleted.
+  // Whether `buffer` is an accelerator's: a Python object that has `to_host()` and `wait()`.
+  bool is_remote() const;
+  // The elements, on the host. Raises if the array has been deleted.
   char* read() const;
   // What keeps the elements alive, even if the array is deleted meanwhile.
   Ref owner() { return buffer ? buffer : Ref::share(this); }

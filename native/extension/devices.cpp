@@ -69,6 +69,7 @@ Ref place(PyObject*, PyObject* args) {
   parse(args, "O!O|p:place", array_impl_type, &object, &placement, &copy);
   const ArrayImpl& source = *as_array(object);
   char* data = source.read();
+  copy |= source.is_remote();
   Ref result = source.buffer && !copy ? new_array(source.type, data, source.buffer)
                                       : allocate_array(source.type);
   ArrayImpl& array = *as_array(result);

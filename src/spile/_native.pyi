@@ -47,6 +47,7 @@ class ArrayImpl(Array):
 
     is_literal: bool
     _placement: Any  # None for an uncommitted array in the first device's own memory.
+    _remote: Any  # The accelerator's buffer that holds the elements, or None.
     @property
     def _value(self) -> np.ndarray:
         """A read-only view, of dtype `aval.storage_dtype`. RuntimeError once deleted."""
@@ -58,6 +59,12 @@ def adopt(aval: Any, value: np.ndarray | np.generic) -> ArrayImpl:
     """Wrap `value`, to which nobody will write again. Copies only if it is not dense and aligned.
 
     Raises TypeError unless its shape and dtype are `aval.shape` and `aval.storage_dtype`.
+    """
+
+def remote_array(aval: Any, buffer: Any, placement: Any) -> ArrayImpl:
+    """An array in an accelerator's memory, which is copied to the host if something reads it there.
+
+    `buffer.to_host()` gives that copy, and keeps it. `buffer.wait()` returns once it is computed.
     """
 
 def make_literal(aval: Any, value: Any) -> ArrayImpl:

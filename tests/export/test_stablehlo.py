@@ -15,7 +15,7 @@ from tests.oracle import Leaf, assert_same, function_of, to_library
 
 SAMPLED_ROWS = 50
 # LAPACK's routines are not part of StableHLO.
-NOT_EXPRESSIBLE = "lu qr householder_product eigh svd eig schur hessenberg tridiagonal".split()
+NOT_EXPRESSIBLE = "qr householder_product eigh svd eig schur hessenberg tridiagonal".split()
 
 
 def plain(leaves):

@@ -18,6 +18,7 @@ from spile._impl.base.shardings import (
     Sharding,
     SingleDeviceSharding,
     first_device,
+    placed,
     placement,
     require_local_device,
     spelled_out,
@@ -170,13 +171,20 @@ def _global_shards(self: Value) -> list[Shard]:
     shards: list[Shard] = []
     for device, index in self.sharding.devices_indices_map(self.shape).items():
         data = None
-        if is_local(device):
+        if device.is_accelerator:  # It holds the whole array.
+            data = placed(self, self._placement)
+        elif is_local(device):
             block = _block(self, corner_of(index))
             sharding = SingleDeviceSharding(device, memory_kind=self.sharding.memory_kind)
             data = _native.adopt(self.aval.update(block.shape), block)
             data = _native.place(data, placement(sharding, self.committed))
         shards.append(Shard(device, index, sum(shard.index == index for shard in shards), data))
     return shards
+
+
+def _is_ready(self: Value) -> bool:
+    buffer = getattr(self, "_remote", None)
+    return buffer.is_ready() if buffer else self.block_until_ready() is self
 
 
 def _shards(self: Value) -> list[Shard]:
@@ -197,7 +205,7 @@ for _name, _attribute in {
     "global_shards": property(_global_shards),
     "addressable_data": lambda self, index: _shards(self)[index].data,
     "is_fully_addressable": property(lambda self: self.sharding.is_fully_addressable),
-    "is_ready": lambda self: self.block_until_ready() is self,
+    "is_ready": _is_ready,
     "is_fully_replicated": property(lambda self: self.sharding.is_fully_replicated),
 }.items():
     setattr(ArrayImpl, _name, _attribute)

@@ -26,7 +26,7 @@ from spile._impl.api.devices import as_sharding
 from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
 from spile._impl.base import config, events
 from spile._impl.base.config import settings
-from spile._impl.base.devices import Device, require_cpu
+from spile._impl.base.devices import Device, devices
 from spile._impl.base.shardings import Sharding, SingleDeviceSharding, placement
 from spile._impl.base.source import explain
 from spile._impl.base.transfer import check_host_to_device
@@ -142,7 +142,7 @@ class _Jitted(NamedTuple):
         events.traces.record(traced.fun_name, self.function, call, time.perf_counter() - start)
         from_host = any(not isinstance(x, _native.Array) for x in call.leaves)
         is_logged = from_host and check_host_to_device(explicit=False)
-        launch = traced._launch(call.leaves)
+        launch = traced._launch(traced._given)
         plan = (
             launch.program.executable_for(call.leaves),
             traced.out_tree,
@@ -222,7 +222,8 @@ def jit(
     if fun is _MISSING:
         return functools.partial(jit, **{k: v for k, v in locals().items() if k != "fun"})
     require_callable(fun, "the function of jit")
-    require_cpu(backend)
+    if backend not in (None, "cpu"):
+        device = device or devices(backend)[0]
     static = resolve_arguments(fun, "static", static_argnums, static_argnames)
     donated = resolve_arguments(fun, "donate", donate_argnums, donate_argnames)
     if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import gc
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spile._impl.api import backend
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.config import settings
+from spile._impl.base.devices import Device, current_device, install_platforms, on_each_device
 from spile._impl.base.shardings import Placement, common_home
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch
+from spile._impl.ops.calls.placement import Placements
 from spile._impl.ops.parallel.shard_map import replicated_if_tapped
 from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, placement_of, to_array
 from spile._impl.transforms.forms import Staged
@@ -29,6 +30,8 @@ CompilerOptions = dict[str, Any]
 
 
 def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
+    if (device := current_device()).is_accelerator and not on_each_device.value:
+        return device.compile(closed, name)
     # Imported late, because it loads LLVM.
     from spile._impl.backends import compile
 
@@ -45,7 +48,14 @@ def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
             gc.enable()
 
 
+def _plugin_devices(platform: str) -> list[Device]:
+    from spile._impl.backends.pjrt.devices import devices_of  # Few programs need it.
+
+    return devices_of(platform)
+
+
 install_compiler(compile_jaxpr)
+install_platforms(_plugin_devices)
 
 
 def require_concrete(values: list[Value]) -> None:
@@ -86,6 +96,7 @@ class Traced:
         """The arguments that are `moved` have a sharding of their own, so they may lie anywhere."""
         self.fun_name, self.in_tree, self.out_tree = name, call.tree, out_tree
         self._staged, self._donated, self._moved, self._home = staged, donated, moved, home
+        self._given = tuple(map(placement_of, call.leaves))
 
     @functools.cached_property
     def jaxpr(self) -> ClosedJaxpr:
@@ -102,9 +113,17 @@ class Traced:
     def lower(self) -> Lowered:
         return Lowered(self)
 
-    def _launch(self, leaves: Sequence[Value]) -> Launch:
-        staged = self._staged
-        consts, inputs = ([placement_of(x) for x in values] for values in (staged.consts, leaves))
+    def _launch(self, inputs: Placements) -> Launch:
+        """An accelerator's is kept, since each of its calls comes through here."""
+        forms = self._staged.jaxpr.forms
+        key = (Traced, settings(), self._home, self._moved, *inputs)
+        launch = forms.get(key) or self._prepare(list(inputs))
+        if any(where and where.sharding._accelerator for where in launch.placements):
+            forms[key] = launch
+        return launch
+
+    def _prepare(self, inputs: list[Placement | None]) -> Launch:
+        staged, consts = self._staged, [placement_of(x) for x in self._staged.consts]
         home = self._home or common_home(self.fun_name, consts + others(inputs, self._moved))
 
         def compile() -> Program:
@@ -160,29 +179,21 @@ class Compiled(_Stage):
 
     def __init__(self, traced: Traced) -> None:
         super().__init__(traced)
-        inputs = (None,) * traced.in_tree.num_leaves
+        inputs = tuple(x if x and x.sharding._accelerator else None for x in traced._given)
         self._launches = {inputs: traced._launch(inputs)}
         self._program = self._launches[inputs].program
 
     def as_text(self) -> str:
-        """The LLVM IR."""
+        """The LLVM IR, or for an accelerator the StableHLO."""
         return self._program.text
 
     def cost_analysis(self) -> dict[str, float]:
         """Estimates for one call. Every branch counts, and a `while` as 1,000 steps."""
-        facts = self._program.code.facts
-        counts = facts.operations, facts.transcendentals, facts.bytes_accessed
-        return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, counts)))
+        return self._program.costs()
 
     def memory_analysis(self) -> MemoryStats:
         """What one call needs, besides a few hundred kilobytes for each thread."""
-        program = self._program
-        arguments, results = (
-            sum(aval.size * aval.storage_dtype.itemsize for aval in avals)
-            for avals in (program.in_avals, program.out_avals)
-        )
-        code = sum(map(len, program.code.objects))
-        return MemoryStats(code, arguments, results, program.arena_bytes)
+        return MemoryStats(**self._program.memory_sizes())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree, _ = split_call(args, kwargs)
@@ -202,5 +213,5 @@ class Compiled(_Stage):
             raise TypeError(explain(problem, fix))
         inputs: tuple[Any, ...] = tuple(map(placement_of, leaves))
         if inputs not in self._launches:
-            self._launches[inputs] = self._traced._launch(leaves)
+            self._launches[inputs] = self._traced._launch(inputs)
         return self._traced._run(self._launches[inputs], leaves)

@@ -8,15 +8,14 @@ import hashlib
 import importlib.util
 import json
 import os
-import threading
 import time
-import warnings
 from collections.abc import Callable
 
 from spile import _native
+from spile._impl.backends import cache_files
 from spile._impl.backends.code import Code, Facts, Slot
 from spile._impl.backends.cpu.target import Target
-from spile._impl.base import container, events
+from spile._impl.base import container
 from spile._impl.base.config import CACHE_OPTIONS, settings
 from spile._impl.base.devices import devices
 from spile._impl.base.source import PACKAGE_FOLDER
@@ -25,13 +24,9 @@ from spile._impl.passes.encoding import Decoder, Encoder, Opaque
 from spile._impl.passes.primitives import is_small
 from spile._impl.trace.core import to_array
 
-_FORMAT, _VERSION, _SUFFIX = b"SPILECOD", 1, ".spile-code"
-_EVENT = "/jax/compilation_cache/"
+_FORMAT, _VERSION = b"SPILECOD", 1
 # The options that cannot change the code. Every other is part of the key.
 _NOT_IN_KEY = frozenset({*CACHE_OPTIONS, "spile_dump_to", "enable_checks"})
-
-_unwritable: set[str] = set()
-forget_failures = _unwritable.clear
 
 
 @functools.cache
@@ -53,7 +48,7 @@ def _compiler_digest() -> str:
 class _Entry:
     """Where a program's code is kept. Its callbacks and large constants come from the trace."""
 
-    def __init__(self, folder: str, closed: ClosedJaxpr, target: Target) -> None:
+    def __init__(self, closed: ClosedJaxpr, target: Target) -> None:
         self.closed = ClosedJaxpr(closed.jaxpr, [to_array(x) for x in closed.consts])
         encoder = Encoder(keeps_functions=True)
         encoder.jaxpr(closed.jaxpr)
@@ -65,22 +60,13 @@ class _Entry:
         key = json.dumps(
             [_compiler_digest(), sorted(options.items()), topology, encoder.jaxprs, folded]
         )
-        self.folder, self.functions = folder, encoder.functions or []
-        self.path = os.path.join(folder, hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+        self.functions = encoder.functions or []
+        self.file = cache_files.File(hashlib.sha256(key.encode()).hexdigest(), _FORMAT, _VERSION)
 
     def read(self) -> Code | None:
-        try:
-            with open(self.path, "rb") as file:
-                content, blobs = container.unpack(_FORMAT, _VERSION, file.read())
-        except OSError:
+        if not (stored := self.file.read()):
             return None
-        except container.FormatError as error:
-            warnings.warn(f"Compiling again, since {self.path} is damaged: {error}.", stacklevel=2)
-            with contextlib.suppress(OSError):
-                os.remove(self.path)
-            return None
-        with contextlib.suppress(OSError):
-            os.utime(self.path)  # It has been used just now.
+        content, blobs = stored
         decoder, given = Decoder([], blobs), self.closed.consts
         constants = [given[x] if type(x) is int else decoder.array(x) for x in content["constants"]]
         slots = [Slot(self.functions[k], *rest) for k, *rest in decoder.value(content["slots"])]
@@ -110,67 +96,25 @@ class _Entry:
         blobs = [*encoder.blobs, code.text.encode(), *code.objects]
         return container.pack(_FORMAT, _VERSION, content, blobs)
 
-    def write(self, data: bytes) -> bool:
-        draft = f"{self.path}.{os.getpid()}-{threading.get_ident()}.draft"
-        try:
-            os.makedirs(self.folder, exist_ok=True)
-            with open(draft, "wb") as file:
-                file.write(data)
-            os.replace(draft, self.path)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                os.remove(draft)
-            if self.folder not in _unwritable:
-                _unwritable.add(self.folder)
-                warnings.warn(f"The compilation cache cannot be written to: {error}", stacklevel=2)
-            return False
-        return True
 
-
-def _evict(folder: str, limit: int) -> None:
-    """Remove the least recently used entries. Other processes may be doing the same."""
-    entries = []
-    with contextlib.suppress(OSError), os.scandir(folder) as files:
-        for file in files:
-            with contextlib.suppress(OSError):
-                if file.name.endswith(_SUFFIX):
-                    entries.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
-    for _, size, path in sorted(entries, reverse=True):
-        limit -= size
-        if limit < 0:
-            with contextlib.suppress(OSError):
-                os.remove(path)
-
-
-def _find_entry(folder: str, closed: ClosedJaxpr, target: Target) -> _Entry | None:
+def _find_entry(closed: ClosedJaxpr, target: Target) -> _Entry | None:
     with contextlib.suppress(Opaque):
-        return _Entry(folder, closed, target)
+        return _Entry(closed, target)
     from spile._impl.passes.pipeline import expand  # A hit does not otherwise need the passes.
 
     with contextlib.suppress(Opaque):
-        return _Entry(folder, expand(closed), target)
+        return _Entry(expand(closed), target)
     return None
 
 
 def cached(closed: ClosedJaxpr, target: Target, generate: Callable[[ClosedJaxpr], Code]) -> Code:
-    options = settings()
-    folder, limit = options.compilation_cache_dir, options.compilation_cache_max_size
-    entry = _find_entry(os.path.expanduser(folder), closed, target)
+    entry = _find_entry(closed, target)
     if entry is None:
         return generate(closed)
-    events.plain.record(_EVENT + "compile_requests_use_cache")
     if code := entry.read():
-        events.plain.record(_EVENT + "cache_hits")
-        events.plain.record(_EVENT + "cache_hits_original")
         return code
     start = time.perf_counter()
     code = generate(entry.closed)
-    is_slow = time.perf_counter() - start >= options.persistent_cache_min_compile_time_secs
-    data = entry.pack(code) if is_slow else None
-    if data is None or len(data) < options.persistent_cache_min_entry_size_bytes:
-        return code
-    if not 0 <= limit < len(data) and entry.write(data):
-        events.plain.record(_EVENT + "cache_misses")
-        if limit >= 0:
-            _evict(entry.folder, limit)
+    if cache_files.is_worth_keeping(time.perf_counter() - start) and (data := entry.pack(code)):
+        entry.file.write(data)
     return code

@@ -16,7 +16,7 @@ from spile._impl.backends.code import ENTRY, Code, Slot, refuse_if_huge
 from spile._impl.backends.cpu.llvm import Library
 from spile._impl.backends.cpu.target import current_target
 from spile._impl.base import dtypes, events
-from spile._impl.base.config import log_compiles, settings
+from spile._impl.base.config import settings
 from spile._impl.base.meters import Handler
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
@@ -61,6 +61,23 @@ class Program:
             make_room(self._by_types, _MAX_SIZES)
             executable = self._by_types[avals] = self._specialise(values)
         return executable
+
+    def costs(self) -> dict[str, float]:
+        facts = self.code.facts
+        counts = facts.operations, facts.transcendentals, facts.bytes_accessed
+        return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, counts)))
+
+    def memory_sizes(self) -> dict[str, int]:
+        arguments, results = (
+            sum(aval.size * aval.storage_dtype.itemsize for aval in avals)
+            for avals in (self.in_avals, self.out_avals)
+        )
+        return {
+            "generated_code_size_in_bytes": sum(map(len, self.code.objects)),
+            "argument_size_in_bytes": arguments,
+            "output_size_in_bytes": results,
+            "temp_size_in_bytes": self.arena_bytes,
+        }
 
     def _specialise(self, values: dict[Atom, int]) -> _native.Executable:
         constants, slots = list(self.code.constants), tuple(self.code.slots)
@@ -121,12 +138,5 @@ def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
             program = Program(closed, cached(closed, current_target(), generate))
         else:
             program = Program(closed, generate(closed))
-    end = time.time()
-    if log_compiles.value:
-        types = ", ".join(map(str, closed.in_avals))
-        events.log(
-            f"Finished spile compilation of jit({name}) for ({types}) in {end - start:.6f} sec"
-        )
-    events.durations.record(events.COMPILED, end - start, fun_name=name)
-    events.spans.record(events.COMPILED, start, end, fun_name=name)
+    events.record_compilation(name, closed.in_avals, start)
     return program

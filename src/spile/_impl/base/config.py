@@ -146,6 +146,12 @@ def define_choice(name: str, default: str | None, choices: tuple[str | None, ...
     return define(name, default, check)
 
 
+def _option_list(value: str | dict[str, Any] | None) -> str:
+    return (
+        ";".join(f"{k}:{x}" for k, x in value.items()) if isinstance(value, dict) else value or ""
+    )
+
+
 def _xla_flag(name: str) -> str:
     flags = dict(flag.partition("=")[::2] for flag in os.environ.get("XLA_FLAGS", "").split())
     return flags.get(f"--{name}", "")
@@ -165,6 +171,7 @@ progress = define_flag("spile_progress", False)
 profiling = define_flag("spile_profile", False)
 recording = define_flag("spile_recording", False)
 
+pjrt_options = define("pjrt_client_create_options", "", _option_list, Switch)
 log_compiles = define_switch("log_compiles")
 legacy_prng_key = define_choice("legacy_prng_key", "allow", ("allow", "warn", "error"))
 

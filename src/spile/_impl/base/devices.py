@@ -41,6 +41,12 @@ class Memory:
 class Device:
     """One place where code runs. There is a single object for each `id`."""
 
+    # A plug-in's device has memory and a compiler of its own: see backends/pjrt/devices.py.
+    is_accelerator = False
+    hold: Callable[..., Any]
+    compile: Callable[..., Any]
+    run: Callable[..., Any]
+
     platform = device_kind = "cpu"
 
     def __init__(self, id: int, process_index: int = 0, local_hardware_id: int = 0) -> None:
@@ -127,7 +133,7 @@ def _checked_device(value: Any) -> Device | str | None:
     if isinstance(value, Device) and not is_local(value):
         problem = f"The default device cannot be {value!r}, which belongs to another process."
         raise ValueError(explain(problem, "Pass one of jax.local_devices()."))
-    if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "tpu"):
+    if value is None or isinstance(value, Device) or (type(value) is str and value.isidentifier()):
         return value
     problem = (
         "jax.default_device must be passed either a Device object or a platform name, "
@@ -141,9 +147,13 @@ on_each_device = config.define_flag("spile_on_each_device", False)
 default_device = config.define("default_device", None, _checked_device)
 
 
-def require_cpu(backend: str | None) -> None:
-    if backend not in (None, "cpu"):
-        raise RuntimeError(explain(f"Unknown backend {backend!r}.", "The only platform is 'cpu'."))
+_plugin_devices: Callable[[str], list[Device]]
+
+
+def install_platforms(find_devices: Callable[[str], list[Device]]) -> None:
+    """The back end that loads plug-ins lies above this layer, so it is handed down."""
+    global _plugin_devices
+    _plugin_devices = find_devices
 
 
 @functools.cache
@@ -152,11 +162,12 @@ def _first_devices(count: int) -> tuple[Device, ...]:
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of every process.
+    """The CPU devices of every process, or those of this process on a plug-in's platform.
 
     Each has as many as `jax_num_cpu_devices` or else `XLA_FLAGS` asks for, or one.
     """
-    require_cpu(backend)
+    if backend is not None and backend != "cpu":
+        return _plugin_devices(backend)
     return list(_everywhere) or local_devices()
 
 
@@ -176,8 +187,7 @@ def current_device() -> Device:
     chosen = config.settings().default_device
     if isinstance(chosen, Device):
         return chosen
-    require_cpu(chosen)
-    return _first_devices(1)[0]
+    return _first_devices(1)[0] if chosen in (None, "cpu") else _plugin_devices(chosen)[0]
 
 
 def device_finder() -> Callable[[], Device]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from spile._impl.base.config import log_compiles
 from spile._impl.base.source import explain
 
 Listener = Callable[..., None]
@@ -54,3 +56,13 @@ def log(message: str, level: str = "warning") -> None:
     import logging  # Slow to import, and rarely needed.
 
     getattr(logging.getLogger("jax"), level)("%s", message)
+
+
+def record_compilation(name: str, types: Iterable[Any], start: float) -> None:
+    """One that began at the time `start` has just ended."""
+    end = time.time()
+    if log_compiles.value:
+        what = f"jit({name}) for ({', '.join(map(str, types))})"
+        log(f"Finished spile compilation of {what} in {end - start:.6f} sec")
+    durations.record(COMPILED, end - start, fun_name=name)
+    spans.record(COMPILED, start, end, fun_name=name)

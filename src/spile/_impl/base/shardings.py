@@ -11,6 +11,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from spile import _native
 from spile._impl.base import meshes
 from spile._impl.base.devices import (
     DEFAULT_MEMORY,
@@ -50,6 +51,18 @@ class Sharding:
     @property
     def is_fully_replicated(self) -> bool:
         return all(self._mesh.count(meshes.as_axis_names(part)) == 1 for part in self._spec)
+
+    @functools.cached_property
+    def _accelerator(self) -> Device | None:
+        """The plug-in's device that holds the array, if it is not the CPU's."""
+        if not isinstance(self._mesh, Mesh) or not any(x.is_accelerator for x in self.device_set):
+            return None
+        if self.num_devices > 1:
+            problem = (
+                f"An array cannot be spread over {self.num_devices} devices with accelerators."
+            )
+            raise NotImplementedError(explain(problem, "Put it on one of them."))
+        return first_device(self)
 
     def _split(self, ndim: int, label: str = "the array") -> Split:
         return meshes.split_of(label, self._spec, ndim)
@@ -178,13 +191,21 @@ def default_placement() -> Placement | None:
     return placement(SingleDeviceSharding(current_device()), False)
 
 
+def placed(x: Any, where: Placement | None, copy: bool = False) -> Any:
+    """The same elements at `where`. Among the CPU's devices they are copied only if asked."""
+    if where is not None and (accelerator := where.sharding._accelerator):
+        return accelerator.hold(x, where)
+    return _native.place(x, where, copy)
+
+
 def common_home(name: str, operands: Sequence[Placement | None]) -> Placement | None:
     """Replicated over the devices to which operands are committed. None if none is."""
     committed = [where.sharding for where in operands if where and where.committed]
     for other in committed[1:]:
         if other._mesh.flat_devices != committed[0]._mesh.flat_devices:
             first, second = (
-                sharding._mesh.device_ids.ravel().tolist() for sharding in (committed[0], other)
+                [str(x._accelerator)] if x._accelerator else x._mesh.device_ids.ravel().tolist()
+                for x in (committed[0], other)
             )
             problem = (
                 f"Received incompatible devices for {name}: "

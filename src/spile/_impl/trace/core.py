@@ -169,7 +169,10 @@ def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, A
     """
     operands = [(x.aval.shape, x._placement) for x in args if type(x) is ArrayImpl]
     home = shardings.common_home(primitive.name, [where for _, where in operands])
-    if home is None or primitive.reference is not None:
+    site = home or shardings.default_placement()
+    if site is not None and (accelerator := site.sharding._accelerator):
+        results = accelerator.run(primitive, args, params)
+    elif home is None or primitive.reference is not None:
         results = primitive.impl(*args, **params)
     else:
         with default_device(shardings.first_device(home.sharding)):  # For callbacks to see.
@@ -178,9 +181,7 @@ def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, A
     def place(x: Value) -> Value:
         if type(x) is not ArrayImpl or (x._placement and x._placement.committed):
             return x
-        return _native.place(
-            x, shardings.inherited(x.aval.shape, operands) or home or shardings.default_placement()
-        )
+        return shardings.placed(x, shardings.inherited(x.aval.shape, operands) or site)
 
     return list(map(place, results)) if primitive.multiple_results else place(results)
 

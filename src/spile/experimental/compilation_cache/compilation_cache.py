@@ -14,6 +14,6 @@ def set_cache_dir(path: str | _os.PathLike[str] | None) -> None:
 
 def reset_cache() -> None:
     """Forget what is known of the cache's folder, such as that it could not be written to."""
-    from spile._impl.backends import cache
+    from spile._impl.backends import cache_files
 
-    cache.forget_failures()
+    cache_files.forget_failures()

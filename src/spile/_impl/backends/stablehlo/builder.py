@@ -24,6 +24,8 @@ _ELEMENTS: dict[DType, str] = {
     dtypes.bool_: "i1",
 }
 
+TOKEN = np.dtype(object)  # As the dtype of a scalar, the type of a token.
+
 
 class Tensor(NamedTuple):
     name: str
@@ -40,6 +42,8 @@ def held_dtype(dtype: DType) -> DType:
 
 
 def type_text(shape: Shape, dtype: DType) -> str:
+    if dtype == TOKEN:
+        return "!stablehlo.token"
     return f"tensor<{''.join(f'{n}x' if is_static(n) else '?x' for n in shape)}{_ELEMENTS[dtype]}>"
 
 

@@ -24,29 +24,15 @@ from spile._impl.passes.pipeline import expand
 from spile._impl.trace.core import eager_trace, using_trace
 from spile._impl.trace.staging import trace_to_jaxpr
 
-_KEPT = frozenset({"device_put", "cholesky", "triangular_solve"})
+_KEPT = frozenset({"device_put", "cholesky", "triangular_solve", "conv_general_dilated"})
 
 
 def to_stablehlo(closed: ClosedJaxpr, name: str, debug_info: bool = False) -> str:
     """The function `main` takes the arguments in order. A key is a pair of uint32s, as in JAX."""
-    b = _Emitter(debug_info)
-    parameters = [b.new(*_outside(aval)) for aval in closed.in_avals]
-    b.find_dimensions(closed.in_avals, parameters)
-    args = [
-        b.bitcast(x, a.shape, a.dtype) for x, a in zip(parameters, closed.in_avals, strict=True)
-    ]
-    with using_trace(eager_trace):
-        results = b.run(expand(closed, _KEPT), args)
-    results = [b.bitcast(x, *_outside(a)) for x, a in zip(results, closed.out_avals, strict=True)]
-    b.suffix = ""
-    b.many("func.return", results, [])
-    signature = ", ".join(f"{x.name}: {x.type}" for x in parameters)
-    head = f"func.func public @main({signature}) -> ({', '.join(x.type for x in results)}) {{"
-    lines = [f"  {head}", *[f"    {line}" for line in b.lines], "  }"]
-    return "\n".join([f"module @jit_{re.sub(r'[^A-Za-z0-9_]', '_', name)} {{", *lines, "}\n"])
+    return Emitter(debug_info).module(closed, name)
 
 
-def _outside(aval: ShapedArray) -> tuple[Any, dtypes.DType]:
+def outside(aval: ShapedArray) -> tuple[Any, dtypes.DType]:
     return (
         ((*aval.shape, 2), dtypes.uint32) if aval.dtype == dtypes.key else (aval.shape, aval.dtype)
     )
@@ -63,12 +49,32 @@ def _numbers(kind: str, **fields: Any) -> str:
     return f"#stablehlo.{kind}<{', '.join(texts)}>"
 
 
-class _Emitter(Builder):
+def _precision(pair: Any) -> str:
+    names = [p.name for p in pair] if pair else ["DEFAULT"] * 2
+    return f"[{', '.join(f'#stablehlo<precision {name}>' for name in names)}]"
+
+
+class Emitter(Builder):
     """A method `_name(eqn, like, *operands, **params)` lowers the primitive of that name."""
 
     def __init__(self, debug_info: bool) -> None:
         super().__init__()
         self._debug_info, self._default_memory_only = debug_info, True
+
+    def module(self, closed: ClosedJaxpr, name: str) -> str:
+        parameters = [self.new(*outside(aval)) for aval in closed.in_avals]
+        self.find_dimensions(closed.in_avals, parameters)
+        pairs = zip(parameters, closed.in_avals, strict=True)
+        args = [self.bitcast(x, aval.shape, aval.dtype) for x, aval in pairs]
+        with using_trace(eager_trace):
+            pairs = zip(self.run(expand(closed, _KEPT), args), closed.out_avals, strict=True)
+        results = [self.bitcast(x, *outside(aval)) for x, aval in pairs]
+        self.suffix = ""
+        self.many("func.return", results, [])
+        signature = ", ".join(f"{x.name}: {x.type}" for x in parameters)
+        head = f"func.func public @main({signature}) -> ({', '.join(x.type for x in results)}) {{"
+        lines = [f"  {head}", *[f"    {line}" for line in self.lines], "  }"]
+        return "\n".join([f"module @jit_{re.sub(r'[^A-Za-z0-9_]', '_', name)} {{", *lines, "}\n"])
 
     def bitcast(self, x: Tensor, shape: Any, dtype: dtypes.DType) -> Tensor:
         like = ShapedArray(shape, held_dtype(dtype))
@@ -124,10 +130,14 @@ class _Emitter(Builder):
             whole = [self.broadcast(x, types[0].shape, range(len(x.shape))) for x in operands]
             return arithmetic.apply(self, name, whole, types[0])
         name = "reduce" if primitive.reduction else "cumulate" if primitive.cumulation else name
-        if lower := _LOWERINGS.get(name):
-            return lower(self, eqn, types[0] if types else None, *operands, **eqn.params)
-        effect = str(bool(eqn.effects) or not primitive.speculable).lower()
-        target = _quoted(f"spile.{primitive.name}")
+        if name in _LOWERED:
+            lower = getattr(self, f"_{name}")
+            return lower(eqn, types[0] if types else None, *operands, **eqn.params)
+        return self.custom_call(eqn, operands)
+
+    def custom_call(self, eqn: Equation, operands: Sequence[Tensor]) -> list[Tensor]:
+        effect = str(bool(eqn.effects) or not eqn.primitive.speculable).lower()
+        target, types = _quoted(f"spile.{eqn.primitive.name}"), [var.aval for var in eqn.outvars]
         return self.many(
             "custom_call", operands, types, call_target_name=target, has_side_effect=effect
         )
@@ -269,12 +279,43 @@ class _Emitter(Builder):
             )
             for side, axes in zip(("lhs", "rhs"), pair, strict=True)
         }
-        names = [p.name for p in params["precision"]] if params["precision"] else ["DEFAULT"] * 2
-        precision = f"[{', '.join(f'#stablehlo<precision {name}>' for name in names)}]"
+        precision = _precision(params["precision"])
         numbers = _numbers("dot", **fields)
         return self.one(
             "dot_general", [x, y], like, dot_dimension_numbers=numbers, precision_config=precision
         )
+
+    def _conv_general_dilated(
+        self, eqn: Equation, like: Any, lhs: Tensor, rhs: Tensor, **params: Any
+    ) -> Any:
+        """Our groups are a first axis, and StableHLO's the major part of the channels."""
+        rank, extents = like.ndim - 3, (*lhs.shape, *rhs.shape, *like.shape)
+        is_fixed = sizes.is_static(*extents, *sum(params["padding"], ())) and 0 not in extents
+        if not (is_fixed and rank and like.dtype in dtypes.FLOATS - dtypes.FLOAT8S):
+            return self._inline(lambda *xs: [eqn.primitive.expand(*xs, **params)], eqn, [lhs, rhs])
+        groups, last = like.shape[0], like.ndim - 1
+
+        def merged(x: Tensor) -> Tensor:
+            x = self._transpose(eqn, None, x, permutation=(*range(1, last), 0, last))
+            return self.reshape(x, (*x.shape[:-2], groups * x.shape[-1]))
+
+        space = ", ".join(map(str, range(rank)))
+        out = self.one(
+            "convolution",
+            [merged(lhs), merged(rhs)],
+            like.update((*like.shape[1:-1], groups * like.shape[-1])),
+            dimension_numbers=f"#stablehlo.conv<[b, {space}, f]x[{space}, i, o]->[b, {space}, f]>",
+            padding=f"dense<{np.array(params['padding']).tolist()}> : tensor<{rank}x2xi64>",
+            feature_group_count=groups,
+            batch_group_count=1,
+            precision_config=_precision(params["precision"]),
+            **{
+                key: array(params[key])
+                for key in ("window_strides", "lhs_dilation", "rhs_dilation")
+            },
+        )
+        out = self.reshape(out, (*like.shape[1:-1], groups, like.shape[-1]))
+        return self._transpose(eqn, None, out, permutation=(last - 1, *range(last - 1), last))
 
     def _cholesky(self, _: Any, like: Any, a: Tensor) -> Tensor:
         wide = self.convert(a, dtypes.float32 if a.dtype in dtypes.SHORT_FLOATS else a.dtype)
@@ -344,9 +385,8 @@ class _Emitter(Builder):
         )
 
 
-_LOWERINGS: dict[str, Callable[..., Any]] = {
-    name: getattr(_Emitter, f"_{name}")
-    for name in """broadcast_in_dim transpose reshape dimension_value iota slice rev concatenate pad
-    gather scatter argsort reduce cumulate dot_general cholesky triangular_solve fft cond while
-    optimization_barrier device_put""".split()
-}
+_LOWERED = frozenset(
+    """broadcast_in_dim transpose reshape dimension_value iota slice rev concatenate pad gather
+    scatter argsort reduce cumulate dot_general conv_general_dilated cholesky triangular_solve fft
+    cond while optimization_barrier device_put""".split()
+)

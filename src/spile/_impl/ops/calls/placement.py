@@ -21,6 +21,7 @@ from spile._impl.base.shardings import (
     Sharding,
     default_placement,
     inherited,
+    placed,
     placement,
     require_local_device,
     spelled_out,
@@ -105,7 +106,7 @@ class device_put_p(Rules):
             spelled_out(p).sharding.memory_kind == "disk" for p in (x._placement, where)
         )
         with spilling(on_disk):
-            return _native.place(x, where, on_disk != was_on_disk)
+            return placed(x, where, on_disk != was_on_disk)
 
     def expand(x, *, target, source):
         require_memory_kind(memory_kind_of(target) or "device")
@@ -176,4 +177,4 @@ def with_placements(results: list[Value], placements: Placements) -> list[Value]
     if not placements:
         return results
     pairs = zip(results, placements, strict=True)
-    return [_native.place(x, where) if type(x) is ArrayImpl else x for x, where in pairs]
+    return [placed(x, where) if type(x) is ArrayImpl else x for x, where in pairs]

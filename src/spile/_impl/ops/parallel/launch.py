@@ -186,6 +186,9 @@ class Launcher:
     def __init__(self, region: Region) -> None:
         copies, mesh = devices_needed(region.jaxpr), region.mesh
         self.devices = dict(enumerate(device_grid(region, copies)[:, :copies].flat))
+        if accelerators := [x for x in self.devices.values() if x.is_accelerator]:
+            problem = f"{region.name} cannot run on {accelerators[0]}."
+            raise NotImplementedError(explain(problem, "Use jit on one device, or the CPU's."))
         self.copies, self.program = copies, (body := DeviceProgram(region, copies))
         self.in_avals = body.in_avals
         self.out_avals = list(map(region.whole, body.out_avals, region.out_splits))
