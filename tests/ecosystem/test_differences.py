@@ -166,3 +166,30 @@ for got, want in zip(pickle.load(sys.stdin.buffer), {arrays}, strict=True):
     assert got.aval == want.aval and (got == want).all()
 """
     subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], input=saved, check=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "lax.cond(i > 0, lambda v: (v, i + 1), lambda v: (v, i), x)",
+        "lax.switch(i, [lambda: (x, 0), lambda: (x, 1), lambda: (x, 5)])",
+        "lax.while_loop(lambda c: c[1] < i, lambda c: (c[0], c[1] + c[0][0]), (x, 0.0))",
+        "lax.fori_loop(0, i, lambda _, c: (c[0], c[1] + 1), (x, 0))",
+    ],
+)
+def test_state_that_is_only_passed_on_stays_unmapped(oracle, source):
+    mapped = f"jax.vmap(lambda i: {source}, out_axes=(None, 0))(jnp.arange(3))"
+    oracle.compare(mapped, x=np.array([1, 2], np.float32), jit=True)
+
+
+def test_the_operands_of_cond_may_be_callable():
+    model = jax.tree_util.Partial(jnp.add, 1)
+    assert lax.cond(True, lambda f, g: f(g(1)), lambda f, g: f(0), model, model) == 3
+
+
+def test_cotangents_in_looser_forms(oracle):
+    oracle.compare("""
+f = jax.custom_vjp(lambda box: 2 * box["x"][0])
+f.defvjp(lambda box: (f(box), None), lambda _, cotangent: ({"x": 3 * cotangent},))
+jax.grad(f)({"x": [jnp.ones(())]}), jax.vjp(lambda x: (2 * x, 1), 1.0)[1]((1.0, jnp.array(7)))
+""")

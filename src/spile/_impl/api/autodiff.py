@@ -75,6 +75,8 @@ def _checked_tangents(
         raise error(explain(problem, "Give one for each primal value."))
     for x, primal in zip(leaves, avals, strict=True):
         actual, expected = get_aval(x), primal.to_tangent_aval()
+        if role == "cotangent" and expected.dtype == dtypes.float0:
+            actual = actual.update(dtype=dtypes.float0)  # It is not read, so any dtype will do.
         if not actual.matches(expected):
             problem = (
                 f"The {role} of a primal of type {primal.str_short()} must have type "

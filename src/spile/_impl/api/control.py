@@ -14,6 +14,7 @@ from spile._impl.base.source import explain
 from spile._impl.base.tree import tree_map
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray, get_aval, mapped_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr, Operand
 from spile._impl.ir.sizes import Poly, Size
 from spile._impl.ops.compare import ne
 from spile._impl.ops.control.cond import bind_cond
@@ -25,7 +26,8 @@ from spile._impl.ops.shape import concatenate, index_in_dim, slice_in_dim
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Tracer, Value, concrete_value, literal, to_array
 from spile._impl.trace.varying import pvary
-from spile._impl.transforms.forms import Staged
+from spile._impl.transforms.forms import Staged, cached_form, with_signature
+from spile._impl.transforms.masks import Mask, chosen, cut, merge, others
 from spile._impl.transforms.tracing import require_callable, trace_function
 from spile._native import PyTreeDef, flatten, treedef_tuple
 
@@ -187,7 +189,26 @@ def _while(loop: str, test: Function, body: Function, caller: Function, init: An
     if test_tree.node_data() is not None or answers[0].shape or answers[0].dtype != dtypes.bool_:
         problem = f"cond_fun must return a boolean scalar, but got {test_tree.unflatten(answers)}."
         raise TypeError(explain(problem, "Compare, and reduce with jnp.any or jnp.all."))
-    return out_tree.unflatten(bind_while(staged_test, staged, carry))[0]
+    return out_tree.unflatten(_bind_changing(staged_test, staged, carry))[0]
+
+
+def _bind_changing(test: Staged, body: Staged, carry: list[Value]) -> list[Value]:
+    """Carries that the body only passes on become constants, which a mapped test leaves alone."""
+    jaxpr = body.jaxpr.jaxpr
+    fixed = tuple(map(operator.is_, jaxpr.invars[len(body.consts) :], jaxpr.outvars))
+    if not any(fixed):
+        return bind_while(test, body, carry)
+    constants = [to_array(x) for x in chosen(carry, fixed)]
+    test = Staged(_fixed_first(test.jaxpr, fixed, False), test.consts + constants)
+    body = Staged(_fixed_first(body.jaxpr, fixed, True), body.consts + constants)
+    return merge(fixed, constants, bind_while(test, body, others(carry, fixed)))
+
+
+@cached_form
+def _fixed_first(closed: ClosedJaxpr, fixed: Mask, is_body: bool) -> ClosedJaxpr:
+    consts, carry = cut(closed.jaxpr.invars, len(closed.in_avals) - len(fixed))
+    outvars = others(closed.jaxpr.outvars, fixed) if is_body else None
+    return with_signature(closed, [*consts, *chosen(carry, fixed), *others(carry, fixed)], outvars)
 
 
 def _while_step(body: Function, carry: Any) -> tuple[Any]:
@@ -305,7 +326,19 @@ def _branch(
             lines = _differences("output", tree, first.jaxpr.out_avals, other.jaxpr.out_avals, text)
             problem = f"{name} branches must have equal output types."
             raise TypeError(explain(problem, f"{lines}\nConvert or broadcast one of them."))
-    return tree.unflatten(bind_cond(index, [staged for staged, _ in traced], leaves))
+    results = bind_cond(index, [staged for staged, _ in traced], leaves)
+    # What every branch only passes on does not depend on the index, which matters under vmap.
+    for position, (x, *alike) in enumerate(zip(*[_passed_on(s, leaves) for s, _ in traced])):
+        if x is not None and all(other is x for other in alike):
+            results[position] = to_array(x)
+    return tree.unflatten(results)
+
+
+def _passed_on(branch: Staged, operands: Sequence[Value]) -> list[Value | None]:
+    """For each result of `branch`, the operand or the constant that it is, or else None."""
+    jaxpr = branch.jaxpr.jaxpr
+    values: dict[Operand, Value] = dict(zip(jaxpr.invars, (*branch.consts, *operands), strict=True))
+    return [values.get(var) for var in jaxpr.outvars]
 
 
 def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
@@ -319,7 +352,11 @@ def cond(
     pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _MISSING
 ) -> Any:
     """`true_fun(*operands)` if `pred`, or else `false_fun(*operands)`. Only that one runs."""
-    if len(operands) == 2 and callable(false_fun) and callable(operands[1]):
+    if (
+        len(operands) == 2
+        and not callable(true_fun)
+        and all(map(callable, (false_fun, operands[1])))
+    ):
         # The older form, cond(pred, true_operand, true_fun, false_operand, false_fun).
         on_true, on_false = false_fun, operands[1]
         return cond(pred, lambda x, _: on_true(x), lambda _, x: on_false(x), true_fun, operands[0])

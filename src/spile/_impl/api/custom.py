@@ -314,7 +314,7 @@ def _checked_cotangents(
     except ValueError:
         covered = None
     if covered is None or any(
-        x is not None and type(c) is not ShapedArray for x, c in zip(entries, covered)
+        x is not None and len(flatten(c)[0]) != 1 for x, c in zip(entries, covered)
     ):
         problem = (
             "Custom VJP bwd rule must produce an output with the same container (pytree) structure "
