@@ -1,11 +1,12 @@
 """Compiled library functions under whatever answers `import jax`: a name and seconds per line.
 
-python library.py [PREFIX ...]
+python library.py [--json] [PREFIX ...]
 """
 
 from __future__ import annotations
 
 import functools
+import json
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -44,13 +45,20 @@ BENCHMARKS: dict[str, tuple[Callable[[Any], Any], tuple[int, ...]]] = {
 }
 
 
-def main(prefixes: tuple[str, ...]) -> None:
-    for name, (function, shape) in BENCHMARKS.items():
-        if name.startswith(prefixes):
-            x = jnp.asarray(np.random.default_rng(1).normal(size=shape), jnp.float32)
-            seconds = fastest(functools.partial(jax.jit(function), x), 1, rounds=25)
-            print(f"{name:<24} {seconds:.3e}", flush=True)
+def measure(name: str) -> float:
+    """The fastest call in about half a second."""
+    function, shape = BENCHMARKS[name]
+    x = jnp.asarray(np.random.default_rng(1).normal(size=shape), jnp.float32)
+    call = functools.partial(jax.jit(function), x)
+    return fastest(call, 1, rounds=max(2, int(0.5 / fastest(call, 1, rounds=1))))
+
+
+def main(arguments: list[str]) -> None:
+    prefixes = tuple(x for x in arguments if x != "--json") or ("",)
+    seconds = {name: measure(name) for name in BENCHMARKS if name.startswith(prefixes)}
+    lines = [f"{name:<24} {value:.3e}" for name, value in seconds.items()]
+    print(json.dumps({"seconds": seconds}) if "--json" in arguments else "\n".join(lines))
 
 
 if __name__ == "__main__":
-    main(tuple(sys.argv[1:]) or ("",))
+    main(sys.argv[1:])

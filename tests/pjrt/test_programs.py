@@ -197,6 +197,15 @@ def test_stages_and_symbolic_shapes(device):
     assert total(x).tolist() == [3, 5, 7] and total(x[:1]).tolist() == [0, 1, 2]
 
 
+def test_an_exported_function_runs_where_its_arguments_lie(device):
+    exported = jax.export.export(jax.jit(jnp.negative))(X)
+    with jax.default_device(device):
+        assert lies_in(exported.call(X), device)
+    assert exported.call(X)._remote is None
+    x = exported.call(jax.device_put(X, device))
+    assert lies_in(x, device) and x.tolist() == (-X).tolist()
+
+
 def test_checks_are_not_dropped(device):
     with jax.default_device(device), jax.debug_nans():
         with pytest.raises(FloatingPointError):

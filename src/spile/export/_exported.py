@@ -13,6 +13,7 @@ from spile._impl.api.custom import custom_vjp
 from spile._impl.api.jit import PjitFunction, jit
 from spile._impl.api.shapes import ShapeDtypeStruct
 from spile._impl.base import container
+from spile._impl.base.devices import current_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
@@ -21,7 +22,7 @@ from spile._impl.ops import random  # noqa: F401 (a stored program may hold any 
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.passes.encoding import Decoder, Encoder, Opaque
 from spile._impl.passes.pipeline import expand
-from spile._impl.trace.core import Value, eager_trace, using_trace
+from spile._impl.trace.core import Value, eager_trace, placement_of, using_trace
 from spile._impl.transforms.forms import call_jaxpr
 from spile._native import PyTreeDef, current_trace
 from spile.export._trees import decode_tree, encode_tree
@@ -62,6 +63,9 @@ class Exported:
         if current_trace() is not eager_trace:
             return self.out_tree.unflatten(self._call_traced(leaves))
         stages.require_concrete(leaves)
+        homes = [x for x in map(placement_of, leaves) if x and x.committed]
+        if current_device().is_accelerator or any(x.sharding._accelerator for x in homes):
+            return self.out_tree.unflatten(self._call_traced(leaves))  # It goes where `jit` would.
         if self._program is None or not dimensions_of(self.in_avals):
             solve(self.in_avals, [get_aval(x) for x in leaves])
         self._program = self._program or stages.compile_jaxpr(self._closed, self.fun_name)
