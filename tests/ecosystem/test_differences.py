@@ -23,6 +23,7 @@ for error, name, statement in [
     (AttributeError, "jax.smap", "jax.smap"),
     (AttributeError, "jax.scipy.stats.norm.mode", "jax.scipy.stats.norm.mode"),
     (AttributeError, "jax._src.core.Ref", "jax._src.core.Ref"),
+    (AttributeError, "BCOO.fromdense", "jax.experimental.sparse.BCOO.fromdense"),
     (ImportError, "jax.tree_util.absent", "from jax.tree_util import absent"),
     (ImportError, "jax.experimental.pallas", "from jax.experimental import pallas"),
     (ModuleNotFoundError, "jax.experimental.pallas", "import jax.experimental.pallas.tpu"),
@@ -193,3 +194,12 @@ f = jax.custom_vjp(lambda box: 2 * box["x"][0])
 f.defvjp(lambda box: (f(box), None), lambda _, cotangent: ({"x": 3 * cotangent},))
 jax.grad(f)({"x": [jnp.ones(())]}), jax.vjp(lambda x: (2 * x, 1), 1.0)[1]((1.0, jnp.array(7)))
 """)
+
+
+def test_what_a_checkpointing_library_reads():
+    x, state = jnp.ones(2), _src.distributed.global_state
+    assert (state.client, state.process_id) == (None, 0)
+    assert x.sharding._addressable_device_assignment == x.sharding._device_assignment == (x.device,)
+    assert jax.make_array_from_single_device_arrays((2,), x.sharding, [x], dtype=x.dtype)[0] == 1
+    with pytest.raises(ValueError, match="dtypes"):
+        jax.make_array_from_single_device_arrays((2,), x.sharding, [x], dtype=np.int8)

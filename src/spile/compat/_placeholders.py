@@ -38,9 +38,14 @@ def has_name(module: str, name: str) -> bool:
     return name in ABSENT.get(module.partition(".")[2], "").split()
 
 
+class _Placeholder(type):
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise AttributeError(f"spile lacks {cls.__name__}.{name}. {SEE_DOCS}")
+
+
 @functools.cache
 def placeholder(name: str) -> type:
     def refuse(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(explain(f"spile lacks {name}.", SEE_DOCS))
 
-    return type(name, (), {"__new__": refuse})
+    return _Placeholder(name, (), {"__new__": refuse})

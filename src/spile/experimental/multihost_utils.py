@@ -24,6 +24,7 @@ __all__ = [
     "global_array_to_host_local_array",
     "host_local_array_to_global_array",
     "process_allgather",
+    "reached_preemption_sync_point",
     "sync_global_devices",
 ]
 
@@ -121,3 +122,8 @@ def global_array_to_host_local_array(global_inputs: Any, global_mesh: Mesh, pspe
         return device_put(local_part(device_put(x, sharding)), local)
 
     return _with_specs(convert, global_inputs, global_mesh, pspecs)
+
+
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """Whether a scheduler has said that it will stop the job. MPI gives no such notice."""
+    return False

@@ -1,3 +1,5 @@
+import tempfile
+
 import flax
 import flax.linen as nn
 import jax
@@ -72,3 +74,25 @@ def job_training_under_nnx():
         step(model, optimiser, metrics)
     model.eval()
     yield "trained", (metrics.compute(), model(IMAGES), nnx.state(model))
+
+
+def job_checkpoints():
+    import orbax.checkpoint as ocp
+    from flax.training import checkpoints
+
+    state = nnx.state(Stack(nnx.Rngs(0)))
+    split = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "i"), jax.P("i"))
+    tree = {"split": jax.device_put(IMAGES, split), "half": jnp.ones(3, jnp.bfloat16), "step": 3}
+    with tempfile.TemporaryDirectory() as folder:
+        with ocp.StandardCheckpointer() as saver:
+            saver.save(f"{folder}/model", state)
+            saver.wait_until_finished()
+            like = nnx.state(nnx.eval_shape(lambda: Stack(nnx.Rngs(1))))
+            yield "nnx", saver.restore(f"{folder}/model", like)
+        with ocp.CheckpointManager(f"{folder}/steps") as manager:
+            manager.save(1, args=ocp.args.StandardSave(tree))
+            manager.wait_until_finished()
+            restored = manager.restore(1)
+            yield "manager", (restored, restored["split"].sharding == split)
+        checkpoints.save_checkpoint(f"{folder}/older", tree, 1)
+        yield "older", checkpoints.restore_checkpoint(f"{folder}/older", tree)

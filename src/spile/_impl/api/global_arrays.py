@@ -40,9 +40,12 @@ def make_array_from_callback(
 
 
 def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Value]
+    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Value], *, dtype: Any = None
 ) -> Value:
     """An array from its parts, of which each of this process's devices holds one."""
+    if dtype is not None and any(x.dtype != dtype for x in arrays):
+        problem = f"The parts have the dtypes {[x.dtype.name for x in arrays]}, and not {dtype}."
+        raise ValueError(explain(problem, "Convert them, or leave dtype out."))
     indices = sharding.addressable_devices_indices_map(shape)
     holders = [first_device(x.sharding) for x in arrays]
     if len(holders) != len(indices) or set(holders) != set(indices):

@@ -49,6 +49,12 @@ def _reconstruct_array(
     return convert_element_type(array, array.aval.dtype, type_state.get("weak_type", False))
 
 
+class _DistributedState:
+    client = None  # Processes meet through MPI, so there is no coordination service.
+    process_id = property(lambda self: spile.process_index())
+    num_processes = property(lambda self: spile.process_count())
+
+
 _MODULES: dict[str, dict[str, Any]] = {
     "ad_util": {"stop_gradient_p": stop_gradient_p},
     "array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
@@ -61,6 +67,7 @@ _MODULES: dict[str, dict[str, Any]] = {
         "trace_state_clean": trace_state_clean,
     },
     "dispatch": {"wait_for_tokens": effects_barrier},
+    "distributed": {"global_state": _DistributedState()},
     "dtypes": {
         "DType": spile.numpy.dtype,
         "ExtendedDType": _dtypes.ExtendedDType,
@@ -87,6 +94,12 @@ _MODULES: dict[str, dict[str, Any]] = {
     # The back ends whose number of devices can no longer change. That is never so here.
     "xla_bridge": {"_backends": {}, "get_backend": backend.get_backend},
 }
+
+for _name, _attribute in {
+    "_device_assignment": property(lambda self: tuple(self._mesh.flat_devices)),
+    "_addressable_device_assignment": property(lambda self: tuple(self._mesh.local_devices)),
+}.items():
+    setattr(spile.sharding.Sharding, _name, _attribute)
 
 # The module itself, because libraries replace its function to watch compilations.
 compiler = sys.modules[f"{__name__}.compiler"] = backend
