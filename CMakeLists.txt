@@ -17,6 +17,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # No contraction: a kernel gives the same bits whichever vector width it was compiled for.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
 
+# For `make test-address`, `test-thread` and `test-guard`.
+set(SPILE_INSTRUMENT "" CACHE STRING "address, thread or guard")
+if(SPILE_INSTRUMENT MATCHES "address|thread")
+  add_compile_options(-fsanitize=${SPILE_INSTRUMENT} -g1 -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SPILE_INSTRUMENT})
+endif()
+if(SPILE_INSTRUMENT MATCHES "address|guard")
+  add_compile_definitions(SPILE_GUARD_PAGES)
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(Threads REQUIRED)
 

@@ -20,6 +20,16 @@ WITHOUT_JAX := .venv-libraries
 LIBRARY_CONTENDERS := $(foreach v,$(LIBRARY_PEERS),jax-$(v)=.peers/libraries-$(v)/bin/python) \
   spile="$(WITHOUT_JAX)/bin/python -m spile run"
 
+# The runtime is built again, in an environment of its own, for each kind of instrument.
+INSTRUMENTED := test-address test-thread test-guard
+# Python is not linked with the C++ library, which AddressSanitizer needs to see exceptions.
+PRELOAD = LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-file-name=libstdc++.so)"
+LIMITS := allocator_may_return_null=1:hard_rss_limit_mb=8000
+UNDER_address = $(call PRELOAD,libasan.so) ASAN_OPTIONS=$(LIMITS):detect_leaks=0
+UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) \
+  TSAN_OPTIONS=$(LIMITS):halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modules=1
+
+.PHONY: $(INSTRUMENTED) test-packages
 .PHONY: demo test fuzz test-ecosystem lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
@@ -27,6 +37,14 @@ demo: $(VENV)/.plot install
 
 test: $(VENV)/.dev install
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+$(INSTRUMENTED): test-%:
+	SKBUILD_CMAKE_DEFINE=SPILE_INSTRUMENT=$* SKBUILD_BUILD_DIR=build/$* SKBUILD_INSTALL_STRIP=false \
+	  $(MAKE) VENV=.venv-$* .venv-$*/.dev install
+	$(UNDER_$*) .venv-$*/bin/python -m pytest --capture=sys -m "not uninstrumented" $(PYTEST_ARGS)
+
+test-packages: $(BIN)/uv
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python tools/check_packages.py
 
 fuzz: $(VENV)/.dev install
 	$(BIN)/python -m tests.fuzz --start $$(date +%j)00000 --count 100000 --minutes 60 $(FUZZ_ARGS)
@@ -50,7 +68,7 @@ bench-libraries: $(WITHOUT_JAX)/.installed $(LIBRARY_PEERS:%=.peers/libraries-%/
 install: $(VENV)/.installed
 
 clean:
-	rm -rf build .venv $(WITHOUT_JAX) .peers
+	rm -rf build .venv $(INSTRUMENTED:test-%=.venv-%) $(WITHOUT_JAX) .peers
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

@@ -2,11 +2,14 @@
 
 #include <pthread.h>
 
+#include <cstring>
+
 #include "extension/array.h"
 #include "extension/callback.h"
 #include "extension/state.h"
 #include "runtime/blas.h"
 #include "runtime/call.h"
+#include "runtime/guards.h"
 #include "runtime/mpi_team.h"
 
 namespace spile {
@@ -87,6 +90,30 @@ class PythonCall final : public Call {
   PyThreadState* thread_ = nullptr;
 };
 
+// Runs on copies that touch a guard page, and with the inputs read-only. Successive buffers and
+// calls take turns at which end they touch it.
+[[maybe_unused]] int32_t enter_guarded(const Executable& executable, Member member, void** buffers) {
+  static size_t turn = 0;
+  std::vector<size_t> sizes;
+  for (const ArrayType& type : executable.arguments) sizes.push_back(type->bytes);
+  for (const size_t bytes : executable.constant_bytes) sizes.push_back(bytes);
+  const size_t inputs = sizes.size(), first = ++turn;
+  for (const ArrayType& type : executable.results) sizes.push_back(type->bytes);
+  std::vector<Guarded> copies;
+  std::vector<void*> table;
+  for (size_t k = 0; k < sizes.size(); ++k) {
+    const Guarded& copy = copies.emplace_back(sizes[k], (first + k) % 4 != 0);
+    if (!copy.data()) return kOutOfMemory;
+    table.push_back(copy.data());
+    if (k >= inputs) continue;
+    if (sizes[k]) std::memcpy(copy.data(), buffers[k], sizes[k]);
+    copy.allow(PROT_READ);
+  }
+  const int32_t status = PythonCall(executable, member).enter(table.data());
+  for (size_t k = inputs; k < sizes.size(); ++k) std::memcpy(buffers[k], table[k], sizes[k]);
+  return status;
+}
+
 [[noreturn]] void fail_with_status(int32_t status, Team* team) {
   if (PyErr_Occurred()) throw PythonError{};
   if (status == kOutOfMemory) {
@@ -125,6 +152,7 @@ Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
                         to_array_types(in_avals),
                         to_array_types(out_avals),
                         {},
+                        {},
                         to_tuple(callbacks),
                         release_gil != 0};
   for (PyObject* callback : items(executable.callbacks)) {
@@ -136,6 +164,7 @@ Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
       fail(PyExc_TypeError, "A constant must be a concrete array, and got %R.", Py_TYPE(constant));
     }
     executable.constants.push_back(read_as(as_array(constant)->type, constant));
+    executable.constant_bytes.push_back(as_array(constant)->type->bytes);
   }
   return Boxed<Executable>::make(type, std::move(executable));
 }
@@ -173,7 +202,8 @@ bool Executable::run(std::span<const Ref> inputs, RefList& outputs, Member membe
     outputs.push_back(allocate_array(type));
     buffers.push_back(as_array(outputs.back())->data);
   }
-  const int32_t status = PythonCall(*this, member).enter(buffers.data());
+  const int32_t status = kGuardPages ? enter_guarded(*this, member, buffers.data())
+                                     : PythonCall(*this, member).enter(buffers.data());
   if (status == kAbandoned && !PyErr_Occurred()) return false;
   if (status) fail_with_status(status, member.team);
   return true;

@@ -15,6 +15,7 @@ struct Executable {
   Ref owner;
   std::vector<ArrayType> arguments, results;
   std::vector<Elements> constants;
+  std::vector<size_t> constant_bytes;
   Ref callbacks;  // A tuple.
   bool release_gil;
 

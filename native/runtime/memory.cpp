@@ -14,6 +14,13 @@
 #include <mutex>
 #include <new>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(data, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(data, bytes) ((void)0)
+#endif
+
 namespace spile {
 namespace {
 
@@ -129,6 +136,7 @@ class Pool {
     Idle*& head = idle_lists_[class_of(capacity)];
     head = new (data) Idle{head, capacity};
     idle_ += capacity;
+    ASAN_POISON_MEMORY_REGION(head + 1, capacity - sizeof(Idle));
   }
 
  private:
@@ -147,6 +155,7 @@ class Pool {
     if (!block) return nullptr;
     idle_lists_[size_class] = block->next;
     idle_ -= block->capacity;
+    ASAN_UNPOISON_MEMORY_REGION(block, block->capacity);
     return reinterpret_cast<char*>(block);
   }
 
@@ -194,6 +203,9 @@ Scratch::~Scratch() {
 
 void* Scratch::acquire(int64_t bytes) noexcept {
   if (bytes < 0) return nullptr;
+#ifdef SPILE_GUARD_PAGES
+  if (spill_folder.empty()) return guarded_.emplace_back(round_up(bytes, kAlignment), true).data();
+#endif
   if (!stack_) {
     thread_local Stack stack;
     stack_ = &stack;

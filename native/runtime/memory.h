@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/guards.h"
+
 namespace spile {
 
 constexpr size_t kAlignment = 64;
@@ -63,6 +65,9 @@ class Scratch {
   Stack* stack_ = nullptr;  // This thread's, found on first use.
   size_t taken_ = 0;
   std::vector<Block> large_;
+#ifdef SPILE_GUARD_PAGES
+  std::vector<Guarded> guarded_;
+#endif
 };
 
 // How many blocks have been asked of malloc or the operating system.

@@ -3,7 +3,8 @@
 
 #include <cstdint>  // Defines __GLIBC__.
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && \
+    !defined(__SANITIZE_THREAD__)  // It cannot run the code that makes the choice.
 #define SPILE_FOR_EACH_TARGET __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define SPILE_FOR_EACH_TARGET

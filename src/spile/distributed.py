@@ -146,7 +146,7 @@ def _share_cores(host: Any) -> None:
     share = sum(1 / sum(core in cores for cores in everyones) for core in own)
     if allowed < len(own):  # A container's quota, which they share as well.
         share = min(share, allowed / len(everyones))
-    if not os.environ.get("SPILE_NUM_THREADS", "").strip():
+    if not int(os.environ.get("SPILE_NUM_THREADS", "").strip() or 0):
         _native.set_thread_count(max(int(share + 1e-6), 1))
 
 

@@ -17,6 +17,8 @@ from spile import export, lax
 from spile.experimental import io_callback
 from tests import workloads
 
+pytestmark = pytest.mark.uninstrumented
+
 ROOT = Path(__file__).parent.parent.parent
 OK, OUT_OF_MEMORY, CALLBACK_FAILED, NO_BLAS, BAD_BUFFER, BAD_SIZE, MISSING_CALLBACK = range(7)
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]

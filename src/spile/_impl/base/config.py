@@ -6,7 +6,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -116,21 +118,39 @@ def define(
 ) -> Option:
     """Add an option. It starts from the environment variable `JAX_<NAME>`, if that is set."""
     option = options[name] = kind(name, check)
-    option.set(os.environ.get(f"JAX_{name.upper()}", default))
+    variable = f"JAX_{name.upper()}"
+    text = os.environ.get(variable, "").strip()
+    if text:
+        with reading(variable):
+            option.set(text)
+    else:
+        option.set(default)
     return option
 
 
-def define_flag(name: str, default: bool, kind: type[Option] = Option) -> Option:
-    def check(value: Any) -> bool:
-        if not isinstance(value, str):
-            return bool(value)
-        if value.lower() in ("1", "true", "t", "yes", "y", "on"):
-            return True
-        if value.lower() in ("0", "false", "f", "no", "n", "off", ""):
-            return False
-        raise ValueError(f"jax_{name} is a switch, and got {value!r}. Use true or false.")
+@contextlib.contextmanager
+def reading(variable: str) -> Iterator[None]:
+    """A value that is refused in this block came from that environment variable."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        reasons = [line for line in str(error).splitlines() if not line.startswith("  ")]
+        problem = f"The environment variable {variable} cannot be {os.environ[variable]!r:.200}."
+        raise ValueError(" ".join([problem, *reasons])) from None
 
-    return define(name, default, check, kind)
+
+def _as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, str):
+        return bool(value)
+    if value.strip().lower() in ("1", "true", "t", "yes", "y", "on"):
+        return True
+    if value.strip().lower() in ("0", "false", "f", "no", "n", "off", ""):
+        return False
+    raise ValueError(f"{name} is a switch, and got {value!r}. Use true or false.")
+
+
+def define_flag(name: str, default: bool, kind: type[Option] = Option) -> Option:
+    return define(name, default, functools.partial(_as_flag, f"jax_{name}"), kind)
 
 
 def define_switch(name: str) -> Option:
@@ -139,6 +159,8 @@ def define_switch(name: str) -> Option:
 
 def define_choice(name: str, default: str | None, choices: tuple[str | None, ...]) -> Option:
     def check(value: Any) -> str | None:
+        if isinstance(value, str) and value not in choices and value.lower() in choices:
+            return value.lower()
         if value not in choices:
             raise ValueError(f"jax_{name} must be one of {choices}, and got {value!r}.")
         return value
@@ -152,17 +174,41 @@ def _option_list(value: str | dict[str, Any] | None) -> str:
     )
 
 
-def _xla_flag(name: str) -> str:
-    flags = dict(flag.partition("=")[::2] for flag in os.environ.get("XLA_FLAGS", "").split())
-    return flags.get(f"--{name}", "")
+def xla_flag(name: str, check: Callable[[str], Any], default: Any) -> Any:
+    """The last value that `XLA_FLAGS` gives a flag. It may be quoted. Without one it is true."""
+    text = os.environ.get("XLA_FLAGS", "")
+    if name not in text:
+        return default
+
+    value = r"""(?:"([^"]*)"|'([^']*)'|(\S*))"""
+    found = re.findall(rf"(?:^|\s)--{name}(?:(=){value}|(?=\s|$))", text)
+    if not found:
+        return default
+    has_value, *spellings = found[-1]
+    with reading("XLA_FLAGS"):
+        return check("".join(spellings) if has_value else "true")
+
+
+def _check_thread_count() -> None:
+    """The runtime reads this variable itself, and takes what it cannot read for 0: every core."""
+    text = os.environ.get("SPILE_NUM_THREADS", "").strip()
+    if text and not (text.isascii() and text.isdigit()):
+        with reading("SPILE_NUM_THREADS"):
+            raise ValueError("Give a whole number, or 0 for every core.")
+
+
+_check_thread_count()
 
 
 enable_x64 = define_flag("enable_x64", False)
 disable_jit = define_flag("disable_jit", False)
 enable_checks = define_flag("enable_checks", False)
 enable_passes = define_flag("spile_enable_passes", True)
-dump_to = define("spile_dump_to", _xla_flag("xla_dump_to"), os.fspath)
-fast_math = define_flag("spile_fast_math", _xla_flag("xla_cpu_enable_fast_math") in ("true", "1"))
+dump_to = define("spile_dump_to", xla_flag("xla_dump_to", str, ""), os.fspath)
+fast_math = define_flag(
+    "spile_fast_math",
+    xla_flag("xla_cpu_enable_fast_math", functools.partial(_as_flag, "Fast math"), False),
+)
 max_isa = define_choice("spile_max_isa", None, (None, "avx2"))
 enable_custom_prng = define_flag("enable_custom_prng", False)
 threefry_partitionable = define_flag("threefry_partitionable", True)

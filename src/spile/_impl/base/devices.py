@@ -6,8 +6,6 @@ import dataclasses
 import enum
 import functools
 import operator
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -176,9 +174,7 @@ def local_devices() -> list[Device]:
         return list(filter(is_local, _everywhere))
     count = config.settings().num_cpu_devices
     if count == -1:
-        flags = os.environ.get("XLA_FLAGS", "")
-        asked = re.findall(r"--xla_force_host_platform_device_count=(\d+)", flags)
-        count = _checked_count(asked[-1]) if asked else 1
+        count = abs(config.xla_flag("xla_force_host_platform_device_count", _checked_count, 1))
     return list(_first_devices(count))
 
 

@@ -18,11 +18,25 @@ from spile._impl.ir.sizes import Atom, Poly, Size
 
 Bounds = Mapping[str, tuple[float, float]]
 
-_MOST_DEGREE = 8
+_MOST_DEGREE, _MOST_FACTORS, _MOST_TERMS, _MOST_LETTERS = 8, 64, 256, 2000
+
+
+def _within_limits(size: Size) -> Size:
+    terms = sizes.terms_of(size)
+    is_wide = len(terms) > _MOST_TERMS or any(len(term) > _MOST_FACTORS for term in terms)
+    if is_wide or any(abs(c) >= 2**63 for c in terms.values()):
+        raise SyntaxError("a size is too large, or has too many terms or factors")
+    return size
+
+
+def _product(*factors: Size) -> Size:
+    return functools.reduce(lambda a, b: _within_limits(a * b), factors, 1)
+
+
 _OPERATORS: dict[Any, Callable[..., Size]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
+    ast.Mult: _product,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     "floordiv": operator.floordiv,
@@ -33,22 +47,24 @@ _OPERATORS: dict[Any, Callable[..., Size]] = {
 
 
 def _parse(text: str) -> ast.expr:
+    if len(text) > _MOST_LETTERS or "\0" in text:
+        raise SyntaxError(f"it is not a text of at most {_MOST_LETTERS} characters")
     return ast.parse(text.replace("^", "**").strip(), mode="eval").body
 
 
 def _evaluate(node: ast.expr, bounds: Bounds) -> Size:
     def of(*operands: ast.expr) -> list[Size]:
-        return [_evaluate(operand, bounds) for operand in operands]
+        return [_within_limits(_evaluate(operand, bounds)) for operand in operands]
 
     match node:
         case ast.Constant(value=int(number)):
-            return number
+            return int(number)
         case ast.Name(id=name):
             return sizes.dimension(name, *bounds.get(name, ()))
         case ast.UnaryOp(op=ast.USub()):
             return -of(node.operand)[0]
         case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(n))) if n <= _MOST_DEGREE:
-            return math.prod(of(node.left) * n)
+            return _product(*of(node.left) * n)
         case ast.BinOp() if type(node.op) in _OPERATORS:
             return _OPERATORS[type(node.op)](*of(node.left, node.right))
         case ast.Call(func=ast.Name(id=name), args=[a, b], keywords=[]) if name in _OPERATORS:
@@ -88,7 +104,7 @@ def parse_shape(spec: str | None, bounds: Bounds, like: Sequence[Size] | None) -
         InconclusiveDimensionOperation,
         RecursionError,
     ) as error:
-        problem = f"syntax error in symbolic shape {spec!r}: {error.args[0]}."
+        problem = f"syntax error in symbolic shape {spec!r:.300}: {error.args[0]}."
         raise ValueError(explain(problem, 'Write it as in "b, 2*n + 1, _, ...".')) from None
     return tuple(shape)
 
@@ -98,7 +114,7 @@ def parse_constraints(constraints: Sequence[str]) -> dict[str, tuple[float, floa
     for text in constraints:
         try:
             node = _parse(text)
-        except SyntaxError:
+        except (SyntaxError, RecursionError):
             node = ast.Constant(None)
         match node:
             case ast.Compare(ast.Name(id=name), [ast.GtE() | ast.LtE()], [ast.Constant(int(n))]):
