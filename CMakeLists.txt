@@ -20,7 +20,7 @@ add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
 # For `make test-address`, `test-thread` and `test-guard`.
 set(SPILE_INSTRUMENT "" CACHE STRING "address, thread or guard")
 if(SPILE_INSTRUMENT MATCHES "address|thread")
-  add_compile_options(-fsanitize=${SPILE_INSTRUMENT} -g1 -fno-omit-frame-pointer)
+  add_compile_options(-fsanitize=${SPILE_INSTRUMENT} -O1 -g1 -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SPILE_INSTRUMENT})
 endif()
 if(SPILE_INSTRUMENT MATCHES "address|guard")

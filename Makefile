@@ -38,9 +38,7 @@ demo: $(VENV)/.plot install
 test: $(VENV)/.dev install
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
 
-$(INSTRUMENTED): test-%:
-	SKBUILD_CMAKE_DEFINE=SPILE_INSTRUMENT=$* SKBUILD_BUILD_DIR=build/$* SKBUILD_INSTALL_STRIP=false \
-	  $(MAKE) VENV=.venv-$* .venv-$*/.dev install
+$(INSTRUMENTED): test-%: .venv-%/.instrumented
 	$(UNDER_$*) .venv-$*/bin/python -m pytest --capture=sys -m "not uninstrumented" $(PYTEST_ARGS)
 
 test-packages: $(BIN)/uv
@@ -95,6 +93,13 @@ $(VENV)/.plot: pyproject.toml | $(VENV)/.installed
 
 $(BIN)/uv: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
+
+.venv-%/.instrumented: $(NATIVE) | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --reinstall-package spile --editable '.[dev]' \
+	  $(addprefix --config-settings-package=spile:, \
+	    cmake.define.SPILE_INSTRUMENT=$* build-dir=build/$* install.strip=false)
+	@touch $@
 
 # uv finds or fetches each peer's Python. Without bytecode, their imports would look slow.
 .peers/%/.installed: | $(BIN)/uv
