@@ -65,17 +65,17 @@ from spile._impl.base.config import (
     log_compiles,
     threefry_partitionable,
 )
-from spile._impl.base.devices import Device, default_device, devices
 from spile._impl.base.dtypes import float0
 from spile._impl.base.faults import debug_infs, debug_nans
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
-from spile._impl.base.meshes import PartitionSpec as P
-from spile._impl.base.meshes import make_mesh, set_mesh
-from spile._impl.base.shardings import NamedSharding
-from spile._impl.base.transfer import device_to_device as transfer_guard_device_to_device
-from spile._impl.base.transfer import device_to_host as transfer_guard_device_to_host
-from spile._impl.base.transfer import host_to_device as transfer_guard_host_to_device
-from spile._impl.base.transfer import transfer_guard
+from spile._impl.base.placement.devices import Device, default_device, devices
+from spile._impl.base.placement.meshes import PartitionSpec as P
+from spile._impl.base.placement.meshes import make_mesh, set_mesh
+from spile._impl.base.placement.shardings import NamedSharding
+from spile._impl.base.placement.transfer import device_to_device as transfer_guard_device_to_device
+from spile._impl.base.placement.transfer import device_to_host as transfer_guard_device_to_host
+from spile._impl.base.placement.transfer import host_to_device as transfer_guard_host_to_device
+from spile._impl.base.placement.transfer import transfer_guard
 from spile._impl.ops.dot import default_matmul_precision
 from spile._impl.trace.core import ensure_compile_time_eval
 from spile._impl.transforms.diagnostics import check_tracer_leaks, explain_cache_misses, no_tracing

@@ -17,7 +17,8 @@ import numpy as np
 
 from spile import _native
 from spile._impl.api.jit import clear_caches
-from spile._impl.base import config, devices
+from spile._impl.base import config
+from spile._impl.base.placement import devices
 from spile._impl.base.source import explain
 from spile._impl.ops.calls.execution import install_divider
 from spile._impl.ops.parallel.processes import link

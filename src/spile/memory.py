@@ -1,5 +1,5 @@
 """Memory kinds by their role, as targets of `device_put`."""
 
-from spile._impl.base.devices import Space
+from spile._impl.base.placement.devices import Space
 
 __all__ = ["Space"]

@@ -1,7 +1,7 @@
 """Meshes of devices, and how arrays are spread over them."""
 
 from spile._impl.api.devices import auto_axes, reshard
-from spile._impl.base.meshes import (
+from spile._impl.base.placement.meshes import (
     AbstractMesh,
     AxisType,
     Mesh,
@@ -10,8 +10,8 @@ from spile._impl.base.meshes import (
     get_mesh,
     set_mesh,
 )
-from spile._impl.base.shardings import NamedSharding, Sharding, SingleDeviceSharding
-from spile._impl.base.shardings import SingleDeviceSharding as make_single_device_sharding
+from spile._impl.base.placement.shardings import NamedSharding, Sharding, SingleDeviceSharding
+from spile._impl.base.placement.shardings import SingleDeviceSharding as make_single_device_sharding
 
 __all__ = [
     "AbstractMesh",

@@ -9,7 +9,7 @@ import pytest
 
 import spile as jax
 import spile.numpy as jnp
-from spile._impl.base import transfer
+from spile._impl.base.placement import transfer
 from spile._impl.trace.core import Tracer
 
 

@@ -11,7 +11,7 @@ from spile._impl.api.arguments import Argnums, Function
 from spile._impl.api.devices import with_sharding_constraint
 from spile._impl.api.jit import jit
 from spile._impl.api.stages import Lowered
-from spile._impl.base.meshes import Mesh, PartitionSpec
+from spile._impl.base.placement.meshes import Mesh, PartitionSpec
 from spile.compat._mask import mask
 
 __all__ = [

@@ -14,7 +14,7 @@ from spile._impl.api.arguments import Function
 from spile._impl.api.shapes import typeof
 from spile._impl.api.tap_text import print_tapped
 from spile._impl.base import dtypes
-from spile._impl.base.devices import device_finder
+from spile._impl.base.placement.devices import device_finder
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.calls.tap import Receiver, Transforms, outside_call_p, tap_dependency_p

@@ -1,5 +1,5 @@
 """The order of an array's axes in memory."""
 
-from spile._impl.base.layouts import Format, Layout
+from spile._impl.base.placement.layouts import Format, Layout
 
 __all__ = ["Format", "Layout"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spile._impl.base import devices as _devices
+from spile._impl.base.placement import devices as _devices
 from spile._impl.base.source import explain
 
 __all__ = ["create_device_mesh"]

@@ -13,7 +13,7 @@ from spile._impl.api.custom import custom_vjp
 from spile._impl.api.jit import PjitFunction, jit
 from spile._impl.api.shapes import ShapeDtypeStruct
 from spile._impl.base import container
-from spile._impl.base.devices import current_device
+from spile._impl.base.placement.devices import current_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve

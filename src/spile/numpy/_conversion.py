@@ -10,10 +10,10 @@ import numpy as np
 
 from spile._impl.api.devices import device_put
 from spile._impl.base import dtypes
-from spile._impl.base.devices import default_device
 from spile._impl.base.dtypes import DType
+from spile._impl.base.placement.devices import default_device
+from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.base.transfer import check_host_to_device
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Poly
 from spile._impl.ops.arguments import requested_dtype, warn

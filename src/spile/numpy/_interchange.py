@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from spile._impl.base import devices, dtypes
+from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.placement import devices
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.trace.core import Value

@@ -9,8 +9,8 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.base.transfer import check_host_to_device
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Poly
 from spile._impl.ops.compare import ne

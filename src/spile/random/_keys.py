@@ -12,7 +12,7 @@ import numpy as np
 from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
-from spile._impl.base.devices import default_device
+from spile._impl.base.placement.devices import default_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.arguments import as_shape

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spile._impl.api.devices import device_count, local_devices, process_index
-from spile._impl.base.devices import Device, devices
+from spile._impl.base.placement.devices import Device, devices
 
 
 class Backend:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
-from spile._impl.base.meshes import as_axis_names
+from spile._impl.base.placement.meshes import as_axis_names
 from spile._impl.base.source import explain
 from spile._impl.base.tree import tree_map
 from spile._impl.ir.avals import get_aval

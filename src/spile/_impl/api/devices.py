@@ -9,16 +9,12 @@ import numpy as np
 
 from spile import _native
 from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
-from spile._impl.base import meshes
-from spile._impl.base.devices import Device, Space, devices, local_device
 from spile._impl.base.dtypes import key
-from spile._impl.base.layouts import Format
-from spile._impl.base.meshes import Mesh, PartitionSpec
-from spile._impl.base.shardings import (
-    NamedSharding,
-    Sharding,
-    SingleDeviceSharding,
-)
+from spile._impl.base.placement import meshes
+from spile._impl.base.placement.devices import Device, Space, devices, local_device
+from spile._impl.base.placement.layouts import Format
+from spile._impl.base.placement.meshes import Mesh, PartitionSpec
+from spile._impl.base.placement.shardings import NamedSharding, Sharding, SingleDeviceSharding
 from spile._impl.base.source import explain
 from spile._impl.base.tree import tree_leaves, tree_map
 from spile._impl.ir.avals import get_aval

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from spile._impl.base import config
-from spile._impl.base.devices import devices
+from spile._impl.base.placement.devices import devices
 from spile._impl.transforms.diagnostics import check_tracer_leaks
 
 _user_contexts = itertools.count()

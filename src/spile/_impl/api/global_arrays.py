@@ -11,10 +11,10 @@ import numpy as np
 from spile import _native
 from spile._impl.api.arguments import spread_prefix
 from spile._impl.api.devices import device_put
-from spile._impl.base.devices import Device, is_local
-from spile._impl.base.divisions import Corner, Division, corner_of, divide
-from spile._impl.base.layouts import Format, Layout
-from spile._impl.base.shardings import (
+from spile._impl.base.placement.devices import Device, is_local
+from spile._impl.base.placement.divisions import Corner, Division, corner_of, divide
+from spile._impl.base.placement.layouts import Format, Layout
+from spile._impl.base.placement.shardings import (
     Sharding,
     SingleDeviceSharding,
     first_device,

@@ -26,10 +26,10 @@ from spile._impl.api.devices import as_sharding
 from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
 from spile._impl.base import config, events
 from spile._impl.base.config import settings
-from spile._impl.base.devices import Device, devices
-from spile._impl.base.shardings import Sharding, SingleDeviceSharding, placement
+from spile._impl.base.placement.devices import Device, devices
+from spile._impl.base.placement.shardings import Sharding, SingleDeviceSharding, placement
+from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.base.transfer import check_host_to_device
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, refuse_if_long
 from spile._impl.ops.calls.call import jit_p

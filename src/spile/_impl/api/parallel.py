@@ -22,10 +22,10 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.jit import jit
 from spile._impl.api.vmap import mapped_axes, require_axes
-from spile._impl.base import meshes
-from spile._impl.base.devices import Device, is_local
-from spile._impl.base.devices import devices as all_devices
-from spile._impl.base.meshes import AxisNames, Mesh, PartitionSpec, Split
+from spile._impl.base.placement import meshes
+from spile._impl.base.placement.devices import Device, is_local
+from spile._impl.base.placement.devices import devices as all_devices
+from spile._impl.base.placement.meshes import AxisNames, Mesh, PartitionSpec, Split
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import mapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr

@@ -18,7 +18,7 @@ from spile._impl.api.arguments import (
     wraps,
 )
 from spile._impl.base import dtypes
-from spile._impl.base.layouts import Format
+from spile._impl.base.placement.layouts import Format
 from spile._impl.base.source import explain
 from spile._impl.base.tree import broadcast_prefix
 from spile._impl.ir.avals import Description, ShapedArray, get_aval

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from spile._impl.base.shardings import Sharding
+from spile._impl.base.placement.shardings import Sharding
 from spile._impl.base.source import explain
 
 

@@ -10,8 +10,13 @@ from spile._impl.api import backend
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.config import settings
-from spile._impl.base.devices import Device, current_device, install_platforms, on_each_device
-from spile._impl.base.shardings import Placement, common_home
+from spile._impl.base.placement.devices import (
+    Device,
+    current_device,
+    install_platforms,
+    on_each_device,
+)
+from spile._impl.base.placement.shardings import Placement, common_home
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr

@@ -17,7 +17,7 @@ from spile._impl.backends.code import Code, Facts, Slot
 from spile._impl.backends.cpu.target import Target
 from spile._impl.base import container
 from spile._impl.base.config import CACHE_OPTIONS, settings
-from spile._impl.base.devices import devices
+from spile._impl.base.placement.devices import devices
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.passes.encoding import Decoder, Encoder, Opaque

@@ -12,8 +12,8 @@ import numpy as np
 from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
-from spile._impl.base.meshes import AbstractMesh, PartitionSpec
-from spile._impl.base.shardings import NamedSharding
+from spile._impl.base.placement.meshes import AbstractMesh, PartitionSpec
+from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Poly, Size
 

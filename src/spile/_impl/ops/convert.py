@@ -8,8 +8,8 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.base.transfer import check_host_to_device
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Poly, Size
 from spile._impl.ops.pointwise import REALS, constant_jvp, zero_tangent

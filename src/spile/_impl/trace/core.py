@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile import _native
-from spile._impl.base import errors, faults, shardings
+from spile._impl.base import errors, faults
 from spile._impl.base.config import settings
-from spile._impl.base.devices import default_device
+from spile._impl.base.placement import shardings
+from spile._impl.base.placement.devices import default_device
 from spile._impl.base.source import Location, describe, explain
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effects, Equation, Jaxpr, Literal, Var, no_effects

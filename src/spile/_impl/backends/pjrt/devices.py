@@ -26,7 +26,7 @@ from spile._impl.backends.pjrt.plugins import (
 from spile._impl.backends.pjrt.program import Program
 from spile._impl.backends.stablehlo.transfers import Inexpressible
 from spile._impl.base import config
-from spile._impl.base.devices import (
+from spile._impl.base.placement.devices import (
     DEFAULT_MEMORY,
     Device,
     Memory,
@@ -34,7 +34,7 @@ from spile._impl.base.devices import (
     devices,
     local_device,
 )
-from spile._impl.base.shardings import Placement
+from spile._impl.base.placement.shardings import Placement
 from spile._impl.base.source import explain
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
 from spile._impl.ops.calls.execution import run_compiled

@@ -16,7 +16,7 @@ from spile._impl.backends.stablehlo.transfers import to_runnable
 from spile._impl.base import events
 from spile._impl.base.errors import JaxRuntimeError
 from spile._impl.base.faults import active_checks
-from spile._impl.base.shardings import SingleDeviceSharding, placement
+from spile._impl.base.placement.shardings import SingleDeviceSharding, placement
 from spile._impl.base.source import describe, explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile._impl.base.config import settings
-from spile._impl.base.devices import default_device, local_device
-from spile._impl.base.shardings import (
+from spile._impl.base.placement.devices import default_device, local_device
+from spile._impl.base.placement.shardings import (
     Placement,
     common_home,
     default_placement,

@@ -13,10 +13,11 @@ import os
 from collections.abc import Iterator, Sequence
 
 from spile import _native
-from spile._impl.base import config, meshes
-from spile._impl.base.devices import require_memory_kind
-from spile._impl.base.meshes import PartitionSpec
-from spile._impl.base.shardings import (
+from spile._impl.base import config
+from spile._impl.base.placement import meshes
+from spile._impl.base.placement.devices import require_memory_kind
+from spile._impl.base.placement.meshes import PartitionSpec
+from spile._impl.base.placement.shardings import (
     Placement,
     Sharding,
     default_placement,
@@ -26,8 +27,8 @@ from spile._impl.base.shardings import (
     require_local_device,
     spelled_out,
 )
+from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.base.transfer import check_host_to_device
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Operand
 from spile._impl.trace.basic import inserted
 from spile._impl.trace.core import Value, placement_of, to_array

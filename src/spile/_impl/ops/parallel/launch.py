@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.base import dtypes, meshes
-from spile._impl.base.devices import on_each_device
-from spile._impl.base.meshes import AxisNames, Mesh, Split
-from spile._impl.base.shardings import require_local_device
+from spile._impl.base import dtypes
+from spile._impl.base.placement import meshes
+from spile._impl.base.placement.devices import on_each_device
+from spile._impl.base.placement.meshes import AxisNames, Mesh, Split
+from spile._impl.base.placement.shardings import require_local_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var

@@ -7,9 +7,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from spile._impl.base.devices import local_devices
-from spile._impl.base.meshes import Mesh, Split, spec_of
-from spile._impl.base.shardings import NamedSharding, placement
+from spile._impl.base.placement.devices import local_devices
+from spile._impl.base.placement.meshes import Mesh, Split, spec_of
+from spile._impl.base.placement.shardings import NamedSharding, placement
 from spile._impl.ir.avals import ShapedArray, Varying, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Var
 from spile._impl.ops.calls.call import require_types, unless_idle

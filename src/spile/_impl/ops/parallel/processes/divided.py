@@ -11,8 +11,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from spile import _native
-from spile._impl.base.divisions import Division, divide
-from spile._impl.base.shardings import Placement, Sharding, placement, require_local_device
+from spile._impl.base.placement.divisions import Division, divide
+from spile._impl.base.placement.shardings import (
+    Placement,
+    Sharding,
+    placement,
+    require_local_device,
+)
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of

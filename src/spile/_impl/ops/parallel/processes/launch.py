@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from spile import _native
-from spile._impl.base import meshes
-from spile._impl.base.devices import Device, is_local
-from spile._impl.base.divisions import Corner, Division, corner_of, divide
-from spile._impl.base.meshes import Split
-from spile._impl.base.shardings import NamedSharding
+from spile._impl.base.placement import meshes
+from spile._impl.base.placement.devices import Device, is_local
+from spile._impl.base.placement.divisions import Corner, Division, corner_of, divide
+from spile._impl.base.placement.meshes import Split
+from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr

@@ -13,7 +13,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import dtypes
-from spile._impl.base.devices import local_device
+from spile._impl.base.placement.devices import local_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.parallel.collectives import GATHER, PERMUTE

@@ -2,7 +2,7 @@
 
 Devices share their process's memory, so an array is stored whole. Its sharding is a label,
 which decides where callbacks run, what `addressable_shards` shows and which arrays may be mixed.
-The exception is an array that processes divide among them: see ops/parallel/divided.py.
+The exception is an array that processes divide among them: see ops/parallel/processes.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from spile import _native
-from spile._impl.base import meshes
-from spile._impl.base.devices import (
+from spile._impl.base.placement import meshes
+from spile._impl.base.placement.devices import (
     DEFAULT_MEMORY,
     Device,
     current_device,
@@ -21,7 +21,7 @@ from spile._impl.base.devices import (
     local_device,
     require_memory_kind,
 )
-from spile._impl.base.meshes import AbstractMesh, Mesh, PartitionSpec, Split
+from spile._impl.base.placement.meshes import AbstractMesh, Mesh, PartitionSpec, Split
 from spile._impl.base.source import explain
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from spile._impl.base.shardings import Sharding
+from spile._impl.base.placement.shardings import Sharding
 
 
 @dataclasses.dataclass(frozen=True)

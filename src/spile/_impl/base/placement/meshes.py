@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import config
-from spile._impl.base.devices import Device, is_local
-from spile._impl.base.devices import devices as all_devices
+from spile._impl.base.placement.devices import Device, is_local
+from spile._impl.base.placement.devices import devices as all_devices
 from spile._impl.base.source import explain
 
 AxisNames = tuple[Hashable, ...]

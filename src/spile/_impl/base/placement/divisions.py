@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from spile._impl.base.devices import local_device
-from spile._impl.base.shardings import Sharding
+from spile._impl.base.placement.devices import local_device
+from spile._impl.base.placement.shardings import Sharding
 
 Corner = tuple[int, ...]  # Where a block starts.
 

@@ -1,0 +1,1 @@
+"""Where arrays lie: devices, meshes and shardings."""
