@@ -11,7 +11,7 @@ import numpy as np
 from spile._impl.api import autodiff
 from spile._impl.api.arguments import Function
 from spile._impl.base import dtypes
-from spile._impl.base.tree import tree_leaves, tree_map
+from spile._impl.base.pytrees.leaves import tree_leaves, tree_map
 from spile._impl.ir.avals import get_aval
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]

@@ -1,32 +1,12 @@
 """Pytrees: nested containers of arrays, and the registration of new kinds of them."""
 
-from spile._impl.base.tree import (
-    DictKey,
-    FlattenedIndexKey,
-    GetAttrKey,
-    KeyEntry,
-    KeyPath,
-    Partial,
-    SequenceKey,
+from spile._impl.base.pytrees.leaves import (
     all_leaves,
-    flatten_one_level,
-    flatten_one_level_with_keys,
-    is_tree_node,
-    keystr,
-    register_dataclass,
-    register_pytree_node,
-    register_pytree_node_class,
-    register_pytree_with_keys,
-    register_pytree_with_keys_class,
-    register_static,
     tree_all,
     tree_broadcast,
     tree_flatten,
-    tree_flatten_with_path,
     tree_leaves,
-    tree_leaves_with_path,
     tree_map,
-    tree_map_with_path,
     tree_reduce,
     tree_reduce_associative,
     tree_structure,
@@ -35,6 +15,30 @@ from spile._impl.base.tree import (
     treedef_children,
     treedef_is_leaf,
     treedef_tuple,
+)
+from spile._impl.base.pytrees.nodes import (
+    DictKey,
+    FlattenedIndexKey,
+    GetAttrKey,
+    KeyEntry,
+    Partial,
+    SequenceKey,
+    flatten_one_level,
+    flatten_one_level_with_keys,
+    is_tree_node,
+    register_dataclass,
+    register_pytree_node,
+    register_pytree_node_class,
+    register_pytree_with_keys,
+    register_pytree_with_keys_class,
+    register_static,
+)
+from spile._impl.base.pytrees.paths import (
+    KeyPath,
+    keystr,
+    tree_flatten_with_path,
+    tree_leaves_with_path,
+    tree_map_with_path,
 )
 from spile._native import PyTreeDef
 

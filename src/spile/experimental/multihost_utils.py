@@ -11,8 +11,9 @@ from spile._impl.api.devices import device_put, process_count, process_index
 from spile._impl.api.global_arrays import local_part, make_array_from_process_local_data
 from spile._impl.base.placement.meshes import Mesh, PartitionSpec
 from spile._impl.base.placement.shardings import NamedSharding
+from spile._impl.base.pytrees.leaves import tree_map
+from spile._impl.base.pytrees.paths import keystr, tree_leaves_with_path
 from spile._impl.base.source import explain
-from spile._impl.base.tree import keystr, tree_leaves_with_path, tree_map
 from spile._impl.ops.parallel.processes import link
 from spile._impl.ops.parallel.processes.divided import whole
 from spile._impl.trace.core import Tracer

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from spile._impl.base.container import FormatError
+from spile._impl.base.pytrees.nodes import is_tree_node
 from spile._impl.base.source import explain
-from spile._impl.base.tree import is_tree_node
 from spile._native import PyTreeDef, flatten
 
 T = TypeVar("T")

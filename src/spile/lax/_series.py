@@ -11,7 +11,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import jvp, lax, vmap
 from spile._impl.base import config, dtypes
-from spile._impl.base.tree import tree_map
+from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value, to_array
 

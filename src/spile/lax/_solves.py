@@ -10,8 +10,8 @@ from typing import Any
 
 from spile._impl.api import autodiff
 from spile._impl.api.custom import closure_convert, custom_jvp
+from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
-from spile._impl.base.tree import tree_map
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.elementwise import neg, sub

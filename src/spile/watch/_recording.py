@@ -15,8 +15,8 @@ import numpy as np
 from spile import _native
 from spile._impl.base import config, dtypes
 from spile._impl.base.meters import Handler
+from spile._impl.base.pytrees.paths import keystr, tree_leaves_with_path
 from spile._impl.base.source import explain
-from spile._impl.base.tree import keystr, tree_leaves_with_path
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effect
 from spile._impl.ir.sizes import is_static

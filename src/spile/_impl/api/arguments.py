@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from spile._impl.base.pytrees.paths import keystr, prefix_errors, tree_leaves_with_path
 from spile._impl.base.source import explain
-from spile._impl.base.tree import keystr, prefix_errors, tree_leaves_with_path
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.trace.core import Value
 from spile._impl.transforms.tracing import function_name

@@ -12,8 +12,9 @@ from spile._impl.api.jit import jit
 from spile._impl.api.shapes import typeof
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
+from spile._impl.base.pytrees.leaves import tree_map, tree_transpose
+from spile._impl.base.pytrees.nodes import Partial
 from spile._impl.base.source import explain
-from spile._impl.base.tree import Partial, tree_map, tree_transpose
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.compare import eq

@@ -14,8 +14,8 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.placement.meshes import as_axis_names
+from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
-from spile._impl.base.tree import tree_map
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import normalize_axis
 from spile._impl.ops.convert import convert_element_type

@@ -10,8 +10,8 @@ from spile._impl.api.arguments import Function, leaf_names
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
+from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
-from spile._impl.base.tree import tree_map
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray, get_aval, mapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Operand

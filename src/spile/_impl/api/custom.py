@@ -20,8 +20,9 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.shapes import trace_call
 from spile._impl.base import dtypes
+from spile._impl.base.pytrees.leaves import tree_map
+from spile._impl.base.pytrees.nodes import Partial
 from spile._impl.base.source import explain
-from spile._impl.base.tree import Partial, tree_map
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.calls.custom import Values, custom_jvp_call_p, custom_lin_p, custom_vjp_call_p
 from spile._impl.ops.convert import convert_element_type

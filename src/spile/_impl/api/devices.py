@@ -15,8 +15,8 @@ from spile._impl.base.placement.devices import Device, Space, devices, local_dev
 from spile._impl.base.placement.layouts import Format
 from spile._impl.base.placement.meshes import Mesh, PartitionSpec
 from spile._impl.base.placement.shardings import NamedSharding, Sharding, SingleDeviceSharding
+from spile._impl.base.pytrees.leaves import tree_leaves, tree_map
 from spile._impl.base.source import explain
-from spile._impl.base.tree import tree_leaves, tree_map
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.calls.placement import device_put_p
 from spile._impl.ops.convert import stage

@@ -19,8 +19,8 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.base import dtypes
 from spile._impl.base.placement.layouts import Format
+from spile._impl.base.pytrees.leaves import broadcast_prefix
 from spile._impl.base.source import explain
-from spile._impl.base.tree import broadcast_prefix
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr

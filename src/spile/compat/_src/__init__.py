@@ -14,8 +14,9 @@ from spile._impl.api import backend
 from spile._impl.api.callbacks import effects_barrier
 from spile._impl.api.extension import trace_state_clean
 from spile._impl.base import dtypes as _dtypes
-from spile._impl.base import errors, source, tree
+from spile._impl.base import errors, source
 from spile._impl.base.absent import absent_name, new_module
+from spile._impl.base.pytrees import leaves as tree
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient_p
@@ -88,8 +89,8 @@ _MODULES: dict[str, dict[str, Any]] = {
     },
     "tree_util": {
         **{name: getattr(spile.tree_util, name) for name in spile.tree_util.__all__},
-        "_registry": tree._registry,
-        "prefix_errors": tree.prefix_errors,
+        "_registry": nodes._registry,
+        "prefix_errors": paths.prefix_errors,
     },
     # The back ends whose number of devices can no longer change. That is never so here.
     "xla_bridge": {"_backends": {}, "get_backend": backend.get_backend},

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import spile.numpy as jnp
+from spile._impl.base.pytrees.nodes import register_pytree_node_class
 from spile._impl.base.source import Location, describe
-from spile._impl.base.tree import register_pytree_node_class
 from spile._impl.trace.core import Value
 from spile._native import PyTreeDef
 

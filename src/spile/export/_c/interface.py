@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from spile._impl.backends.code import Slot
 from spile._impl.base import dtypes
-from spile._impl.base.tree import keystr, tree_leaves_with_path
+from spile._impl.base.pytrees.paths import keystr, tree_leaves_with_path
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._native import PyTreeDef

@@ -9,8 +9,8 @@ from typing import Any
 
 from spile import custom_jvp
 from spile._impl.base import dtypes
+from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
-from spile._impl.base.tree import tree_map
 from spile._impl.trace.core import Value
 from spile.numpy._operands import align_ranks, promote_inexact
 

@@ -1,4 +1,4 @@
-"""Pytrees: nested containers, taken apart into leaves and a structure and put together again."""
+"""The types that are containers, and how each is opened and names its children."""
 
 from __future__ import annotations
 
@@ -11,116 +11,9 @@ from typing import Any, TypeVar
 
 from spile import _native
 from spile._impl.base.source import explain
-from spile._native import PyTreeDef
 
 T = TypeVar("T")
-IsLeaf = Callable[..., bool] | None
 KeyEntry = Hashable
-KeyPath = tuple[KeyEntry, ...]
-
-tree_flatten = _native.flatten
-treedef_tuple = _native.treedef_tuple
-
-
-def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
-    """The tree with this structure and these leaves."""
-    return treedef.unflatten(leaves)
-
-
-def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    """The leaves from left to right, with dicts in the order of their sorted keys."""
-    return tree_flatten(tree, is_leaf)[0]
-
-
-def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
-    """The tree without its leaves."""
-    return tree_flatten(tree, is_leaf)[1]
-
-
-def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
-    """Apply `f` to each leaf of `tree`, and to whatever lies at the same place in `rest`."""
-    leaves, treedef = tree_flatten(tree, is_leaf)
-    columns = [treedef.flatten_up_to(other) for other in rest]
-    return treedef.unflatten([f(*row) for row in zip(leaves, *columns)])
-
-
-_MISSING: Any = object()
-
-
-def tree_reduce(
-    function: Callable[[Any, Any], Any],
-    tree: Any,
-    initializer: Any = _MISSING,
-    is_leaf: IsLeaf = None,
-) -> Any:
-    """Fold `function` over the leaves, from the left."""
-    start = () if initializer is _MISSING else (initializer,)
-    return functools.reduce(function, tree_leaves(tree, is_leaf), *start)
-
-
-def tree_reduce_associative(
-    operation: Callable[[Any, Any], Any],
-    tree: Any,
-    *,
-    identity: Any = _MISSING,
-    is_leaf: IsLeaf = None,
-) -> Any:
-    """Combine the leaves in a balanced tree of calls. With no leaves the result is `identity`."""
-
-    def combine(values: list[Any]) -> Any:
-        half = len(values) // 2
-        return operation(combine(values[:half]), combine(values[half:])) if half else values[0]
-
-    leaves = tree_leaves(tree, is_leaf)
-    if not leaves and identity is _MISSING:
-        raise TypeError(explain("A tree with no leaves cannot be reduced.", "Pass `identity`."))
-    return combine(leaves) if leaves else identity
-
-
-def tree_all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
-    """Whether every leaf is true."""
-    return all(tree_leaves(tree, is_leaf))
-
-
-def broadcast_prefix(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    """For each leaf of `full_tree`, the leaf of `prefix_tree` that lies above it."""
-    leaves, treedef = tree_flatten(prefix_tree, is_leaf)
-    counts = [tree_structure(subtree).num_leaves for subtree in treedef.flatten_up_to(full_tree)]
-    return [leaf for leaf, count in zip(leaves, counts) for _ in range(count)]
-
-
-def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
-    """Repeat the leaves of `prefix_tree` to fill the structure of `full_tree`."""
-    return tree_structure(full_tree).unflatten(broadcast_prefix(prefix_tree, full_tree, is_leaf))
-
-
-def tree_transpose(
-    outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
-) -> Any:
-    """Turn an outer tree of inner trees inside out. With None, the inner structure is inferred."""
-    leaves, treedef = tree_flatten(pytree_to_transpose)
-    if inner_treedef is None:
-        inner_treedef = tree_structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
-    width = inner_treedef.num_leaves
-    if len(leaves) != outer_treedef.num_leaves * width:
-        problem = f"Mismatch: {treedef} is not {outer_treedef.compose(inner_treedef)}."
-        raise TypeError(explain(problem, "Give every inner tree the same structure."))
-    return inner_treedef.unflatten(outer_treedef.unflatten(leaves[i::width]) for i in range(width))
-
-
-def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:
-    """The structures directly below the root."""
-    return treedef.children()
-
-
-def treedef_is_leaf(treedef: PyTreeDef) -> bool:
-    """Whether the root has no children, which is true of empty containers too."""
-    return treedef.num_nodes == 1
-
-
-def all_leaves(iterable: Iterable[Any], is_leaf: IsLeaf = None) -> bool:
-    """Whether every item is a leaf."""
-    return all((is_leaf and is_leaf(x)) or not is_tree_node(type(x)) for x in iterable)
 
 
 def is_tree_node(typ: type) -> bool:
@@ -135,9 +28,6 @@ def flatten_one_level(tree: Any) -> tuple[Iterable[Any], Hashable]:
         problem = f"A value of {type(tree)} is a leaf, and has no children."
         raise ValueError(explain(problem, "Register the type as a pytree node."))
     return opened
-
-
-# Paths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,16 +70,6 @@ class FlattenedIndexKey:
         return f"[<flat index {self.key}>]"
 
 
-def keystr(keys: KeyPath, *, simple: bool = False, separator: str = "") -> str:
-    """A path as text, such as `['layers'][0].bias`, or with `simple` the bare names."""
-
-    def bare(key: Any) -> Any:
-        built_in = isinstance(key, (SequenceKey, DictKey, GetAttrKey, FlattenedIndexKey))
-        return getattr(key, key.__match_args__[0]) if built_in else key
-
-    return separator.join(str(bare(key) if simple else key) for key in keys)
-
-
 def flatten_one_level_with_keys(tree: Any) -> tuple[list[tuple[KeyEntry, Any]], Hashable]:
     """The `(key, child)` pairs and the data of a container."""
     with_keys = _registry.get(type(tree))
@@ -200,76 +80,6 @@ def flatten_one_level_with_keys(tree: Any) -> tuple[list[tuple[KeyEntry, Any]], 
     if type(tree) not in _registry:
         return list(zip(map(GetAttrKey, tree._fields), children)), data
     return [(FlattenedIndexKey(i), child) for i, child in enumerate(children)], data
-
-
-def prefix_errors(
-    prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None
-) -> list[Callable[[str], ValueError]]:
-    """For each place where `prefix_tree` is no prefix, a function from its name to an error."""
-
-    def mismatches(path: KeyPath, prefix: Any, full: Any) -> Iterable[tuple[KeyPath, Any, Any]]:
-        if not is_tree_node(type(prefix)) or (is_leaf and is_leaf(prefix)):
-            return
-        pairs, data = flatten_one_level_with_keys(prefix)
-        children, own = flatten_one_level(full) if type(full) is type(prefix) else ((), None)
-        if type(full) is not type(prefix) or own != data or len([*children]) != len(pairs):
-            yield path, prefix, full
-            return
-        for (key, child), other in zip(pairs, children):
-            yield from mismatches((*path, key), child, other)
-
-    def error(path: KeyPath, prefix: Any, full: Any, name: str) -> ValueError:
-        return ValueError(
-            f"At {name}{keystr(path)} is {tree_structure(prefix, is_leaf)}, "
-            f"where the value has {tree_structure(full)}."
-        )
-
-    return [functools.partial(error, *found) for found in mismatches((), prefix_tree, full_tree)]
-
-
-def tree_flatten_with_path(
-    tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False
-) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
-    """Like `tree_flatten`, with each leaf as `(path, leaf)`."""
-    leaves: list[tuple[KeyPath, Any]] = []
-    nodes: list[tuple[type | None, Any, int]] = []
-
-    def visit(path: KeyPath, x: Any) -> None:
-        stop = is_leaf is not None and (is_leaf(path, x) if is_leaf_takes_path else is_leaf(x))
-        if stop or not is_tree_node(type(x)):
-            leaves.append((path, x))
-            nodes.append((None, None, 0))
-            return
-        pairs, data = flatten_one_level_with_keys(x)
-        nodes.append((type(x), data, len(pairs)))
-        for key, child in pairs:
-            visit((*path, key), child)
-
-    visit((), tree)
-    return leaves, PyTreeDef(nodes)
-
-
-def tree_leaves_with_path(
-    tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False
-) -> list[tuple[KeyPath, Any]]:
-    """Like `tree_leaves`, with each leaf as `(path, leaf)`."""
-    return tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)[0]
-
-
-def tree_map_with_path(
-    f: Callable[..., Any],
-    tree: Any,
-    *rest: Any,
-    is_leaf: IsLeaf = None,
-    is_leaf_takes_path: bool = False,
-) -> Any:
-    """Like `tree_map`, with the path as the first argument of `f`."""
-    pairs, treedef = tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)
-    columns = [treedef.flatten_up_to(other) for other in rest]
-    return treedef.unflatten([f(*pair, *row) for pair, *row in zip(pairs, *columns)])
-
-
-# Registration
 
 
 def _sequence_with_keys(node: Sequence[Any]) -> tuple[Any, None]:

@@ -1,0 +1,1 @@
+"""Pytrees: nested containers, taken apart into leaves and a structure and put together again."""
