@@ -9,7 +9,7 @@ from spile._impl.api.arguments import Function, as_positional, spread_prefix, wr
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval, unmapped_aval
 from spile._impl.ir.sizes import Size
-from spile._impl.ops.calls.callback import map_members
+from spile._impl.ops.callbacks.members import map_members
 from spile._impl.ops.calls.custom_batch import bind_custom_vmap
 from spile._impl.trace.core import Value
 from spile._impl.transforms.batching import axes_at

@@ -18,7 +18,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Literal, Operand
 from spile._impl.ir.sizes import Atom, Poly, Size
-from spile._impl.ops.calls.tap import require_tap, retap
+from spile._impl.ops.callbacks.tap import require_tap, retap
 from spile._impl.ops.compare import select
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.reductions import highest, lowest

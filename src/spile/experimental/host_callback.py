@@ -17,7 +17,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.placement.devices import device_finder
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ops.calls.tap import Receiver, Transforms, outside_call_p, tap_dependency_p
+from spile._impl.ops.callbacks.tap import Receiver, Transforms, outside_call_p, tap_dependency_p
 from spile._impl.trace.core import Value
 from spile._impl.transforms.tracing import require_callable
 from spile._native import PyTreeDef, flatten

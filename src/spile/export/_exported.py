@@ -12,6 +12,7 @@ from spile._impl.api.autodiff import vjp
 from spile._impl.api.custom import custom_vjp
 from spile._impl.api.jit import PjitFunction, jit
 from spile._impl.api.shapes import ShapeDtypeStruct
+from spile._impl.backends.encoding import Decoder, Encoder, Opaque
 from spile._impl.base import container
 from spile._impl.base.placement.devices import current_device
 from spile._impl.base.source import explain
@@ -20,7 +21,6 @@ from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, constants_as_inputs
 from spile._impl.ops import random  # noqa: F401 (a stored program may hold any primitive)
 from spile._impl.ops.calls.call import jit_p
-from spile._impl.passes.encoding import Decoder, Encoder, Opaque
 from spile._impl.passes.pipeline import expand
 from spile._impl.trace.core import Value, eager_trace, placement_of, using_trace
 from spile._impl.transforms.forms import call_jaxpr

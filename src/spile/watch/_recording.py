@@ -21,8 +21,8 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effect
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.bitwise import bitwise_and
-from spile._impl.ops.calls.callback import map_members
-from spile._impl.ops.calls.host import call_host
+from spile._impl.ops.callbacks.host import call_host
+from spile._impl.ops.callbacks.members import map_members
 from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.shape import rev

@@ -14,7 +14,7 @@ from spile._impl.api.shapes import typeof
 from spile._impl.base import dtypes, events
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ops.calls.callback import (
+from spile._impl.ops.callbacks.members import (
     VMAP_METHODS,
     Callback,
     debug_callback_p,

@@ -18,8 +18,8 @@ from spile._impl.base.placement.shardings import NamedSharding, Sharding, Single
 from spile._impl.base.pytrees.leaves import tree_leaves, tree_map
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
-from spile._impl.ops.calls.placement import device_put_p
 from spile._impl.ops.convert import stage
+from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import PartialArray, Value, eager_trace
 from spile._native import ArrayImpl, current_trace, flatten
 

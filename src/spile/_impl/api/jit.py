@@ -34,7 +34,7 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, refuse_if_long
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
-from spile._impl.ops.calls.placement import device_put_p
+from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import Value, eager_trace
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable

@@ -14,7 +14,7 @@ from spile._impl.api.arguments import Function
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ops.calls.host import call_host
+from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.elementwise import complex_p
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Primitive, Rule, Tracer, Value, leaked_tracer_error, to_array

@@ -21,8 +21,8 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch
-from spile._impl.ops.calls.placement import Placements
 from spile._impl.ops.parallel.shard_map import replicated_if_tapped
+from spile._impl.ops.placement import Placements
 from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, placement_of, to_array
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.masks import Mask, others

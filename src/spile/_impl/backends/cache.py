@@ -15,12 +15,12 @@ from spile import _native
 from spile._impl.backends import cache_files
 from spile._impl.backends.code import Code, Facts, Slot
 from spile._impl.backends.cpu.target import Target
+from spile._impl.backends.encoding import Decoder, Encoder, Opaque
 from spile._impl.base import container
 from spile._impl.base.config import CACHE_OPTIONS, settings
 from spile._impl.base.placement.devices import devices
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile._impl.ir.jaxpr import ClosedJaxpr
-from spile._impl.passes.encoding import Decoder, Encoder, Opaque
 from spile._impl.passes.primitives import is_small
 from spile._impl.trace.core import to_array
 

@@ -21,7 +21,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.dimensions import dimensions_of, fill_in
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ops.bitwise import bitwise_or
-from spile._impl.ops.calls.host import call_host
+from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.compare import eq, gt, lt, ne
 from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan

@@ -19,7 +19,7 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Literal, Operand
 from spile._impl.loops.steps import identity
-from spile._impl.ops.calls.placement import memory_kind_of
+from spile._impl.ops.placement import memory_kind_of
 from spile._impl.passes.pipeline import expand
 from spile._impl.trace.core import eager_trace, using_trace
 from spile._impl.trace.staging import trace_to_jaxpr

@@ -13,7 +13,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import describe
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
-from spile._impl.ops.calls.host import host_call_p
+from spile._impl.ops.callbacks.host import host_call_p
 from spile._impl.transforms.forms import equation_has
 
 _DEVICE_TO_HOST, _HOST_TO_DEVICE = 2, 3

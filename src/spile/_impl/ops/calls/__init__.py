@@ -1,1 +1,1 @@
-"""Primitives that call something: a jaxpr, a function with a custom derivative, or the host."""
+"""Primitives that call a jaxpr, or a function with a rule of the user's own."""

@@ -18,7 +18,7 @@ from spile._impl.base.placement.shardings import (
 )
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
-from spile._impl.ops.calls.placement import (
+from spile._impl.ops.placement import (
     Placements,
     first_named_home,
     names_a_place,

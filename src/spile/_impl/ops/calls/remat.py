@@ -19,7 +19,7 @@ from spile._impl.ops.calls.call import (
     unless_idle,
 )
 from spile._impl.ops.calls.identity import optimization_barrier_p
-from spile._impl.ops.calls.placement import device_put_p
+from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import Value
 from spile._impl.transforms.forms import call_jaxpr, rebuild
 from spile._impl.transforms.masks import Mask

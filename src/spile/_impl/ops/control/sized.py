@@ -20,9 +20,9 @@ from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.calls.call import prune_call, require_types, split_call, unless_idle
 from spile._impl.ops.calls.execution import compile_by_structure
-from spile._impl.ops.calls.host import call_host
 from spile._impl.ops.reductions import reduce_max
 from spile._impl.trace.core import Value, eager_trace, using_trace
 from spile._impl.trace.declare import Rules, primitive

@@ -23,11 +23,11 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ops.calls.call import closed_call_p
 from spile._impl.ops.calls.execution import compile_by_structure
-from spile._impl.ops.calls.placement import uses_disk
 from spile._impl.ops.elementwise import add, mul
 from spile._impl.ops.indexing import gather
 from spile._impl.ops.parallel.collectives import COLLECTIVES, all_gather_p, axis_index_p
 from spile._impl.ops.parallel.threads import run_on_devices
+from spile._impl.ops.placement import uses_disk
 from spile._impl.ops.shape import index_in_dim
 from spile._impl.trace.basic import move_axis, reshape
 from spile._impl.trace.core import Value, eager_trace, literal, to_array, using_trace

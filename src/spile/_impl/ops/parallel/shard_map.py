@@ -12,10 +12,9 @@ from spile._impl.base.placement.meshes import Mesh, Split, spec_of
 from spile._impl.base.placement.shardings import NamedSharding, placement
 from spile._impl.ir.avals import ShapedArray, Varying, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Var
+from spile._impl.ops.callbacks.host import call_host
+from spile._impl.ops.callbacks.tap import outside_call_p
 from spile._impl.ops.calls.call import require_types, unless_idle
-from spile._impl.ops.calls.host import call_host
-from spile._impl.ops.calls.placement import with_placements
-from spile._impl.ops.calls.tap import outside_call_p
 from spile._impl.ops.elementwise import div
 from spile._impl.ops.parallel.collectives import psum_over
 from spile._impl.ops.parallel.launch import (
@@ -25,6 +24,7 @@ from spile._impl.ops.parallel.launch import (
     launcher_of,
     spans_processes,
 )
+from spile._impl.ops.placement import with_placements
 from spile._impl.trace.basic import inserted, reshape
 from spile._impl.trace.core import NamedAxis, Trace, Value, literal, using_trace
 from spile._impl.trace.declare import Rules, primitive

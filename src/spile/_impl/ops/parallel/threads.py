@@ -14,7 +14,7 @@ from typing import Any
 from spile import _native
 from spile._impl.base import config
 from spile._impl.base.placement.devices import Device
-from spile._impl.ops.calls.placement import spilling
+from spile._impl.ops.placement import spilling
 from spile._impl.trace.core import Value
 
 _idle: list[_Worker] = []  # Appending and popping are atomic.

@@ -22,14 +22,14 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Literal, Operand
+from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import Program, compile_by_structure
-from spile._impl.ops.calls.host import call_host
-from spile._impl.ops.calls.placement import Placements, device_put_p
 from spile._impl.ops.convert import stage_p
 from spile._impl.ops.parallel.launch import Region, spans_processes
 from spile._impl.ops.parallel.processes.launch import gather, sharding_of, stacking_launcher
 from spile._impl.ops.parallel.shard_map import shard_map_p
+from spile._impl.ops.placement import Placements, device_put_p
 from spile._impl.ops.shape import concatenate, slice
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import (

@@ -17,7 +17,7 @@ from spile._impl.ir.avals import ShapedArray, get_aval, mapped_aval, unmapped_av
 from spile._impl.ir.jaxpr import Effect
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.bitwise import bitwise_and
-from spile._impl.ops.calls.host import Avals, call_host
+from spile._impl.ops.callbacks.host import Avals, call_host
 from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan
 from spile._impl.ops.convert import convert_element_type

@@ -18,7 +18,7 @@ from spile._impl.base import config, dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effect, Equation, Var, no_effects
-from spile._impl.ops.calls.host import call_host
+from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.calls.identity import identity_equation
 from spile._impl.trace.basic import instantiate_zeros, zeros
 from spile._impl.trace.core import Value, to_array
