@@ -10,51 +10,56 @@ from spile._impl.base import absent as _absent  # noqa: F401  Public modules loa
 
 # isort: split
 from spile import config, errors, numpy, tree, tree_util
-from spile._impl.api.autodiff import (
+from spile._impl.api.differentiation.checkpoint import checkpoint
+from spile._impl.api.differentiation.checkpoint import checkpoint as remat
+from spile._impl.api.differentiation.custom import (
+    closure_convert,
+    custom_gradient,
+    custom_jvp,
+    custom_vjp,
+)
+from spile._impl.api.differentiation.derivatives import jvp, linear_transpose, linearize, vjp
+from spile._impl.api.differentiation.gradients import (
     fwd_and_bwd,
     grad,
     hessian,
     jacfwd,
     jacrev,
-    jvp,
-    linear_transpose,
-    linearize,
     value_and_grad,
-    vjp,
 )
-from spile._impl.api.autodiff import jacrev as jacobian
-from spile._impl.api.callbacks import effects_barrier, pure_callback
-from spile._impl.api.checkpoint import checkpoint
-from spile._impl.api.checkpoint import checkpoint as remat
-from spile._impl.api.custom import closure_convert, custom_gradient, custom_jvp, custom_vjp
-from spile._impl.api.devices import (
-    block_until_ready,
-    copy_to_host_async,
+from spile._impl.api.differentiation.gradients import jacrev as jacobian
+from spile._impl.api.environment import checking_leaks, make_user_context, print_environment_info
+from spile._impl.api.host.callbacks import effects_barrier, pure_callback
+from spile._impl.api.jit import clear_caches, disable_jit, jit
+from spile._impl.api.placement.counts import (
     default_backend,
     device_count,
-    device_get,
-    device_put,
     local_device_count,
     local_devices,
     process_count,
     process_index,
     process_indices,
-    reshard,
 )
-from spile._impl.api.devices import process_count as host_count
-from spile._impl.api.devices import process_index as host_id
-from spile._impl.api.devices import process_indices as host_ids
-from spile._impl.api.environment import checking_leaks, make_user_context, print_environment_info
-from spile._impl.api.global_arrays import (
+from spile._impl.api.placement.counts import process_count as host_count
+from spile._impl.api.placement.counts import process_index as host_id
+from spile._impl.api.placement.counts import process_indices as host_ids
+from spile._impl.api.placement.global_arrays import (
     Shard,
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
 )
-from spile._impl.api.jit import clear_caches, disable_jit, jit
-from spile._impl.api.parallel import pmap, shard_map
+from spile._impl.api.placement.transfers import (
+    block_until_ready,
+    copy_to_host_async,
+    device_get,
+    device_put,
+    reshard,
+)
 from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
+from spile._impl.api.spmd.pmap import pmap
+from spile._impl.api.spmd.shard_map import shard_map
 from spile._impl.api.vmap import vmap
 from spile._impl.base.config import (
     default_prng_impl,
@@ -77,7 +82,7 @@ from spile._impl.base.placement.transfer import device_to_host as transfer_guard
 from spile._impl.base.placement.transfer import host_to_device as transfer_guard_host_to_device
 from spile._impl.base.placement.transfer import transfer_guard
 from spile._impl.ops.dot import default_matmul_precision
-from spile._impl.trace.core import ensure_compile_time_eval
+from spile._impl.trace.eager import ensure_compile_time_eval
 from spile._impl.transforms.diagnostics import check_tracer_leaks, explain_cache_misses, no_tracing
 from spile._native import Array
 from spile.numpy._strictness import numpy_dtype_promotion, numpy_rank_promotion

@@ -10,7 +10,8 @@ from spile._impl.ir.jaxpr import Operand as Atom
 from spile._impl.ir.sizes import maximum as max_dim
 from spile._impl.ir.sizes import minimum as min_dim
 from spile._impl.ir.verify import verify_jaxpr as check_jaxpr
-from spile._impl.trace.core import Trace, Tracer, ensure_compile_time_eval, eval_jaxpr
+from spile._impl.trace.core import Trace, Tracer, eval_jaxpr
+from spile._impl.trace.eager import ensure_compile_time_eval
 
 __all__ = [
     "AbstractValue",

@@ -1,6 +1,6 @@
 """Derivative rules of your own."""
 
-from spile._impl.api.custom import (
+from spile._impl.api.differentiation.custom import (
     CustomVJPPrimal,
     SymbolicZero,
     closure_convert,
@@ -10,7 +10,7 @@ from spile._impl.api.custom import (
     custom_vjp_primal_tree_values,
     zero_from_primal,
 )
-from spile._impl.api.linear_call import linear_call
+from spile._impl.api.differentiation.linear_call import linear_call
 from spile._impl.ops.calls.custom import custom_jvp_call_p, custom_vjp_call_p
 
 __all__ = [

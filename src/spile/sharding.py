@@ -1,6 +1,6 @@
 """Meshes of devices, and how arrays are spread over them."""
 
-from spile._impl.api.devices import auto_axes, reshard
+from spile._impl.api.placement.transfers import auto_axes, reshard
 from spile._impl.base.placement.meshes import (
     AbstractMesh,
     AxisType,

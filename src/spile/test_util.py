@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spile._impl.api import autodiff
 from spile._impl.api.arguments import Function
+from spile._impl.api.differentiation.derivatives import jvp, vjp
 from spile._impl.base import dtypes
 from spile._impl.base.pytrees.leaves import tree_leaves, tree_map
 from spile._impl.ir.avals import get_aval
@@ -119,16 +119,16 @@ def check_grads(
     """Raise AssertionError unless `f`'s derivatives, up to `order` in these modes, are right."""
 
     def forward(*primals: Any) -> Any:
-        return autodiff.jvp(f, primals, _random_tangent(np.random.default_rng(order), primals))[1]
+        return jvp(f, primals, _random_tangent(np.random.default_rng(order), primals))[1]
 
     def reverse(*primals: Any) -> Any:
-        value, pull_back = autodiff.vjp(f, *primals)
+        value, pull_back = vjp(f, *primals)
         return pull_back(_random_tangent(np.random.default_rng(order), value))
 
     if "fwd" in modes:
-        check_jvp(f, functools.partial(autodiff.jvp, f), args, atol, rtol, eps, "forward mode")
+        check_jvp(f, functools.partial(jvp, f), args, atol, rtol, eps, "forward mode")
     if "rev" in modes:
-        check_vjp(f, functools.partial(autodiff.vjp, f), args, atol, rtol, eps, "reverse mode")
+        check_vjp(f, functools.partial(vjp, f), args, atol, rtol, eps, "reverse mode")
     for mode, derivative in (("fwd", forward), ("rev", reverse)):
         if order > 1 and mode in modes:
             check_grads(derivative, args, order - 1, modes, atol, rtol, eps)

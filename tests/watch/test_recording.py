@@ -40,7 +40,7 @@ def test_a_function_compiled_before_records_once_asked():
 
 
 def test_compiled_code_does_not_enter_python(monkeypatch):
-    monkeypatch.delattr(_recording._Series, "__call__")
+    monkeypatch.delattr(_recording.Series, "__call__")
     assert len(recorded(jax.jit(count_to), 100_000)["i"]) == 100_000
 
 

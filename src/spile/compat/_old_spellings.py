@@ -6,10 +6,10 @@ import sys
 from typing import Any
 
 from spile import config
-from spile._impl.api import parallel
 from spile._impl.api.arguments import Argnums, Function
-from spile._impl.api.devices import with_sharding_constraint
 from spile._impl.api.jit import jit
+from spile._impl.api.placement.transfers import with_sharding_constraint
+from spile._impl.api.spmd.shard_map import shard_map as _shard_map
 from spile._impl.api.stages import Lowered
 from spile._impl.base.placement.meshes import Mesh, PartitionSpec
 from spile.compat._mask import mask
@@ -93,6 +93,4 @@ def shard_map(
     f: Function, mesh: Mesh, in_specs: Any, out_specs: Any, check_rep: bool = True
 ) -> Function:
     """`jax.shard_map`, where `check_rep` is `check_vma`."""
-    return parallel.shard_map(
-        f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep
-    )
+    return _shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep)

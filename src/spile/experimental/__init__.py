@@ -1,6 +1,6 @@
 """Features that JAX keeps, or once kept, under this name."""
 
-from spile._impl.api.callbacks import io_callback
+from spile._impl.api.host.callbacks import io_callback
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 
 __all__ = ["io_callback"]

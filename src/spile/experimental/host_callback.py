@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from spile._impl.api.arguments import Function
+from spile._impl.api.host.tap_text import print_tapped
 from spile._impl.api.shapes import typeof
-from spile._impl.api.tap_text import print_tapped
 from spile._impl.base import dtypes
 from spile._impl.base.placement.devices import device_finder
 from spile._impl.base.source import explain

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from spile._impl.api.arguments import spread_prefix
-from spile._impl.api.devices import device_put, process_count, process_index
-from spile._impl.api.global_arrays import local_part, make_array_from_process_local_data
+from spile._impl.api.placement.counts import process_count, process_index
+from spile._impl.api.placement.global_arrays import local_part, make_array_from_process_local_data
+from spile._impl.api.placement.transfers import device_put
 from spile._impl.base.placement.meshes import Mesh, PartitionSpec
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.pytrees.leaves import tree_map

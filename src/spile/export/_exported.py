@@ -8,8 +8,8 @@ from typing import Any
 
 from spile._impl.api import stages
 from spile._impl.api.arguments import split_call
-from spile._impl.api.autodiff import vjp
-from spile._impl.api.custom import custom_vjp
+from spile._impl.api.differentiation.custom import custom_vjp
+from spile._impl.api.differentiation.derivatives import vjp
 from spile._impl.api.jit import PjitFunction, jit
 from spile._impl.api.shapes import ShapeDtypeStruct
 from spile._impl.backends.encoding import Decoder, Encoder, Opaque
@@ -22,7 +22,8 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, constants_as_inputs
 from spile._impl.ops import random  # noqa: F401 (a stored program may hold any primitive)
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.passes.pipeline import expand
-from spile._impl.trace.core import Value, eager_trace, placement_of, using_trace
+from spile._impl.trace.core import Value, using_trace
+from spile._impl.trace.eager import eager_trace, placement_of
 from spile._impl.transforms.forms import call_jaxpr
 from spile._native import PyTreeDef, current_trace
 from spile.export._trees import decode_tree, encode_tree

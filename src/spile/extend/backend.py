@@ -1,5 +1,5 @@
 """The one back end, which is the CPU."""
 
-from spile._impl.api.backend import backends, get_backend
+from spile._impl.api.placement.backend import backends, get_backend
 
 __all__ = ["backends", "get_backend"]

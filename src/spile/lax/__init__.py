@@ -2,7 +2,11 @@
 
 # ruff: noqa: F401
 
-from spile._impl.api.collectives import (
+from spile._impl.api.control_flow.branches import cond, switch
+from spile._impl.api.control_flow.loops import fori_loop, scan, while_loop
+from spile._impl.api.control_flow.loops import map_rows as map
+from spile._impl.api.placement.transfers import with_sharding_constraint
+from spile._impl.api.spmd.collectives import (
     all_gather,
     all_to_all,
     axis_index,
@@ -17,9 +21,6 @@ from spile._impl.api.collectives import (
     psum_scatter,
     pswapaxes,
 )
-from spile._impl.api.control import cond, fori_loop, scan, switch, while_loop
-from spile._impl.api.control import map_rows as map
-from spile._impl.api.devices import with_sharding_constraint
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.ops.arguments import GatherScatterMode
 from spile._impl.ops.bitwise import (

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from spile import numpy as jnp
-from spile._impl.api.custom import custom_jvp
+from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from spile import numpy as jnp
-from spile._impl.api import collectives
-from spile._impl.api.autodiff import jvp, vjp
-from spile._impl.api.devices import device_put, with_sharding_constraint
+from spile._impl.api.differentiation.derivatives import jvp, vjp
+from spile._impl.api.placement.transfers import device_put, with_sharding_constraint
+from spile._impl.api.spmd import collectives
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops import compare, elementwise, reductions, shape

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from spile import numpy as jnp
-from spile._impl.api.control import scan
+from spile._impl.api.control_flow.loops import scan
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from spile._impl.api import autodiff
-from spile._impl.api.custom import closure_convert, custom_jvp
+from spile._impl.api.differentiation import derivatives
+from spile._impl.api.differentiation.custom import closure_convert, custom_jvp
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
@@ -82,7 +82,7 @@ class linear_solve_p(Rules):
             return Staged(matvec.jaxpr, consts)(*out[: len(b)])
 
         if any(moving):
-            _, change = autodiff.jvp(
+            _, change = derivatives.jvp(
                 product, chosen(matvec.consts, moving), chosen(d_matvec.consts, moving)
             )
             db = list(map(sub, db, change))
@@ -129,7 +129,7 @@ class linear_solve_p(Rules):
 
 
 def _transposed(linear: FlatFunction, like: Sequence[Value]) -> FlatFunction:
-    return lambda *xs: autodiff.vjp(lambda *ys: list(linear(*ys)), *like)[1](list(xs))
+    return lambda *xs: derivatives.vjp(lambda *ys: list(linear(*ys)), *like)[1](list(xs))
 
 
 def _leaves_like(result: Any, like: Any, source: str) -> list[Value]:
@@ -194,7 +194,7 @@ def custom_root(
     residual, parameters = closure_convert(f, guess)
     search, search_consts = closure_convert(lambda x: solve(f, x), guess)
     invert, invert_consts = closure_convert(
-        lambda x, y: tangent_solve(autodiff.linearize(f, x)[1], y), guess, guess
+        lambda x, y: tangent_solve(derivatives.linearize(f, x)[1], y), guess, guess
     )
 
     @custom_jvp
@@ -207,7 +207,7 @@ def custom_root(
     @root.defjvp
     def _(primals: Any, tangents: Any) -> Any:
         x, aux = root(*primals)
-        _, change = autodiff.jvp(lambda *p: residual(x, *p), primals[1], tangents[1])
+        _, change = derivatives.jvp(lambda *p: residual(x, *p), primals[1], tangents[1])
         still = tree_map(lambda leaf: instantiate_zeros(zero_tangent(leaf)), aux)
         return (x, aux), (tree_map(neg, invert(x, change, *primals[3])), still)
 

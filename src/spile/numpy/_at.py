@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spile._impl.api.control import while_loop
+from spile._impl.api.control_flow.loops import while_loop
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spile._impl.api.devices import device_put
+from spile._impl.api.placement.transfers import device_put
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.devices import default_device
@@ -20,7 +20,8 @@ from spile._impl.ops.arguments import requested_dtype, warn
 from spile._impl.ops.convert import cast, convert_element_type, stage
 from spile._impl.ops.shape import concatenate
 from spile._impl.trace.basic import reshape
-from spile._impl.trace.core import Tracer, Value, eager_trace, literal
+from spile._impl.trace.core import Tracer, Value, literal
+from spile._impl.trace.eager import eager_trace
 from spile._native import Array, ArrayImpl, adopt, current_trace, place
 from spile.numpy._operands import ArrayLike, as_array
 

@@ -20,7 +20,8 @@ from spile._impl.ops.arguments import (
 from spile._impl.ops.convert import convert_element_type, stage
 from spile._impl.ops.shape import broadcasted_iota, replaced
 from spile._impl.trace.basic import broadcast_in_dim
-from spile._impl.trace.core import Value, placement_of
+from spile._impl.trace.core import Value
+from spile._impl.trace.eager import placement_of
 from spile.numpy._arithmetic import floor, power, sign
 from spile.numpy._conversion import asarray, placed
 from spile.numpy._dtypes import result_type

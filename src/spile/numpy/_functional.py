@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from spile._impl.api.control import switch
+from spile._impl.api.control_flow.branches import switch
 from spile._impl.api.vmap import vmap
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape

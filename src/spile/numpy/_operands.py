@@ -17,7 +17,8 @@ from spile._impl.ops.compare import ne
 from spile._impl.ops.convert import convert_element_type, dimension_value, stage
 from spile._impl.ops.pointwise import scalar_like
 from spile._impl.trace.basic import reshape
-from spile._impl.trace.core import Value, eager_trace, literal, to_array
+from spile._impl.trace.core import Value, literal, to_array
+from spile._impl.trace.eager import eager_trace
 from spile._native import Array, current_trace
 from spile.numpy._strictness import check_promotion
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spile._impl.api.control import scan
+from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.trace.core import Value

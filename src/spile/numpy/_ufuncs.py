@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from spile._impl.api.control import fori_loop, scan
+from spile._impl.api.control_flow.loops import fori_loop, scan
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops import reductions

@@ -27,7 +27,8 @@ from spile._impl.ops.random import (
     words,
 )
 from spile._impl.ops.shape import concatenate, expand_dims, index_in_dim
-from spile._impl.trace.core import Value, current_trace, eager_trace, to_array
+from spile._impl.trace.core import Value, current_trace, to_array
+from spile._impl.trace.eager import eager_trace
 
 _IMPLEMENTATION = "threefry2x32"
 

@@ -230,3 +230,14 @@ def spread_prefix(prefix: Any, tree: PyTreeDef, label: str) -> list[Any]:
         ) + "".join(f" {error(label)}" for error in places)
         raise ValueError(explain(problem, "Use the same containers in both.")) from None
     return [entry for entry, sub in zip(entries, subtrees, strict=True) for _ in flatten(sub)[0]]
+
+
+def type_differences(
+    label: str, tree: PyTreeDef, first: Sequence[Any], second: Sequence[Any], text: str
+) -> str:
+    """A line of `text` for each leaf whose two types differ."""
+    names = leaf_names(label, tree.unflatten(range(tree.num_leaves)))
+    triples = zip(names, first, second, strict=True)
+    return "\n".join(
+        text.format(n, a.str_short(), b.str_short()) for n, a, b in triples if not a.matches(b)
+    )

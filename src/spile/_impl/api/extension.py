@@ -14,15 +14,8 @@ from spile._impl.base.errors import ConcretizationTypeError
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.trace import rules
-from spile._impl.trace.core import (
-    Primitive,
-    Rule,
-    Trace,
-    Tracer,
-    Value,
-    eager_trace,
-    using_trace,
-)
+from spile._impl.trace.core import Primitive, Rule, Trace, Tracer, Value, using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.rules import AxisData
 from spile._impl.trace.staging import trace_to_jaxpr
 from spile._impl.transforms.dce import prune_jaxpr

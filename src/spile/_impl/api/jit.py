@@ -22,7 +22,7 @@ from spile._impl.api.arguments import (
     spread_prefix,
     wraps,
 )
-from spile._impl.api.devices import as_sharding
+from spile._impl.api.placement.transfers import as_sharding
 from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
 from spile._impl.base import config, events
 from spile._impl.base.config import settings
@@ -35,7 +35,8 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, refuse_if_long
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
 from spile._impl.ops.placement import device_put_p
-from spile._impl.trace.core import Value, eager_trace
+from spile._impl.trace.core import Value
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable
 from spile._native import PyTreeDef

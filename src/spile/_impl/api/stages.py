@@ -6,8 +6,8 @@ import functools
 import gc
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spile._impl.api import backend
 from spile._impl.api.arguments import Call, split_call
+from spile._impl.api.placement import backend
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.config import settings
 from spile._impl.base.placement.devices import (
@@ -23,7 +23,8 @@ from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch
 from spile._impl.ops.parallel.shard_map import replicated_if_tapped
 from spile._impl.ops.placement import Placements
-from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, placement_of, to_array
+from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, to_array
+from spile._impl.trace.eager import placement_of
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.masks import Mask, others
 from spile._native import ArrayImpl, PyTreeDef

@@ -22,7 +22,8 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Atom
-from spile._impl.trace.core import Value, eager_trace, using_trace
+from spile._impl.trace.core import Value, using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.tracing import make_room
 
 _MAX_SIZES = 1024

@@ -31,8 +31,9 @@ from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Operand
 from spile._impl.trace.basic import inserted
-from spile._impl.trace.core import Value, placement_of, to_array
+from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.eager import placement_of
 from spile._impl.transforms.forms import jaxpr_has
 from spile._native import ArrayImpl
 

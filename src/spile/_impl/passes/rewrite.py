@@ -16,14 +16,8 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.passes.primitives import Known, is_small, known_array_p
 from spile._impl.trace.basic import broadcast_in_dim
-from spile._impl.trace.core import (
-    Primitive,
-    Rule,
-    Value,
-    eager_trace,
-    on_behalf_of,
-    using_trace,
-)
+from spile._impl.trace.core import Primitive, Rule, Value, on_behalf_of, using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.staging import StagingTrace, StagingTracer, new_equation
 from spile._native import adopt, make_literal
 

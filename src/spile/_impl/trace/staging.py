@@ -17,12 +17,12 @@ from spile._impl.trace.core import (
     Trace,
     Tracer,
     Value,
-    is_within,
     leaked_tracer_error,
     provenance,
     to_array,
     using_trace,
 )
+from spile._impl.trace.eager import is_within
 from spile._impl.trace.varying import vary_alike, varying_of
 from spile._native import ArrayImpl, adopt, current_trace
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import spile
-from spile._impl.api import backend
-from spile._impl.api.callbacks import effects_barrier
 from spile._impl.api.extension import trace_state_clean
+from spile._impl.api.host.callbacks import effects_barrier
+from spile._impl.api.placement import backend
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.base import errors, source
 from spile._impl.base.absent import absent_name, new_module
-from spile._impl.base.pytrees import leaves as tree
+from spile._impl.base.pytrees import nodes, paths
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient_p

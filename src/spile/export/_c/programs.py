@@ -17,7 +17,8 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.control.sized import SizedProgram
 from spile._impl.ops.parallel.launch import is_region
-from spile._impl.trace.core import eager_trace, using_trace
+from spile._impl.trace.core import using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import jaxpr_has
 
 _MOST_CONSTANT_BYTES = 1 << 30  # Code reaches them by offsets of 32 bits.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import spile.numpy as jnp
-from spile._impl.api.control import scan
+from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray

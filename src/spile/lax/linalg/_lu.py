@@ -7,7 +7,7 @@ from __future__ import annotations
 from typing import Any
 
 import spile.numpy as jnp
-from spile._impl.api.control import fori_loop
+from spile._impl.api.control_flow.loops import fori_loop
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes

@@ -7,7 +7,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import custom_jvp, lax
-from spile._impl.api.control import scan
+from spile._impl.api.control_flow.loops import scan
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes

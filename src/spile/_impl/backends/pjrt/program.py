@@ -25,7 +25,8 @@ from spile._impl.ops.parallel.launch import is_region
 from spile._impl.passes.checks import add_checks
 from spile._impl.passes.pipeline import expand
 from spile._impl.passes.primitives import is_small
-from spile._impl.trace.core import Value, eager_trace, to_array, using_trace
+from spile._impl.trace.core import Value, to_array, using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import jaxpr_has
 from spile._impl.transforms.masks import chosen, others
 from spile._impl.transforms.tracing import make_room

@@ -21,7 +21,8 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Literal, Operand
 from spile._impl.loops.steps import identity
 from spile._impl.ops.placement import memory_kind_of
 from spile._impl.passes.pipeline import expand
-from spile._impl.trace.core import eager_trace, using_trace
+from spile._impl.trace.core import using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.staging import trace_to_jaxpr
 
 _KEPT = frozenset({"device_put", "cholesky", "triangular_solve", "conv_general_dilated"})

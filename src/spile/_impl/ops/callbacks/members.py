@@ -23,8 +23,9 @@ from spile._impl.ops.control.scan import bind_scan
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.shape import index_in_dim
 from spile._impl.trace.basic import batch_at, batch_size, move_axis, zeros
-from spile._impl.trace.core import Primitive, Rule, Value, eager_trace
+from spile._impl.trace.core import Primitive, Rule, Value
 from spile._impl.trace.declare import primitive
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.batching import Axis, batched_mask
 from spile._impl.transforms.forms import stage
 from spile._impl.transforms.masks import merge, others

@@ -27,7 +27,8 @@ from spile._impl.ops.placement import (
     uses_disk,
     with_placements,
 )
-from spile._impl.trace.core import Primitive, Value, placement_of
+from spile._impl.trace.core import Primitive, Value
+from spile._impl.trace.eager import placement_of
 from spile._impl.trace.staging import new_equation
 from spile._impl.transforms.forms import cached_form, jaxpr_has
 from spile._impl.transforms.tracing import make_room

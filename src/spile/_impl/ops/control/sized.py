@@ -24,8 +24,9 @@ from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.calls.call import prune_call, require_types, split_call, unless_idle
 from spile._impl.ops.calls.execution import compile_by_structure
 from spile._impl.ops.reductions import reduce_max
-from spile._impl.trace.core import Value, eager_trace, using_trace
+from spile._impl.trace.core import Value, using_trace
 from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms.batching import batch_jaxpr, register_nested_batcher
 from spile._impl.transforms.forms import Staged, jaxpr_has, rearrange_inputs

@@ -30,7 +30,8 @@ from spile._impl.ops.parallel.threads import run_on_devices
 from spile._impl.ops.placement import uses_disk
 from spile._impl.ops.shape import index_in_dim
 from spile._impl.trace.basic import move_axis, reshape
-from spile._impl.trace.core import Value, eager_trace, literal, to_array, using_trace
+from spile._impl.trace.core import Value, literal, to_array, using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import cached_form, call_jaxpr, rebuild, stage
 from spile._native import Team, adopt
 

@@ -32,14 +32,8 @@ from spile._impl.ops.parallel.shard_map import shard_map_p
 from spile._impl.ops.placement import Placements, device_put_p
 from spile._impl.ops.shape import concatenate, slice
 from spile._impl.trace.basic import reshape
-from spile._impl.trace.core import (
-    PartialArray,
-    Primitive,
-    Value,
-    eager_trace,
-    on_behalf_of,
-    using_trace,
-)
+from spile._impl.trace.core import PartialArray, Primitive, Value, on_behalf_of, using_trace
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import Staged, cached_form, jaxpr_has, stage
 from spile._native import current_trace
 

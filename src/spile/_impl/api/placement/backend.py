@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from spile._impl.api.devices import device_count, local_devices, process_index
+from spile._impl.api.placement.counts import device_count, local_devices, process_index
 from spile._impl.base.placement.devices import Device, devices
 
 

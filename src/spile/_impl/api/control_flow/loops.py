@@ -1,4 +1,4 @@
-"""Loops and branches over pytrees, which are traced once and become part of the program."""
+"""`scan`, `while_loop`, `fori_loop` and `map`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from spile._impl.api.arguments import Function, leaf_names
+from spile._impl.api.arguments import Function, type_differences
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
@@ -14,17 +14,14 @@ from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray, get_aval, mapped_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Operand
+from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Poly, Size
-from spile._impl.ops.compare import ne
-from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan
 from spile._impl.ops.control.while_ import bind_while
 from spile._impl.ops.convert import convert_element_type, dimension_value
-from spile._impl.ops.elementwise import clamp
 from spile._impl.ops.shape import concatenate, index_in_dim, slice_in_dim
 from spile._impl.trace.basic import reshape
-from spile._impl.trace.core import Tracer, Value, concrete_value, literal, to_array
+from spile._impl.trace.core import Tracer, Value, concrete_value, to_array
 from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import Staged, cached_form, with_signature
 from spile._impl.transforms.masks import Mask, chosen, cut, merge, others
@@ -32,17 +29,6 @@ from spile._impl.transforms.tracing import require_callable, trace_function
 from spile._native import PyTreeDef, flatten, treedef_tuple
 
 _MISSING: Any = object()
-
-
-def _differences(
-    label: str, tree: PyTreeDef, first: Sequence[Any], second: Sequence[Any], text: str
-) -> str:
-    """A line of `text` for each leaf whose two types differ."""
-    names = leaf_names(label, tree.unflatten(range(tree.num_leaves)))
-    triples = zip(names, first, second, strict=True)
-    return "\n".join(
-        text.format(n, a.str_short(), b.str_short()) for n, a, b in triples if not a.matches(b)
-    )
 
 
 def _trace_loop_body(
@@ -76,7 +62,9 @@ def _trace_loop_body(
     if all(map(ShapedArray.matches, given, returned)):
         return staged, leaves, out_tree
     problem = f"{loop} body function carry input and carry output must have equal types."
-    lines = _differences("carry", tree, given, returned, "  {} went in as {} and came out as {}.")
+    lines = type_differences(
+        "carry", tree, given, returned, "  {} went in as {} and came out as {}."
+    )
     raise TypeError(explain(problem, f"{lines}\nStart it with that type, or convert it back."))
 
 
@@ -302,95 +290,3 @@ def map_rows(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
         return ys
     rest = batched(tree_map(lambda x: slice_in_dim(x, whole, length), xs))
     return tree_map(lambda *parts: concatenate(parts, 0), ys, rest)
-
-
-def _branch(
-    name: str, index: Value, branches: Sequence[Function], labels: Sequence[str], operands: Any
-) -> Any:
-    for branch in branches:
-        require_callable(branch, f"a branch of {name}")
-    if settings().disable_jit and (known := concrete_value(index)) is not None:
-        return branches[int(known)](*operands)
-    leaves, in_tree = flatten(operands)
-    avals = [get_aval(x) for x in leaves]
-    (first, tree), *rest = traced = [trace_function(branch, in_tree, avals) for branch in branches]
-    for label, (other, other_tree) in zip(labels[1:], rest, strict=True):
-        if other_tree != tree:
-            problem = (
-                f"{name} branch outputs must have the same pytree structure, but {labels[0]} "
-                f"gives {tree} and {label} gives {other_tree}."
-            )
-            raise TypeError(explain(problem, "Return the same containers from each."))
-        if not all(map(ShapedArray.matches, first.jaxpr.out_avals, other.jaxpr.out_avals)):
-            text = f"  {{}} is {{}} from {labels[0]} and {{}} from {label}."
-            lines = _differences("output", tree, first.jaxpr.out_avals, other.jaxpr.out_avals, text)
-            problem = f"{name} branches must have equal output types."
-            raise TypeError(explain(problem, f"{lines}\nConvert or broadcast one of them."))
-    results = bind_cond(index, [staged for staged, _ in traced], leaves)
-    # What every branch only passes on does not depend on the index, which matters under vmap.
-    for position, (x, *alike) in enumerate(zip(*[_passed_on(s, leaves) for s, _ in traced])):
-        if x is not None and all(other is x for other in alike):
-            results[position] = to_array(x)
-    return tree.unflatten(results)
-
-
-def _passed_on(branch: Staged, operands: Sequence[Value]) -> list[Value | None]:
-    """For each result of `branch`, the operand or the constant that it is, or else None."""
-    jaxpr = branch.jaxpr.jaxpr
-    values: dict[Operand, Value] = dict(zip(jaxpr.invars, (*branch.consts, *operands), strict=True))
-    return [values.get(var) for var in jaxpr.outvars]
-
-
-def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
-    if operand is not _MISSING and operands:
-        problem = "if 'operand' keyword is passed then no positional operands can be passed."
-        raise TypeError(explain(problem, "Pass all of them by position."))
-    return operands if operand is _MISSING else (operand,)
-
-
-def cond(
-    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _MISSING
-) -> Any:
-    """`true_fun(*operands)` if `pred`, or else `false_fun(*operands)`. Only that one runs."""
-    if (
-        len(operands) == 2
-        and not callable(true_fun)
-        and all(map(callable, (false_fun, operands[1])))
-    ):
-        # The older form, cond(pred, true_operand, true_fun, false_operand, false_fun).
-        on_true, on_false = false_fun, operands[1]
-        return cond(pred, lambda x, _: on_true(x), lambda _, x: on_false(x), true_fun, operands[0])
-    if (
-        pred is None
-        or isinstance(pred, Sequence)
-        or get_aval(pred).shape
-        or get_aval(pred).dtype not in dtypes.ALL
-    ):
-        problem = f"Pred must be a scalar, got {pred!r:.200}."
-        raise TypeError(explain(problem, "Use jnp.where to choose element by element."))
-    if (dtype := get_aval(pred).dtype) != dtypes.bool_:
-        pred = ne(pred, literal(0, dtype))
-    index, labels = convert_element_type(pred, dtypes.int32), ("false_fun", "true_fun")
-    return _branch("cond", index, (false_fun, true_fun), labels, _operands(operands, operand))
-
-
-def switch(
-    index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _MISSING
-) -> Any:
-    """`branches[index](*operands)`, where an index out of range takes the nearest branch."""
-    aval, branches, operands = get_aval(index), tuple(branches), _operands(operands, operand)
-    if aval.shape or aval.dtype not in dtypes.INTEGERS:
-        problem = f"Branch index must be scalar, and an integer, got {aval.str_short()}."
-        raise TypeError(explain(problem, "Convert it with astype(int), or map switch with vmap."))
-    if not branches:
-        raise ValueError(explain("Empty branch sequence.", "Give switch at least one."))
-    if len(branches) == 1:
-        return branches[0](*operands)
-    dtype = aval.dtype if aval.dtype.itemsize >= 4 else dtypes.int32
-    index = convert_element_type(index, dtype)
-    index = convert_element_type(
-        clamp(literal(0, dtype), index, literal(len(branches) - 1, dtype)), dtypes.int32
-    )
-    return _branch(
-        "switch", index, branches, [f"branch {i}" for i in range(len(branches))], operands
-    )

@@ -1,9 +1,9 @@
-"""`shard_map` and `pmap`: one function, run by each of several devices on its part of the data."""
+"""`pmap`: like `vmap`, with a device for each member."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from spile._impl.api.arguments import (
     Call,
     Function,
     as_positions,
-    leaf_names,
     require_hashable,
     split_call,
     spread_prefix,
@@ -22,119 +21,21 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.jit import jit
 from spile._impl.api.vmap import mapped_axes, require_axes
-from spile._impl.base.placement import meshes
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.devices import devices as all_devices
-from spile._impl.base.placement.meshes import AxisNames, Mesh, PartitionSpec, Split
+from spile._impl.base.placement.meshes import Mesh, Split
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import mapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.parallel.launch import Region, devices_needed
-from spile._impl.ops.parallel.shard_map import bind_region, inside, unsplit, varying_under
+from spile._impl.ops.parallel.shard_map import bind_region, inside, unsplit
 from spile._impl.trace.basic import inserted, reshape
-from spile._impl.trace.core import Value, eager_trace
+from spile._impl.trace.core import Value
+from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.batching import Axis
 from spile._impl.transforms.forms import cached_form, call_jaxpr, stage
-from spile._impl.transforms.tracing import function_name, require_callable, trace_function
+from spile._impl.transforms.tracing import require_callable, trace_function
 from spile._native import PyTreeDef, current_trace, flatten
-
-
-def _splits(
-    label: str,
-    specs: Any,
-    tree: PyTreeDef,
-    names: Sequence[str],
-    ranks: Iterable[int],
-    manual: AxisNames,
-) -> tuple[Split, ...]:
-    splits = []
-    for spec, name, rank in zip(
-        spread_prefix(specs, tree, f"shard_map {label}"), names, ranks, strict=True
-    ):
-        spec = PartitionSpec() if spec is None else spec
-        if not isinstance(spec, PartitionSpec):
-            problem = f"shard_map {label} must be a pytree of PartitionSpec, and has {spec!r:.200}."
-            raise TypeError(explain(problem, "Write P('x') or P()."))
-        meshes.require_known_axes(f"The shard_map {label} of {name}", spec, manual)
-        splits.append(meshes.split_of(name, spec, rank))
-    return tuple(splits)
-
-
-def _mesh_and_axes(mesh: Any, axis_names: Iterable[Hashable]) -> tuple[Mesh, AxisNames]:
-    enclosing = [axis for axis in current_trace().axes if axis.mesh is not None]
-    if not isinstance(mesh, Mesh):
-        known = enclosing[-1].mesh if enclosing else meshes.current_mesh.value
-        if known is None or mesh not in (None, known.abstract_mesh):
-            problem = f"shard_map needs a mesh of devices, and got {mesh!r:.200}."
-            raise ValueError(explain(problem, "Pass mesh=, or call it under jax.set_mesh."))
-        mesh = known
-    free = [
-        name
-        for name in mesh.axis_names
-        if not any(a.name == name and a.mesh == mesh for a in enclosing)
-    ]
-    if not set(axis_names) <= set(free):
-        problem = (
-            f"shard_map got axis_names={axis_names}, and the free axes of its mesh are {free}."
-        )
-        raise ValueError(explain(problem, "Name only those."))
-    return mesh, tuple(name for name in free if not axis_names or name in axis_names)
-
-
-def shard_map(
-    f: Function | None = None,
-    /,
-    *,
-    out_specs: Any,
-    in_specs: Any,
-    mesh: Mesh | None = None,
-    axis_names: Iterable[Hashable] = frozenset(),
-    check_vma: bool = True,
-) -> Function:
-    """Run `f` on each device of `mesh`, with the block of each argument that `in_specs` gives it.
-
-    The results are joined as `out_specs` says. Leaving a mesh axis out there promises that its
-    devices agree, and `check_vma` proves that from the types. `f` sees the mesh axes in
-    `axis_names`, by default all. Without `f`, returns a decorator.
-    """
-    if f is None:
-        return functools.partial(shard_map, **{k: v for k, v in locals().items() if k != "f"})
-    require_callable(f, "the function of shard_map")
-    in_specs, checked = tuple(in_specs) if type(in_specs) is list else in_specs, bool(check_vma)
-
-    def mapped(*args: Any) -> Any:
-        (grid, manual), call = _mesh_and_axes(mesh, axis_names), split_call(args, {})
-        avals, names = call.avals(f), call.leaf_names(f)
-        in_splits = _splits(
-            "in_specs", in_specs, call.tree.children()[0], names, [a.ndim for a in avals], manual
-        )
-        blocks = [
-            aval.update(
-                meshes.block_shape(f"the argument {name}", aval.shape, split, grid),
-                varying=aval.varying | varying_under(split, checked),
-            )
-            for aval, name, split in zip(avals, names, in_splits, strict=True)
-        ]
-        with inside(grid, manual, checked):
-            (jaxpr, consts), out_tree = trace_function(f, call.tree, blocks, call.statics)
-        names = leaf_names("result", out_tree.unflatten(jaxpr.out_avals))
-        out_splits = _splits(
-            "out_specs", out_specs, out_tree, names, [a.ndim for a in jaxpr.out_avals], manual
-        )
-        region = Region(jaxpr, grid, manual, in_splits, out_splits, checked, "shard_map")
-        for aval, name, split in zip(jaxpr.out_avals, names, out_splits, strict=True):
-            if surplus := [axis for axis in region.unmentioned(split) if axis in aval.varying]:
-                problem = (
-                    f"shard_map of {function_name(f)} was given out_specs which "
-                    "require replication "
-                    f"of {name} over the mesh axes {surplus}, where it may vary."
-                )
-                raise ValueError(
-                    explain(problem, "Name them in the spec, use psum, or pass check_vma=False.")
-                )
-        return out_tree.unflatten(bind_region(region, consts, call.leaves))
-
-    return wraps(mapped, f)
 
 
 @cached_form

@@ -1,4 +1,4 @@
-"""Counting devices and processes, and placing arrays on devices."""
+"""Placing arrays on devices, and fetching them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from spile import _native
 from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
 from spile._impl.base.dtypes import key
 from spile._impl.base.placement import meshes
-from spile._impl.base.placement.devices import Device, Space, devices, local_device
+from spile._impl.base.placement.devices import Device, Space
 from spile._impl.base.placement.layouts import Format
 from spile._impl.base.placement.meshes import Mesh, PartitionSpec
 from spile._impl.base.placement.shardings import NamedSharding, Sharding, SingleDeviceSharding
@@ -20,45 +20,9 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.convert import stage
 from spile._impl.ops.placement import device_put_p
-from spile._impl.trace.core import PartialArray, Value, eager_trace
+from spile._impl.trace.core import PartialArray, Value
+from spile._impl.trace.eager import eager_trace
 from spile._native import ArrayImpl, current_trace, flatten
-
-
-def local_devices(
-    process_index: int | None = None, backend: str | None = None, host_id: int | None = None
-) -> list[Device]:
-    """The devices of one process, by default this one. `host_id` is an older `process_index`."""
-    asked = (process_index, host_id, local_device(0).process_index)
-    index = next(x for x in asked if x is not None)
-    found = [device for device in devices(backend) if device.process_index == index]
-    if not found:
-        problem = f"Unknown process_index {index}."
-        raise ValueError(explain(problem, f"There are the processes {process_indices()}."))
-    return found
-
-
-def device_count(backend: str | None = None) -> int:
-    return len(devices(backend))
-
-
-def local_device_count(backend: str | None = None) -> int:
-    return len(local_devices(backend=backend))
-
-
-def process_index(backend: str | None = None) -> int:
-    return local_devices(backend=backend)[0].process_index
-
-
-def process_indices(backend: str | None = None) -> list[int]:
-    return sorted({device.process_index for device in devices(backend)})
-
-
-def process_count(backend: str | None = None) -> int:
-    return len(process_indices(backend))
-
-
-def default_backend() -> str:
-    return Device.platform
 
 
 def as_sharding(target: Any, user: str) -> Sharding | None:

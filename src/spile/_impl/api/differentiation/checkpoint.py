@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from spile._impl.api.arguments import Argnums, Function, as_positions, split_call, wraps
-from spile._impl.api.autodiff import linearize
+from spile._impl.api.differentiation.derivatives import linearize
 from spile._impl.api.shapes import typeof
 from spile._impl.base.source import describe, explain
 from spile._impl.ir.avals import ShapedArray

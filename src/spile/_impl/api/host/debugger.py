@@ -12,9 +12,10 @@ import traceback
 from types import FrameType
 from typing import IO, Any, NamedTuple
 
-from spile._impl.api.callbacks import debug_callback
+from spile._impl.api.host.debug import debug_callback
 from spile._impl.base.source import PACKAGE_FOLDER
-from spile._impl.trace.core import Tracer, is_within
+from spile._impl.trace.core import Tracer
+from spile._impl.trace.eager import is_within
 from spile._native import current_trace, flatten
 
 _terminal = threading.RLock()

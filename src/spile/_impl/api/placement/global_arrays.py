@@ -10,7 +10,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.api.arguments import spread_prefix
-from spile._impl.api.devices import device_put
+from spile._impl.api.placement.transfers import device_put
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.divisions import Corner, Division, corner_of, divide
 from spile._impl.base.placement.layouts import Format, Layout

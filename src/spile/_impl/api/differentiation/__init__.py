@@ -1,0 +1,1 @@
+"""Derivatives, and the ways in which users steer them."""

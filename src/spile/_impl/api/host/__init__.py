@@ -1,0 +1,1 @@
+"""Calling Python from compiled code. Callbacks run inline, so always in program order."""
