@@ -13,13 +13,13 @@ thread_local PyObject* thread_settings = nullptr;
 PyObject* global_settings = nullptr;
 
 Ref install(PyObject*, PyObject* args, PyObject* kwargs) {
-  static const char* names[] = {"eager_trace",   "shaped_array", "internal_prefix",
-                                "runtime_error", "blas_path",    nullptr};
+  static const char* names[] = {"eager_trace", "internal_prefix", "runtime_error", "blas_path",
+                                nullptr};
   Hooks given{};
-  parse(args, kwargs, "|$OOUOO:install", names, &given.eager_trace, &given.shaped_array,
-        &given.internal_prefix, &given.runtime_error, &given.blas_path);
-  for (auto hook : {&Hooks::eager_trace, &Hooks::shaped_array, &Hooks::internal_prefix,
-                    &Hooks::runtime_error, &Hooks::blas_path}) {
+  parse(args, kwargs, "|$OUOO:install", names, &given.eager_trace, &given.internal_prefix,
+        &given.runtime_error, &given.blas_path);
+  for (auto hook :
+       {&Hooks::eager_trace, &Hooks::internal_prefix, &Hooks::runtime_error, &Hooks::blas_path}) {
     if (given.*hook) Py_XSETREF(hooks.*hook, Py_NewRef(given.*hook));
   }
   return none();

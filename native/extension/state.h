@@ -8,7 +8,6 @@ namespace spile {
 // See `install` in _native.pyi. Null until installed.
 struct Hooks {
   PyObject* eager_trace;
-  PyObject* shaped_array;
   PyObject* internal_prefix;
   PyObject* runtime_error;
   PyObject* blas_path;

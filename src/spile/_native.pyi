@@ -14,7 +14,6 @@ def install(**hooks: Any) -> None:
     """Hand the extension the Python objects that it needs. Each layer installs its own.
 
     eager_trace: the trace that is current when no transformation is running.
-    shaped_array: `ShapedArray`, called as `shaped_array(shape, dtype, weak_type)`.
     internal_prefix: frames of files under this path are not the user's.
     runtime_error: the exception type that wraps a callback's exception.
     blas_path: a function that returns the path of the BLAS library, called when first needed.

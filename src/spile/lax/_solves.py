@@ -15,10 +15,10 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.elementwise import neg, sub
-from spile._impl.ops.pointwise import zero_tangent
 from spile._impl.trace.basic import batch_at, instantiate_zeros
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.rules import zero_tangent
 from spile._impl.transforms.batching import batch_call
 from spile._impl.transforms.forms import FlatFunction, Staged, stage
 from spile._impl.transforms.guard import call_guarded

@@ -17,14 +17,11 @@ from spile._impl.ir.jaxpr import Effect
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.bitwise import bitwise_and
 from spile._impl.ops.callbacks.host import call_host
-from spile._impl.ops.callbacks.members import map_members
-from spile._impl.ops.control.cond import bind_cond
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.callbacks.members import call_if, map_members
 from spile._impl.ops.shape import rev
 from spile._impl.trace import rules
 from spile._impl.trace.basic import batch_at, batch_size, instantiate_zeros
 from spile._impl.trace.core import Primitive, Value, to_array
-from spile._impl.transforms.forms import stage
 
 T = TypeVar("T")
 
@@ -77,10 +74,8 @@ def _append(*args: Value, label: Label, guarded: bool = False) -> list[Value]:
         problem = f"watch.record cannot stack {label.name!r}, whose shape is symbolic."
         raise ValueError(explain(problem, "Record a summary of it, such as its mean."))
     series = all_series.setdefault((label, avals), Series(label, avals))
-    if not guarded:
-        return call_host(series, args)
-    branches = [stage(lambda *_: [], avals), stage(lambda *xs: call_host(series, xs), avals)]
-    return bind_cond(convert_element_type(args[0], dtypes.int32), branches, args[1:])
+    call = lambda *values: call_host(series, values)
+    return call_if(args[0], call, args[1:]) if guarded else call(*args)
 
 
 def _batch(args: Sequence[Value], axes: Any, **params: Any) -> Any:

@@ -204,7 +204,7 @@ enable_x64 = define_flag("enable_x64", False)
 disable_jit = define_flag("disable_jit", False)
 enable_checks = define_flag("enable_checks", False)
 enable_passes = define_flag("spile_enable_passes", True)
-dump_to = define("spile_dump_to", xla_flag("xla_dump_to", str, ""), os.fspath)
+define("spile_dump_to", xla_flag("xla_dump_to", str, ""), os.fspath)
 fast_math = define_flag(
     "spile_fast_math",
     xla_flag("xla_cpu_enable_fast_math", functools.partial(_as_flag, "Fast math"), False),

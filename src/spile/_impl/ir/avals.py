@@ -69,12 +69,8 @@ class ShapedArray(AbstractValue):
         if not isinstance(dtype, dtypes.ExtendedDType):
             dtype = np.dtype(dtype)
         self = object.__new__(cls)
-        self.shape, self.dtype, self.weak_type, self.varying = key = (
-            shape,
-            dtype,
-            bool(weak_type),
-            varying,
-        )
+        key = (shape, dtype, bool(weak_type), varying)
+        self.shape, self.dtype, self.weak_type, self.varying = key
         self.ndim, self.size = len(shape), math.prod(shape)
         self.storage_dtype = dtypes.storage_dtype(dtype)
         self._hash, self._layout = hash(key), None
@@ -137,9 +133,6 @@ class ShapedArray(AbstractValue):
 
     def __repr__(self) -> str:
         return f"ShapedArray({self.str_short()}{', weak_type=True' * self.weak_type})"
-
-
-_native.install(shaped_array=ShapedArray)
 
 
 class Description:

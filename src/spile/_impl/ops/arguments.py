@@ -17,9 +17,7 @@ from spile._impl.base.source import explain, here
 from spile._impl.ir.avals import Shape
 from spile._impl.ir.sizes import Poly, Size
 from spile._impl.trace.basic import Axes
-from spile._impl.trace.core import Tracer
-
-_STATIC_FIX = "Use NumPy rather than jax.numpy for shape arithmetic, or make the argument static."
+from spile._impl.trace.core import STATIC_FIX, Tracer
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -59,12 +57,12 @@ def as_shape(shape: Any) -> Shape:
         return (as_size(shape),)
     except TypeError:
         problem = f"Shapes must be 1D sequences of concrete values of integer type, got {shape}."
-        raise TypeError(explain(problem, _STATIC_FIX)) from None
+        raise TypeError(explain(problem, STATIC_FIX)) from None
 
 
 def concrete(x: Any, use: str) -> Any:
     """The value of an argument that decides the shape of a result."""
-    return x._concrete(ConcretizationTypeError, use, _STATIC_FIX) if isinstance(x, Tracer) else x
+    return x._concrete(ConcretizationTypeError, use, STATIC_FIX) if isinstance(x, Tracer) else x
 
 
 def static_size(size: Any, use: str) -> Size:

@@ -12,10 +12,11 @@ from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Poly, Size
-from spile._impl.ops.pointwise import REALS, constant_jvp, zero_tangent
+from spile._impl.ops.pointwise import REALS, constant_jvp
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.declare import Rules, linear, primitive
+from spile._impl.trace.rules import zero_tangent
 from spile._native import ArrayImpl, adopt
 
 _BIT_PATTERNS = REALS | {dtypes.key}

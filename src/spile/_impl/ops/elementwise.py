@@ -24,11 +24,10 @@ from spile._impl.ops.pointwise import (
     pointwise,
     scalar_like,
     unary,
-    zero_tangent,
 )
 from spile._impl.trace.basic import broadcast_to, transpose_sum, unbroadcast
 from spile._impl.trace.core import Primitive, Value
-from spile._impl.trace.rules import Zero, is_undefined_primal
+from spile._impl.trace.rules import Zero, is_undefined_primal, zero_tangent
 
 
 def _same(t: Value, *_: Value) -> Value:

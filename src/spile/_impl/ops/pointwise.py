@@ -12,7 +12,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import add_any_p, batch_elementwise, broadcast_to
 from spile._impl.trace.core import Primitive, Rule, Value, literal
 from spile._impl.trace.declare import primitive
-from spile._impl.trace.rules import Zero
+from spile._impl.trace.rules import Zero, zero_tangent
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -78,10 +78,6 @@ def _joint_type(name: str, x: ShapedArray, y: ShapedArray) -> ShapedArray:
     if not x.ndim and weak_type is y.weak_type:
         return y
     return ShapedArray(checks.broadcast_shape(name, x, y), x.dtype, weak_type)
-
-
-def zero_tangent(x: Value) -> Zero:
-    return Zero(get_aval(x).to_tangent_aval())
 
 
 def constant_jvp(declared: Primitive, primals: Sequence[Value], **params: Any) -> Any:

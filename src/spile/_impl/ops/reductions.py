@@ -18,7 +18,7 @@ from spile._impl.ops.compare import eq, ne, select
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.cumulative import cumprod, shifted
 from spile._impl.ops.elementwise import div, mul
-from spile._impl.ops.pointwise import BITS, named, zero_tangent
+from spile._impl.ops.pointwise import BITS, named
 from spile._impl.ops.shape import broadcasted_iota, expand_dims
 from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
@@ -35,6 +35,7 @@ from spile._impl.trace.basic import (
 )
 from spile._impl.trace.core import Primitive, Rule, Value, to_array
 from spile._impl.trace.declare import primitive
+from spile._impl.trace.rules import zero_tangent
 
 
 def lowest(dtype: DType) -> Any:

@@ -167,10 +167,10 @@ class Tracer(Array):
         return bool(self._concrete(errors.TracerBoolConversionError, "Python control flow", fix))
 
     def __int__(self) -> int:
-        return int(self._concrete(errors.ConcretizationTypeError, "int()", _STATIC_FIX))
+        return int(self._concrete(errors.ConcretizationTypeError, "int()", STATIC_FIX))
 
     def __index__(self) -> int:
-        value = self._concrete(errors.TracerIntegerConversionError, "__index__()", _STATIC_FIX)
+        value = self._concrete(errors.TracerIntegerConversionError, "__index__()", STATIC_FIX)
         return value.__index__()
 
     # Even a known value is refused here: as a Python float it would silently lose its derivative.
@@ -193,7 +193,7 @@ class Tracer(Array):
         return f"{type(self).__name__}<{self.aval}>"
 
 
-_STATIC_FIX = "Use NumPy rather than jax.numpy for shape arithmetic, or make the argument static."
+STATIC_FIX = "Use NumPy rather than jax.numpy for shape arithmetic, or make the argument static."
 
 
 def concrete_value(x: Value) -> Value | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
-from spile._impl.trace.core import Primitive, Rule
+from spile._impl.trace.core import Primitive, Rule, Value
 
 # rule(primals, tangents, **params) -> (primal_out, tangent_out). Tangents may be `Zero`.
 primitive_jvps: dict[Primitive, Rule] = {}
@@ -26,6 +26,10 @@ class Zero:
 
     def __repr__(self) -> str:
         return f"Zero({self.aval!r})"
+
+
+def zero_tangent(primal: Value) -> Zero:
+    return Zero(get_aval(primal).to_tangent_aval())
 
 
 class UndefinedPrimal:

@@ -11,15 +11,11 @@ from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Primitive, Trace, Tracer, Value, concrete_value, using_trace
-from spile._impl.trace.rules import Zero, primitive_jvps
+from spile._impl.trace.rules import Zero, primitive_jvps, zero_tangent
 from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.masks import Mask
 from spile._native import current_trace, swap_trace
-
-
-def zero_tangent(primal: Value) -> Zero:
-    return Zero(get_aval(primal).to_tangent_aval())
 
 
 def nonzero_mask(tangents: Iterable[Value]) -> Mask:

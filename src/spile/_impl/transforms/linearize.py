@@ -8,8 +8,9 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.trace.core import Value
+from spile._impl.trace.rules import zero_tangent
 from spile._impl.transforms.forms import FlatFunction, Staged
-from spile._impl.transforms.jvp import jvp_call, nonzero_mask, zero_tangent
+from spile._impl.transforms.jvp import jvp_call, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, merge, others
 from spile._impl.transforms.partial_eval import PartialEvalTrace, partial_eval_call
 from spile._native import current_trace

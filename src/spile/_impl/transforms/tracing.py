@@ -81,10 +81,8 @@ def trace_function(
 
     `caller` is part of the cache key. It lets a fresh wrapper find the trace of the same function.
     """
-    signatures, key = (
-        _signatures_of(function),
-        (caller, in_tree, settings(), current_trace().axes, *avals),
-    )
+    signatures = _signatures_of(function)
+    key = (caller, in_tree, settings(), current_trace().axes, *avals)
     traced = signatures.get(key)
     if traced is not None:
         return traced

@@ -21,8 +21,9 @@ from spile._impl.ops.parallel.launch import Region
 from spile._impl.ops.parallel.shard_map import bind_region, inside, shard_map_p, unsplit
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value, literal, on_behalf_of, to_array
+from spile._impl.trace.rules import zero_tangent
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, stage
-from spile._impl.transforms.jvp import nonzero_mask, zero_tangent
+from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import chosen, cut, merge, others
 from spile._impl.transforms.transpose import fill_zeros
 from spile.experimental._checkify.automatic import Categories, Suspicion, suspicions

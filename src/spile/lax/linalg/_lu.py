@@ -15,13 +15,12 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.ops.indexing import take_along
 from spile._impl.ops.linalg import as_more_sides, triangular_solve
-from spile._impl.ops.pointwise import zero_tangent
 from spile._impl.ops.shape import broadcasted_iota
 from spile._impl.trace import checks
 from spile._impl.trace.basic import broadcast_to, instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
-from spile._impl.trace.rules import Zero
+from spile._impl.trace.rules import Zero, zero_tangent
 from spile.lax.linalg._lapack import batch_first, each, lapack_primitive
 
 _LARGEST_UNROLLED = 6

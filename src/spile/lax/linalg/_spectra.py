@@ -13,8 +13,8 @@ from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.linalg import adjoint
-from spile._impl.ops.pointwise import zero_tangent
 from spile._impl.trace.core import Value
+from spile._impl.trace.rules import zero_tangent
 from spile.lax.linalg._lapack import (
     diagonal_of,
     each,

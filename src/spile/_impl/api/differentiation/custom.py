@@ -29,9 +29,9 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.parallel.collectives import psum_over
 from spile._impl.trace.basic import add_any, instantiate_zeros
 from spile._impl.trace.core import Primitive, Tracer, Value, to_array
-from spile._impl.trace.rules import Zero
+from spile._impl.trace.rules import Zero, zero_tangent
 from spile._impl.transforms.forms import call_jaxpr
-from spile._impl.transforms.jvp import nonzero_mask, zero_tangent
+from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import chosen, merge, others
 from spile._impl.transforms.tracing import flatten_results, function_name
 from spile._impl.transforms.transpose import fill_zeros
@@ -345,11 +345,12 @@ def _checked_cotangent(x: Any, primal: ShapedArray) -> Value:
     )
 
 
-def _convert_closure(function: Function, args: tuple[Any, ...]) -> tuple[Function, list[Value]]:
-    call = split_call(args, {})
-    (jaxpr, consts), out_tree = trace_call(function, call)
+def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[Value]]:
+    """`fun` with the traced values that it closes over as last arguments, and those values."""
+    call = split_call(example_args, {})
+    (jaxpr, consts), out_tree = trace_call(fun, call)
     in_tree, is_traced = call.tree, [isinstance(x, Tracer) for x in consts]
-    fixed, count = others(consts, is_traced), len(args)
+    fixed, count = others(consts, is_traced), len(example_args)
 
     def converted(*args: Any) -> Any:
         leaves, tree = flatten((args[:count], {}))
@@ -367,18 +368,13 @@ def _convert_closure(function: Function, args: tuple[Any, ...]) -> tuple[Functio
     return converted, chosen(consts, is_traced)
 
 
-def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[Value]]:
-    """`fun` with the traced values that it closes over as last arguments, and those values."""
-    return _convert_closure(fun, example_args)
-
-
 def custom_gradient(fun: Function) -> custom_vjp:
     """Define a reverse-mode rule in one function, which returns `(result, pull_back)`."""
 
     def fwd(*args: Any) -> Any:
         result, pull_back = fun(*args)
-        zeros = tree_map(lambda x: instantiate_zeros(Zero(get_aval(x).to_tangent_aval())), result)
-        converted, residuals = _convert_closure(pull_back, (zeros,))
+        zeros = tree_map(lambda x: instantiate_zeros(zero_tangent(x)), result)
+        converted, residuals = closure_convert(pull_back, zeros)
         return result, (Partial(converted), residuals, len(args))
 
     def bwd(saved: Any, cotangent: Any) -> Any:

@@ -61,6 +61,8 @@ class _Logger(_Printer):
 class _FormatCheck(string.Formatter):
     """Finds now the mistakes that would otherwise appear only when the program runs."""
 
+    is_uncertain = False  # Formatter does not count an automatic number that has a suffix.
+
     def format_field(self, value: Any, format_spec: str) -> str:
         return ""
 
@@ -68,14 +70,12 @@ class _FormatCheck(string.Formatter):
         name = field_name.replace("[", ".").partition(".")[0]
         if name or field_name == name:
             return super().get_field(name, args, kwargs)
-        self.is_uncertain = (
-            True  # An automatic number with a suffix, which Formatter does not count.
-        )
+        self.is_uncertain = True
         return None, ""
 
     def check_unused_args(self, used_args: Any, args: Any, kwargs: Any) -> None:
         unused = [key for key in (*range(len(args)), *kwargs) if key not in used_args]
-        if unused and not hasattr(self, "is_uncertain"):
+        if unused and not self.is_uncertain:
             kind = "keyword" if isinstance(unused[0], str) else "positional"
             problem = f"Unused {kind} arguments to `jax.debug.print`: {unused}."
             raise ValueError(

@@ -109,9 +109,7 @@ class AbstractMesh:
 
     def __init__(self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None) -> None:
         self.axis_sizes, self.axis_names = tuple(axis_sizes), as_axis_names(axis_names)
-        if len(set(self.axis_names)) != len(self.axis_sizes) or len(self.axis_names) != len(
-            self.axis_sizes
-        ):
+        if not len(set(self.axis_names)) == len(self.axis_names) == len(self.axis_sizes):
             problem = (
                 f"A mesh of shape {self.axis_sizes} cannot have the axis names {self.axis_names}."
             )

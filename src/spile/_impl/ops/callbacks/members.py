@@ -103,6 +103,15 @@ def map_members(
     return bind_scan(body, arrays, 0, 0, length=size, reverse=False, unroll=1)
 
 
+def call_if(
+    live: Value, function: Callable[..., list[Value]], args: Sequence[Value], results: Avals = ()
+) -> list[Value]:
+    """`function(*args)` if `live`, and otherwise zeros of the types `results`."""
+    avals = [get_aval(x) for x in args]
+    branches = [stage(lambda *_: [zeros(aval) for aval in results], avals), stage(function, avals)]
+    return bind_cond(convert_element_type(live, dtypes.int32), branches, args)
+
+
 def _declare(name: str, doc: str, effect: Effect | None, **own_rules: Rule) -> Primitive:
     def result_type(*avals: ShapedArray, result_avals: Avals, **_: Any) -> list[ShapedArray]:
         return list(result_avals)
@@ -117,15 +126,7 @@ def _declare(name: str, doc: str, effect: Effect | None, **own_rules: Rule) -> P
             function = callback.of_operands(bool(result_avals))
             return call_host(function, operands, result_avals, is_pure=effect is None)
 
-        if not guarded:
-            return call(*args)
-        live, *operands = args
-        avals = [get_aval(x) for x in operands]
-        branches = [
-            stage(lambda *_: [zeros(aval) for aval in result_avals], avals),
-            stage(call, avals),
-        ]
-        return bind_cond(convert_element_type(live, dtypes.int32), branches, operands)
+        return call_if(args[0], call, args[1:], result_avals) if guarded else call(*args)
 
     fields = {"__doc__": doc, "multiple_results": True, "speculable": False, "impl": expand}
     fields |= {rule.__name__: rule for rule in (result_type, effects, expand)}

@@ -18,7 +18,13 @@ from spile._impl.transforms.forms import Staged, call_jaxpr, rebuild
 from spile._impl.transforms.guard import guard_jaxpr
 from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, others
-from spile._impl.transforms.partial_eval import Halves, Policy, forward_residuals, split_jaxpr
+from spile._impl.transforms.partial_eval import (
+    Halves,
+    Policy,
+    forward_residuals,
+    keep_early,
+    split_jaxpr,
+)
 from spile._impl.transforms.retype import vary_call
 from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
 
@@ -42,6 +48,14 @@ def split_call(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
     early = rebuild(eqn, known_in, known_out, jaxpr=known)
     late = rebuild(eqn, late_in, late_out, jaxpr=split.late)
     return Halves(unless_idle(early), unless_idle(late), split.unknown_out)
+
+
+def split_custom_call(eqn: Equation, unknown: Mask, policy: Policy, key: str = "jaxpr") -> Halves:
+    """A call keeps the user's rule unless it is applied to tangents: then its body is split."""
+    if not any(unknown) and policy.may_keep_whole(eqn):
+        return keep_early(eqn, policy)
+    call = rebuild(eqn, eqn.invars, eqn.outvars, closed_call_p, jaxpr=eqn.params[key])
+    return split_call(call, unknown, policy)
 
 
 def unless_idle(eqn: Equation) -> list[Equation]:

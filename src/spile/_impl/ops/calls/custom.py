@@ -16,20 +16,19 @@ from typing import Any, NamedTuple, NoReturn
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval, unmapped_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation
-from spile._impl.ops.calls.call import closed_call_p, require_types, split_call
+from spile._impl.ir.jaxpr import ClosedJaxpr, Effects
+from spile._impl.ops.calls.call import require_types, split_custom_call
 from spile._impl.trace.basic import batch_at, reduce_sum
 from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.declare import Rules, primitive
-from spile._impl.trace.rules import AxisData, Zero
+from spile._impl.trace.rules import AxisData, Zero, zero_tangent
 from spile._impl.trace.varying import as_they_are
 from spile._impl.transforms import forms
 from spile._impl.transforms.batching import Axis, align_batch, axes_at, batch_call, batched_mask
 from spile._impl.transforms.forms import FlatFunction
 from spile._impl.transforms.guard import call_guarded
-from spile._impl.transforms.jvp import nonzero_mask, zero_tangent
+from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, cut, merge, others, union
-from spile._impl.transforms.partial_eval import Halves, Policy, keep_early
 from spile._impl.transforms.retype import vary_call
 from spile._impl.transforms.transpose import fill_zeros
 
@@ -59,16 +58,6 @@ def _stage(args: Values, params: dict[str, Any]) -> tuple[Values, dict[str, Any]
         return rule(primals[count:], tangents[count:])
 
     return [*consts, *args], {"call_jaxpr": jaxpr, "rule": rule_without_consts if count else rule}
-
-
-def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
-    if not any(unknown) and policy.may_keep_whole(eqn):
-        return keep_early(eqn, policy)
-    # The function is being applied to tangents, so its body is what will be transposed.
-    call = forms.rebuild(
-        eqn, eqn.invars, eqn.outvars, closed_call_p, jaxpr=eqn.params["call_jaxpr"]
-    )
-    return split_call(call, unknown, policy)
 
 
 class _BatchedCall:
@@ -147,7 +136,8 @@ def _declare(name: str, reverse: bool) -> Primitive:
 
         multiple_results = True
         impl = expand = _run
-        stage, split = _stage, _split
+        stage = _stage
+        split = functools.partial(split_custom_call, key="call_jaxpr")
         vary = functools.partial(vary_call, key="call_jaxpr")
 
         def result_type(*avals: ShapedArray, call_jaxpr: ClosedJaxpr, rule: JvpRule) -> Any:

@@ -13,13 +13,17 @@ from typing import Any
 
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Size
-from spile._impl.ops.calls.call import closed_call_p, inline, require_types, split_call
+from spile._impl.ops.calls.call import (
+    inline,
+    require_types,
+    split_custom_call,
+)
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
-from spile._impl.trace.rules import AxisData
+from spile._impl.trace.rules import AxisData, zero_tangent
 from spile._impl.transforms.batching import (
     align_batch,
     axes_at,
@@ -27,10 +31,9 @@ from spile._impl.transforms.batching import (
     batched_mask,
     no_axis_name,
 )
-from spile._impl.transforms.forms import FlatFunction, call_jaxpr, rebuild, stage
-from spile._impl.transforms.jvp import jvp_call, nonzero_mask, zero_tangent
+from spile._impl.transforms.forms import FlatFunction, call_jaxpr, stage
+from spile._impl.transforms.jvp import jvp_call, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, cut, merge, others, union
-from spile._impl.transforms.partial_eval import Halves, Policy, keep_early
 from spile._impl.transforms.retype import vary_call
 
 Values = Sequence[Value]
@@ -96,13 +99,6 @@ def _jvp(primals: Values, tangents: Values, *, jaxpr: ClosedJaxpr, rule: BatchRu
     return custom_vmap_p.bind(*primals, jaxpr=jaxpr, rule=rule), values[count:]
 
 
-def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
-    if not any(unknown) and policy.may_keep_whole(eqn):
-        return keep_early(eqn, policy)
-    call = rebuild(eqn, eqn.invars, eqn.outvars, closed_call_p, jaxpr=eqn.params["jaxpr"])
-    return split_call(call, unknown, policy)
-
-
 @primitive("custom_vmap_call")
 class custom_vmap_p(Rules):
     """Runs `jaxpr`, and is batched by `rule`."""
@@ -110,7 +106,7 @@ class custom_vmap_p(Rules):
     multiple_results = True
     impl = expand = inline
     vary = vary_call
-    jvp, split, fancy_batch = _jvp, _split, _batch
+    jvp, split, fancy_batch = _jvp, split_custom_call, _batch
 
     def stage(args, params):
         return args, params

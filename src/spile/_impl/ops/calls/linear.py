@@ -12,11 +12,11 @@ from spile._impl.ops.calls.call import inline, require_types
 from spile._impl.trace.basic import add_any, instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
-from spile._impl.trace.rules import Zero, is_undefined_primal
+from spile._impl.trace.rules import Zero, is_undefined_primal, zero_tangent
 from spile._impl.transforms.batching import align_batch, batch_call, batched_mask, no_axis_name
 from spile._impl.transforms.forms import FlatFunction, call_jaxpr, stage
 from spile._impl.transforms.guard import call_guarded
-from spile._impl.transforms.jvp import jvp_call, nonzero_mask, zero_tangent
+from spile._impl.transforms.jvp import jvp_call, nonzero_mask
 from spile._impl.transforms.masks import cut
 from spile._impl.transforms.retype import vary_call
 
