@@ -1,5 +1,7 @@
 """NumPy arrays of any layout come in whole, and nothing done to them later changes a result."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,37 @@ def test_an_array_keeps_the_values_that_it_was_given(entrance, layout):
     (given if given.flags.writeable else owner)[...] = -1
     assert isinstance(result, jax.Array) and result.dtype == np.float32
     np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("size", [100, 400_000])
+@pytest.mark.parametrize("convert", [jnp.array, jnp.asarray, jax.device_put])
+def test_an_array_that_is_converted_while_tracing_may_be_filled_again(convert, size):
+    def fill_twice():
+        buffer = np.ones(size, np.float32)
+        first, same = convert(buffer), convert(buffer)
+        buffer[-1] = 2
+        second = convert(buffer)
+        buffer[-1] = 3
+        return first[-1], same[-1], second[-1]
+
+    assert jax.jit(fill_twice)() == (1, 1, 2)
+    assert len(jax.make_jaxpr(fill_twice)().consts) == 2
+
+
+KEPT_FOR_LATER = {
+    "vjp": lambda f, x: jax.vjp(f, x)[1],
+    "linearize": lambda f, x: jax.linearize(f, x)[1],
+    "linear_transpose": lambda f, x: jax.linear_transpose(f, x),
+    "lower": lambda f, x: functools.partial(
+        lambda lowered, x: lowered.compile()(x), jax.jit(f).lower(x)
+    ),
+    "export": lambda f, x: jax.export.export(jax.jit(f))(x).call,
+}
+
+
+@pytest.mark.parametrize("keep", KEPT_FOR_LATER)
+def test_a_function_that_is_kept_for_later_has_its_own_constants(keep):
+    factor, x = np.full(100, 2, np.float32), jnp.ones(100)
+    function = KEPT_FOR_LATER[keep](lambda x: lax.mul(x, factor), x)
+    factor[...] = -1
+    np.testing.assert_array_equal(function(x), np.float32(2))

@@ -22,6 +22,7 @@ from spile._impl.ops.shape import concatenate
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Tracer, Value, literal
 from spile._impl.trace.eager import eager_trace
+from spile._impl.trace.staging import handed_over
 from spile._native import Array, ArrayImpl, adopt, current_trace, place
 from spile.numpy._operands import ArrayLike, as_array
 
@@ -105,7 +106,7 @@ def _convert(x: Any, dtype: DType) -> Value:
         host = np.zeros(host.shape, dtype)
     own = dtypes.canonicalize(host.dtype)
     if dtype is None or dtype == own:
-        return stage(host)
+        return stage(handed_over(host))
     with np.errstate(all="ignore"):
         return _from_fresh(cast(host, dtype))
 

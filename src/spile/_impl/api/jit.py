@@ -37,7 +37,7 @@ from spile._impl.ops.calls.execution import forget_programs
 from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import Value
 from spile._impl.trace.eager import eager_trace
-from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, stage
+from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, detached, stage
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable
 from spile._native import PyTreeDef
 
@@ -170,13 +170,18 @@ class PjitFunction(_native.PjitFunction):
 
     def trace(self, /, *args: Any, **kwargs: Any) -> stages.Traced:
         """Trace for arguments of these types. Anything with a shape and a dtype serves."""
+        traced = self._trace_types(args, kwargs)
+        traced._staged = Staged(traced._staged.jaxpr, detached(traced._staged.consts))
+        return traced
+
+    def _trace_types(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> stages.Traced:
         return self._jitted.trace(split_call(args, kwargs, *self._jitted.static), typeof)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> stages.Lowered:
         return self.trace(*args, **kwargs).lower()
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.trace(*args, **kwargs).out_info
+        return self._trace_types(args, kwargs).out_info
 
     def clear_cache(self) -> None:
         self._clear_cache()

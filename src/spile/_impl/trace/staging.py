@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from spile._impl.trace.core import (
     to_array,
     using_trace,
 )
-from spile._impl.trace.eager import is_within
+from spile._impl.trace.eager import eager_trace, is_within
 from spile._impl.trace.varying import vary_alike, varying_of
 from spile._native import ArrayImpl, adopt, current_trace
 
@@ -49,6 +50,29 @@ def new_equation(
 
 
 _WATCHED_BYTES = 1 << 20  # Larger NumPy arrays are not copied to see whether they change.
+
+
+_copies: weakref.WeakValueDictionary[int, ArrayImpl] = weakref.WeakValueDictionary()
+
+
+def handed_over(x: Value) -> Value:
+    """What to stage for a value that the user converts, and is then free to write to.
+
+    A NumPy array that is too large to be watched is copied, but only once while it stays the same.
+    """
+    if (
+        not isinstance(x, np.ndarray)
+        or x.nbytes <= _WATCHED_BYTES
+        or current_trace() is eager_trace
+    ):
+        return x
+    copy: Value = to_array(x)
+    known = _copies.get(id(x))
+    if known is not None and known.aval == copy.aval and not known.is_deleted():
+        if np.array_equal(*[y._value.reshape(-1).view(np.uint8) for y in (known, copy)]):
+            return known
+    _copies[id(x)] = copy
+    return copy
 
 
 class _Capture(NamedTuple):

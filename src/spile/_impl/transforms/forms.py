@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
+import numpy as np
+
 from spile._impl.base.config import settings
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand, Var, constants_as_inputs
-from spile._impl.trace.core import Primitive, Value, eval_jaxpr
+from spile._impl.trace.core import Primitive, Value, eval_jaxpr, to_array
 from spile._impl.trace.staging import trace_to_jaxpr
 from spile._native import current_trace
 
@@ -48,6 +50,11 @@ class Staged(NamedTuple):
 
     def __call__(self, *args: Value) -> list[Value]:
         return call_jaxpr(self.jaxpr, *self.consts, *args)
+
+
+def detached(values: Sequence[Value]) -> list[Value]:
+    """Constants for later use, with copies in place of the NumPy arrays that the user still has."""
+    return [to_array(x) if isinstance(x, np.ndarray) and x.nbytes else x for x in values]
 
 
 def stage(function: FlatFunction, avals: Sequence[ShapedArray]) -> Staged:

@@ -16,16 +16,17 @@ from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Value, to_array
+from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.rules import Zero
 from spile._impl.transforms.diagnostics import without_leaks
-from spile._impl.transforms.forms import call_jaxpr
+from spile._impl.transforms.forms import call_jaxpr, detached
 from spile._impl.transforms.jvp import jvp_call
 from spile._impl.transforms.linearize import linearize_call
 from spile._impl.transforms.masks import Mask, chosen
 from spile._impl.transforms.partial_eval import partial_eval_call
 from spile._impl.transforms.tracing import flatten_results, function_name, require_callable
 from spile._impl.transforms.transpose import backward_pass, fill_zeros
-from spile._native import PyTreeDef, flatten
+from spile._native import PyTreeDef, current_trace, flatten
 
 
 class _Flat:
@@ -155,16 +156,20 @@ def linearized(
     return flat, _as_arrays(flat.out_tree, results), linear, residuals
 
 
+def _for_later(function: Function, residuals: list[Value]) -> Partial:
+    return Partial(function, detached(residuals) if current_trace() is eager_trace else residuals)
+
+
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and the linear function that `jvp` evaluates at that point."""
     flat, result, linear, residuals = linearized(fun, primals, has_aux)
-    return flat.with_aux(result, Partial(linear.apply, residuals))
+    return flat.with_aux(result, _for_later(linear.apply, residuals))
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of those of `primals`."""
     flat, result, linear, residuals = linearized(fun, primals, has_aux)
-    return flat.with_aux(result, Partial(linear.pull_back, residuals))
+    return flat.with_aux(result, _for_later(linear.pull_back, residuals))
 
 
 def linear_transpose(fun: Function, *primals: Any) -> Function:
@@ -195,4 +200,4 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
             raise TypeError(explain(problem, "Pass a value of that structure, shape and dtype."))
         return linear.transpose(residuals, [to_array(x) for x in given])
 
-    return Partial(transposed, residuals)
+    return _for_later(transposed, residuals)

@@ -22,6 +22,7 @@ from spile._impl.ops.convert import stage
 from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import PartialArray, Value
 from spile._impl.trace.eager import eager_trace
+from spile._impl.trace.staging import handed_over
 from spile._native import ArrayImpl, current_trace, flatten
 
 
@@ -49,6 +50,7 @@ def as_sharding(target: Any, user: str) -> Sharding | None:
 
 def _put(x: Any, targets: Any, user: str) -> Any:
     leaves, tree = flatten(x)
+    leaves = list(map(handed_over, leaves))
     if targets is None and current_trace() is not eager_trace:
         return tree.unflatten(map(stage, leaves))
     shardings = [
