@@ -28,12 +28,13 @@ def test_a_program_that_doubles_at_each_level_is_refused(transform):
         transform(function)(jnp.ones(()))
 
 
-def test_a_pytree_that_doubles_at_each_level_is_refused():
+@pytest.mark.parametrize("leaves", [jax.tree.leaves, jax.tree.leaves_with_path])
+def test_a_pytree_that_doubles_at_each_level_is_refused(leaves):
     tree = [None] * 4096
     for _ in range(40):
         tree = [tree, tree]
     with pytest.raises(ValueError, match="16,777,216 nodes"):
-        jax.tree.leaves(tree)
+        leaves(tree)
 
 
 def test_an_array_that_cannot_be_counted_is_refused_though_it_is_never_stored():

@@ -18,7 +18,7 @@ def python(program, **variables):
 
 def test_spaces_capitals_quotes_and_empty_values():
     names = "enable_x64 disable_jit spile_max_isa compilation_cache_max_size spile_enable_passes "
-    names += "spile_dump_to spile_fast_math"
+    names += "spile_dump_to spile_fast_math spile_checks"
     done = python(
         f"print(*map(jax.config.read, {names.split()}), jax.device_count(), "
         "jax._native.thread_count(), sep='|')",
@@ -27,11 +27,12 @@ def test_spaces_capitals_quotes_and_empty_values():
         JAX_SPILE_MAX_ISA="AVX2\n",
         JAX_COMPILATION_CACHE_MAX_SIZE=" 1000",
         JAX_SPILE_ENABLE_PASSES=" ",
+        JAX_SPILE_CHECKS="NaN, div",
         SPILE_NUM_THREADS=" 3 ",
         XLA_FLAGS=' --xla_dump_to="a b"  --xla_cpu_enable_fast_math --other=1 '
         "--xla_force_host_platform_device_count=2 --xla_force_host_platform_device_count='5'",
     )
-    assert done.stdout == "True|True|avx2|1000|True|a b|True|5|3\n", done.stderr
+    assert done.stdout == "True|True|avx2|1000|True|a b|True|('nan', 'div')|5|3\n", done.stderr
 
 
 def test_every_option_names_its_variable(monkeypatch):

@@ -25,7 +25,7 @@ _FIXES = {
 
 
 def _parse(given: str | Sequence[str]) -> tuple[str, ...]:
-    kinds = [x.strip() for x in given.split(",") if x.strip()] if isinstance(given, str) else given
+    kinds = given.lower().replace(",", " ").split() if isinstance(given, str) else given
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         problem = f"There is no check called {unknown[0]!r}."
         raise ValueError(explain(problem, f"Choose from {', '.join(KINDS)}."))

@@ -21,6 +21,8 @@ from spile._native import PyTreeDef
 
 KeyPath = tuple[KeyEntry, ...]
 
+_MANY_NODES = 100_000
+
 
 def keystr(keys: KeyPath, *, simple: bool = False, separator: str = "") -> str:
     """A path as text, such as `['layers'][0].bias`, or with `simple` the bare names."""
@@ -63,14 +65,19 @@ def tree_flatten_with_path(
     """Like `tree_flatten`, with each leaf as `(path, leaf)`."""
     leaves: list[tuple[KeyPath, Any]] = []
     nodes: list[tuple[type | None, Any, int]] = []
+    is_counted = False
 
     def visit(path: KeyPath, x: Any) -> None:
+        nonlocal is_counted
         stop = is_leaf is not None and (is_leaf(path, x) if is_leaf_takes_path else is_leaf(x))
         if stop or not is_tree_node(type(x)):
             leaves.append((path, x))
             nodes.append((None, None, 0))
             return
         pairs, data = flatten_one_level_with_keys(x)
+        if len(nodes) >= _MANY_NODES and not (is_counted or is_leaf_takes_path):
+            is_counted = True
+            tree_structure(tree, is_leaf)  # It refuses a tree past the limit far sooner.
         nodes.append((type(x), data, len(pairs)))
         for key, child in pairs:
             visit((*path, key), child)
