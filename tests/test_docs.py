@@ -1,5 +1,6 @@
 """The examples in the README and the manual run, and print what they show."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,22 @@ def run(folder, *arguments):
 )
 def test_page(page, tmp_path):
     run(tmp_path, "-c", RUN_PAGE, page)
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, name, anchor))
+    assert broken == []
 
 
 def test_the_demo_melts_its_crystal_and_draws_it(tmp_path):
