@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spile._impl.backends.cpu.math.coefficients import EXP, EXP2, EXPM1
-from spile._impl.backends.cpu.math.floats import LN2, power_of_two, round_product, scale, words
+from spile._impl.backends.cpu.math.floats import LN2, ONE, power_of_two, round_product, scale, words
 from spile._impl.backends.cpu.math.number import (
     Number,
     at_most,
@@ -15,7 +15,7 @@ from spile._impl.backends.cpu.math.number import (
 )
 from spile._impl.backends.cpu.math.rare import or_libm
 
-_LOG2_E = float(1 / LN2)
+_LOG2_E = ONE / LN2
 
 
 def reduce_by_ln2(x: Number) -> tuple[Number, Number]:
@@ -57,7 +57,7 @@ def tanh(x: Number) -> Number:
     """(e^2a - 1) / (e^2a + 1). One word of ln 2 is enough: its error grows as its effect fades."""
     a = at_most(abs(x), 20)
     n, _ = round_product(a, 2 * _LOG2_E)
-    q, power = small_expm1(fma(n, -float(LN2), a + a)), power_of_two(n)
+    q, power = small_expm1(fma(n, -LN2 / ONE, a + a)), power_of_two(n)
     growth = fma(power, q, power - 1)
     return copysign(growth / (growth + 2), x)
 

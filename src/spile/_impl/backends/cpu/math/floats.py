@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from fractions import Fraction
+import math
 
 import numpy as np
 
@@ -12,22 +12,25 @@ from spile._impl.backends.cpu.math.number import Number, fma
 from spile._impl.backends.cpu.ssa import Value, constant
 from spile._impl.base.dtypes import DType, float32, int32, uint8, uint16
 
-LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
-HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
+# In fixed point, since importing `fractions` takes as long as compiling a small program.
+_PLACES = 256
+ONE = 1 << _PLACES
+LN2 = ONE * 69314718055994530941723212145817656807550013436025525412068 // 10**59
+HALF_PI = ONE * 157079632679489661923132169163975144209858469968755291048747 // 10**59
 
 _CURRENT_ROUNDING = 4
 _NEAR_ONE_OR_NAN = 0b1011  # For getmant: a result in [0.75, 1.5), and NaN for a negative number.
 
 
 @functools.cache
-def words(value: Fraction, dtype: DType, count: int, positive: bool = False) -> tuple[float, ...]:
-    """Ever smaller floats whose sum is `value`."""
+def words(value: int, dtype: DType, count: int, positive: bool = False) -> tuple[float, ...]:
+    """Ever smaller floats whose sum is `value / ONE`."""
     if count == 0:
         return ()
-    word = dtype.type(float(value))
-    if positive and Fraction(float(word)) > value:
+    word = dtype.type(value / ONE)
+    if positive and math.ldexp(word, _PLACES) > value:
         word = np.nextafter(word, dtype.type(0))
-    return float(word), *words(value - Fraction(float(word)), dtype, count - 1, positive)
+    return float(word), *words(value - int(math.ldexp(word, _PLACES)), dtype, count - 1, positive)
 
 
 def _shifter(x: Number) -> float:

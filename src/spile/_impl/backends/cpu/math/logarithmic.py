@@ -5,6 +5,7 @@ from __future__ import annotations
 from spile._impl.backends.cpu.math.coefficients import LOG, LOG_RATIO
 from spile._impl.backends.cpu.math.floats import (
     LN2,
+    ONE,
     is_positive_normal,
     power_of_two,
     split_positive,
@@ -23,7 +24,7 @@ def _from_parts(f: Number, e: Number) -> Number:
         s = f / (2 + f)
         z = s * s
         near_one = fma(s, fma(z, polynomial(z, LOG_RATIO), -f), f)
-    return fma(e, float(LN2), near_one)
+    return fma(e, LN2 / ONE, near_one)
 
 
 def log_of_normal(x: Number) -> Number:

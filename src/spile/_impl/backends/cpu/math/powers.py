@@ -5,6 +5,7 @@ from __future__ import annotations
 from spile._impl.backends.cpu.math.coefficients import CBRT, EXP2, POW, SHORT_EXP2, SHORT_LOG2
 from spile._impl.backends.cpu.math.floats import (
     LN2,
+    ONE,
     is_positive_normal,
     power_of_two,
     round_product,
@@ -43,7 +44,7 @@ def _double_power(x: Number, y: Number) -> Number:
     f = m - 1
     s = f / (m + 1)
     z = s * s
-    c, c_low = words(2 / LN2, x.dtype, 2)
+    c, c_low = words(2 * ONE * ONE // LN2, x.dtype, 2)
     high = fma(s, c, e)
     division_error = fma(-s, f, fma(s, -2, f))
     low = fma(division_error, fma(z - s, c / 2, c / 2), fma(s, c_low, fma(s, c, e - high)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spile._impl.backends.cpu.math.coefficients import ASIN, ATAN, COS, SIN, TAN
-from spile._impl.backends.cpu.math.floats import HALF_PI, round_product, words
+from spile._impl.backends.cpu.math.floats import HALF_PI, ONE, round_product, words
 from spile._impl.backends.cpu.math.number import (
     Number,
     copysign,
@@ -27,7 +27,7 @@ def _is_odd(bits: Number) -> Number:
 
 def _sine(x: Number, quarter_turns: int) -> Number:
     """sin(x + quarter_turns * pi / 2). The sine and cosine of one value share all but the end."""
-    n, count = round_product(x, float(1 / HALF_PI))
+    n, count = round_product(x, ONE / HALF_PI)
     r = x
     # Positive words, and the added zero below, keep the sign of sin(-0).
     for word in words(HALF_PI, x.dtype, 3, positive=True):
@@ -50,7 +50,7 @@ def cos(x: Number) -> Number:
 
 
 def tan(x: Number) -> Number:
-    n, count = round_product(abs(x), float(1 / HALF_PI))
+    n, count = round_product(abs(x), ONE / HALF_PI)
     first, second, third = words(HALF_PI, x.dtype, 3)
     exact, product = fma(n, -first, abs(x)), n * second
     r = exact - product
