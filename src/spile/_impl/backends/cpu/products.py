@@ -26,7 +26,6 @@ class _Block(NamedTuple):
     vectors: int
     width: int
     adds: bool
-    is_pulled: bool
     streams: bool  # The right operand's rows are long, so the panels ahead are prefetched.
 
 
@@ -49,12 +48,11 @@ def _emit_calls(point: Point, schedule: Schedule) -> None:
     assert product and blocking
     (result,), width = schedule.nest.assignments, blocking.width
     dtype, columns = result.target.dtype, blocking.vectors * width
-
     adds = schedule.tiled in result.reduced
     streams = estimate(product.steps[2]) * dtype.itemsize >= LONG_ROW_BYTES
 
     def call(first: int, panels: int, vectors: int, pulled: int) -> None:
-        block = _Block(dtype, blocking.rows, vectors, width, adds, pulled > 0, streams)
+        block = _Block(dtype, blocking.rows, vectors, width, adds, streams)
         if block not in b.module.helpers:
             b.module.helpers[block] = _define(b.module, block)
         numbers = (product.rows, panels, product.depth, *product.steps, pulled)
@@ -81,8 +79,7 @@ def _define(module: Module, block: _Block) -> str:
         b.parameter(dtypes.int64) for _ in range(9)
     )
     columns: list[Value | int] = [k * width for k in range(block.vectors)]
-    if block.is_pulled:
-        columns[-1] = b.binary("sub", columns[-1], pulled)
+    columns[-1] = b.binary("sub", columns[-1], pulled)
 
     def at(address: Value, *steps: Value | int) -> Value:
         return access.advance(b, address, dtype, *steps)
@@ -111,9 +108,7 @@ def _define(module: Module, block: _Block) -> str:
         sums = b.repeat(depth, [int64(0), vectors, *zeros], for_term)[2:]
         corner = at(result, b.binary("mul", panel, block.vectors * width))
         places = [at(corner, b.binary("mul", row, c_row), x) for row in own for x in columns]
-        if (
-            block.adds and block.is_pulled and block.vectors == 1
-        ):  # The lanes that it is pulled over have been added.
+        if block.adds and block.vectors == 1:  # The lanes that it is pulled over have been added.
             is_new = b.compare("ge", constant(np.arange(width), dtypes.int64), pulled)
             sums = [b.select(is_new, x, 0) for x in sums]
         if block.adds:  # All loads come first, since two places may overlap.
