@@ -6,7 +6,8 @@ There it fills vectors and threads. The price is memory for what crosses over, w
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
@@ -53,8 +54,9 @@ class _Scan:
     def emit(self) -> list[Value]:
         self.eqns = prune_equations(self.eqns, self.outputs)[0]
         self._move_before()
-        products = self._take_products()
+        products = self._take_totals(_is_outer, {*self.slices})
         factors = [x for _, eqn in products for x in eqn.invars]
+        products += self._take_totals(partial(_is_sum_of, factors), {*factors})
         late = self._take_late(factors)
         made = {var for eqn in late for var in eqn.outvars}
         results = self.outputs[len(self.carries) :]
@@ -139,12 +141,15 @@ class _Scan:
         self.eqns = [eqn for eqn in self.eqns if made.isdisjoint(eqn.outvars)]
         return late
 
-    def _take_products(self) -> list[tuple[int, Equation]]:
+    def _take_totals(
+        self, is_wanted: Callable[[Equation, Var], bool], stacked: set[Operand]
+    ) -> list[tuple[int, Equation]]:
         """A carry that only sums the products of small factors is one product of their stacks.
 
-        That is how a recurrent network's weights get their gradient.
+        That is how a recurrent network's weights get their gradient. Its biases get theirs as sums
+        of those factors, and with these gone too, the members of a batch no longer meet.
         """
-        readers = Counter([*self.outputs, *[x for eqn in self.eqns for x in eqn.invars]])
+        readers = Counter([*self.outputs, *stacked, *[x for eqn in self.eqns for x in eqn.invars]])
         makers = {var: eqn for eqn in self.eqns for var in eqn.outvars if readers[var] == 1}
         allowance, taken = 2 * _bytes(self.slices), []
         for k, carry in enumerate(self.carries):
@@ -154,8 +159,8 @@ class _Scan:
                     sums.append(makers[term])
                     terms += makers[term].invars
             terms = [x for x in terms if makers.get(x) not in sums]
-            products = [makers[x] for x in terms if x in makers and _is_outer(makers[x], carry)]
-            cost = _bytes({x for eqn in products for x in eqn.invars} - {*self.slices})
+            products = [makers[x] for x in terms if x in makers and is_wanted(makers[x], carry)]
+            cost = _bytes({x for eqn in products for x in eqn.invars} - stacked)
             if not products or carry not in terms or readers[carry] != 1 or cost > allowance:
                 continue
             fired["sum_products_after_scan"] += 1
@@ -171,7 +176,10 @@ class _Scan:
         return taken
 
 
-def _sum_over_steps(eqn: Equation, left: Value, right: Value) -> Value:
+def _sum_over_steps(eqn: Equation, *operands: Value) -> Value:
+    if eqn.primitive.name == "reduce_sum":
+        return eqn.primitive.bind(*operands, axes=(0, *[a + 1 for a in eqn.params["axes"]]))
+    left, right = operands
     summed, batch = (
         [[a + 1 for a in axes] for axes in pair] for pair in eqn.params["dimension_numbers"]
     )
@@ -194,6 +202,11 @@ def _is_movable(eqn: Equation) -> bool:
 
 def _is_wasteful(eqn: Equation) -> bool:
     return eqn.primitive.name in _DEAR and _size(eqn.outvars) <= _FEW
+
+
+def _is_sum_of(factors: Sequence[Operand], eqn: Equation, total: Var) -> bool:
+    is_sum = eqn.primitive.name == "reduce_sum" and eqn.invars[0] in factors
+    return is_sum and eqn.outvars[0].aval.shape == total.aval.shape
 
 
 def _is_outer(eqn: Equation, total: Var) -> bool:
