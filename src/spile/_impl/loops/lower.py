@@ -204,14 +204,20 @@ class Lowering:
             cost = max(len(operands) - 1, 0)  # A view of one array is free.
         result = Deferred(shape, dtype, element, cost)
         for source, operand in zip(eqn.invars, operands, strict=True):
-            result.reads_updated |= source in self._updated and not _in_registers(operand)
+            result.reads_updated |= self.is_updated(source)
             if isinstance(operand, Deferred) and operand.stored is None:
                 result.cost += operand.cost
                 result.depth = max(result.depth, operand.depth + 1)
-                result.reads_updated |= operand.reads_updated
         # A small slice taken before an update is stored now. Read later, it would force a copy.
         is_part = bool(operands) and 2 * count <= estimate(math.prod(operands[0].shape))
         self.bind(var, result, store=result.reads_updated and is_part)
+
+    def is_updated(self, operand: Operand) -> bool:
+        """Whether reading the operand reads memory that something wants to overwrite."""
+        array = self[operand]
+        if isinstance(array, Deferred) and array.stored is None and array.reads_updated:
+            return True
+        return operand in self._updated and not _in_registers(array)
 
     def bind(self, var: Var, array: Deferred, store: bool = False) -> None:
         readers = self._readers[var]

@@ -78,12 +78,37 @@ def lower_dot(lowering: Lowering, eqn: Equation) -> None:
         return
     dtype, (rows, columns, depth) = var.aval.dtype, extents
     splits_sum = depth >= max(4 * rows, 4 * columns, 512)
-    if dtype not in _BLAS_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
+    is_small = lowering.context.fits_registers(var.aval.shape, dtype)
+    if dtype in _BLAS_TYPES and sizes.is_static(k) and k <= _THIN and not is_small:
+        _spell_out(lowering, eqn, left, right)
+    elif dtype not in _BLAS_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
         _sum_products(lowering, eqn, left, right)
     elif depth * dtype.itemsize <= _LONGEST_SUM_BYTES or (splits_sum and rows * columns <= 2**16):
         _block_product(lowering, eqn, left, right, splits_sum)
     else:
         _call_gemm(lowering, eqn, left, right, m, n, k)
+
+
+def _spell_out(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> None:
+    """A sum of a few terms is an elementwise expression, which its readers can fuse."""
+    b, (var,), summed = lowering.elements, eqn.outvars, left.extents(left.summed)
+    batch, split = len(left.batch), len(left.batch) + len(left.free)
+    count, dtype = estimate(var.aval.size * math.prod(summed)), var.aval.dtype
+    arrays = [lowering.for_reuse(side.array, count) for side in (left, right)]
+
+    def element(index: Index) -> Node:
+        total = b.constant(0, dtype)
+        for term in np.ndindex(*summed):
+            x = b.read(arrays[0], left.at(*index[:split], *term))
+            y = b.read(arrays[1], right.at(*index[:batch], *index[split:], *term))
+            total = b.apply("fma", dtype, x, y, total)
+        return total
+
+    deferred = [x for x in arrays if isinstance(x, Deferred) and x.stored is None]
+    cost = math.prod(summed) * (2 + sum(x.cost for x in deferred))
+    depth = math.prod(summed) + max([x.depth for x in deferred], default=0)
+    is_stale = any(lowering.is_updated(x) for x in eqn.invars)
+    lowering.bind(var, Deferred(var.aval.shape, dtype, element, cost, depth), store=is_stale)
 
 
 def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> None:

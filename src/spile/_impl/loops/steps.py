@@ -146,6 +146,13 @@ class Nest(Step):
             4, *[x.dtype.itemsize for x in varying], *[x.dtype.itemsize for x in self.writes]
         )
 
+    @cached_property
+    def lane_bytes(self) -> int:
+        """The same for a loop over memory, in which short integers get narrow lanes."""
+        types = {x.dtype for x in (*self.nodes, *self.writes) if isinstance(x, Tensor) or x.variables}
+        is_narrow = all(dtype.kind in "biu" and dtype.itemsize < 4 for dtype in types)
+        return max(dtype.itemsize for dtype in types) if is_narrow else self.itemsize
+
 
 def variables_of(index: Index) -> tuple[Atom, ...]:
     return tuple(atom for size in index for atom in sizes.atoms(size))

@@ -164,7 +164,7 @@ def _choose(
     accesses: list[_Access],
     vector_bytes: int,
 ) -> _Choice:
-    choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.itemsize)
+    choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.lane_bytes)
     return min(choices, key=lambda choice: choice.cost)
 
 
@@ -262,7 +262,8 @@ def _choices(
     arithmetic = max(nest.cost - len(accesses), 1)
     yield _Choice(arithmetic + len(accesses), (), 1, 1)
     runs: list[tuple[Atom, ...]] = [(v,) for v in reversed(variables)]
-    runs += [tuple(variables[first:]) for first in range(len(variables) - 1)]
+    kept = [v for v in variables if not any(v in a.reduced for a in nest.assignments)]
+    runs += dict.fromkeys(tuple(x[k:]) for x in (variables, kept) for k in range(len(x) - 1))
     for run in runs:
         if not nest.sequential.isdisjoint(run):
             continue

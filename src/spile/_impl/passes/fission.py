@@ -14,6 +14,7 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand,
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.dot import dot_general
+from spile._impl.passes.primitives import known_array_p
 from spile._impl.passes.rewrite import Graph, fired
 from spile._impl.trace.basic import add_any
 from spile._impl.trace.core import Value, eval_jaxpr
@@ -196,6 +197,8 @@ def _bytes(operands: Iterable[Operand]) -> Any:
 
 def _is_movable(eqn: Equation) -> bool:
     primitive = eqn.primitive
+    if primitive is known_array_p:
+        return True
     is_plain = primitive.elementwise or primitive.element or primitive.reduction
     return bool(is_plain or primitive.name == "dot_general") and primitive.result_type is not None
 

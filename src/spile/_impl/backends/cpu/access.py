@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Memory(NamedTuple):
     address: Value
     dtype: DType
     state: Value
+    size: int | None = None  # In elements, if it is known.
 
     @property
     def stored_dtype(self) -> DType:
@@ -140,6 +142,33 @@ def _masked_store(b: Builder, kind: str, address: Value, value: Value, mask: Val
     b.statement(f"call void @{name}({value}, {address.type} align 1 {address.text}, {mask})")
 
 
+def _lacks_masks(b: Builder, dtype: DType) -> bool:
+    """Whether a masked access takes a branch for each lane, and so is kept out of line."""
+    return dtype.itemsize < 4 and not b.target.has_masks
+
+
+def _load_short_lanes(b: Builder, memory: Memory, start: Value, mask: Value) -> Value:
+    """Where all the lanes lie within the array, the idle ones can as well be read."""
+    dtype, width = memory.stored_dtype, mask.lanes
+    address, key = advance(b, memory.address, dtype, start), ("load", dtype, width)
+    if key not in b.module.helpers:
+        helper = Builder(b.module)
+        place = Memory(helper.parameter(POINTER), dtype, helper.token())
+        wanted = helper.parameter(dtypes.bool_, width)
+        loaded = _masked_load(helper, "load", place, place.address, wanted)
+        b.module.helpers[key] = b.module.define(helper, loaded)
+
+    def masked() -> list[Value]:
+        text = f"call {type_name(dtype, width)} @{b.module.helpers[key]}({address}, {mask})"
+        return [b.impure(text, dtype, width)]
+
+    if memory.size is None or memory.size < width:
+        return masked()[0]
+    is_outside = b.compare("gt", b.bitcast(start, dtypes.uint64), memory.size - width)
+    plain = lambda: [load_run(b, memory, address, width, width)]
+    return b.branch(is_outside, [plain, masked], rare=True)[0]
+
+
 def _lane_addresses(b: Builder, memory: Memory, base: Value, at: Offset, lanes: Lanes) -> Value:
     offsets = constant(lanes.positions(at.fixed), dtypes.int64)
     if at.varying is not None:
@@ -201,7 +230,10 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
             order = list(range(width))[:: run[1]]
             mask = b.spread(b.shuffle(lanes.condition(b), order), width)  # type: ignore[arg-type]
             address = advance(b, base, dtype, run[0])
-            return b.shuffle(_masked_load(b, "load", memory, address, mask), order)
+            if not _lacks_masks(b, dtype):
+                return b.shuffle(_masked_load(b, "load", memory, address, mask), order)
+            start = reduce(partial(b.binary, "add"), at.uniform, int64(run[0]))
+            return b.shuffle(_load_short_lanes(b, memory, start, mask), order)
     mask = b.spread(lanes.condition(b) or constant(True, dtypes.bool_), width)
     return _masked_load(b, "gather", memory, _lane_addresses(b, memory, base, at, lanes), mask)
 

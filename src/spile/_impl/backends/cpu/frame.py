@@ -13,7 +13,7 @@ from spile._impl.backends.cpu.access import Lanes, Memory, Offset
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import POINTER, Value, constant, type_name
 from spile._impl.base import dtypes
-from spile._impl.ir.sizes import Atom
+from spile._impl.ir.sizes import Atom, is_static
 from spile._impl.loops.nodes import Tensor
 
 MAX_SCALARS = 4  # Arrays this small are kept as separate scalars, which need no shuffles.
@@ -56,7 +56,8 @@ class Frame:
 
     def place(self, tensor: Tensor, address: Value) -> Memory:
         """From here on the tensor is what `address` holds."""
-        memory = Memory(address, tensor.dtype, self.b.token())
+        size = tensor.size if is_static(tensor.size) else None
+        memory = Memory(address, tensor.dtype, self.b.token(), size)
         self.held[tensor] = Held(self.b.depth, memory=memory)
         return memory
 

@@ -307,7 +307,7 @@ class Point:
                 own.remove(term)
             addresses.append(access.advance(b, memory.address, memory.stored_dtype, *own, extra))
         latest = max(memories, key=lambda memory: memory.state.depth)
-        memory = latest._replace(address=b.select(condition, *addresses))
+        memory = latest._replace(address=b.select(condition, *addresses), size=None)
         return access.load(b, memory, Offset(tuple(common), y.fixed, None), lanes)
 
     def _within(self, active: np.ndarray | None, mask: Value | None) -> Point:
