@@ -189,6 +189,43 @@ class Pool {
   std::condition_variable wakeup_;
 };
 
+// Whether a short loop that repeats is worth sharing out. That depends on how far apart the cores
+// are and on what their caches hold, so both ways are timed. No result depends on the answer.
+class Habit {
+ public:
+  static Habit& of(const Loop& loop) {
+    thread_local Habit habits[64];
+    const auto key = reinterpret_cast<uintptr_t>(loop.chunk) + 16 * loop.count + loop.scratch_bytes;
+    Habit& habit = habits[(key * 0x9E3779B97F4A7C15) >> 58];
+    if (habit.key_ != key) habit = Habit(), habit.key_ = key;
+    return habit;
+  }
+
+  bool should_share() {
+    if (shared_ > kShort) return true;
+    const bool is_trial = calls_++ % kTrialPeriod < 2;  // The first of the two warms the caches.
+    return (shared_ < alone_) != is_trial;
+  }
+
+  void record(bool was_shared, Clock::duration time) { (was_shared ? shared_ : alone_) = time; }
+
+ private:
+  static constexpr auto kShort = std::chrono::microseconds(40);
+  static constexpr unsigned kTrialPeriod = 128;
+
+  uintptr_t key_ = 0;
+  unsigned calls_ = 0;
+  Clock::duration shared_ = Clock::duration::max(), alone_ = Clock::duration::max();
+};
+
+int32_t run_alone(Context* context, const Loop& loop, void* scratch) {
+  for (int64_t index = 0; index < loop.count; ++index) {
+    loop.chunk(loop.arguments, index, scratch);
+    if (const int32_t status = context->poll(context)) return status;
+  }
+  return kOk;
+}
+
 // Never destroyed, since its workers never end. A forked child has none of them, and starts anew.
 Pool* pool = [] {
   pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
@@ -206,14 +243,14 @@ int32_t run_parallel(Context* context, Chunk chunk, void** arguments, int64_t co
   Scratch scope;
   void* scratch = scope.acquire(scratch_bytes);
   if (!scratch) return kOutOfMemory;
-  if (count > 1 && thread_count() > 1 && pool->try_reserve()) {
-    return pool->run(context, {chunk, arguments, count, scratch_bytes}, scratch);
-  }
-  for (int64_t index = 0; index < count; ++index) {
-    chunk(arguments, index, scratch);
-    if (const int32_t status = context->poll(context)) return status;
-  }
-  return kOk;
+  const Loop loop{chunk, arguments, count, scratch_bytes};
+  if (count <= 1 || thread_count() == 1) return run_alone(context, loop, scratch);
+  const bool is_shared = Habit::of(loop).should_share() && pool->try_reserve();
+  const auto start = Clock::now();
+  const int32_t status =
+      is_shared ? pool->run(context, loop, scratch) : run_alone(context, loop, scratch);
+  Habit::of(loop).record(is_shared, Clock::now() - start);  // An inner loop may have displaced it.
+  return status;
 }
 
 }  // namespace spile

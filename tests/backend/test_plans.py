@@ -242,6 +242,43 @@ def test_integers_are_divided_exactly_in_vectors(any_target, dtype):
     checked(lambda x, y: (lax.div(x, y), lax.rem(x, y)), *np.meshgrid(x, x))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16"])
+def test_short_integers_fill_whole_vectors(any_target, dtype):
+    def spread(x):
+        return (
+            jnp.roll(x, 1, 1) ^ jnp.roll(x, (-1, -2), (0, 1)) ^ jnp.pad(x[1:, 3:], ((1, 0), (3, 0)))
+        )
+
+    cells = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 99, (37, 201))
+    lanes = compiler.current_target().vector_bytes // np.dtype(dtype).itemsize
+    assert f"load <{lanes} x i" in checked(spread, cells.astype(dtype)).text
+
+
+def test_a_product_of_a_few_terms_fuses_with_its_reader(any_target):
+    program = checked(lambda x, w: jnp.tanh(x @ w).sum(1), data(300, 3), data(3, 40))
+    assert program.arena_bytes == 0 and program.step_counts["Kernel"] == 1
+
+
+def test_keys_are_split_before_a_scan():
+    def walk(keys):
+        step = lambda x, key: (x / 2 + random.uniform(random.split(key)[1]), None)
+        return lax.scan(step, 0.0, keys)[0]
+
+    rewrite.fired.clear()
+    checked(walk, random.split(random.PRNGKey(0), 100))
+    assert rewrite.fired["move_before_scan"] == 1
+
+
+def test_the_gradient_of_a_bias_is_summed_after_the_scan():
+    def loss(w, bias, xs):
+        step = lambda h, x: (jnp.tanh(h @ w + bias + x), None)
+        return lax.scan(step, xs[0], xs)[0].sum()
+
+    rewrite.fired.clear()
+    checked(jax.grad(loss, (0, 1)), data(24, 24) / 5, data(24), data(40, 6, 24))
+    assert rewrite.fired["sum_products_after_scan"] == 2
+
+
 def test_long_pieces_of_a_concatenation_each_run_their_own_code(any_target):
     def joined(x):
         whole = jnp.concatenate([jnp.sin(x), x[:, :17] * 2, jnp.exp(x)], axis=1)
