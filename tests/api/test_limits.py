@@ -60,10 +60,21 @@ def test_many_arguments_and_results_make_short_blocks():
 
 @pytest.mark.parametrize("shape, axis", [((), 0), ((3,), 1), ((2, 50), 1)])
 def test_many_pieces_are_joined_one_by_one(shape, axis):
-    pieces = list(np.random.default_rng(0).standard_normal((100, *shape), np.float32))
+    pieces = list(np.random.default_rng(0).standard_normal((150, *shape), np.float32))
     program = compiled(lambda *xs: jnp.stack([2 * x for x in xs], axis), *pieces)
     np.testing.assert_array_equal(*program(*pieces), 2 * np.stack(pieces, axis))
     assert "select" not in program.text and program.step_counts["Copy"] == 0
+
+
+def test_many_small_stores_in_a_loop_make_blocks_that_stay_short():
+    def spread(x):
+        return lax.map(lambda row: jnp.stack([row + k for k in range(150)], 1), x)
+
+    x = np.arange(90, dtype=np.float32).reshape(3, 2, 15)
+    program = compiled(spread, x)
+    np.testing.assert_array_equal(*program(x), x[:, :, None] + np.arange(150)[:, None])
+    assert max(block.count("store ") for block in re.split(r"\w+:\n", program.text)) <= 128
+    assert "br label %next" not in program.text
 
 
 def test_a_large_constant_is_neither_folded_nor_printed():

@@ -422,7 +422,7 @@ def test_a_callback_may_use_a_busy_device(devices):
     ]
 
 
-def test_data_parallel_training_gives_the_weights_of_one_device():
+def test_data_parallel_training_gives_the_weights_of_one_device(devices):
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "data_parallel.py")
-    one, four = map(example["train_on"], (1, 4))
+    one, four = map(example["train_on"], (devices[:1], devices[:4]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, four)

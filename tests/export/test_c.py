@@ -144,7 +144,7 @@ def test_each_cpu_and_each_kind_of_element(cpu, tmp_path):
         lambda x: lax.slice(x, (0,), (3,)) + lax.dynamic_slice(x, (1,), (4,))[:3],
         lambda x: jnp.zeros(x.shape[0] - 5).at[:].add(x[0]),
         lambda x: x[0] * jnp.ones(x.shape[0] // 2 + x.shape[0] % 3 - 3),
-        lambda x: lax.pad(x[1:], 0.0, [(2, 2, 1)]),
+        lambda x: lax.pad(x[1:], 0.0, [(2, -4, 1)]),
         lambda x: lax.pad(x, 0.0, [(-2, -2, 0)]),
     ],
 )

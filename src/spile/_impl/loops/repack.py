@@ -15,6 +15,7 @@ from spile._impl.loops.vectorise import better_layouts
 def repack_operands(context: Context, block: Block, runs: int) -> None:
     copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
     steps: list[Step] = []
+    made: dict[Tensor, list[Step]] = {}
     for step in block.steps:
         is_plain = isinstance(step, Nest) and not (step.is_inline or step.blocking or step.consumes)
         if not is_plain:
@@ -27,10 +28,14 @@ def repack_operands(context: Context, block: Block, runs: int) -> None:
                 copies[tensor, order] = copy = Tensor(tensor.shape, tensor.dtype, False, order)
                 index = domain_index(tensor.shape)
                 store = Assignment(Kind.STORE, copy, index, context.elements.read(tensor, index))
-                steps.append(Nest(variables_of(index), [store]))
+                made.setdefault(tensor, []).append(Nest(variables_of(index), [store]))
         chosen = {tensor: copies[tensor, order] for tensor, order in layouts.items()}
         steps.append(_reading(context, step, chosen) if chosen else step)
-    block.steps = steps
+    # A copy comes as early as it can, so that it does not part nests that could share tiles.
+    written = {tensor for step in steps for tensor in step.writes}
+    block.steps = [copy for tensor in made if tensor not in written for copy in made[tensor]]
+    for step in steps:
+        block.steps += [step, *[copy for tensor in step.writes for copy in made.get(tensor, ())]]
 
 
 def _reading(context: Context, nest: Nest, copies: dict[Tensor, Tensor]) -> Nest:

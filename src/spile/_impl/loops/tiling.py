@@ -130,6 +130,8 @@ class _Group:
         self.nests: dict[Nest, Atom] = {}
         self.axes: dict[Tensor, int | None] = {}  # None for what is whole only after the last tile.
         self.cost = 0
+        # A repacked operand is read across tiles: what joined it would be parted from its reader.
+        self.is_closed = nest.writes[0].order is not None
         self._add(nest, variable)
 
     def _add(self, nest: Nest, variable: Atom) -> None:
@@ -140,7 +142,7 @@ class _Group:
     def admit(self, step: Step) -> bool:
         if not isinstance(step, Nest) or step.is_inline or self.cost + step.cost > _MAX_COST:
             return False
-        variable = _tile_variable(step)
+        variable = None if self.is_closed else _tile_variable(step)
         if variable is None or variable.limit != self.extent:
             return False
         if not self.axes.keys().isdisjoint(step.consumes):

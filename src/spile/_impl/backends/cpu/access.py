@@ -244,7 +244,7 @@ def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) ->
     base = advance(b, memory.address, dtype, *at.uniform)
 
     def store_at(start: int, value: Value) -> None:
-        b.statement(f"store {value}, {advance(b, base, dtype, start)}, align {dtype.itemsize}")
+        b.store(value, advance(b, base, dtype, start), dtype.itemsize)
 
     run = None if at.varying else lanes.run(at.fixed)
     live = list(range(width)) if lanes.active is None else np.flatnonzero(lanes.active).tolist()

@@ -23,6 +23,7 @@ POINTER = np.dtype(object)
 RARELY = "!prof !0"
 _BATCH_SIZE = 300  # Machine instructions: several times the fixed cost of compiling a module.
 _LONG_BLOCK = 400
+_MOST_STORES = 128
 
 # The short floats are held as their bits, and computed on as float32.
 _TYPE_NAMES: dict[DType, str] = {
@@ -149,11 +150,12 @@ class Module:
 class _Scope:
     """A function body, loop body or branch. `floor` is the depth above which nothing may move."""
 
-    __slots__ = ("block", "floor", "known", "lines")
+    __slots__ = ("block", "floor", "known", "lines", "stores")
 
     def __init__(self, block: str, floor: int) -> None:
         self.block, self.floor = block, floor
         self.lines: list[str] = []
+        self.stores = 0  # In the present block.
         self.known: dict[Any, Any] = {}
 
 
@@ -264,14 +266,24 @@ class Function:
 
     def _begin_block(self, label: str) -> None:
         self._scopes[-1].lines.append(f"{label}:")
-        self._scopes[-1].block = label
+        self._scopes[-1].block, self._scopes[-1].stores = label, 0
 
     def end_long_block(self) -> None:
         """LLVM's time on one block grows with the square of its loads and stores."""
         if self.instruction_count > self._last_break + _LONG_BLOCK:
-            label, self._last_break = self._fresh("next"), self.instruction_count
-            self.statement(f"br label %{label}")
-            self._begin_block(label)
+            self._end_block()
+
+    def store(self, value: Value, address: Value, alignment: int) -> None:
+        self.statement(f"store {value}, {address}, align {alignment}")
+        self._scopes[-1].stores += 1
+        if self._scopes[-1].stores == _MOST_STORES:
+            self._end_block()
+
+    def _end_block(self) -> None:
+        """Across a plain branch, LLVM would join the two blocks again."""
+        label, self._last_break = self._fresh("next"), self.instruction_count
+        self.statement(f'callbr void asm sideeffect "", ""() to label %{label} []')
+        self._begin_block(label)
 
     def leave_if(self, condition: Value, status: Value) -> None:
         """Return `status` from the function if `condition`, which is rare."""
