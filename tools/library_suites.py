@@ -207,7 +207,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=60, help="processor seconds for each test")
     parser.add_argument("--again", choices=["failed", "all"], help="what spile runs once more")
     parser.add_argument("--no-jax", action="store_true", help="stop after spile's run")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if unknown := set(options.libraries) - set(SUITES):
         parser.error(f"no suite is known for {', '.join(unknown)}")
     (options.folder / "outcomes").mkdir(exist_ok=True)

@@ -11,7 +11,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import api_util, lax
 from spile.extend import linear_util
-from spile.extend.core import Primitive, find_top_trace, get_opaque_trace_state
+from spile.extend.core import Primitive, find_top_trace, get_opaque_trace_state, primitives
 from spile.interpreters import ad, batching, mlir
 from spile.interpreters import partial_eval as pe
 from spile.test_util import check_grads
@@ -90,6 +90,46 @@ def test_a_lowering_to_mlir_fails_only_when_compiled():
     assert primitive.bind(0.0) == 0 and jax.eval_shape(primitive.bind, 0.0).shape == ()
     with pytest.raises(NotImplementedError, match="lower_fun"):
         jax.jit(primitive.bind)(0.0)
+
+
+@pytest.mark.parametrize("platforms", [(None, "cpu", "tpu"), ("tpu", "cpu", None)])
+def test_the_lowering_for_the_cpu_wins(platforms):
+    primitive = define("by_platform", jnp.sin)
+    for platform in platforms:
+        rule = mlir.lower_fun(jnp.cos if platform == "cpu" else jnp.sin, multiple_results=False)
+        mlir.register_lowering(primitive, rule, platform=platform)
+    assert jax.jit(primitive.bind)(0.0) == 1
+
+
+@pytest.mark.parametrize(
+    "lowering, message",
+    [
+        (lambda x: [x[:2]], r"gives \(float32\[2\]\), but .* \(float32\[50\]\)"),
+        (lambda x: [x.astype("int8")], "int8"),
+        (lambda x: [x, x], "2 results"),
+    ],
+)
+def test_a_lowering_must_give_the_declared_types(lowering, message):
+    primitive = define("misdeclared", jnp.sin)
+    mlir.register_lowering(primitive, mlir.lower_fun(lowering))
+    with pytest.raises(ValueError, match=rf"{message}.*\n  test_extension.py"):
+        jax.jit(lambda x: 2 * primitive.bind(x))(jnp.ones(50))
+
+
+def test_an_interpreter_can_name_the_built_in_primitives():
+    eqns = jax.make_jaxpr(lambda x: lax.linalg.cholesky(lax.sin(x), symmetrize_input=False))(
+        np.eye(2)
+    ).eqns
+    assert [eqn.primitive for eqn in eqns[:2]] == [primitives.sin_p, primitives.cholesky_p]
+    assert not hasattr(primitives, "sin") and not hasattr(primitives, "absent_p")
+
+
+def test_known_results_can_be_staged_one_by_one():
+    flat = linear_util.wrap_init(lambda x, y: [x + y, y + 1, y * 3])
+    inputs = [pe.PartialVal.unknown(jax.typeof(1.0)), pe.PartialVal.known(2.0)]
+    jaxpr, results, consts = pe.trace_to_jaxpr_nounits(flat, inputs, [False, True, False])
+    assert [result.get_known() for result in results] == [None, None, 6]
+    assert jax.core.eval_jaxpr(jaxpr, consts, 5.0) == [7, 3]
 
 
 def test_a_lowering_may_call_python():

@@ -24,6 +24,8 @@ for error, name, statement in [
     (AttributeError, "jax.scipy.stats.norm.mode", "jax.scipy.stats.norm.mode"),
     (AttributeError, "jax._src.core.Ref", "jax._src.core.Ref"),
     (AttributeError, "BCOO.fromdense", "jax.experimental.sparse.BCOO.fromdense"),
+    (AttributeError, "AxisType.Explicit", "jax.sharding.AxisType.Explicit"),
+    (AttributeError, "Lowered.compiler_ir", "jax.jit(abs).lower(1).compiler_ir()"),
     (ImportError, "jax.tree_util.absent", "from jax.tree_util import absent"),
     (ImportError, "jax.experimental.pallas", "from jax.experimental import pallas"),
     (ModuleNotFoundError, "jax.experimental.pallas", "import jax.experimental.pallas.tpu"),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NoReturn
 
-from spile._impl.base.absent import SEE_DOCS
+from spile._impl.base.absent import SEE_DOCS, absent_attribute
 from spile._impl.base.source import explain
 
 ABSENT = {
@@ -39,8 +39,7 @@ def has_name(module: str, name: str) -> bool:
 
 
 class _Placeholder(type):
-    def __getattr__(cls, name: str) -> NoReturn:
-        raise AttributeError(f"spile lacks {cls.__name__}.{name}. {SEE_DOCS}")
+    __getattr__ = absent_attribute
 
 
 @functools.cache

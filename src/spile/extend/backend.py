@@ -1,4 +1,4 @@
-"""The one back end, which is the CPU."""
+"""The platforms, as objects."""
 
 from spile._impl.api.placement.backend import backends, get_backend
 

@@ -189,11 +189,11 @@ class PartialVal(tuple[ShapedArray | None, Value]):
 
 
 def trace_to_jaxpr_nounits(
-    fun: WrappedFun, pvals: Sequence[PartialVal], instantiate: bool = False
+    fun: WrappedFun, pvals: Sequence[PartialVal], instantiate: bool | Sequence[bool] = False
 ) -> tuple[Jaxpr, list[PartialVal], list[Value]]:
     """Run what `fun` does with known values now.
 
-    Gives a jaxpr of the rest, the results and constants.
+    Gives a jaxpr of the rest, the results and constants. Results in `instantiate` count as unknown.
     """
     unknown = [not pval.is_known() for pval in pvals]
     known = [pval[1] for pval in pvals if pval.is_known()]

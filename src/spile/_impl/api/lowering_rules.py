@@ -7,6 +7,7 @@ operands, and what it does with them takes the primitive's place.
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from spile._impl.ops.elementwise import complex_p
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Primitive, Rule, Tracer, Value, leaked_tracer_error, to_array
 from spile._impl.transforms.forms import call_jaxpr, stage
+
+_with_rule_for_cpu = weakref.WeakSet[Primitive]()
 
 
 class ModuleContext:
@@ -94,7 +97,10 @@ def _written_in(x: Value) -> Value:
 
 
 def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None) -> None:
-    """Say how to compile a primitive. Rules for platforms other than the CPU are ignored."""
+    """Say how to compile a primitive.
+
+    A rule for the CPU wins over one for every platform. Rules for other platforms are ignored.
+    """
 
     def expand(*args: Value, **params: Any) -> Any:
         ctx = LoweringRuleContext(prim, [get_aval(x) for x in args], params)
@@ -109,7 +115,14 @@ def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None) 
 
         jaxpr, consts = stage(lowered, ctx.avals_in)
         results = call_jaxpr(jaxpr, *map(_written_in, consts), *args)
-        return results if prim.multiple_results else results[0]
+        if prim.multiple_results:
+            return results
+        if len(results) != 1:
+            problem = f"The lowering rule of '{prim.name}' gave {len(results)} results, not one."
+            raise ValueError(explain(problem, "Set the primitive's multiple_results to True."))
+        return results[0]
 
-    if platform in (None, "cpu"):
+    if platform == "cpu":
+        _with_rule_for_cpu.add(prim)
+    if platform == "cpu" or (platform is None and prim not in _with_rule_for_cpu):
         prim.expand = expand

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.placement import backend
 from spile._impl.api.shapes import close, describe_arrays
+from spile._impl.base.absent import absent_attribute
 from spile._impl.base.config import settings
 from spile._impl.base.placement.devices import (
     Device,
@@ -145,6 +146,8 @@ class Traced:
 
 
 class _Stage:
+    __getattr__ = absent_attribute
+
     def __init__(self, traced: Traced) -> None:
         self._traced = traced
         self.in_tree, self.out_tree = traced.in_tree, traced.out_tree

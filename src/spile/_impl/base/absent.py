@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from opcode import opmap
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 SEE_DOCS = "docs/compatibility.md lists what is absent, and why."
 
@@ -45,6 +45,12 @@ def absent_name(module: str, name: str) -> Any:
     if frame.f_code.co_code[frame.f_lasti] == opmap["IMPORT_FROM"] and whole not in sys.modules:
         raise ImportError(f"cannot import name {name!r}: {_lacks(whole)}", name=module)
     raise AttributeError(f"{problem}: {_lacks(whole)}")
+
+
+def absent_attribute(owner: Any, name: str) -> NoReturn:
+    """The `__getattr__` of a class, or of its metaclass, where JAX's has more attributes."""
+    kind = owner if isinstance(owner, type) else type(owner)
+    raise AttributeError(f"spile lacks {kind.__name__}.{name}. {SEE_DOCS}")
 
 
 def refuse_module(name: str, asked_as: str) -> None:

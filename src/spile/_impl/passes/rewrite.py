@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.ir.avals import ShapedArray
+from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.passes.primitives import Known, is_small, known_array_p
 from spile._impl.trace.basic import broadcast_in_dim
@@ -87,6 +88,8 @@ class Graph(StagingTrace):
             call = (eqn.primitive, read(eqn.invars), eqn.params)
             results = on_behalf_of(eqn, self.process_primitive, call, {})
             results = results if eqn.primitive.multiple_results else [results]
+            if not _is_builtin(eqn.primitive):
+                on_behalf_of(eqn, _require_declared_types, (eqn, results), {})
             env.update(zip(eqn.outvars, results, strict=True))
         return read(outvars)
 
@@ -194,6 +197,17 @@ class Graph(StagingTrace):
 def _is_builtin(primitive: Primitive) -> bool:
     """Other packages may reuse a name, so rules go by name only for our own primitives."""
     return primitive.result_type is not None
+
+
+def _require_declared_types(eqn: Equation, results: Sequence[Value]) -> None:
+    """Memory is laid out by the declared types, so another package's lowering must keep to them."""
+    declared, given = [var.aval for var in eqn.outvars], list(map(get_aval, results))
+    if [(a.shape, a.dtype) for a in declared] != [(a.shape, a.dtype) for a in given]:
+        problem = (
+            f"The lowering of '{eqn.primitive.name}' gives ({', '.join(map(str, given))}), but its "
+            f"abstract evaluation gives ({', '.join(map(str, declared))})."
+        )
+        raise ValueError(explain(problem, "Make the two rules agree on shapes and dtypes."))
 
 
 def constant(aval: ShapedArray, value: np.ndarray) -> Value:

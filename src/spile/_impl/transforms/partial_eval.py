@@ -25,7 +25,7 @@ from spile._impl.transforms.forms import (
     jaxpr_has,
     with_signature,
 )
-from spile._impl.transforms.masks import Mask, chosen, others
+from spile._impl.transforms.masks import Mask, chosen, others, union
 from spile._native import swap_trace
 
 
@@ -206,7 +206,9 @@ def _must_wait(primitive: Primitive, params: dict[str, Any]) -> bool:
 
 
 def partial_eval_call(
-    function: FlatFunction, unknown_avals: Sequence[ShapedArray], instantiate: bool = False
+    function: FlatFunction,
+    unknown_avals: Sequence[ShapedArray],
+    instantiate: bool | Sequence[bool] = False,
 ) -> tuple[list[Value], Mask, Staged]:
     """Run what `function` does without its arguments now, and stage the rest.
 
@@ -217,7 +219,8 @@ def partial_eval_call(
     try:
         with using_trace(trace):
             results = function(*inputs)
-        unknown_out = tuple(instantiate or trace.owns(x) for x in results)
+        forced = [instantiate] * len(results) if isinstance(instantiate, bool) else instantiate
+        unknown_out = union(forced, list(map(trace.owns, results)))
         late = constants_as_inputs(trace.to_jaxpr(inputs, chosen(results, unknown_out)))
     finally:
         trace.ended = True

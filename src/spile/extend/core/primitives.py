@@ -1,5 +1,9 @@
-"""The primitives that carry jaxprs."""
+"""The built-in primitives: those that carry jaxprs, and all that the library's modules name."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
+from spile._impl.base.absent import absent_name as _absent_name
 from spile._impl.ops.calls.call import closed_call_p, jit_p
 from spile._impl.ops.calls.call import closed_call_p as call_p
 from spile._impl.ops.calls.custom import custom_jvp_call_p, custom_vjp_call_p
@@ -7,8 +11,10 @@ from spile._impl.ops.calls.remat import remat_p
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.control.while_ import while_p
+from spile._impl.trace.basic import add_any_p as add_jaxvals_p
 
 __all__ = [
+    "add_jaxvals_p",
     "call_p",
     "closed_call_p",
     "cond_p",
@@ -19,3 +25,10 @@ __all__ = [
     "scan_p",
     "while_p",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    for module in ("lax", "lax.linalg", "random") if name.endswith("_p") else ():
+        if name in (names := vars(_importlib.import_module(f"spile.{module}"))):
+            return names[name]
+    return _absent_name(__name__, name)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import config
+from spile._impl.base.absent import absent_attribute
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.devices import devices as all_devices
 from spile._impl.base.source import explain
@@ -91,7 +92,11 @@ def spec_of(split: Split) -> PartitionSpec:
     return PartitionSpec(*split[: last + 1])
 
 
-class AxisType(enum.Enum):
+class _PartialEnum(enum.EnumType):
+    __getattr__ = absent_attribute
+
+
+class AxisType(enum.Enum, metaclass=_PartialEnum):
     """Who decides how a mesh axis is used.
 
     Shardings are never part of types, so it is the compiler.
