@@ -64,3 +64,12 @@ def test_lgamma_of_small_doubles_loses_no_digits():
     x = np.linspace(2.5, 12, 2001)
     with jax.enable_x64():
         np.testing.assert_allclose(jax.jit(lax.lgamma)(x), scipy.special.gammaln(x), rtol=1.5e-15)
+
+
+@pytest.mark.parametrize("source", ["int64", "uint64"])
+def test_a_conversion_keeps_the_two_elements_after_its_last_whole_vector(source):
+    """LLVM gave the first of them twice, on AVX-512."""
+    arrays = [np.arange(n).astype(source) for n in (10, 50)]
+    with jax.enable_x64():
+        results = jax.jit(lambda xs: [x.astype(float) for x in xs])(arrays)
+    assert [x.tolist() for x in results] == [x.tolist() for x in arrays]

@@ -103,7 +103,18 @@ class Builder(Function):
         return self.binary("fadd", self.binary("fmul", x, y), z)
 
     def cast(self, opcode: str, x: Value, dtype: DType) -> Value:
-        return self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes, [x])
+        x = self._keep_lanes(x) if opcode in ("fptosi", "fptoui") else x
+        result = self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes, [x])
+        return self._keep_lanes(result) if opcode in ("sitofp", "uitofp") else result
+
+    def _keep_lanes(self, floats: Value) -> Value:
+        """Hides which lanes of a conversion are used, at the cost of no instruction.
+
+        If only two are, LLVM 22 narrows a `vpermq` before it to a `vpermilpd` with the same
+        indices, which that instruction reads differently.
+        """
+        is_at_risk = self.target.has_masks and floats.lanes > 2
+        return self.intrinsic("arithmetic.fence", floats) if is_at_risk else floats
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
         if x.constant is not None:
