@@ -81,7 +81,7 @@ from spile._impl.base.placement.transfer import device_to_device as transfer_gua
 from spile._impl.base.placement.transfer import device_to_host as transfer_guard_device_to_host
 from spile._impl.base.placement.transfer import host_to_device as transfer_guard_host_to_device
 from spile._impl.base.placement.transfer import transfer_guard
-from spile._impl.ops.dot import default_matmul_precision
+from spile._impl.ops.precision import default_matmul_precision
 from spile._impl.trace.eager import ensure_compile_time_eval
 from spile._impl.transforms.diagnostics import check_tracer_leaks, explain_cache_misses, no_tracing
 from spile._native import Array

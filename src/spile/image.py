@@ -10,7 +10,7 @@ from spile import numpy as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, normalize_axes, require_choice
-from spile._impl.ops.dot import Precision, PrecisionLike
+from spile._impl.ops.precision import Precision, PrecisionLike
 from spile._impl.trace.core import Value
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote
 

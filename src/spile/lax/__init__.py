@@ -76,14 +76,7 @@ from spile._impl.ops.cumulative import (
     cumsum,
     cumsum_p,
 )
-from spile._impl.ops.dot import (
-    DotAlgorithm,
-    DotAlgorithmPreset,
-    DotDimensionNumbers,
-    Precision,
-    PrecisionLike,
-    dot_general_p,
-)
+from spile._impl.ops.dot import DotDimensionNumbers, dot_general_p
 from spile._impl.ops.elementwise import (
     abs,
     abs_p,
@@ -132,6 +125,7 @@ from spile._impl.ops.elementwise import (
 )
 from spile._impl.ops.fft import FftType, fft, fft_p
 from spile._impl.ops.indexing import gather_p, scatter_p
+from spile._impl.ops.precision import DotAlgorithm, DotAlgorithmPreset, Precision, PrecisionLike
 from spile._impl.ops.reductions import (
     argmax,
     argmax_p,

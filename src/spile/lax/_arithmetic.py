@@ -17,8 +17,9 @@ from spile._impl.ops import elementwise
 from spile._impl.ops.bitwise import bitwise_and, shift_left, shift_right_logical
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import bitcast, unsigned_like
-from spile._impl.ops.dot import DotDimensionNumbers, PrecisionLike
+from spile._impl.ops.dot import DotDimensionNumbers
 from spile._impl.ops.pointwise import adapt
+from spile._impl.ops.precision import PrecisionLike
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value, to_array
 from spile._native import flatten

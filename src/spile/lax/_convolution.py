@@ -15,7 +15,8 @@ from spile._impl.ops import convolution
 from spile._impl.ops.arguments import as_shape, requested_dtype
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.convolution import merge_into, split_axis
-from spile._impl.ops.dot import PrecisionLike, bind_product, dot_general, precision_pair
+from spile._impl.ops.dot import bind_product, dot_general
+from spile._impl.ops.precision import PrecisionLike, precision_pair
 from spile._impl.ops.shape import dilated_size, rev
 from spile._impl.ops.windows import padtype_to_pads, window_positions
 from spile._impl.trace import checks

@@ -8,7 +8,8 @@ from typing import Any
 
 from spile import numpy as jnp
 from spile._impl.base.source import explain
-from spile._impl.ops.dot import DotDimensionNumbers, PrecisionLike, dot_general
+from spile._impl.ops.dot import DotDimensionNumbers, dot_general
+from spile._impl.ops.precision import PrecisionLike
 from spile._impl.trace.basic import axes_past, broadcast_in_dim, without
 from spile._impl.trace.core import Value, to_array
 

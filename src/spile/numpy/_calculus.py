@@ -17,7 +17,8 @@ from spile._impl.ops.arguments import (
     static_size,
 )
 from spile._impl.ops.convolution import conv_general_dilated_p
-from spile._impl.ops.dot import PrecisionLike, bind_product, precision_pair
+from spile._impl.ops.dot import bind_product
+from spile._impl.ops.precision import PrecisionLike, precision_pair
 from spile._impl.ops.shape import replaced, slice_in_dim
 from spile._impl.trace.core import Value
 from spile.numpy._dtypes import result_type

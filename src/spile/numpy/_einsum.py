@@ -11,7 +11,8 @@ from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import requested_dtype
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.dot import PrecisionLike, dot_general
+from spile._impl.ops.dot import dot_general
+from spile._impl.ops.precision import PrecisionLike
 from spile._impl.ops.shape import squeeze
 from spile._impl.trace.basic import transpose, without
 from spile._impl.trace.core import Value

@@ -8,7 +8,8 @@ import numpy as np
 
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, requested_dtype
-from spile._impl.ops.dot import PrecisionLike, dot_general
+from spile._impl.ops.dot import dot_general
+from spile._impl.ops.precision import PrecisionLike
 from spile._impl.ops.shape import expand_dims, squeeze
 from spile._impl.trace.basic import inverse_permutation, reshape, transpose
 from spile._impl.trace.core import Value

@@ -16,8 +16,8 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Poly
-from spile._impl.ops.dot import Precision
 from spile._impl.ops.fft import FftType
+from spile._impl.ops.precision import Precision
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import builtin_primitives
 from spile._impl.trace.staging import new_equation

@@ -188,9 +188,8 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
         if axis is not None and not all(carry):
             return (test, body, place), (True,) * len(carry)
         if axis is not None and place:
-            return step(
-                carry, 0
-            )  # The new axis of the test comes first, so that of the carry does.
+            # The new axis of the test comes first, so that of the carry does.
+            return step(carry, 0)
         new_body, found = batch_jaxpr(
             body.jaxpr, axis_data, (*body_axes, *carry_axes), carry, place
         )
