@@ -40,7 +40,7 @@ ENTRANCES = {
     "device_put": jax.device_put,
     "jit": jax.jit(lambda x: x),
     "a constant": lambda x: jax.jit(lambda: x)(),
-    "a view": lambda x: jnp.reshape(x, x.shape),
+    "a view": lambda x: jnp.squeeze(x),
     "arithmetic": lambda x: jnp.ones(()) * x,
     "vmap": jax.vmap(lambda x: x),
     "a carry": lambda x: lax.fori_loop(0, 2, lambda _, x: x, x),

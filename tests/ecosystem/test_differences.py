@@ -130,6 +130,15 @@ pairs = [(x, y) for x in both for y in both]
 """)
 
 
+def test_a_reshaped_numpy_array_stays_known_while_tracing(oracle):
+    oracle.compare("""
+def checked(x):
+    rows = jnp.reshape(np.arange(6) > 1, (3, -1), "F")
+    return x * np.flatnonzero(rows.all(-1))
+jax.jit(checked)(2), isinstance(jnp.reshape(np.ones(2), (2, 1)), np.ndarray)
+""")
+
+
 def test_typed_keys_pass_through_device_get():
     key, number = jax.device_get((jax.random.key(1), jnp.ones(1)))
     assert key == jax.random.key(1) and type(number) is np.ndarray

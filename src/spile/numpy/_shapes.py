@@ -48,8 +48,13 @@ def reshape(
     copy: bool | None = None,
     out_sharding: Any = None,
 ) -> Value:
-    """The same elements in another shape, in which one size may be -1."""
-    a, shape = as_array("reshape", a), as_shape(shape)
+    """The same elements in another shape, in which one size may be -1.
+
+    A NumPy array gives a NumPy array, as in JAX, so its values stay known while tracing.
+    """
+    shape = as_shape(shape)
+    is_numpy = type(a) is np.ndarray and a.dtype.kind in "biufc" and is_static(*shape)
+    a = a if is_numpy else as_array("reshape", a)
     require_choice("order", order, ("C", "F"))
     if -1 in shape:
         known = -math.prod(shape)
@@ -57,6 +62,8 @@ def reshape(
             problem = f"cannot reshape array of shape {a.shape} into shape {shape}."
             raise TypeError(explain(problem, "Leave one size open, and make the others divide."))
         shape = rearrange.replaced(shape, shape.index(-1), a.size // known)
+    if is_numpy and a.size == math.prod(shape) and min(shape, default=0) >= 0:
+        return a.reshape(shape, order=order).copy()
     out = basic.reshape(a, shape) if order == "C" else basic.reshape(a.T, shape[::-1]).T
     return array(out) if copy else out
 
