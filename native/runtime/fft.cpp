@@ -19,6 +19,7 @@ namespace {
 constexpr int kRadices[] = {4, 2, 3, 5, 7};
 constexpr int64_t kLanes = 16, kRows = 8;      // Columns, or rows, that are transformed together,
 constexpr int64_t kInterleavedSize = 1 << 15;  // if they have no more elements than this in all.
+constexpr int64_t kAhead = 8;                  // Rows of a strided copy that are prefetched.
 constexpr int64_t kLargestKeptPlan = 1 << 20;
 
 template <class T>
@@ -297,11 +298,19 @@ struct Plan {
     const int64_t size = plane_size(columns);
     Planes<T> data{space, space + size}, spare{space + 2 * size, space + 3 * size};
     const T sign = inverse ? -1 : 1, factor = inverse ? T(1) / n : 1;
+    // The hardware does not look ahead across pages.
+    const auto prefetch = [&](const Number<T>* row, int64_t k) {
+      if (k + kAhead >= n) return;
+      const auto* start = reinterpret_cast<const char*>(row + kAhead * stride);
+      for (size_t at = 0; at < columns * sizeof *row; at += 64) __builtin_prefetch(start + at, 0, 2);
+    };
     for (int64_t k = 0; k < n; ++k, in += stride) {
+      prefetch(in, k);
       for (int64_t j = 0; j < columns; ++j) data.set(k * columns + j, {in[j].re, sign * in[j].im});
     }
     forward(columns, data, spare);
     for (int64_t k = 0; k < n; ++k, out += stride) {
+      prefetch(out, k);
       for (int64_t j = 0; j < columns; ++j) {
         out[j] = {data.re[k * columns + j] * factor, data.im[k * columns + j] * sign * factor};
       }

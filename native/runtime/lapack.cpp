@@ -26,14 +26,33 @@ struct Name {
   char text[N];
 };
 
-// Calls LAPACKE on row-major arrays. The arguments must have exactly the types that it declares.
-template <class T, Name real_name, Name complex_name = real_name, class... Arguments>
+// Calls LAPACKE. The arguments must have exactly the types that it declares.
+template <class T, Name real_name, Name complex_name = real_name, int layout = blas::kRowMajor,
+          class... Arguments>
 int lapack(Arguments... arguments) {
   static_assert(((sizeof(Arguments) <= sizeof(int) || std::is_pointer_v<Arguments>) && ...));
   static const auto function = reinterpret_cast<int (*)(int, Arguments...)>(
       blas::find(std::string("LAPACKE_") + blas::letter<T>() +
                  (kIsReal<T> ? real_name.text : complex_name.text)));
-  return function(blas::kRowMajor, arguments...);
+  return function(layout, arguments...);
+}
+
+// For a real matrix of up to this order, LAPACKE's copies, allocations and query for the size of
+// the workspace cost a third of the time. So those get their room here, and are passed by columns.
+constexpr int kSmall = 16, kColumnMajor = blas::kRowMajor + 1;
+
+template <class T>
+struct SmallRoom {
+  static constexpr int kWork = 8 * kSmall * kSmall, kIntegers = 8 * kSmall;
+  T a[kSmall * kSmall], u[kSmall * kSmall], vh[kSmall * kSmall], work[kWork];
+  int integers[kIntegers];
+};
+
+template <class T>
+void transpose(const T* from, int rows, int columns, T* to) {
+  for (int i = 0; i < rows; ++i) {
+    for (int j = 0; j < columns; ++j) to[j * rows + i] = from[i * columns + j];
+  }
 }
 
 // One member of a batch of m by n matrices.
@@ -122,6 +141,15 @@ int hermitian_eigensystem(const Member& x) {
   T* a = wants_vectors ? x.copy<T>(0, 1, x.size()).data() : x.expendable<T>(0);
   if (!is_finite(a, x.size())) return spoil_if(1, vectors, values);
   const char job = wants_vectors ? 'V' : 'N', triangle = x.options[1] ? 'L' : 'U';
+  if (kIsReal<T> && x.n <= kSmall) {
+    SmallRoom<T> room;
+    transpose(a, x.n, x.n, room.a);
+    const int info = lapack<T, "syevd_work", "", kColumnMajor>(
+        job, triangle, x.n, &room.a[0], x.n, values.data(), &room.work[0], room.kWork,
+        &room.integers[0], room.kIntegers);
+    transpose(room.a, x.n, x.n, a);
+    return spoil_if(info, vectors, values);
+  }
   const int info = lapack<T, "syevd", "heevd">(job, triangle, x.n, a, x.n, values.data());
   return spoil_if(info, vectors, values);
 }
@@ -134,6 +162,16 @@ int singular_values(const Member& x) {
   T* a = x.expendable<T>(0);
   if (!is_finite(a, x.size())) return spoil_if(1, s, u, vh);
   const char job = columns == 0 ? 'N' : columns == x.m && rows == x.n ? 'A' : 'S';
+  if (kIsReal<T> && std::max(x.m, x.n) <= kSmall) {
+    SmallRoom<T> room;
+    transpose(a, x.m, x.n, room.a);
+    const int info = lapack<T, "gesdd_work", "", kColumnMajor>(
+        job, x.m, x.n, &room.a[0], x.m, s.data(), &room.u[0], x.m, &room.vh[0], std::max(rows, 1),
+        &room.work[0], room.kWork, &room.integers[0]);
+    transpose(room.u, columns, x.m, u.data());
+    transpose(room.vh, x.n, rows, vh.data());
+    return spoil_if(info, s, u, vh);
+  }
   const int info = lapack<T, "gesdd">(job, x.m, x.n, a, x.n, s.data(), u.data(),
                                       std::max(columns, 1), vh.data(), x.n);
   return spoil_if(info, s, u, vh);
