@@ -22,7 +22,7 @@ from tests.ops.rows import (
 LAYOUT = "dimension_numbers=('NHWC', 'HWIO', 'NHWC')"
 ROW_GATHER = "lax.GatherDimensionNumbers((1,), (0,), (0,))"
 ROW_SCATTER = "lax.ScatterDimensionNumbers((1,), (0,), (0,))"
-SYSTEM = "A = m + 9 * jnp.eye(4); solver = lambda op, rhs: jnp.linalg.solve(jax.vmap(op)(jnp.eye(4, dtype=rhs.dtype)).T, rhs)"
+SYSTEM = "A = m + 9 * jnp.eye(4, dtype=m.dtype); solver = lambda op, rhs: jnp.linalg.solve(jax.vmap(op)(jnp.eye(4, dtype=rhs.dtype)).T, rhs)"
 
 ROWS = [
     *each(

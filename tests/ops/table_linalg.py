@@ -45,6 +45,7 @@ _ROWS = [
         la.pinv(x), la.pinv(t.mT), la.pinv(h, hermitian=True), la.pinv(e), la.pinv(v[:, None] * w,
             1e-3)
         la.lstsq(x.T, v), la.lstsq(x, y)[::2], la.matrix_rank(v[:, None] * w), la.matrix_rank(t)
+        la.matrix_rank(t, 2.0), la.matrix_rank(t, tol=2.0)
         la.norm(t), la.norm(x, axis=1), la.norm(v, 3), la.norm(x, np.inf, 0, True), la.norm(v, 0),
             la.norm(v, 1)
         [la.norm(t, order, (2, 0)) for order in ('fro', 'nuc', 1, -1, 2, -2, np.inf, -np.inf)]

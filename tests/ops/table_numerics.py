@@ -93,7 +93,7 @@ ROWS = [
     *rows(
         SINGLE_AND_DOUBLE,
         """
-        jnp.cov(x, fweights=j[0] + 1, aweights=p[0])
+        jnp.cov(x, fweights=j[0] + 1, aweights=p[0]), jnp.cov(x.T[:, :1], y[:1], rowvar=False)
         jnp.polyfit(u, u ** 3, 2), jnp.polyfit(v, x.T, 1, w=p[0], cov=True), jnp.polyfit(u, u ** 3, 1, cov='unscaled')
         jnp.polyfit(u, u ** 3, 2, full=True)[:4]
         """,
@@ -181,6 +181,7 @@ ROWS = [
         jnp.unique(r, True, True, True), jnp.unique(n), jnp.unique(n, equal_nan=False), jnp.unique(e)
         jnp.unique(jnp.vstack([x, x]), True, True, True, 0), jnp.unique(j, axis=1, return_inverse=True)
         jnp.union1d(r, j), jnp.intersect1d(r, j, return_indices=True), jnp.setdiff1d(r, j), jnp.setxor1d(r, j)
+        jnp.setdiff1d(n, r), jnp.setxor1d(n, r)
         jnp.setdiff1d(r[3:6], j, True), jnp.intersect1d(r, e), jnp.setdiff1d(e, r), jnp.bincount(i, minlength=5), jax.ops.segment_sum(v, j[0])
         """,
         traceable=False,

@@ -4,7 +4,7 @@ import ast
 
 import numpy as np
 
-from tests.ops.table import LIBRARY_PARTS
+from tests.ops.table import LIBRARY_PARTS, ROWS
 from tests.oracle import Raised, assert_same, describe, function_of, outcome, run
 
 # Where these inputs have no one right answer, or JAX's is an accident of its algorithm.
@@ -18,6 +18,7 @@ UNSPECIFIED = {
         "argwhere(x * b, size",
     ],
     "test_long_axis_compiles_to_the_same": ["cumprod(x)"],  # It overflows on the way.
+    "test_narrow_types_in_64_bit_mode": ["tri(3)", "shape_as_value", "pascal", "owens", "sph_harm"],
     "test_axis_of_one": ["reduceat", "delete(u, k", "type(1), lax.max"],
     "test_infinities_and_nan": [
         *[
@@ -45,21 +46,23 @@ def are_only_arguments(row):
 
 
 def pytest_generate_tests(metafunc):
+    every = 1 if metafunc.config.getoption("full") else 40
     if metafunc.function is test_numpy_arrays_and_python_numbers_are_accepted:
         chosen = [
             row
             for row in LIBRARY_PARTS
             if are_only_arguments(row) and row.source.startswith(("jnp", "lax", "jax"))
         ]
+    elif metafunc.function is test_narrow_types_in_64_bit_mode:
+        chosen = [row for row in ROWS if row.traceable and row.seed % every == 1 % every]
     else:
-        every = 1 if metafunc.config.getoption("full") else 40
         chosen = [
             row
             for row in LIBRARY_PARTS
             if set("xypftu") & {*row.names} and row.seed % every == 1 % every
         ]
-        unspecified = UNSPECIFIED.get(metafunc.function.__name__, ())
-        chosen = [row for row in chosen if not any(text in row.source for text in unspecified)]
+    unspecified = UNSPECIFIED.get(metafunc.function.__name__, ())
+    chosen = [row for row in chosen if not any(text in row.source for text in unspecified)]
     metafunc.parametrize("row", chosen, ids=lambda row: row.source)
 
 
@@ -68,6 +71,19 @@ def test_numpy_arrays_and_python_numbers_are_accepted(row):
     expected = run(row.source, inputs)
     for plain in (inputs, {name: x if x.ndim else x.item() for name, x in inputs.items()}):
         assert_same(describe(function_of(row.source)(**plain)), expected, weak_types=False)
+
+
+def test_narrow_types_in_64_bit_mode(row, oracle):
+    """There a stray default dtype widens a result. Nothing is compiled, so it is quick."""
+    source = f"""if True:
+        from tests.oracle import function_of
+        function = function_of({row.source!r}, jax.__name__)
+        types = jax.eval_shape(function, {", ".join(f"{name}={name}" for name in row.names)})
+    \n[str(x.dtype) for x in jax.tree.leaves(types)]"""
+    for dtype in sorted({"float32", "float16", "int32", "complex64"} & {*row.dtypes}):
+        expected = oracle.outcome(source, True, **row.inputs(dtype))
+        if type(expected) is not Raised:
+            assert run(source, row.inputs(dtype), True) == expected, dtype
 
 
 def check(row, inputs, oracle):

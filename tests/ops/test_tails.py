@@ -39,6 +39,8 @@ CASES = {
         lambda x: mpmath.log(mpmath.exp(x) + mpmath.e),
         [-80, 1, 80],
     ),
+    "log2": (jnp.log2, lambda x: mpmath.log(x, 2), [*TINY, 1, 8, *HUGE, 1e35]),
+    "log10": (jnp.log10, mpmath.log10, [*TINY, 1, 1000, *HUGE]),
     "logaddexp2": (lambda x: jnp.logaddexp2(x, 1), lambda x: mpmath.log(2**x + 2, 2), [-40, 1, 80]),
 }
 
@@ -73,3 +75,8 @@ def test_derivative_at_zeros_and_ties_is_that_of_jax(source, oracle):
     oracle.compare(
         f"jax.grad(lambda x: {source})(x)", jit=True, x=np.array([2, 2, 0, -1], np.float32)
     )
+
+
+def test_gelu_has_a_derivative_wherever_float16_reaches():
+    x = np.float16([-60000, -300, 300, 60000])
+    assert jax.vmap(jax.grad(jax.nn.gelu))(x).tolist() == [0, 0, 1, 1]

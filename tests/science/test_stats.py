@@ -57,3 +57,10 @@ def test_poisson_entropy():
 def test_a_truncated_normal_far_in_a_tail():
     actual = jax.scipy.stats.truncnorm.logpdf(30.5, 30.0, np.inf)
     np.testing.assert_allclose(actual, scipy.stats.truncnorm.logpdf(30.5, 30, np.inf), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name, shapes", [("uniform", ()), ("beta", (2, 1)), ("pareto", (2,))])
+def test_the_end_of_a_support_belongs_to_it(name, shapes):
+    loc, scale = np.random.default_rng(0).uniform(0.1, 2, (2, 50)).astype(np.float32)
+    density = getattr(jax.scipy.stats, name).pdf(loc + scale, *shapes, loc, scale)
+    np.testing.assert_allclose(density, getattr(scipy.stats, name).pdf(1, *shapes) / scale, 1e-5)

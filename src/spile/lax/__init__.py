@@ -220,9 +220,6 @@ from spile.lax._arithmetic import (
     AccuracyMode,
     RoundingMethod,
     Tolerance,
-    batch_matmul,
-    dot,
-    dot_general,
     mul,
     mulhi,
     reduce_precision,
@@ -313,28 +310,9 @@ from spile.lax._convolution import (
     conv_with_general_padding,
 )
 from spile.lax._dispatch import after_all, composite, create_token, platform_dependent
-from spile.lax._products import (
-    RaggedDotDimensionNumbers,
-    ragged_dot,
-    ragged_dot_general,
-    scaled_dot,
-)
-from spile.lax._reductions import (
-    associative_scan,
-    cumlogsumexp,
-    reduce,
-    reduce_window,
-    reduce_window_shape_tuple,
-)
-from spile.lax._slicing import (
+from spile.lax._gathering import (
     GatherDimensionNumbers,
     ScatterDimensionNumbers,
-    dynamic_index_in_dim,
-    dynamic_slice,
-    dynamic_slice_in_dim,
-    dynamic_update_index_in_dim,
-    dynamic_update_slice,
-    dynamic_update_slice_in_dim,
     gather,
     index_take,
     scatter,
@@ -344,6 +322,25 @@ from spile.lax._slicing import (
     scatter_min,
     scatter_mul,
     scatter_sub,
+)
+from spile.lax._products import (
+    RaggedDotDimensionNumbers,
+    batch_matmul,
+    dot,
+    dot_general,
+    ragged_dot,
+    ragged_dot_general,
+    scaled_dot,
+)
+from spile.lax._reductions import reduce, reduce_window, reduce_window_shape_tuple
+from spile.lax._scans import associative_scan, cumlogsumexp
+from spile.lax._slicing import (
+    dynamic_index_in_dim,
+    dynamic_slice,
+    dynamic_slice_in_dim,
+    dynamic_update_index_in_dim,
+    dynamic_update_slice,
+    dynamic_update_slice_in_dim,
 )
 from spile.lax._solves import custom_linear_solve, custom_root, linear_solve_p
 from spile.lax._sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k

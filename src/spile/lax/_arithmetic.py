@@ -1,4 +1,4 @@
-"""Rounding and products, where `lax` offers more than the primitives do."""
+"""Elementwise arithmetic, where `lax` offers more than the primitives do."""
 
 from __future__ import annotations
 
@@ -12,14 +12,11 @@ from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
-from spile._impl.ops import dot as products
 from spile._impl.ops import elementwise
 from spile._impl.ops.bitwise import bitwise_and, shift_left, shift_right_logical
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import bitcast, unsigned_like
-from spile._impl.ops.dot import DotDimensionNumbers
 from spile._impl.ops.pointwise import adapt
-from spile._impl.ops.precision import PrecisionLike
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value, to_array
 from spile._native import flatten
@@ -46,54 +43,6 @@ def stop_gradient(x: Any) -> Any:
     leaves, tree = flatten(x)
     return tree.unflatten(
         [elementwise.stop_gradient(leaf) if hasattr(leaf, "aval") else leaf for leaf in leaves]
-    )
-
-
-def dot_general(
-    lhs: Value,
-    rhs: Value,
-    dimension_numbers: DotDimensionNumbers,
-    precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    *,
-    out_sharding: Any = None,
-) -> Value:
-    """Multiply, and sum over pairs of axes.
-
-    `dimension_numbers` is `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`. The
-    result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
-    """
-    return products.dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
-
-
-def dot(
-    lhs: Value,
-    rhs: Value,
-    *,
-    dimension_numbers: DotDimensionNumbers | None = None,
-    precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    out_sharding: Any = None,
-) -> Value:
-    """The product of vectors or matrices, or with `dimension_numbers` any `dot_general`."""
-    if dimension_numbers is None:
-        left, right = get_aval(lhs), get_aval(rhs)
-        if not {left.ndim, right.ndim} <= {1, 2}:
-            problem = f"Incompatible shapes for dot: got {left.shape} and {right.shape}."
-            raise TypeError(explain(problem, "Pass vectors or matrices, or dimension_numbers."))
-        dimension_numbers = ((left.ndim - 1,), (0,)), ((), ())
-    return products.dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
-
-
-def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Value:
-    """The products of two stacks of matrices."""
-    left, right = get_aval(lhs), get_aval(rhs)
-    if left.ndim < 2 or left.ndim != right.ndim:
-        problem = f"batch_matmul got the shapes {left.shape} and {right.shape}."
-        raise ValueError(explain(problem, "Pass arrays of one rank, at least 2."))
-    batch = range(left.ndim - 2)
-    return products.dot_general(
-        lhs, rhs, (((left.ndim - 1,), (left.ndim - 2,)), (batch, batch)), precision
     )
 
 

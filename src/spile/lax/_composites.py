@@ -22,7 +22,9 @@ from spile.lax import (
     _arrays,
     _collectives,
     _dispatch,
+    _gathering,
     _reductions,
+    _scans,
     _slicing,
     _sorting,
     _special,
@@ -135,17 +137,17 @@ dynamic_update_slice_p = Composite(
         x, update, at, allow_negative_indices=False
     ),
 )
-scatter_add_p = _scatter("add", _slicing.scatter_add)
-scatter_max_p = _scatter("max", _slicing.scatter_max)
-scatter_min_p = _scatter("min", _slicing.scatter_min)
-scatter_mul_p = _scatter("mul", _slicing.scatter_mul)
-scatter_sub_p = _scatter("sub", _slicing.scatter_sub)
+scatter_add_p = _scatter("add", _gathering.scatter_add)
+scatter_max_p = _scatter("max", _gathering.scatter_max)
+scatter_min_p = _scatter("min", _gathering.scatter_min)
+scatter_mul_p = _scatter("mul", _gathering.scatter_mul)
+scatter_sub_p = _scatter("sub", _gathering.scatter_sub)
 
 approx_top_k_p = Composite("approx_top_k", _approx_top_k, multiple_results=True)
 sort_p = Composite("sort", lambda *xs, **params: _sorting.sort(xs, **params), multiple_results=True)
 top_k_p = Composite("top_k", _sorting.top_k, multiple_results=True)
 
-cumlogsumexp_p = Composite("cumlogsumexp", _reductions.cumlogsumexp)
+cumlogsumexp_p = Composite("cumlogsumexp", _scans.cumlogsumexp)
 reduce_p = Composite("reduce", _reduce, multiple_results=True)
 reduce_window_p = Composite("reduce_window", _reduce_window, multiple_results=True)
 reduce_window_max_p = Composite("reduce_window_max", _window_max)

@@ -1,4 +1,4 @@
-"""Products in groups, and of operands that are scaled block by block."""
+"""Products: plain, in groups, and of operands that are scaled block by block."""
 
 from __future__ import annotations
 
@@ -8,10 +8,60 @@ from typing import Any
 
 from spile import numpy as jnp
 from spile._impl.base.source import explain
-from spile._impl.ops.dot import DotDimensionNumbers, dot_general
+from spile._impl.ir.avals import get_aval
+from spile._impl.ops import dot as products
+from spile._impl.ops.dot import DotDimensionNumbers
 from spile._impl.ops.precision import PrecisionLike
 from spile._impl.trace.basic import axes_past, broadcast_in_dim, without
 from spile._impl.trace.core import Value, to_array
+
+
+def dot_general(
+    lhs: Value,
+    rhs: Value,
+    dimension_numbers: DotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Value:
+    """Multiply, and sum over pairs of axes.
+
+    `dimension_numbers` is `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`. The
+    result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
+    """
+    return products.dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
+
+
+def dot(
+    lhs: Value,
+    rhs: Value,
+    *,
+    dimension_numbers: DotDimensionNumbers | None = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: Any = None,
+) -> Value:
+    """The product of vectors or matrices, or with `dimension_numbers` any `dot_general`."""
+    if dimension_numbers is None:
+        left, right = get_aval(lhs), get_aval(rhs)
+        if not {left.ndim, right.ndim} <= {1, 2}:
+            problem = f"Incompatible shapes for dot: got {left.shape} and {right.shape}."
+            raise TypeError(explain(problem, "Pass vectors or matrices, or dimension_numbers."))
+        dimension_numbers = ((left.ndim - 1,), (0,)), ((), ())
+    return products.dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
+
+
+def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Value:
+    """The products of two stacks of matrices."""
+    left, right = get_aval(lhs), get_aval(rhs)
+    if left.ndim < 2 or left.ndim != right.ndim:
+        problem = f"batch_matmul got the shapes {left.shape} and {right.shape}."
+        raise ValueError(explain(problem, "Pass arrays of one rank, at least 2."))
+    batch = range(left.ndim - 2)
+    return products.dot_general(
+        lhs, rhs, (((left.ndim - 1,), (left.ndim - 2,)), (batch, batch)), precision
+    )
 
 
 @dataclasses.dataclass(frozen=True, init=False)

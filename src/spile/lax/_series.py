@@ -214,7 +214,8 @@ def _gamma_probability(a: Value, x: Value, above: bool) -> Value:
     tail = jnp.exp(shape * jnp.log(point) - point - lax.lgamma(shape)) * _gamma_tail(shape, point)
     tail, upper = jnp.where(is_empty, 0, tail), jnp.where(is_empty, x > a, _uses_upper_tail(a, x))
     is_valid = (a >= 0) & (x >= 0) & ~(is_empty & (a == x))
-    return jnp.where(is_valid, jnp.where(upper == above, tail, 1 - tail), math.nan)
+    rest = jnp.where(tail > 1, 0, 1 - tail)  # Rounding can take a tail past 1.
+    return jnp.where(is_valid, jnp.where(upper == above, tail, rest), math.nan)
 
 
 igamma = in_double(functools.partial(_gamma_probability, above=False))

@@ -1,26 +1,21 @@
-"""Windows at positions that are data: one, or many as XLA's gather and scatter name them."""
+"""One window, at a position that is data."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
 from spile._impl.ops import indexing
-from spile._impl.ops.arguments import as_shape, gather_mode, normalize_axis, scatter_mode
+from spile._impl.ops.arguments import as_shape, normalize_axis
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import neg
-from spile._impl.ops.pointwise import named
-from spile._impl.ops.shape import broadcasted_iota, expand_dims, filled, replaced, squeeze
+from spile._impl.ops.shape import expand_dims, replaced, squeeze
 from spile._impl.trace import checks
-from spile._impl.trace.basic import inverse_permutation, reshape, transpose, without
-from spile._impl.trace.core import Value, literal, to_array
+from spile._impl.trace.core import Value
 from spile.lax._arrays import unstack
-from spile.numpy._at import apply_repeatedly
-from spile.numpy._joining import stack
 
 
 def _window_starts(
@@ -144,174 +139,3 @@ def dynamic_update_index_in_dim(
     return dynamic_update_slice_in_dim(
         operand, update, index, axis, allow_negative_indices=allow_negative_indices
     )
-
-
-class GatherDimensionNumbers(NamedTuple):
-    """Which axes of a gather's result run within a window, and which axes its indices address."""
-
-    offset_dims: tuple[int, ...]
-    collapsed_slice_dims: tuple[int, ...]
-    start_index_map: tuple[int, ...]
-    operand_batching_dims: tuple[int, ...] = ()
-    start_indices_batching_dims: tuple[int, ...] = ()
-
-
-class ScatterDimensionNumbers(NamedTuple):
-    """Which axes of the updates run within a window, and which axes the indices address."""
-
-    update_window_dims: tuple[int, ...]
-    inserted_window_dims: tuple[int, ...]
-    scatter_dims_to_operand_dims: tuple[int, ...]
-    operand_batching_dims: tuple[int, ...] = ()
-    scatter_indices_batching_dims: tuple[int, ...] = ()
-
-
-class _Layout:
-    """XLA's dimension numbers in the terms of our primitives.
-
-    The windows' axes are those of `grid` and then the operand's `kept` ones. In XLA's array these
-    are the axes `order`.
-    """
-
-    def __init__(self, name: str, operand: Value, indices: Value, numbers: Any) -> None:
-        within, collapsed, addressed, batching, index_batching = map(tuple, numbers)
-        whole, index = get_aval(operand), get_aval(indices)
-        checks.require_dtype(f"An index of {name}", index.dtype, dtypes.INTEGERS)
-        self.grid, self.dropped = index.shape[:-1], collapsed + batching
-        self.kept = without(range(whole.ndim), self.dropped)
-        rank = len(self.grid) + len(within)
-        checks.require_distinct_axes(name, within, rank)
-        checks.require_distinct_axes(name, self.dropped, whole.ndim)
-        checks.require_distinct_axes(name, index_batching, len(self.grid))
-        if (
-            index.shape[-1:] != (len(addressed),)
-            or len(within) != len(self.kept)
-            or list(within) != sorted(within)
-            or [whole.shape[d] for d in batching] != [self.grid[d] for d in index_batching]
-        ):
-            problem = f"{numbers} does not fit an array {whole.shape} and indices {index.shape}."
-            raise TypeError(explain(problem, "Account for every axis once, in order."))
-        self.order = without(range(rank), within) + within
-        members = [broadcasted_iota(dtypes.int32, self.grid, axis) for axis in index_batching]
-        self.starts, self.axes = [*unstack(indices, -1), *members], [*addressed, *batching]
-
-    def address_partial_axes(self, shape: Shape, sizes: Shape) -> None:
-        """A window that no index moves along an axis starts there at 0."""
-        for axis, (whole, size) in enumerate(zip(shape, sizes, strict=True)):
-            if not self.axes or (size != whole and axis not in self.axes):
-                self.starts.append(filled(literal(0, dtypes.int32), 0, self.grid))
-                self.axes.append(axis)
-
-
-def gather(
-    operand: Value,
-    start_indices: Value,
-    dimension_numbers: GatherDimensionNumbers,
-    slice_sizes: Sequence[Size],
-    *,
-    unique_indices: bool = False,
-    indices_are_sorted: bool = False,
-    mode: Any = None,
-    fill_value: Any = None,
-) -> Value:
-    """Read windows of `slice_sizes`. The last axis of `start_indices` holds each one's start."""
-    aval, sizes = get_aval(operand), as_shape(slice_sizes)
-    checks.require_one_per_axis("gather", aval.ndim, slice_sizes=sizes)
-    layout = _Layout("gather", operand, start_indices, dimension_numbers)
-    if any(sizes[axis] != 1 for axis in layout.dropped) and 0 not in layout.grid:
-        problem = f"gather cannot collapse the axes {layout.dropped} of windows of shape {sizes}."
-        raise TypeError(explain(problem, "Give those axes the slice size 1."))
-    shape = (*layout.grid, *[sizes[axis] for axis in layout.kept])
-    if 0 in shape:
-        windows = filled(operand, 0, shape)
-    else:
-        layout.address_partial_axes(aval.shape, sizes)
-        options = gather_mode(mode or "clip", aval.dtype, fill_value)
-        windows = indexing.gather(operand, layout.starts, layout.axes, sizes, *options)
-    return transpose(reshape(windows, shape), inverse_permutation(layout.order))
-
-
-def index_take(src: Value, idxs: Sequence[Value], axes: Sequence[int]) -> Value:
-    """Take positions `idxs[k][i]` on each of `axes`, for every i. They wrap around."""
-    shape = get_aval(src).shape
-    indices = stack([index % shape[axis] for index, axis in zip(idxs, axes, strict=True)], 1)
-    within = tuple(range(1, len(shape) - len(axes) + 1))
-    sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    return gather(src, indices, GatherDimensionNumbers(within, tuple(axes), tuple(axes)), sizes)
-
-
-def _scatter(
-    operand: Value,
-    indices: Value,
-    updates: Value,
-    numbers: Any,
-    combine: str,
-    mode: Any,
-    unique: bool,
-) -> Value:
-    layout, aval = _Layout("scatter", operand, indices, numbers), get_aval(operand)
-    updates = transpose(updates, layout.order)
-    if updates.size == 0 or aval.size == 0:
-        return to_array(operand)
-    rank = len(layout.grid)
-    within = dict(zip(layout.kept, updates.shape[rank:], strict=True))
-    sizes = tuple(within.get(axis, 1) for axis in range(aval.ndim))
-    layout.address_partial_axes(aval.shape, sizes)
-    updates = reshape(updates, updates.shape[:rank] + sizes)
-    return indexing.scatter(
-        operand, updates, layout.starts, layout.axes, combine, scatter_mode(mode), unique
-    )
-
-
-def _scatter_function(
-    name: str, combine: str, verb: str, prepare: Callable[[Value], Value] = to_array
-) -> Callable[..., Value]:
-    def function(
-        operand: Value,
-        scatter_indices: Value,
-        updates: Value,
-        dimension_numbers: ScatterDimensionNumbers,
-        *,
-        indices_are_sorted: bool = False,
-        unique_indices: bool = False,
-        mode: Any = None,
-    ) -> Value:
-        return _scatter(
-            operand,
-            scatter_indices,
-            prepare(updates),
-            dimension_numbers,
-            combine,
-            mode,
-            unique_indices,
-        )
-
-    return named(
-        function, name, f"{verb} windows, in order. By default one out of range is skipped."
-    )
-
-
-scatter = _scatter_function("scatter", "set", "Replace")
-scatter_add = _scatter_function("scatter_add", "add", "Add to")
-scatter_sub = _scatter_function("scatter_sub", "add", "Subtract from", neg)
-scatter_mul = _scatter_function("scatter_mul", "mul", "Multiply")
-scatter_min = _scatter_function("scatter_min", "min", "Take the minimum with")
-scatter_max = _scatter_function("scatter_max", "max", "Take the maximum with")
-
-
-def scatter_apply(
-    operand: Value,
-    scatter_indices: Value,
-    func: Callable[[Value], Value],
-    dimension_numbers: ScatterDimensionNumbers,
-    *,
-    update_shape: Sequence[Size] = (),
-    indices_are_sorted: bool = False,
-    unique_indices: bool = False,
-    mode: Any = None,
-) -> Value:
-    """Apply an elementwise function to windows, once for each time that an element is named."""
-    one = literal(1, dtypes.int32)
-    never, once = filled(one, 0, get_aval(operand).shape), filled(one, 1, as_shape(update_shape))
-    times = _scatter(never, scatter_indices, once, dimension_numbers, "add", mode, unique_indices)
-    return apply_repeatedly(func, to_array(operand), times)

@@ -76,7 +76,9 @@ def gelu(x: Value, approximate: bool = True) -> Value:
         return 0.5 * x * erfc(x * -math.sqrt(0.5))
     # (1 + tanh(z)) / 2 is the sigmoid of 2 z, which is cheaper, and exact in the lower tail.
     slope = math.sqrt(8 / math.pi)
-    return x * logistic(x * (slope + 0.044715 * slope * (x * x)))
+    # In float16 the cube would overflow for ordinary values, and the derivative be NaN.
+    z = jnp.clip(x, -10, 10) if x.dtype == jnp.float16 else x
+    return x * logistic(z * (slope + 0.044715 * slope * (z * z)))
 
 
 def sigmoid(x: Value) -> Value:

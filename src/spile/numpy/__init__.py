@@ -170,6 +170,7 @@ from spile.numpy._functional import (
     piecewise,
     vectorize,
 )
+from spile.numpy._histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from spile.numpy._index_tricks import c_, mgrid, ogrid, r_
 from spile.numpy._interchange import (
     __array_api_version__,
@@ -278,6 +279,14 @@ from spile.numpy._products import (
     vecdot,
     vecmat,
 )
+from spile.numpy._quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
 from spile.numpy._reductions import (
     all,
     any,
@@ -302,19 +311,11 @@ from spile.numpy._selection import (
     argwhere,
     bincount,
     choose,
-    compress,
-    delete,
-    extract,
     flatnonzero,
     nonzero,
     place,
-    put,
-    put_along_axis,
     ravel_multi_index,
-    repeat,
     select,
-    take,
-    take_along_axis,
     unravel_index,
     where,
 )
@@ -368,19 +369,16 @@ from spile.numpy._sorting import (
     sort,
     sort_complex,
 )
-from spile.numpy._statistics import (
-    corrcoef,
-    cov,
-    histogram,
-    histogram2d,
-    histogram_bin_edges,
-    histogramdd,
-    median,
-    nanmedian,
-    nanpercentile,
-    nanquantile,
-    percentile,
-    quantile,
+from spile.numpy._statistics import corrcoef, cov
+from spile.numpy._taking import (
+    compress,
+    delete,
+    extract,
+    put,
+    put_along_axis,
+    repeat,
+    take,
+    take_along_axis,
 )
 from spile.numpy._tapers import bartlett, blackman, hamming, hanning, i0, kaiser
 from spile.numpy._ufuncs import (

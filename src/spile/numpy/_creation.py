@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -131,7 +132,7 @@ def arange(
     numbers = [x.item() if hasattr(x, "item") else x for x in given]
     step = 1 if step is None else numbers.pop()
     start, stop = numbers if len(numbers) == 2 else (0, *numbers)
-    if not all(isinstance(x, (int, sizes.Poly)) for x in (start, stop, step)):
+    if not all(_can_count_with(x) for x in (start, stop, step)):
         return asarray(np.arange(start, stop, step, dtype=dtype), device=device)
     count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step
     counting = dtype if (start, step) == (0, 1) or dtype in dtypes.INTEGERS else result_type(int)
@@ -139,6 +140,13 @@ def arange(
     out = out if step == 1 else out * convert_element_type(step, counting)
     out = out if start == 0 else out + convert_element_type(start, counting)
     return placed(strong(out, dtype), device)
+
+
+def _can_count_with(x: Any) -> bool:
+    """Whether a bound or a step is an integer that the default ones hold."""
+    return type(x) is sizes.Poly or (
+        isinstance(x, int) and abs(x) <= np.iinfo(result_type(int)).max
+    )
 
 
 def _spacing_dtype(dtype: Any, *values: ArrayLike) -> tuple[Any, Any]:
@@ -167,9 +175,12 @@ def linspace(
     start, stop = broadcast_arrays(asarray(start, inexact), asarray(stop, inexact))
     intervals = num - 1 if endpoint else num
     counts = broadcasted_iota(dtypes.real_dtype(inexact), (num,) + (1,) * start.ndim, 0)
-    fraction = counts / sizes.maximum(intervals, 1)
-    out = moveaxis(start * (1 - fraction) + stop * fraction, 0, axis)
-    out = placed(strong(floor(out) if dtype in dtypes.INTEGERS else out, dtype), device)
+    if dtype in dtypes.INTEGERS:  # With the division last, what should be whole is.
+        out = floor(start + (stop - start) * counts / sizes.maximum(intervals, 1))
+    else:
+        fraction = counts / sizes.maximum(intervals, 1)
+        out = start * (1 - fraction) + stop * fraction
+    out = placed(strong(moveaxis(out, 0, axis), dtype), device)
     if not retstep:
         return out
     return out, (stop - start) / intervals if intervals > 0 else full((), np.nan, inexact)
@@ -237,4 +248,8 @@ def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) 
 
 def ix_(*args: ArrayLike) -> tuple[Value, ...]:
     """Index arrays that together select every combination of the given positions."""
-    return tuple(meshgrid(*args, sparse=True, indexing="ij"))
+    positions = [
+        np.flatnonzero(concrete(x, "ix_ of a mask")) if result_type(x) == dtypes.bool_ else x
+        for x in map(functools.partial(as_array, "ix_"), args)
+    ]
+    return tuple(meshgrid(*positions, sparse=True, indexing="ij"))

@@ -113,9 +113,11 @@ def result_type(*args: Any) -> DType:
 
 
 def promote_types(a: Any, b: Any) -> DType:
-    """The least dtype above both. It may be a 64-bit one even when 64-bit mode is off."""
+    """The least dtype above both. A 64-bit one stays so even when 64-bit mode is off."""
     weak = [isinstance(x, type) and x in (int, float, complex) for x in (a, b)]
-    return dtypes._join(frozenset(zip(map(np.dtype, (a, b)), weak, strict=True)))[0]
+    given = list(map(np.dtype, (a, b)))
+    common = dtypes._join(frozenset(zip(given, weak, strict=True)))[0]
+    return dtypes.canonicalize(common) if common == dtypes.int64 and common not in given else common
 
 
 def iscomplexobj(x: Any) -> bool:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops import elementwise, transcendental
 from spile._impl.ops.compare import eq, select
+from spile._impl.ops.convert import bitcast
 from spile._impl.trace.core import Primitive, Value
 from spile.numpy._arithmetic import Operation, imag, one_operand, real, two_operands
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
@@ -53,12 +56,28 @@ def _logaddexp2(x: Value, y: Value) -> Value:
     return strong(shift) + transcendental.logaddexp((x - shift) * _LN2, (y - shift) * _LN2) / _LN2
 
 
+def _logarithm(base: int, x: Value) -> Value:
+    """The exponent is taken out first, so that a power of the base gives a whole number."""
+    if x.dtype in dtypes.COMPLEXES:
+        return strong(log(x) / math.log(base))
+    wide = strong(x, dtypes.float32 if x.dtype.itemsize < 4 else None)
+    info, integer = np.finfo(wide.dtype), np.dtype(f"i{wide.dtype.itemsize}")
+    root_half = int(np.array(math.sqrt(0.5), wide.dtype).view(integer))
+    bits = bitcast(abs(elementwise.stop_gradient(wide)), integer)
+    exponent = ((bits - root_half) >> info.nmant).clip(info.minexp, -info.minexp)
+    factor = bitcast((info.maxexp - 1 - exponent) << info.nmant, wide.dtype)
+    rest, twos = log(wide * factor) * (1 / math.log(base)), strong(exponent, wide.dtype)
+    if base == 2:
+        return strong(rest + twos, x.dtype)
+    return strong(rest + twos * _LOG10_2_TAIL + twos * _LOG10_2_HEAD, x.dtype)
+
+
+# The head is so short that its product with an exponent is exact.
+_LOG10_2_HEAD, _LOG10_2_TAIL = 1233 / 4096, 4.605038981195214e-06
 _LN2 = math.log(2)
 
-log2 = one_operand("log2", lambda x: strong(log(x) / _LN2), TO_INEXACT, "The logarithm to base 2.")
-log10 = one_operand(
-    "log10", lambda x: strong(log(x) / math.log(10)), TO_INEXACT, "The logarithm to base 10."
-)
+log2 = one_operand("log2", lambda x: _logarithm(2, x), TO_INEXACT, "The logarithm to base 2.")
+log10 = one_operand("log10", lambda x: _logarithm(10, x), TO_INEXACT, "The logarithm to base 10.")
 deg2rad = one_operand(
     "deg2rad", lambda x: strong(x * (math.pi / 180)), TO_INEXACT, "Degrees as radians."
 )
@@ -76,7 +95,7 @@ logaddexp2 = two_operands("logaddexp2", _logaddexp2, TO_INEXACT, "`log2(2**x1 + 
 def angle(z: ArrayLike, deg: bool = False) -> Value:
     """The argument of a complex number."""
     z = as_array("angle", z)
-    z = strong(z, TO_INEXACT[z.dtype]) if z.dtype in TO_INEXACT else z
+    z = strong(z, dtypes.canonicalize(float)) if z.dtype in TO_INEXACT else z
     radians = arctan2(imag(z), real(z))
     return rad2deg(radians) if deg else radians
 

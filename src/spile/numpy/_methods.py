@@ -32,6 +32,7 @@ from spile.numpy import (
     _selection,
     _shapes,
     _sorting,
+    _taking,
 )
 from spile.numpy._at import Indexer
 from spile.numpy._indexing import get_item
@@ -69,7 +70,7 @@ def _astype(self: Value, dtype: Any, copy: bool = False, device: Any = None) -> 
 
 def _compress(self: Value, condition: Any, *args: Any, **kwargs: Any) -> Value:
     """The slices for which `condition` holds."""
-    return _selection.compress(condition, self, *args, **kwargs)
+    return _taking.compress(condition, self, *args, **kwargs)
 
 
 def _view(self: Value, dtype: Any = None) -> Value:
@@ -227,7 +228,8 @@ _FUNCTIONS_AS_METHODS = {
     _matrices: "diagonal trace",
     _products: "dot",
     _reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
-    _selection: "choose nonzero repeat take",
+    _selection: "choose nonzero",
+    _taking: "repeat take",
     _shapes: "ravel squeeze swapaxes",
     _sorting: "argpartition argsort searchsorted sort",
 }

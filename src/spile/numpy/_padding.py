@@ -21,10 +21,10 @@ from spile.numpy._conversion import array, asarray
 from spile.numpy._creation import arange, linspace, zeros
 from spile.numpy._functional import apply_along_axis
 from spile.numpy._operands import ArrayLike, as_array
+from spile.numpy._quantiles import median
 from spile.numpy._selection import flatnonzero, where
 from spile.numpy._shapes import axis_or_flat, broadcast_to, flip, moveaxis
 from spile.numpy._sorting import argsort
-from spile.numpy._statistics import median
 
 _STATISTICS: dict[str, Callable[..., Value]] = {
     "maximum": _reductions.max,

@@ -146,7 +146,8 @@ def _distinct(
         return filled(values, fill_value or 0, [size or 0]), zeros_like(values, int, size or 0)
     order = argsort(values)
     ordered = values[order]
-    is_first = pad_in_dim(ordered[1:] != ordered[:-1], True, 0, (1, 0, 0))
+    later, earlier = ordered[1:], ordered[:-1]
+    is_first = pad_in_dim((later != earlier) & (earlier == earlier), True, 0, (1, 0, 0))
     found = flatnonzero(is_first & keep[order], size=size, fill_value=values.size)
     return _padded(ordered, found, fill_value), _padded(order, found, values.size)
 

@@ -22,9 +22,10 @@ from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
 from spile.numpy._conversion import asarray
-from spile.numpy._operands import ArrayLike, as_array, promote, strong
-from spile.numpy._selection import take, where
+from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote, strong
+from spile.numpy._selection import where
 from spile.numpy._shapes import axis_or_flat
+from spile.numpy._taking import take
 
 
 def _order(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any, descending: bool) -> Any:
@@ -81,7 +82,7 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
 
 def sort_complex(a: ArrayLike) -> Value:
     """Sort along the last axis, and convert to complex numbers."""
-    a = sort(a)
+    a = lifted("sort_complex", sort(a), TO_INEXACT)
     return strong((strong(a, dtypes.float32) if a.dtype in dtypes.FLOAT8S else a) + 0j)
 
 

@@ -191,7 +191,8 @@ def multivariate_normal(
     else:
         axes, variances = jnp.linalg.svd(cov)[:2] if method == "svd" else jnp.linalg.eigh(cov)[::-1]
         factor = axes * jnp.sqrt(jnp.maximum(variances, 0))[..., None, :]
-    noise = normal(key, shape + mean.shape[-1:], float_dtype("multivariate_normal", dtype))
+    dtype = float_dtype("multivariate_normal", mean.dtype if dtype is None else dtype)
+    noise = normal(key, shape + mean.shape[-1:], dtype)
     return mean + jnp.einsum("...ij,...j->...i", factor, noise)
 
 

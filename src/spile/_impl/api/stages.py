@@ -22,7 +22,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch
-from spile._impl.ops.parallel.shard_map import replicated_if_tapped
+from spile._impl.ops.parallel.replication import replicated_if_tapped
 from spile._impl.ops.placement import Placements
 from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, to_array
 from spile._impl.trace.eager import placement_of

@@ -183,16 +183,16 @@ def lstsq(
 def matrix_rank(
     M: Value, rtol: Value | None = None, *, hermitian: bool = False, tol: Value | None = None
 ) -> Value:
-    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    """How many singular values exceed `tol`. As in JAX, `rtol` is that too, and not relative."""
     (M,) = promote_inexact("matrix_rank", M)
     if rtol is not None and tol is not None:
         raise ValueError(explain("matrix_rank got both tol and rtol.", "Pass one of them."))
     if M.ndim < 2:
         return (M != 0).any().astype(dtypes.int32)
     s = svd(M, compute_uv=False, hermitian=hermitian)
+    tol = rtol if tol is None else tol
     if tol is None:
-        rtol = max(M.shape[-2:]) * jnp.finfo(s.dtype).eps if rtol is None else rtol
-        tol = s.max(-1, initial=0) * rtol
+        tol = s.max(-1, initial=0) * (max(M.shape[-2:]) * jnp.finfo(s.dtype).eps)
     return (s > jnp.asarray(tol)[..., None]).sum(-1)
 
 

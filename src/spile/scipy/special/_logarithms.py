@@ -44,15 +44,15 @@ def _ratio(x: Value, y: Value) -> Value:
 @promoting
 @with_slopes(lambda _, x, y: lax.log(y), lambda _, x, y: _ratio(x, y))
 def xlogy(x: Value, y: Value) -> Value:
-    """`x * log(y)`, and 0 where `x` is 0."""
-    return jnp.where(x == 0, 0, x * lax.log(y))
+    """`x * log(y)`, and 0 where `x` is 0 unless `y` is NaN."""
+    return jnp.where((x == 0) & (y == y), 0, x * lax.log(y))
 
 
 @promoting
 @with_slopes(lambda _, x, y: lax.log1p(y), lambda _, x, y: _ratio(x, 1 + y))
 def xlog1py(x: Value, y: Value) -> Value:
-    """`x * log1p(y)`, and 0 where `x` is 0."""
-    return jnp.where(x == 0, 0, x * lax.log1p(y))
+    """`x * log1p(y)`, and 0 where `x` is 0 unless `y` is NaN."""
+    return jnp.where((x == 0) & (y == y), 0, x * lax.log1p(y))
 
 
 @promoting

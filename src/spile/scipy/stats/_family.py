@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import spile.numpy as jnp
+from spile import lax
 from spile._impl.trace.core import Value
 from spile.scipy.special._common import Function, promoting
 
@@ -43,6 +44,15 @@ def _log_density(standard: Function, x: Value, shapes: Any, loc: Value, scale: V
     return _at_standard(standard, x, shapes, loc, scale) - jnp.log(abs(scale))
 
 
+def _bounded_log_density(
+    standard: Function, x: Value, shapes: Any, loc: Value, scale: Value
+) -> Value:
+    """For a support that ends at 1, out of which rounding must not push `loc + scale`."""
+    z = (x - loc) / scale
+    z += lax.stop_gradient(jnp.where(x == loc + scale, 1 - z, 0))
+    return standard(z, *shapes) - jnp.log(abs(scale))
+
+
 def _quantile(standard: Function, q: Value, shapes: Any, loc: Value, scale: Value) -> Value:
     return jnp.where((q < 0) | (q > 1), math.nan, loc + scale * standard(q, *shapes))
 
@@ -53,6 +63,7 @@ def _shifted(standard: Function, k: Value, shapes: Any, loc: Value) -> Value:
 
 _continuous = functools.partial(_extension, loc=0, scale=1)
 log_density = _continuous(_log_density, "The logarithm of the density.")
+bounded_log_density = _continuous(_bounded_log_density, "The logarithm of the density.")
 below = _continuous(_at_standard, "The probability of a value below `x`.")
 above = _continuous(_at_standard, "The probability of a value above `x`.")
 log_below = _continuous(_at_standard, "The logarithm of `cdf`.")

@@ -8,11 +8,7 @@ import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
 from spile.scipy.special._common import promoting
-from spile.scipy.stats._family import (
-    exp_of,
-    impossible,
-    log_mass,
-)
+from spile.scipy.stats._family import exp_of, impossible, log_mass
 
 __all__ = ["cdf", "logpmf", "pmf", "ppf"]
 

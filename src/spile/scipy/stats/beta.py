@@ -7,19 +7,12 @@ import math
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
-from spile.scipy.stats._family import (
-    above,
-    below,
-    exp_of,
-    impossible,
-    log_density,
-    log_of,
-)
+from spile.scipy.stats._family import above, below, bounded_log_density, exp_of, impossible, log_of
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
 
-@log_density
+@bounded_log_density
 def logpdf(x: Value, a: Value, b: Value) -> Value:
     value = special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
     return jnp.where((a <= 0) | (b <= 0), math.nan, impossible((x < 0) | (x > 1), value))

@@ -7,11 +7,7 @@ import math
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
-from spile.scipy.stats._family import (
-    exp_of,
-    impossible,
-    log_mass,
-)
+from spile.scipy.stats._family import exp_of, impossible, log_mass
 
 __all__ = ["logpmf", "pmf"]
 

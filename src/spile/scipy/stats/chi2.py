@@ -4,13 +4,7 @@ from __future__ import annotations
 
 from spile._impl.trace.core import Value
 from spile.scipy.stats import gamma
-from spile.scipy.stats._family import (
-    above,
-    below,
-    exp_of,
-    log_density,
-    log_of,
-)
+from spile.scipy.stats._family import above, below, exp_of, log_density, log_of
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 

@@ -7,10 +7,7 @@ from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
 from spile.numpy._operands import promote_inexact
 from spile.scipy import special
-from spile.scipy.stats._family import (
-    exp_of,
-    impossible,
-)
+from spile.scipy.stats._family import exp_of, impossible
 
 __all__ = ["logpdf", "pdf"]
 

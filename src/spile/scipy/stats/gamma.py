@@ -5,14 +5,7 @@ from __future__ import annotations
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
-from spile.scipy.stats._family import (
-    above,
-    below,
-    exp_of,
-    impossible,
-    log_density,
-    log_of,
-)
+from spile.scipy.stats._family import above, below, exp_of, impossible, log_density, log_of
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 

@@ -5,14 +5,7 @@ from __future__ import annotations
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy.stats import gumbel_r
-from spile.scipy.stats._family import (
-    below,
-    exp_of,
-    log_above,
-    log_below,
-    log_density,
-    quantile,
-)
+from spile.scipy.stats._family import below, exp_of, log_above, log_below, log_density, quantile
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 

@@ -6,11 +6,7 @@ import math
 
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
-from spile.scipy.stats._family import (
-    below,
-    exp_of,
-    log_density,
-)
+from spile.scipy.stats._family import below, exp_of, log_density
 
 __all__ = ["cdf", "logpdf", "pdf"]
 

@@ -5,14 +5,7 @@ from __future__ import annotations
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
-from spile.scipy.stats._family import (
-    above,
-    below,
-    exp_of,
-    log_density,
-    quantile,
-    upper_quantile,
-)
+from spile.scipy.stats._family import above, below, exp_of, log_density, quantile, upper_quantile
 
 __all__ = ["cdf", "isf", "logpdf", "pdf", "ppf", "sf"]
 

@@ -7,18 +7,18 @@ from spile import nn
 from spile._impl.trace.core import Value
 from spile.scipy.stats._family import (
     below,
+    bounded_log_density,
     exp_of,
     impossible,
     log_above,
     log_below,
-    log_density,
     quantile,
 )
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
-@log_density
+@bounded_log_density
 def logpdf(x: Value, b: Value) -> Value:
     return impossible(x < 1, jnp.log(b) - (b + 1) * jnp.log(jnp.where(x < 1, 1, x)))
 

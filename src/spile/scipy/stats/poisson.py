@@ -9,12 +9,7 @@ from spile._impl.trace.core import Value
 from spile.lax._series import in_double, polynomial
 from spile.scipy import special
 from spile.scipy.special._common import promoting
-from spile.scipy.stats._family import (
-    at_most,
-    exp_of,
-    impossible,
-    log_mass,
-)
+from spile.scipy.stats._family import at_most, exp_of, impossible, log_mass
 
 __all__ = ["cdf", "entropy", "logpmf", "pmf"]
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
-from spile.scipy.stats._family import (
-    exp_of,
-    log_density,
-)
+from spile.scipy.stats._family import exp_of, log_density
 
 __all__ = ["logpdf", "pdf"]
 

@@ -9,13 +9,7 @@ from spile import nn
 from spile._impl.trace.core import Value
 from spile.scipy import special
 from spile.scipy.stats import norm
-from spile.scipy.stats._family import (
-    exp_of,
-    impossible,
-    log_above,
-    log_below,
-    log_density,
-)
+from spile.scipy.stats._family import exp_of, impossible, log_above, log_below, log_density
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 

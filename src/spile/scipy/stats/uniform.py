@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
-from spile.scipy.stats._family import (
-    below,
-    exp_of,
-    impossible,
-    log_density,
-    quantile,
-)
+from spile.scipy.stats._family import below, bounded_log_density, exp_of, impossible, quantile
 
 __all__ = ["cdf", "logpdf", "pdf", "ppf"]
 
 
-@log_density
+@bounded_log_density
 def logpdf(x: Value) -> Value:
     return impossible((x < 0) | (x > 1), jnp.zeros_like(x))
 

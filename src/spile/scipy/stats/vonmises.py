@@ -8,9 +8,7 @@ import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
 from spile.scipy.special._common import promoting
-from spile.scipy.stats._family import (
-    exp_of,
-)
+from spile.scipy.stats._family import exp_of
 
 __all__ = ["logpdf", "pdf"]
 

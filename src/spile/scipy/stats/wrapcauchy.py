@@ -7,10 +7,7 @@ import math
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy.special._common import promoting
-from spile.scipy.stats._family import (
-    exp_of,
-    impossible,
-)
+from spile.scipy.stats._family import exp_of, impossible
 
 __all__ = ["logpdf", "pdf"]
 

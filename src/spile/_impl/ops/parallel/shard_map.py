@@ -7,33 +7,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from spile._impl.base.placement.devices import local_devices
 from spile._impl.base.placement.meshes import Mesh, Split, spec_of
 from spile._impl.base.placement.shardings import NamedSharding, placement
 from spile._impl.ir.avals import ShapedArray, Varying, get_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Var
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Var
 from spile._impl.ops.callbacks.host import call_host
-from spile._impl.ops.callbacks.tap import outside_call_p
 from spile._impl.ops.calls.call import require_types, unless_idle
 from spile._impl.ops.elementwise import div
 from spile._impl.ops.parallel.collectives import psum_over
 from spile._impl.ops.parallel.launch import (
     Region,
-    devices_needed,
-    is_region,
     launcher_of,
-    spans_processes,
 )
 from spile._impl.ops.placement import with_placements
 from spile._impl.trace.basic import inserted, reshape
 from spile._impl.trace.core import NamedAxis, Trace, Value, literal, using_trace
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
-from spile._impl.trace.staging import new_equation
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import Axis, batch_jaxpr, register_nested_batcher
 from spile._impl.transforms.dce import prune_closed
-from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, jaxpr_has, rebuild, stage
+from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, rebuild, stage
 from spile._impl.transforms.guard import guard_jaxpr
 from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, cut, others
@@ -275,45 +269,3 @@ class shard_map_p(Rules):
 
 
 register_nested_batcher(shard_map_p, _batch)
-
-
-def _is_pmap(eqn: Equation) -> bool:
-    return is_region(eqn) and eqn.params["name"] == "pmap"
-
-
-@cached_form
-def _taps_outside_regions(closed: ClosedJaxpr) -> bool:
-    outside = [eqn for eqn in closed.eqns if not is_region(eqn)]
-    return any(
-        eqn.primitive is outside_call_p or any(map(_taps_outside_regions, eqn.subjaxprs()))
-        for eqn in outside
-    )
-
-
-def _first_pmap_mesh(closed: ClosedJaxpr, size: int) -> Mesh | None:
-    for eqn in closed.eqns:
-        found = (
-            [eqn.params["mesh"]]
-            if _is_pmap(eqn)
-            else [_first_pmap_mesh(sub, size) for sub in eqn.subjaxprs()]
-        )
-        for mesh in found:
-            if mesh is not None and mesh.size == size:
-                return mesh
-    return None
-
-
-def replicated_if_tapped(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """`host_callback` promises that what surrounds a compiled `pmap` runs on all its devices."""
-    if not jaxpr_has(closed, _is_pmap) or not _taps_outside_regions(closed):
-        return closed
-    if jaxpr_has(closed, spans_processes):
-        return closed
-    jaxpr = closed.jaxpr
-    body = ClosedJaxpr(Jaxpr((), jaxpr.constvars + jaxpr.invars, jaxpr.outvars, jaxpr.eqns))
-    mesh = _first_pmap_mesh(body, devices_needed(body)) or Mesh(local_devices(), "all")
-    splits = (tuple(map(unsplit, avals)) for avals in (body.in_avals, body.out_avals))
-    region = Region(body, mesh, (), next(splits), next(splits), False, "replicated")
-    constvars, invars = cut([Var(aval) for aval in body.in_avals], len(jaxpr.constvars))
-    eqn = new_equation(shard_map_p, constvars + invars, region._asdict())
-    return ClosedJaxpr(Jaxpr(constvars, invars, eqn.outvars, [eqn]), closed.consts)

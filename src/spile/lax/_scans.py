@@ -1,0 +1,80 @@
+"""Running results of associative functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from spile import numpy as jnp
+from spile._impl.api.control_flow.loops import scan
+from spile._impl.base.source import explain
+from spile._impl.ir.sizes import is_static
+from spile._impl.ops import transcendental
+from spile._impl.ops.arguments import normalize_axis
+from spile._impl.ops.shape import (
+    index_in_dim,
+    replaced,
+    rev,
+    slice_in_dim,
+)
+from spile._impl.trace.basic import reshape
+from spile._impl.trace.core import Value, to_array
+from spile._native import flatten
+
+
+def associative_scan(
+    fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
+) -> Any:
+    """The running results of an associative function of arrays, in logarithmic depth."""
+    arrays, tree = flatten(elems)
+    arrays = [to_array(x) for x in arrays]
+    axis = normalize_axis(axis, arrays[0].ndim)
+    if len({x.shape[axis] for x in arrays}) > 1:
+        problem = f"associative_scan got the shapes {[x.shape for x in arrays]}."
+        raise ValueError(explain(problem, f"Make them agree on axis {axis}."))
+
+    def combine(left: list[Value], right: list[Value]) -> list[Value]:
+        return tree.flatten_up_to(fn(tree.unflatten(left), tree.unflatten(right)))
+
+    def take(xs: list[Value], start: int, stop: int | None, step: int = 1) -> list[Value]:
+        return [slice_in_dim(x, start, stop, step, axis) for x in xs]
+
+    def running(xs: list[Value]) -> list[Value]:
+        count = xs[0].shape[axis]
+        if count < 2:
+            return xs
+        # The totals of neighbouring pairs give the odd positions, and those the even ones.
+        odd = running(combine(take(xs, 0, -1, 2), take(xs, 1, None, 2)))
+        even = take(xs, 0, 1)
+        if count > 2:
+            later = combine(take(odd, 0, (count - 1) // 2), take(xs, 2, None, 2))
+            even = [jnp.concatenate(pair, axis) for pair in zip(even, later, strict=True)]
+        return [_interleave(*pair, axis) for pair in zip(even, odd, strict=True)]
+
+    flipped = [axis] if reverse else []
+    return tree.unflatten([rev(x, flipped) for x in running([rev(x, flipped) for x in arrays])])
+
+
+def _interleave(even: Value, odd: Value, axis: int) -> Value:
+    pairs = odd.shape[axis]
+    both = jnp.stack([slice_in_dim(even, 0, pairs, 1, axis), odd], axis + 1)
+    both = reshape(both, replaced(odd.shape, axis, 2 * pairs))
+    return (
+        both
+        if even.shape[axis] == pairs
+        else jnp.concatenate([both, index_in_dim(even, -1, axis)], axis)
+    )
+
+
+def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+    """The running `log(sum(exp(x)))`, without overflow."""
+    operand = to_array(operand)
+    if is_static(operand.shape[axis]):
+        return associative_scan(transcendental.logaddexp, operand, reverse, axis)
+    rows = jnp.moveaxis(operand, axis, 0)
+    nothing = jnp.full_like(rows, -math.inf, shape=rows.shape[1:])
+    _, totals = scan(
+        lambda total, row: (jnp.logaddexp(total, row),) * 2, nothing, rows, reverse=reverse
+    )
+    return jnp.moveaxis(totals, 0, axis)

@@ -1,0 +1,192 @@
+"""Taking, putting, repeating and leaving out elements by their positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spile._impl.base import dtypes
+from spile._impl.base.source import explain
+from spile._impl.ops.arguments import (
+    as_size,
+    concrete,
+    require_choice,
+)
+from spile._impl.ops.indexing import wrap_negative
+from spile._impl.ops.shape import broadcasted_iota, filled, replaced
+from spile._impl.trace.basic import batch_at, inserted, reshape
+from spile._impl.trace.core import Tracer, Value
+from spile.numpy._arithmetic import clip
+from spile.numpy._at import require_copy, update
+from spile.numpy._conversion import asarray
+from spile.numpy._indexing import Selection
+from spile.numpy._operands import (
+    ArrayLike,
+    as_array,
+    broadcast_shapes,
+    reject_out,
+    strong,
+)
+from spile.numpy._selection import flatnonzero, nonzero, repeated_positions
+from spile.numpy._shapes import axis_or_flat, broadcast_to, ravel, resize
+
+
+def _positions(name: str, indices: ArrayLike) -> Value:
+    """Integer indices. NumPy's stay on the host, where it can be seen whether any is negative."""
+    indices = indices if isinstance(indices, np.ndarray) else as_array(name, indices)
+    return indices.astype(np.int32) if indices.dtype == dtypes.bool_ else indices
+
+
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    fill_value: Any = None,
+) -> Value:
+    """Index one axis. Out of range gives `fill_value`, unless `mode` is "clip" or "wrap"."""
+    reject_out("take", out)
+    require_choice("The mode of take", mode, (None, "fill", "clip", "wrap"))
+    (a, axis), indices = axis_or_flat(as_array("take", a), axis), _positions("take", indices)
+    if a.shape[axis] == 0 and indices.size != 0:
+        raise IndexError(
+            explain("Cannot do a non-empty jnp.take() from an empty axis.", "Check the shape.")
+        )
+    if mode == "wrap":
+        indices, mode = (
+            strong(as_array("take", indices), dtypes.canonicalize(int)) % a.shape[axis],
+            "clip",
+        )
+    selection = Selection(a.shape, (slice(None),) * axis + (indices,))
+    return selection.read(a, mode, fill_value, wrap=mode != "clip")
+
+
+def _along_axis(name: str, arr: Value, indices: Value, axis: int, wrap: bool) -> tuple[Value, ...]:
+    """The index expression that takes `indices` along `axis`, and all of each other axis."""
+    if indices.dtype not in dtypes.INTEGERS:
+        raise TypeError(explain(f"{name} got indices of dtype {indices.dtype}.", "Use integers."))
+    if indices.ndim != arr.ndim:
+        problem = f"{name} got indices of rank {indices.ndim} for an array of rank {arr.ndim}."
+        raise ValueError(explain(problem, "Add axes of size 1 to the indices."))
+    broadcast_shapes(replaced(arr.shape, axis, 1), indices.shape)
+    ones = (1,) * arr.ndim
+    index = [
+        broadcasted_iota(dtypes.int32, replaced(ones, d, n), d)
+        for d, n in enumerate(arr.shape)
+        if d != axis
+    ]
+    return inserted(index, axis, wrap_negative(indices, arr.shape[axis]) if wrap else indices)
+
+
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: Any = None,
+    fill_value: Any = None,
+    *,
+    wrap_negative_indices: bool | None = None,
+) -> Value:
+    """Index each line along `axis` with the matching line of `indices`."""
+    arr, axis = axis_or_flat(as_array("take_along_axis", arr), axis)
+    indices, wrap = as_array("take_along_axis", indices), wrap_negative_indices is not False
+    index = _along_axis("take_along_axis", arr, indices, axis, wrap)
+    return Selection(arr.shape, index).read(arr, mode, fill_value, wrap=False)
+
+
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: Any = None,
+) -> Value:
+    """A copy of `arr` with `values` at the places that `take_along_axis` would read."""
+    require_copy("put_along_axis", inplace)
+    arr = as_array("put_along_axis", arr)
+    lines, axis = axis_or_flat(arr, axis)
+    index = _along_axis("put_along_axis", lines, as_array("put_along_axis", indices), axis, True)
+    return reshape(update(lines, index, values, "set", mode, wrap=False), arr.shape)
+
+
+def put(
+    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Value:
+    """A copy of `a` with `v`, repeated as needed, at the flat positions `ind`."""
+    require_copy("put", inplace)
+    require_choice("The mode of put", mode, (None, "clip", "wrap"))
+    a, ind, v = as_array("put", a), ravel(ind), ravel(v)
+    if 0 in (a.size, ind.size, v.size):
+        return a
+    ind = ind % a.size if mode == "wrap" else clip(ind, 0, a.size - 1) if mode == "clip" else ind
+    return reshape(ravel(a).at[ind].set(resize(v, ind.shape)), a.shape)
+
+
+def repeat(
+    a: ArrayLike,
+    repeats: ArrayLike,
+    axis: int | None = None,
+    *,
+    total_repeat_length: int | None = None,
+    out_sharding: Any = None,
+) -> Value:
+    """Repeat each element along `axis`. Traced `repeats` need `total_repeat_length`."""
+    a, axis = axis_or_flat(as_array("repeat", a), axis)
+    length = a.shape[axis]
+    if total_repeat_length is not None:
+        owners = repeated_positions(broadcast_to(asarray(repeats), [length]), total_repeat_length)
+        if length == 0:
+            return filled(a, 0, replaced(a.shape, axis, 0))
+        return take(a, owners, axis, mode="clip")
+    repeats = concrete(repeats, "repeat without `total_repeat_length`")
+    if np.ndim(repeats) == 0:
+        count = as_size(repeats)
+        return reshape(batch_at(a, None, count, axis + 1), replaced(a.shape, axis, length * count))
+    return take(a, np.repeat(np.arange(length), np.asarray(repeats)), axis, mode="clip")
+
+
+def compress(
+    condition: ArrayLike,
+    a: ArrayLike,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: None = None,
+) -> Value:
+    """The slices along `axis` for which `condition` holds. While tracing it needs `size`."""
+    reject_out("compress", out)
+    a, axis = axis_or_flat(as_array("compress", a), axis)
+    (kept,) = nonzero(condition, size=size, fill_value=a.shape[axis])
+    if size is None and np.ndim(condition) and np.asarray(condition)[a.shape[axis] :].any():
+        raise ValueError(
+            explain("condition contains entries that are out of bounds", "Shorten it.")
+        )
+    return take(strong(a), kept, axis, fill_value=fill_value)
+
+
+def extract(
+    condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: Any = 0
+) -> Value:
+    """The elements for which `condition` holds. While tracing it needs `size`."""
+    return compress(ravel(condition), ravel(arr), size=size, fill_value=fill_value)
+
+
+def delete(
+    arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
+) -> Value:
+    """Leave out positions along `axis`. Traced ones need `assume_unique_indices`."""
+    arr, axis = axis_or_flat(as_array("delete", arr), axis)
+    length = arr.shape[axis]
+    if isinstance(obj, Tracer) and assume_unique_indices and obj.dtype in dtypes.INTEGERS:
+        kept = flatnonzero(filled(True, True, [length]).at[obj].set(False), size=length - obj.size)
+    else:
+        obj = obj if isinstance(obj, slice) else np.asarray(concrete(obj, "delete"))
+        kept = np.delete(np.arange(length), obj)
+    return take(arr, kept, axis, mode="clip")
