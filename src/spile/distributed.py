@@ -102,10 +102,8 @@ def _start_mpi() -> Any:
     try:
         import mpi4py
 
-        mpi4py.rc.initialize, mpi4py.rc.finalize = (
-            False,
-            True,
-        )  # Unless it has been started already.
+        # These count unless it has been started already.
+        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         problem = f"Several processes need MPI, which cannot be loaded: {error}"

@@ -170,6 +170,7 @@ ROWS = [
         jnp.setdiff1d(r, j, size=5, fill_value=9), jnp.setxor1d(r, j, size=6, fill_value=9), jnp.setdiff1d(r, j, size=5)
         jnp.bincount(j.ravel() - 1, x.ravel(), length=4), jnp.bincount(i, length=2)
         jax.ops.segment_sum(x.T, j[0], 4), jax.ops.segment_sum(u[:5], i, 2), jax.ops.segment_sum(t.T, j[0] * 2, 3, mode='clip')
+        [reduce(t.ravel(), jnp.arange(24, dtype='int32') % 5 - 1, 2) for reduce in (jax.ops.segment_sum, jax.ops.segment_min)]
         jax.ops.segment_max(u[:5], i, 4), jax.ops.segment_min(x, j[:, 0], 4)
         """,
     ),

@@ -90,9 +90,8 @@ def _combining(combine: str, name: str, doc: str) -> Callable[..., Value]:
 
 def _subtract(scatter: Any, x: Value, values: ArrayLike) -> Value:
     values = as_array("subtract", values)
-    if (
-        values.dtype not in dtypes.INEXACT
-    ):  # Negated as they are, narrow unsigned values would wrap.
+    # Negated as they are, narrow unsigned values would wrap.
+    if values.dtype not in dtypes.INEXACT:
         values = convert_element_type(values, x.dtype)
     return scatter(x, -values, "add")
 

@@ -46,13 +46,9 @@ def _interpolated(ordered: Value, q: Value, count: Value, method: str) -> Value:
         return (low + high) * 0.5
     if method == "inverted_cdf":
         return at(ceil(q * count) - 1)
-    return (
-        where(fraction <= 0.5, low, high)
-        if method == "nearest"
-        else low
-        if method == "lower"
-        else high
-    )
+    if method == "nearest":
+        return where(fraction <= 0.5, low, high)
+    return low if method == "lower" else high
 
 
 def _weighted(rows: Value, q: Value, weights: Value) -> Value:

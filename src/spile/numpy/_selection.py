@@ -220,11 +220,7 @@ def ravel_multi_index(
                 explain(f"Positions cannot be of dtype {index.dtype}.", "Use integers.")
             )
         index = strong(index, flat.dtype)
-        flat = flat * size + (
-            index % size
-            if mode == "wrap"
-            else clip(index, 0, size - 1)
-            if mode == "clip"
-            else index
-        )
+        if mode in ("wrap", "clip"):
+            index = index % size if mode == "wrap" else clip(index, 0, size - 1)
+        flat = flat * size + index
     return flat

@@ -9,6 +9,7 @@ from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
+from spile._impl.ops.cumulative import shifted
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.rules import Zero
@@ -80,10 +81,7 @@ def _solution_types(*avals: ShapedArray) -> list[ShapedArray]:
 
 def _shifted(x: Value, distance: int, axis: int) -> Value:
     """`x[i - distance]` at each position i along the axis, and zero where there is none."""
-    kept = slice(None, -1) if distance > 0 else slice(1, None)
-    widths = [(0, 0)] * x.ndim
-    widths[axis] = (1, 0) if distance > 0 else (0, 1)
-    return jnp.pad(x[(..., kept, *[slice(None)] * (-1 - axis))], widths)
+    return shifted(x, distance, 0, x.ndim + axis)
 
 
 def _solution_jvp(primals: Any, tangents: Any) -> Any:

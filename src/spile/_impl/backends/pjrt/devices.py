@@ -188,9 +188,8 @@ def _numbered(platform: str, position: int) -> Device:
     return devices(platform)[position]
 
 
-_clients: dict[
-    str, Client | str
-] = {}  # A text says why there is none, since a plug-in starts once.
+# A text says why there is none, since a plug-in starts once.
+_clients: dict[str, Client | str] = {}
 _starting = threading.Lock()
 
 
