@@ -86,6 +86,11 @@ def test_carries_pass_their_memory_on(step, copies, steps):
     assert checked(run, data(300)).step_counts["Copy"] == copies
 
 
+def test_the_gradient_of_a_regression_reads_its_rows_once(any_target):
+    gradient = jax.grad(lambda w, x: jnp.tanh(x @ w).sum())
+    assert checked(gradient, data(21) / 8, data(30_001, 21)).arena_bytes < 20_000
+
+
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):
     def forces(x):
         delta = x[None] - x[:, None]

@@ -6,7 +6,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
-from spile.experimental import host_callback
+from spile.experimental import checkify, host_callback
 
 
 def sample(seed, shape, dtype, special=False):
@@ -43,7 +43,20 @@ def halved_by_solving(x):
     return lax.custom_linear_solve(lambda y: 2 * y, x, lambda _, y: y / 2, symmetric=True)
 
 
+def doubled_linearly(x):
+    return jax.custom_derivatives.linear_call(lambda _, y: 2 * y, lambda _, y: 2 * y, (), x)
+
+
+@jax.custom_batching.custom_vmap
+def custom_negative(x):
+    return -x
+
+
+custom_negative.def_vmap(lambda size, batched, x: (-x, batched[0]))
+
+
 def watched(x):
+    checkify.debug_check(jnp.all(x == x), "not a number")
     jax.debug.callback(lambda value: None, x)
     return host_callback.id_tap(lambda value, transforms: None, (x,), result=x)
 

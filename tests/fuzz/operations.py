@@ -146,6 +146,11 @@ table(
     (ALL, EXACT, "jax.device_put({x}, jax.devices()[0])", "watched({x})"),
     (FLOATS, ROUNDED, "halved_by_solving({x})"),
 )
+table(
+    0.6,
+    (FLOATS, ROUNDED, "doubled_linearly({x})", "jax.grad(lambda v: (v * v).sum() / 4)({x})"),
+)
+table(0.3, (FLOATS, EXACT, "custom_negative({x})"), allowed=lambda b: "grad" not in b.transforms)
 table(0.3, (FLOATS, ROUNDED, "custom_sine({x})"), allowed=lambda b: "jvp" not in b.transforms)
 
 

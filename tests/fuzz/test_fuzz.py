@@ -9,8 +9,7 @@ from tests.fuzz import campaign
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
-# The last four reach what the first 200 happen to miss: `tridiagonal`, and a known branch.
-SAMPLE = [*range(200), 207, 208, 273, 292]
+SAMPLE = [*range(150), 267]  # Each template has its turn. The last has a symbolic loop invariant.
 
 
 def test_random_programs(pytestconfig):

@@ -25,6 +25,7 @@ from spile._impl.loops.nodes import (
     estimate,
     loop_variable,
     unflatten,
+    walk,
 )
 from spile._impl.loops.steps import Blocking, Call, variables_of
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _BLAS_TYPES = {dtypes.float32: 0, dtypes.float64: 1}
 _THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
 _SMALL = 16**3
+_TALL = 256  # Terms. With fewer, one block of results takes them all from cache.
 _LONGEST_SUM_BYTES = 8192  # A panel of this depth stays in the second-level cache.
 _WORTH_PACKING = 128  # Rows that read a panel.
 
@@ -114,14 +116,33 @@ def _spell_out(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> No
 def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> None:
     b, (var,) = lowering.elements, eqn.outvars
     shape = (*var.aval.shape, *left.extents(left.summed))
-    domain, count = domain_index(shape), estimate(math.prod(shape))
-    index, summed = domain[: var.aval.ndim], domain[var.aval.ndim :]
+    count, kept = estimate(math.prod(shape)), var.aval.ndim
     batch, split = len(left.batch), len(left.batch) + len(left.free)
+    if _is_summed_down_columns(lowering, left, right):
+        domain = domain_index((*shape[:batch], *shape[kept:], *shape[batch:kept]))
+        end = batch + len(left.summed)
+        index, summed = (*domain[:batch], *domain[end:]), domain[batch:end]
+    else:
+        domain = domain_index(shape)
+        index, summed = domain[:kept], domain[kept:]
     x, y = (
         b.read(lowering.for_reuse(side.array, count), side.at(*index[:batch], *free, *summed))
         for side, free in ((left, index[batch:split]), (right, index[split:]))
     )
     lowering.reduce(var, "add", domain, index, b.apply("mul", var.aval.dtype, x, y))
+
+
+def _is_summed_down_columns(lowering: Lowering, left: Side, right: Side) -> bool:
+    """Whether the larger operand is tall, as in `r @ x`. Its rows are then walked in order."""
+    side = max(left, right, key=lambda side: estimate(math.prod(side.array.shape)))
+    terms, results = (estimate(math.prod(side.extents(x))) for x in (side.summed, side.free))
+    if terms < _TALL or results == 1:
+        return False
+    index = domain_index(side.array.shape)
+    loads = [x for x in walk([lowering.elements.read(side.array, index)]) if type(x) is Load]
+    largest = max(loads, key=lambda load: estimate(load.tensor.size), default=None)
+    along_rows = largest and variables_of(largest.index)[-1:]
+    return bool(along_rows) and along_rows[0] in variables_of([index[axis] for axis in side.free])
 
 
 def _block_product(

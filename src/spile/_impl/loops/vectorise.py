@@ -115,29 +115,40 @@ def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tup
         return {}
     counts = Counter(load.tensor for load in nest.loads)
     reused = {
-        load.tensor: load.index
+        load.tensor
         for load in nest.loads
         if len(load.variables) > 1
+        and not any(atom.operation for position in load.index for atom in sizes.atoms(position))
         and not (load.children or load.tensor.in_registers)
         and _LEAST_REUSE * estimate(load.tensor.size) <= nest.points * counts[load.tensor]
     }
     if not reused:
         return {}
     variables, extents = list(nest.variables), {v: v.limit for v in nest.variables}
-    given, best = (
-        _choose(nest, variables, extents, _accesses(nest, {*nest.writes, *free}), vector_bytes)
-        for free in ((), reused)
-    )
+    given = _choose(nest, variables, extents, _accesses(nest, nest.writes), vector_bytes)
+    accesses, lanes = _accesses(nest, {*nest.writes, *reused}), vector_bytes // nest.lane_bytes
+    best, least = dict[Tensor, tuple[int, ...]](), 0.85 * given.cost * nest.points
+    for choice in _choices(nest, variables, extents, accesses, lanes):
+        layouts = _layouts_along(nest, reused, choice.variables)
+        cost = choice.cost * nest.points + sum(estimate(tensor.size) for tensor in layouts)
+        if len(choice.variables) == 1 and cost < least:
+            best, least = layouts, cost
+    return best
+
+
+def _layouts_along(
+    nest: Nest, tensors: Container[Tensor], run: tuple[Atom, ...]
+) -> dict[Tensor, tuple[int, ...]]:
+    """Those of the tensors whose axes would have to move for vectors along `run`."""
     layouts = {}
     for load in nest.loads:
-        along = [i for i in load.index if not sizes.variables(i).isdisjoint(best.variables)]
-        if load.tensor in reused and len(along) == len(best.variables) == 1:
-            order = _order_along(load.index, best.variables)
+        along = [i for i in load.index if not sizes.variables(i).isdisjoint(run)]
+        if load.tensor in tensors and len(along) == 1:
+            order = _order_along(load.index, run)
             long_axes = [axis for axis in order if load.tensor.shape[axis] != 1]
             if long_axes != sorted(long_axes):
                 layouts[load.tensor] = order
-    copying = sum(estimate(tensor.size) for tensor in layouts)
-    return layouts if copying < (0.85 * given.cost - best.cost) * nest.points else {}
+    return layouts
 
 
 def _order_along(index: Index, variables: Sequence[Atom]) -> tuple[int, ...]:
@@ -354,11 +365,13 @@ def _add_vector_loop(
     run_extents = [extents[v] for v in choice.variables]
     extent, block = math.prod(run_extents), math.lcm(choice.width, choice.period)
     count, cost = estimate(extent), schedule.nest.cost * copies
+    # With one accumulator, each step of a sum would wait for the one before.
+    is_chained = copies == 1 and any(a.kind is Kind.REDUCE for a in schedule.nest.assignments)
     while (
         is_hot
         and 2 * block <= _MAX_VECTORS * choice.width
         and 2 * block // choice.width * cost <= _BODY_COST
-        and (count % (2 * block) == 0 or count >= 16 * block)
+        and (count % (2 * block) == 0 or count >= (4 if is_chained else 16) * block)
     ):
         block *= 2
     counter = loop_variable("block", (extent + block - 1) // block)

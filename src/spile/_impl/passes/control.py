@@ -68,7 +68,8 @@ def _hoist(
         invariant.append(eqn)
         behind, size = [data_behind[x] for x in operands], sum(v.aval.size for v in eqn.outvars)
         is_inflated = is_static(size, *behind) and size > max(_SMALL, 4 * sum(behind))
-        is_counting = operands and not any(behind) and eqn.outvars[0].aval.dtype.kind in "iu"
+        is_integer = eqn.outvars[0].aval.dtype.kind in "iu"
+        is_counting = operands and is_integer and all(n == 0 for n in behind)
         is_cheap = eqn.primitive.elementwise and (is_inflated or is_counting)
         if eqn.primitive.element or not eqn.invars or is_cheap:
             kept.append(eqn)
