@@ -13,6 +13,7 @@ from spile._impl.backends import compile as compiler
 from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target, current_target
 from spile._impl.passes import rewrite
+from tests.fuzz.inputs import stencil_stages
 
 TARGETS = {
     "host": {},
@@ -89,6 +90,21 @@ def test_carries_pass_their_memory_on(step, copies, steps):
 def test_the_gradient_of_a_regression_reads_its_rows_once(any_target):
     gradient = jax.grad(lambda w, x: jnp.tanh(x @ w).sum())
     assert checked(gradient, data(21) / 8, data(30_001, 21)).arena_bytes < 20_000
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (703, 301), (260, 31, 33)])
+def test_the_stages_of_a_stencil_share_tiles_that_overlap(shape, any_target):
+    stages = [(1, 1, 2), (0, 0, 1), (-1, 5, 1)]
+    program = checked(lambda x: stencil_stages(x, 0, stages), data(*shape))
+    assert program.step_counts["Kernel"] == 1 and program.arena_bytes == 0
+
+
+def test_a_stage_that_is_needed_whole_keeps_its_own_tiles():
+    def both(x):
+        first = stencil_stages(x, 0, [(1, 1, 2)])
+        return first, first[1:] - first[:-1]
+
+    assert checked(both, data(703, 301)).step_counts["Kernel"] == 2
 
 
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):

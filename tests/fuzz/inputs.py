@@ -55,6 +55,16 @@ def custom_negative(x):
 custom_negative.def_vmap(lambda size, batched, x: (-x, batched[0]))
 
 
+def stencil_stages(x, axis, stages):
+    """Each stage pads or crops something too dear to make twice, and reads it at two places."""
+    for low, high, reach in stages:
+        edges = [(low, high, 0) if a == axis else (0, 0, 0) for a in range(x.ndim)]
+        padded = lax.pad(lax.div(x, jnp.full_like(x, 3)) + 1, jnp.zeros((), x.dtype), edges)
+        ahead = lax.slice_in_dim(padded, reach, None, axis=axis)
+        x = ahead + lax.slice_in_dim(padded, 0, -reach, axis=axis)
+    return x
+
+
 def watched(x):
     checkify.debug_check(jnp.all(x == x), "not a number")
     jax.debug.callback(lambda value: None, x)

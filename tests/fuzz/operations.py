@@ -265,6 +265,17 @@ def stencil(b):
     b.let(b.choice(rolled, f"{x}[{lead}1:] - {x}[{lead}:-1]", f"{x} + jnp.flip({x}, {axis})"))
 
 
+@operation(1.5)
+def stencil_in_stages(b):
+    x = b.pick(REALS, rank=1)
+    axis = b.choice(0, b.axis(x))
+    require(is_static(x.shape[axis]) and x.shape[axis] > 6)
+    edge = lambda: b.choice(-1, 0, 0, 1, 1, 2, 5)
+    stages = [(edge(), edge(), b.choice(1, 2)) for _ in range(b.choice(1, 2, 3))]
+    require(x.shape[axis] > 4 * len(stages))
+    b.let(f"stencil_stages({x}, {axis}, {stages})", EXACT if x.dtype in INTEGERS else ROUNDED)
+
+
 @operation(3)
 def join(b):
     x = b.pick(rank=1)

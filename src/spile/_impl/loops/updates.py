@@ -79,7 +79,7 @@ def _lower_as_select(
     if any(n != 1 and not sizes.is_static(at) for n, at in zip(window, corner, strict=True)):
         return False
     starts = [lowering.for_reuse(x, count) for x in starts]
-    updates = updates if is_stencil else lowering.for_reuse(updates, count)
+    updates = updates if 2 * written > count else lowering.for_reuse(updates, count)
     combine, dtype = eqn.params["combine"], operand.dtype
 
     def element(index: Index) -> Node:
