@@ -36,9 +36,13 @@ BUGS = {
         "slot.busy_until < buffer.first",
         "slot.busy_until <= buffer.first",
     ),
-    "shifted_read_fused": ("loops/merge.py", " or made.index != load.index", ""),
-    "dropped_update_written": ("loops/updates.py", 'eqn.params["mode"] == "clip"', "True"),
-    "last_lane_out_of_bounds": ("loops/interior.py", "slope * (block - 1)", "slope * (block - 2)"),
+    "shifted_read_fused": ("loops/scheduling/merge.py", " or made.index != load.index", ""),
+    "dropped_update_written": ("loops/lowering/updates.py", 'eqn.params["mode"] == "clip"', "True"),
+    "last_lane_out_of_bounds": (
+        "loops/scheduling/interior.py",
+        "slope * (block - 1)",
+        "slope * (block - 2)",
+    ),
     "unsigned_compared_as_signed": (
         "backends/cpu/instructions.py",
         "{'s' if x.dtype.kind == 'i' else 'u'}{relation}",

@@ -9,16 +9,16 @@ from spile._impl.base.config import settings
 from spile._impl.base.source import Location
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ir.sizes import Size
-from spile._impl.loops.inside_out import turn_inside_out
-from spile._impl.loops.lower import Context
+from spile._impl.loops.lowering.lower import Context
 from spile._impl.loops.memory import assign_memory
-from spile._impl.loops.merge import merge_nests, remove_unread
 from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.outline import outline
-from spile._impl.loops.repack import repack_operands
+from spile._impl.loops.scheduling.inside_out import turn_inside_out
+from spile._impl.loops.scheduling.merge import merge_nests, remove_unread
+from spile._impl.loops.scheduling.outline import outline
+from spile._impl.loops.scheduling.repack import repack_operands
+from spile._impl.loops.scheduling.tiling import Tiler
+from spile._impl.loops.scheduling.together import run_together
 from spile._impl.loops.steps import Block, nested_blocks
-from spile._impl.loops.tiling import Tiler
-from spile._impl.loops.together import run_together
 from spile._impl.trace.lowering import HostCall
 
 

@@ -149,9 +149,7 @@ class Nest(Step):
     @cached_property
     def lane_bytes(self) -> int:
         """The same for a loop over memory, in which short integers get narrow lanes."""
-        types = {
-            x.dtype for x in (*self.nodes, *self.writes) if isinstance(x, Tensor) or x.variables
-        }
+        types = {x.dtype for x in self.nodes if x.variables} | {x.dtype for x in self.writes}
         is_narrow = all(dtype.kind in "biu" and dtype.itemsize < 4 for dtype in types)
         return max(dtype.itemsize for dtype in types) if is_narrow else self.itemsize
 

@@ -16,8 +16,8 @@ from spile._impl.backends.cpu.points import Indexing, Number, Point
 from spile._impl.backends.cpu.ssa import Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.ir.sizes import Size, is_multiple, is_static
-from spile._impl.loops.interior import find_interior
 from spile._impl.loops.nodes import estimate
+from spile._impl.loops.scheduling.interior import find_interior
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
 _COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.

@@ -14,8 +14,8 @@ from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.loops.nodes import estimate
+from spile._impl.loops.scheduling.vectorise import LONG_ROW_BYTES
 from spile._impl.loops.steps import Schedule
-from spile._impl.loops.vectorise import LONG_ROW_BYTES
 
 
 class _Block(NamedTuple):

@@ -17,8 +17,8 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops import control, products, updates
 from spile._impl.loops.elements import Array, Deferred, Elements
+from spile._impl.loops.lowering import control, products, updates
 from spile._impl.loops.nodes import (
     Apply,
     Index,

@@ -14,8 +14,10 @@ from dataclasses import replace
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Poly, Size
-from spile._impl.loops.cluster import cluster
-from spile._impl.loops.groups import (
+from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.nodes import Tensor, domain_index, estimate, loop_variable
+from spile._impl.loops.scheduling.cluster import cluster
+from spile._impl.loops.scheduling.groups import (
     MAX_PARTIALS,
     MIN_ROWS,
     PRODUCT_ROWS,
@@ -26,10 +28,9 @@ from spile._impl.loops.groups import (
     most_chunks,
     start_group,
 )
-from spile._impl.loops.lower import Context
-from spile._impl.loops.nodes import Tensor, domain_index, estimate, loop_variable
-from spile._impl.loops.overlap import ROWS_PER_MARGIN, overlap_groups
-from spile._impl.loops.split import split_nest
+from spile._impl.loops.scheduling.overlap import ROWS_PER_MARGIN, overlap_groups
+from spile._impl.loops.scheduling.split import split_nest
+from spile._impl.loops.scheduling.vectorise import Tile, schedule_nest
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -42,7 +43,6 @@ from spile._impl.loops.steps import (
     identity,
     variables_of,
 )
-from spile._impl.loops.vectorise import Tile, schedule_nest
 
 _CACHED_BYTES = 48 * 1024  # What one tile's temporaries should fit in.
 _PARALLEL_WORK = 36_000  # Vector instructions, worth several times the hand-off to a thread.

@@ -11,7 +11,7 @@ from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Nest, Repeat, Switch
 
 if TYPE_CHECKING:
-    from spile._impl.loops.lower import Lowering
+    from spile._impl.loops.lowering.lower import Lowering
 
 
 def _operands(lowering: Lowering, eqn: Equation, carries: range) -> list[Tensor]:

@@ -12,16 +12,16 @@ from dataclasses import replace
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.independence import LoopGraph, Members
-from spile._impl.loops.lower import Context
+from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.products import block_shape
 from spile._impl.loops.nodes import (
     Index,
     Tensor,
     domain_index,
     estimate,
 )
-from spile._impl.loops.products import block_shape
 from spile._impl.loops.rebuild import Rebuilder
+from spile._impl.loops.scheduling.independence import LoopGraph, Members
 from spile._impl.loops.steps import (
     Assignment,
     Block,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
-from spile._impl.loops.independence import axis_of
 from spile._impl.loops.nodes import Tensor, estimate
-from spile._impl.loops.split import find_seams
+from spile._impl.loops.scheduling.independence import axis_of
+from spile._impl.loops.scheduling.split import find_seams
 from spile._impl.loops.steps import (
     Assignment,
     Blocking,

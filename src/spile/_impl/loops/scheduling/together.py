@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from spile._impl.ir import sizes
-from spile._impl.loops.cluster import cluster
+from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.steps import (
     Block,
     Call,

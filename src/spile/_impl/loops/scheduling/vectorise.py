@@ -10,8 +10,8 @@ from typing import NamedTuple
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import Choose, Index, Load, Tensor, estimate, loop_variable, unflatten
+from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
-from spile._impl.loops.strided import schedule_clearing, schedule_strided
 
 _UNROLLED_EXTENT = 4
 _UNROLLED_COST = 400

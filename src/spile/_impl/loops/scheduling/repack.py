@@ -5,11 +5,11 @@ Points with their coordinates last, taken in pairs, are the common case.
 
 from __future__ import annotations
 
-from spile._impl.loops.lower import Context
+from spile._impl.loops.lowering.lower import Context
 from spile._impl.loops.nodes import Index, Tensor, domain_index
 from spile._impl.loops.rebuild import Rebuilder
+from spile._impl.loops.scheduling.vectorise import better_layouts
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step, variables_of
-from spile._impl.loops.vectorise import better_layouts
 
 
 def repack_operands(context: Context, block: Block, runs: int) -> None:

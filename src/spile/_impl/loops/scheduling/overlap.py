@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import Counter
 
 from spile._impl.ir import sizes
-from spile._impl.loops.groups import MAX_COST, Group, Margins
 from spile._impl.loops.nodes import Tensor, estimate
+from spile._impl.loops.scheduling.groups import MAX_COST, Group, Margins
 from spile._impl.loops.steps import Step
 
 ROWS_PER_MARGIN = 8  # A tile has this many rows for each that is made twice.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from spile._impl.loops.cluster import cluster
 from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
 
 _MAX_COST = 500  # Larger bodies spill registers, and take LLVM more than linear time.

@@ -17,7 +17,7 @@ from spile._impl.loops.nodes import Index, Node, domain_index, estimate
 from spile._impl.loops.steps import Assignment, Kind, variables_of
 
 if TYPE_CHECKING:
-    from spile._impl.loops.lower import Lowering
+    from spile._impl.loops.lowering.lower import Lowering
 
 _SCALAR_COST = 4  # Dearer updates are computed in vectors first, not one by one in the scatter.
 _MOST_FUSED_PIECES = 16

@@ -30,7 +30,7 @@ from spile._impl.loops.nodes import (
 from spile._impl.loops.steps import Blocking, Call, variables_of
 
 if TYPE_CHECKING:
-    from spile._impl.loops.lower import Lowering
+    from spile._impl.loops.lowering.lower import Lowering
 
 _BLAS_TYPES = {dtypes.float32: 0, dtypes.float64: 1}
 _THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
@@ -141,8 +141,8 @@ def _is_summed_down_columns(lowering: Lowering, left: Side, right: Side) -> bool
     index = domain_index(side.array.shape)
     loads = [x for x in walk([lowering.elements.read(side.array, index)]) if type(x) is Load]
     largest = max(loads, key=lambda load: estimate(load.tensor.size), default=None)
-    along_rows = largest and variables_of(largest.index)[-1:]
-    return bool(along_rows) and along_rows[0] in variables_of([index[axis] for axis in side.free])
+    free = variables_of(tuple(index[axis] for axis in side.free))
+    return largest is not None and any(v in free for v in variables_of(largest.index)[-1:])
 
 
 def _block_product(

@@ -1,0 +1,1 @@
+"""From nests to kernels: what runs together, in which tiles, and along which axis."""
