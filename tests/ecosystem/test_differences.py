@@ -38,6 +38,14 @@ for error, name, statement in [
     assert importlib.util.find_spec("spile.experimental.pallas") is None
 
 
+def test_a_dtype_that_a_library_defines_is_refused():
+    class Accumulator(_src.dtypes.ExtendedDType):
+        name, type = "accumulator", _src.dtypes.extended
+
+    with pytest.raises(NotImplementedError, match=r"spile lacks dtypes .* Accumulator"):
+        lax.convert_element_type(jnp.ones(2), Accumulator())
+
+
 def test_compilations_can_be_forbidden(monkeypatch):
     def forbid(backend, *_):
         raise PermissionError(backend.platform)

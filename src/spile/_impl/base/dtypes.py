@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from spile._impl.base.absent import SEE_DOCS
 from spile._impl.base.config import settings
 from spile._impl.base.errors import TypePromotionError
 from spile._impl.base.source import explain
@@ -78,7 +79,12 @@ _NARROWED = {int64: int32, uint64: uint32, float64: float32, complex128: complex
 
 
 def storage_dtype(dtype: DType) -> np.dtype:
-    return dtype.storage if isinstance(dtype, ExtendedDType) else dtype
+    if not isinstance(dtype, ExtendedDType):
+        return dtype
+    if not hasattr(dtype, "storage"):
+        problem = f"spile lacks dtypes that a library defines, such as {type(dtype).__name__}."
+        raise NotImplementedError(explain(problem, SEE_DOCS))
+    return dtype.storage
 
 
 def canonicalize(dtype: Any) -> DType:
