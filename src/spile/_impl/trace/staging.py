@@ -69,7 +69,8 @@ def handed_over(x: Value) -> Value:
     copy: Value = to_array(x)
     known = _copies.get(id(x))
     if known is not None and known.aval == copy.aval and not known.is_deleted():
-        if np.array_equal(*[y._value.reshape(-1).view(np.uint8) for y in (known, copy)]):
+        before, now = (y._value.reshape(-1).view(np.uint8) for y in (known, copy))
+        if np.array_equal(before, now):
             return known
     _copies[id(x)] = copy
     return copy
