@@ -109,3 +109,16 @@ def test_minimize(x64):
         assert result.success and result.status == 0 and result.nit < 80
         np.testing.assert_allclose(result.x, 1, atol=1e-3)
         assert run(jnp.zeros(3), options={"maxiter": 2}).status == 1
+
+
+@pytest.mark.parametrize("m, n", [(1, 16), (16, 3), (15, 16), (16, 16), (17, 16)])
+def test_spectra_at_the_size_where_lapack_gets_a_fixed_workspace(m, n):
+    a = np.random.default_rng(0).normal(size=(2, m, n))
+    square, rank = a @ a.swapaxes(1, 2), min(m, n)
+    with jax.enable_x64():
+        for full_matrices in (False, True):
+            u, s, vh = jnp.linalg.svd(a, full_matrices)
+            np.testing.assert_allclose(u[..., :rank] * s[:, None] @ vh[:, :rank], a, atol=1e-12)
+        np.testing.assert_allclose(jnp.linalg.svdvals(a), np.linalg.svd(a)[1], atol=1e-12)
+        values, vectors = jnp.linalg.eigh(square)
+        np.testing.assert_allclose(vectors * values[:, None] @ vectors.mT, square, atol=1e-11)
