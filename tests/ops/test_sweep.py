@@ -5,7 +5,7 @@ import ast
 import numpy as np
 
 from tests.ops.table import LIBRARY_PARTS, ROWS
-from tests.oracle import Raised, assert_same, describe, function_of, outcome, run
+from tests.oracle import Raised, assert_same, describe, function_of, outcome, run, to_library
 
 # Where these inputs have no one right answer, or JAX's is an accident of its algorithm.
 UNSPECIFIED = {
@@ -70,7 +70,11 @@ def test_numpy_arrays_and_python_numbers_are_accepted(row):
     inputs = row.inputs(row.dtypes[0])
     expected = run(row.source, inputs)
     for plain in (inputs, {name: x if x.ndim else x.item() for name, x in inputs.items()}):
-        assert_same(describe(function_of(row.source)(**plain)), expected, weak_types=False)
+        result = function_of(row.source)(**plain)
+        if row.source.startswith("jnp.reshape("):  # As in JAX, it stays a NumPy array.
+            assert type(result) is np.ndarray
+            result = to_library(result)
+        assert_same(describe(result), expected, weak_types=False)
 
 
 def test_narrow_types_in_64_bit_mode(row, oracle):
