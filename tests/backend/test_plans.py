@@ -107,6 +107,22 @@ def test_a_stage_that_is_needed_whole_keeps_its_own_tiles():
     assert checked(both, data(703, 301)).step_counts["Kernel"] == 2
 
 
+@pytest.mark.parametrize("shape", [(37, 45, 9), (1001, 5)])
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_cells_with_a_few_components_are_kept_in_planes(shape, is_counted, any_target):
+    def stream(f):
+        f = f - 0.1 * f.sum(-1, keepdims=True)
+        return jnp.stack([jnp.roll(f[..., k], k - 2, -1) for k in range(shape[-1])], -1)
+
+    def run(f):
+        if is_counted:
+            return lax.fori_loop(0, 5, lambda _, f: stream(f), f)
+        goes_on = lambda state: (state[0] < 5) & (state[1].max() < 99)
+        return lax.while_loop(goes_on, lambda state: (state[0] + 1, stream(state[1])), (0, f))[1]
+
+    assert checked(run, data(*shape)).step_counts["Copy"] == 0  # The first copy is into planes.
+
+
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):
     def forces(x):
         delta = x[None] - x[:, None]

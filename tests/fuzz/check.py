@@ -39,6 +39,7 @@ HASTY = {
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
+    "loops.scheduling.planes": {"_LEAST_STEPS": 0, "_LEAST_CELLS": 0, "_COMPONENTS": range(2, 99)},
     "loops.scheduling.split": {"_SHORTEST": 2},
     "loops.scheduling.groups": {"TILE_POINTS": 64, "PRODUCT_ROWS": 4},
     "loops.scheduling.overlap": {"ROWS_PER_MARGIN": 0, "_LEAST_BYTES": 0},

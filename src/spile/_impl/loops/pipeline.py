@@ -15,6 +15,7 @@ from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.scheduling.inside_out import turn_inside_out
 from spile._impl.loops.scheduling.merge import merge_nests, remove_unread
 from spile._impl.loops.scheduling.outline import outline
+from spile._impl.loops.scheduling.planes import keep_in_planes
 from spile._impl.loops.scheduling.repack import repack_operands
 from spile._impl.loops.scheduling.tiling import Tiler
 from spile._impl.loops.scheduling.together import run_together
@@ -41,6 +42,7 @@ def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProg
     turn_inside_out(context, program)
     run_together(program)
     for block, runs, is_forked in nested_blocks(program):
+        keep_in_planes(context, block)
         repack_operands(context, block, runs)
         merge_nests(block)
         Tiler(context, block, runs).run(may_cut=not is_forked)

@@ -94,6 +94,12 @@ class Context:
             nest.is_inline = is_short and sizes.is_static(*extents)
         return nest
 
+    def copy(self, source: Tensor, target: Tensor) -> Nest:
+        """From one layout to another."""
+        index = domain_index(source.shape)
+        store = Assignment(Kind.STORE, target, index, self.elements.read(source, index))
+        return Nest(variables_of(index), [store])
+
     def _is_better_as_loop(self, nest: Nest) -> bool:
         """Many copies of a long function spill registers, and are slow to compile."""
         return nest.points * nest.itemsize > 4 * self.vector_bytes and nest.has_long_chain

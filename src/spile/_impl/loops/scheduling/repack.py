@@ -6,10 +6,10 @@ Points with their coordinates last, taken in pairs, are the common case.
 from __future__ import annotations
 
 from spile._impl.loops.lowering.lower import Context
-from spile._impl.loops.nodes import Index, Tensor, domain_index
+from spile._impl.loops.nodes import Index, Tensor
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.scheduling.vectorise import better_layouts
-from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step, variables_of
+from spile._impl.loops.steps import Block, Nest, Step
 
 
 def repack_operands(context: Context, block: Block, runs: int) -> None:
@@ -26,9 +26,7 @@ def repack_operands(context: Context, block: Block, runs: int) -> None:
         for tensor, order in layouts.items():
             if (tensor, order) not in copies:
                 copies[tensor, order] = copy = Tensor(tensor.shape, tensor.dtype, False, order)
-                index = domain_index(tensor.shape)
-                store = Assignment(Kind.STORE, copy, index, context.elements.read(tensor, index))
-                made.setdefault(tensor, []).append(Nest(variables_of(index), [store]))
+                made.setdefault(tensor, []).append(context.copy(tensor, copy))
         chosen = {tensor: copies[tensor, order] for tensor, order in layouts.items()}
         steps.append(_reading(context, step, chosen) if chosen else step)
     # A copy comes as early as it can, so that it does not part nests that could share tiles.

@@ -9,7 +9,7 @@ from spile._impl.ir.sizes import Atom
 from spile._impl.loops.elements import Elements
 from spile._impl.loops.nodes import Choose, loop_variable
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.steps import Kind, Nest
+from spile._impl.loops.steps import Assignment, Kind, Nest
 
 _SHORTEST = 16  # Thinner pieces, such as the edges of a stencil, are left to masks.
 _MOST_PIECES = 16
@@ -28,12 +28,20 @@ def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
         if any(variable in a.reduced or a.kind is Kind.UPDATE for a in nest.assignments):
             continue
         bounds = [0]
+        shortest = 1 if all(_is_plane(a, variable) for a in nest.assignments) else _SHORTEST
         for place in sorted(places):
-            if bounds[-1] + _SHORTEST <= place <= variable.limit - _SHORTEST:
+            if bounds[-1] + shortest <= place <= variable.limit - shortest:
                 bounds.append(place)
         if 1 < len(bounds) <= _MOST_PIECES:
             return variable, [*bounds, variable.limit]
     return None
+
+
+def _is_plane(assignment: Assignment, variable: Atom) -> bool:
+    """Whether the variable numbers a few planes, as those that `stack` joins."""
+    order = assignment.target.order
+    is_outermost = order is not None and sizes.as_atom(assignment.index[order[0]]) == variable
+    return is_outermost and variable.limit <= _MOST_PIECES
 
 
 def split_nest(elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]:
@@ -44,6 +52,7 @@ def split_nest(elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]
     for start, end in itertools.pairwise(bounds):
         position = loop_variable("piece", end - start)
         rebuilder = Rebuilder(elements, {variable: start + position}, lambda *access: access)
-        variables = [next(sizes.atoms(position)) if v == variable else v for v in nest.variables]
+        kept = [sizes.as_atom(position) if v == variable else v for v in nest.variables]
+        variables = [v for v in kept if v is not None]
         pieces.append(Nest(tuple(variables), [rebuilder.assignment(a) for a in nest.assignments]))
     return pieces

@@ -120,6 +120,7 @@ def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tup
         if len(load.variables) > 1
         and not any(atom.operation for position in load.index for atom in sizes.atoms(position))
         and not (load.children or load.tensor.in_registers)
+        and estimate(load.tensor.size) < nest.points
         and _LEAST_REUSE * estimate(load.tensor.size) <= nest.points * counts[load.tensor]
     }
     if not reused:
@@ -131,6 +132,7 @@ def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tup
     for choice in _choices(nest, variables, extents, accesses, lanes):
         layouts = _layouts_along(nest, reused, choice.variables)
         cost = choice.cost * nest.points + sum(estimate(tensor.size) for tensor in layouts)
+        cost *= 1.2 if choice.variables == nest.variables[:1] else 1  # Tiles will cut it short.
         if len(choice.variables) == 1 and cost < least:
             best, least = layouts, cost
     return best

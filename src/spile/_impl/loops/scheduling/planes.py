@@ -1,0 +1,70 @@
+"""Keeps a loop's state in planes, one for each component, where its last axis is short.
+
+With the components of a lattice's cells side by side, a vector along them is partly idle, and one
+along the cells must be gathered. The state is copied into planes before the loop, and back after.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from spile._impl.ir import sizes
+from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.nodes import Tensor, estimate
+from spile._impl.loops.steps import Block, Nest, Repeat, Step
+
+_LEAST_STEPS = 4
+_LEAST_CELLS = 32
+_COMPONENTS = range(5, 16)  # Fewer are cheap to shuffle apart, and more fill a vector.
+
+
+def keep_in_planes(context: Context, block: Block) -> None:
+    steps: list[Step] = []
+    for step in block.steps:
+        after = []
+        if isinstance(step, Repeat) and step.trips >= _LEAST_STEPS:
+            for k in range(step.carries):
+                if tensors := _worth_turning(step, k):
+                    rank, position = len(tensors[0].shape), step.first_carry + k
+                    start, end = step.reads[position], step.writes[k]
+                    step.reads[position], step.writes[k] = replace(end), replace(end)
+                    for tensor in (*tensors, step.reads[position], step.writes[k]):
+                        tensor.order = (rank - 1, *range(rank - 1))
+                    steps.append(context.copy(start, step.reads[position]))
+                    after.append(context.copy(step.writes[k], end))
+        steps += [step, *after]
+    block.steps = steps
+
+
+def _worth_turning(loop: Repeat, k: int) -> list[Tensor]:
+    """What stands for a carry in the loop, if only plain nests see it and some take it apart."""
+    body = loop.blocks[-1]
+    carry, result = body.parameters[loop.constants + k], body.results[k]
+    if carry.in_registers or carry.order or len(carry.shape) < 2:
+        return []
+    *_, cells, components = carry.shape
+    if not sizes.is_static(components) or components not in _COMPONENTS:
+        return []
+    if estimate(cells) < _LEAST_CELLS or result in body.parameters:
+        return []
+    tested = [x.parameters[loop.test_constants + k] for x in loop.blocks[:-1]]
+    tensors = [carry, result, *tested]
+    if sum(x in tensors for block in loop.blocks for x in block.results) > 1:
+        return []
+    users = [
+        step
+        for block in loop.blocks
+        for step in block.steps
+        if any(x in tensors for x in (*step.reads, *step.writes))
+    ]
+    nests = [x for x in users if isinstance(x, Nest) and not (x.blocking or x.consumes)]
+    loads = [(nest, load) for nest in nests for load in nest.loads if load.tensor is carry]
+    if len(nests) < len(users) or any(load.children for _, load in loads):
+        return []  # A row that data picks is best kept together.
+    is_taken_apart = any(
+        sizes.is_static(load.index[-1]) or sizes.as_atom(load.index[-1]) in assignment.reduced
+        for nest, load in loads
+        for assignment in nest.assignments
+        if load.variables
+    )
+    return tensors if is_taken_apart else []
