@@ -139,6 +139,11 @@ def test_a_shape_that_would_take_for_ever_is_refused(text):
         export.symbolic_shape(text)
 
 
+def test_a_divisor_that_may_be_negative_is_refused():
+    with pytest.raises(ValueError, match="may be negative"):
+        export.symbolic_shape("mod(a + b, 2 - a)")
+
+
 def test_einsum_strings(seeds):
     agreed = 0
     for rng in seeds(600):

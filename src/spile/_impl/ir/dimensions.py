@@ -33,14 +33,18 @@ def _product(*factors: Size) -> Size:
     return functools.reduce(lambda a, b: _within_limits(a * b), factors, 1)
 
 
+def _divided(size: Size, divisor: Size) -> tuple[Size, Size]:
+    if type(divisor) is Poly and not sizes.is_nonnegative(divisor):
+        raise SyntaxError(f"the divisor {divisor} may be negative")
+    return sizes.divide(size, divisor)
+
+
 _OPERATORS: dict[Any, Callable[..., Size]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: _product,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
+    **dict.fromkeys([ast.FloorDiv, "floordiv"], lambda a, b: _divided(a, b)[0]),
+    **dict.fromkeys([ast.Mod, "mod"], lambda a, b: _divided(a, b)[1]),
     "max": sizes.maximum,
     "min": sizes.minimum,
 }
