@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base.source import explain
-from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.reductions import highest, lowest
@@ -18,14 +17,6 @@ from spile.numpy._at import update
 from spile.numpy._operands import ArrayLike, as_array
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
-
-
-def _suits_a_spare_segment(data: Value, ids: Value, count: Size) -> bool:
-    """Sending what is out of range to one more segment is half the work of a test for each number,
-    and costs a copy of the result.
-    """
-    is_plain = ids.dtype == np.int32 and data.shape == ids.shape and is_static(count, ids.size)
-    return is_plain and 8 * count < ids.size < 2**31
 
 
 def _segment_reduction(
@@ -47,9 +38,6 @@ def _segment_reduction(
         count = static_size(num_segments, f"The number of segments of {name}")
         if count < 0:
             raise ValueError(explain("num_segments must be non-negative.", "Use 0 or more."))
-        if mode is None and _suits_a_spare_segment(data, ids, count):
-            totals, ids = full(count + 1, identity(data.dtype), data.dtype), ids.astype(np.uint32)
-            return update(totals, ids, data, combine, "clip", wrap=False)[:count]
         totals = full((count, *data.shape[ids.ndim :]), identity(data.dtype), data.dtype)
         return update(totals, ids, data, combine, mode, unique_indices, wrap=False)
 

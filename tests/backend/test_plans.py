@@ -123,6 +123,13 @@ def test_cells_with_a_few_components_are_kept_in_planes(shape, is_counted, any_t
     assert checked(run, data(*shape)).step_counts["Copy"] == 0  # The first copy is into planes.
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32])
+def test_a_scatter_of_numbers_drops_by_a_branch_and_clamps_nothing(dtype):
+    places = np.random.default_rng(0).integers(-128, 128, (2, 3000)).astype(dtype)
+    count = lambda i, j: jnp.zeros((40, 100), int).at[i, j].add(1)
+    assert "smax.i32" not in checked(count, *places).text
+
+
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):
     def forces(x):
         delta = x[None] - x[:, None]

@@ -48,7 +48,7 @@ class Assignment:
     combine: str | None = None
     reduced: frozenset[Atom] = frozenset()
     base: Tensor | None = None
-    condition: Node | None = None
+    condition: Node | None = None  # Whether each index that comes from data is in range.
     is_stored: bool = True  # False if only later assignments of the same nest read it.
     tests_members: bool = False  # It says whether a loop goes on, which idle members do not mind.
 

@@ -235,7 +235,7 @@ class NestEmitter:
             return
         value = point.value(assignment.value)
         if assignment.kind is Kind.UPDATE:
-            point.update(assignment, value)
+            point.update(assignment, value, may_branch=True)
             return
         if assignment.kind is Kind.CUMULATE and self._is_across_lanes(assignment):
             # The running total takes one operation a vector, off the path of the shuffles.

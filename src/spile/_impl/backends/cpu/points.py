@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -357,8 +357,27 @@ class Point:
     def store(self, assignment: Assignment, value: Value) -> None:
         access.store(self.b, *self._target(assignment), self.lanes, value)
 
-    def update(self, assignment: Assignment, value: Value) -> None:
+    def update(self, assignment: Assignment, value: Value, may_branch: bool = False) -> None:
         condition = assignment.condition and self.value(assignment.condition)
+        if may_branch and condition and self.lanes.width == 1 and condition.constant is None:
+            cases = [partial(self._update_in_range, assignment, value), list]
+            self.b.branch(self.b.binary("xor", condition, True), cases, rare=True)
+        else:
+            self._update_if(condition, assignment, value)
+
+    def _update_in_range(self, assignment: Assignment, value: Value) -> list[Value]:
+        """Behind a branch on its condition, an index needs no clamp."""
+        inner = self._within(self.lanes.active, None)
+        for position in assignment.index:
+            for atom in sizes.variables(position):
+                if atom.payload:
+                    x = self.value(atom.payload.node)
+                    unsigned = self.b.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
+                    inner._numbers[atom] = self.b.resize(unsigned, dtypes.int64)
+        inner._update_if(None, assignment, value)
+        return []
+
+    def _update_if(self, condition: Value | None, assignment: Assignment, value: Value) -> None:
         if assignment.combine or condition:
             old = self.held(assignment)
             value = self.combine(assignment, old, value) if assignment.combine else value
