@@ -73,3 +73,15 @@ def test_a_conversion_keeps_the_two_elements_after_its_last_whole_vector(source)
     with jax.enable_x64():
         results = jax.jit(lambda xs: [x.astype(float) for x in xs])(arrays)
     assert [x.tolist() for x in results] == [x.tolist() for x in arrays]
+
+
+@pytest.mark.parametrize(
+    "shape, dtype", [((6, 3), "float64"), ((2, 5), "int64"), ((10, 2), "int32")]
+)
+def test_a_select_keeps_the_two_words_after_its_last_whole_vector(shape, dtype):
+    """The same fault, with another instruction after the permutation."""
+    table = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+    with jax.enable_x64():
+        result = jax.jit(lambda x, i: x.at[i].add(x[0] + 1, mode="clip"))(table, 1)
+    table[1] += table[0] + 1
+    assert result.tolist() == table.tolist()

@@ -25,6 +25,17 @@ def _is_zero(x: Value) -> bool:
     return x.constant is not None and not any(x.constant.tobytes())
 
 
+def _moves_words(dtype: DType, positions: Sequence[int]) -> bool:
+    """Whether a shuffle rearranges whole words of 8 bytes, and does not just take a run."""
+    count, first = 8 // dtype.itemsize, positions[0]
+    if len(positions) % count or list(positions) == list(range(first, first + len(positions))):
+        return False
+    starts = positions[::count]
+    return all(
+        p == starts[k // count] // count * count + k % count for k, p in enumerate(positions)
+    )
+
+
 class Builder(Function):
     def spread(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
@@ -103,18 +114,7 @@ class Builder(Function):
         return self.binary("fadd", self.binary("fmul", x, y), z)
 
     def cast(self, opcode: str, x: Value, dtype: DType) -> Value:
-        x = self._keep_lanes(x) if opcode in ("fptosi", "fptoui") else x
-        result = self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes, [x])
-        return self._keep_lanes(result) if opcode in ("sitofp", "uitofp") else result
-
-    def _keep_lanes(self, floats: Value) -> Value:
-        """Hides which lanes of a conversion are used, at the cost of no instruction.
-
-        If only two are, LLVM 22 narrows a `vpermq` before it to a `vpermilpd` with the same
-        indices, which that instruction reads differently.
-        """
-        is_at_risk = self.target.has_masks and floats.lanes > 2
-        return self.intrinsic("arithmetic.fence", floats) if is_at_risk else floats
+        return self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes, [x])
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
         if x.constant is not None:
@@ -163,6 +163,7 @@ class Builder(Function):
         for lane, x in enumerate(scalars):
             text = f"insertelement {vector}, {x}, i32 {lane}"
             vector = self.pure(text, dtype, lanes, (vector, x))
+        vector = self._keep_lanes(vector) if self._is_widest(dtype, lanes) else vector
         vector.origin = ("pack", scalars)
         return vector
 
@@ -175,6 +176,38 @@ class Builder(Function):
                 return x
             if x.constant is not None:
                 return constant(np.broadcast_to(x.constant, x.lanes)[list(positions)], x.dtype)
-            second = Value("poison", x.dtype, x.lanes, 0)
-        text = f"shufflevector {x}, {second}, {_mask_text(positions)}"
-        return self.pure(text, x.dtype, len(positions), (x, second))
+            if x.origin[0] == "shuffle":
+                source, earlier = x.origin[1:]
+                result = self.shuffle(source, [earlier[p] for p in positions])
+                return self.spread(result, len(positions))
+        other = second or Value("poison", x.dtype, x.lanes, 0)
+        text = f"shufflevector {x}, {other}, {_mask_text(positions)}"
+        result = self.pure(text, x.dtype, len(positions), (x, other))
+        if self._is_widest(x.dtype, max(x.lanes, result.lanes)) and _moves_words(
+            x.dtype, positions
+        ):
+            result = self._keep_lanes(result)
+        if second is None:
+            result.origin = ("shuffle", x, positions)
+        return result
+
+    def _is_widest(self, dtype: DType, lanes: int) -> bool:
+        return self.target.has_masks and dtype.kind in "iuf" and lanes * dtype.itemsize >= 64
+
+    def _keep_lanes(self, x: Value) -> Value:
+        """Hides which lanes are used, at the cost of no instruction.
+
+        If only the first two words of a 64-byte permutation are, LLVM 22 narrows its `vpermq` to a
+        `vpermilpd` with the same indices, which that instruction reads differently.
+        """
+        words = x.lanes * x.dtype.itemsize // 8
+        if words <= 2:
+            return x
+
+        def viewed(y: Value, dtype: DType, lanes: int) -> Value:
+            if y.dtype == dtype:
+                return y
+            return self.pure(f"bitcast {y} to {type_name(dtype, lanes)}", dtype, lanes, [y])
+
+        fenced = self.intrinsic("arithmetic.fence", viewed(x, dtypes.float64, words))
+        return viewed(fenced, x.dtype, x.lanes)
