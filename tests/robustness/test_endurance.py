@@ -51,6 +51,12 @@ loop = lambda x, k: lax.fori_loop(0, 3, lambda _, x: x * k + 1, x).sum()
 growth(lambda k: jax.jit(lambda x: loop(x, k))(x), WARM, COUNT)
 """
 
+LOADS = """
+from spile._impl.backends.cpu import llvm
+code = llvm.Machine(*llvm.host()).compile("define void @f() { ret void }")
+growth(lambda k: Library([code], "f"), 200, COUNT)
+"""
+
 
 def growth(program, **numbers):
     source = MEASURE + "".join(f"{name} = {n}\n" for name, n in numbers.items()) + program
@@ -69,6 +75,11 @@ def test_memory_is_flat_over_compilations_that_are_dropped(pytestconfig):
     grown = growth(COMPILATIONS, WARM=warm, COUNT=count)
     assert grown["libraries"] == 0 and grown["mappings"] < 30, grown
     assert grown["bytes"] < 4 * 2**20 and grown["blocks"] < 2000, grown
+
+
+@pytest.mark.uninstrumented
+def test_the_linker_keeps_nothing_of_code_that_is_unloaded():
+    assert growth(LOADS, COUNT=1000)["bytes"] < 2**20
 
 
 def test_eight_threads_trace_compile_and_call_at_once(pytestconfig):

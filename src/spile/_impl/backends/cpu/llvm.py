@@ -7,7 +7,6 @@ takes to compile, and lets only one thread in at a time.
 from __future__ import annotations
 
 import ctypes
-import functools
 import importlib.util
 import itertools
 import os
@@ -45,6 +44,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "GetBufferSize": (c_size_t, _P),
     "DisposeMemoryBuffer": (None, _P),
     "CreateLLJITCompiler": (_P, _P, c_bool, c_bool, _OUT),
+    "LLJITDispose": (None, _P),
     "LLJIT_Link": (_P, _P, _TEXT, POINTER(_Input), c_size_t, *_SYMBOLS, *_SYMBOLS, _OUT),
     "LLJIT_Dylib_Tracker_Dispose": (c_bool, _P, _OUT),
     "InitializeNativeTarget": (None,),
@@ -141,9 +141,29 @@ class Machine:
             _call("ContextDispose", context)  # The module goes with it.
 
 
-@functools.cache
-def _linker() -> int:
-    return int(_checked("CreateLLJITCompiler", None, False, True))
+class _Linker:
+    """LLVM keeps 10 KB for each library until its linker goes, so a linker serves only a few."""
+
+    LIBRARIES = 64
+    current: _Linker | None = None
+    served = 0
+    handle = None
+
+    def __init__(self) -> None:
+        self.handle = _checked("CreateLLJITCompiler", None, False, True)
+        self.trackers: set[int] = set()
+
+    def unload(self, tracker: int) -> None:
+        if tracker in self.trackers:  # The collector may have finalized the linker first.
+            self.trackers.remove(tracker)
+            _with_text("LLJIT_Dylib_Tracker_Dispose", tracker)
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self.handle and not is_finalizing():
+            with _lock:
+                for tracker in list(self.trackers):
+                    self.unload(tracker)
+                _call("LLJITDispose", self.handle)
 
 
 class Library:
@@ -156,11 +176,17 @@ class Library:
         name, export = b"spile%d" % next(_library_numbers), _Symbol(symbol.encode(), 0)
         table = (_Input * len(inputs))(*inputs)
         with _lock:
-            arguments = (_linker(), name, table, len(inputs), None, 0, byref(export), 1)
+            linker = _Linker.current
+            if linker is None or linker.served == linker.LIBRARIES:
+                linker = _Linker.current = _Linker()
+            self._linker = linker
+            linker.served += 1
+            arguments = (linker.handle, name, table, len(inputs), None, 0, byref(export), 1)
             self._tracker = _checked("LLJIT_Link", *arguments)
+            linker.trackers.add(self._tracker)
         self.address: int = export.address
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._tracker and not is_finalizing():
             with _lock:
-                _with_text("LLJIT_Dylib_Tracker_Dispose", self._tracker)
+                self._linker.unload(self._tracker)
