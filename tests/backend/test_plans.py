@@ -130,6 +130,15 @@ def test_a_scatter_of_numbers_drops_by_a_branch_and_clamps_nothing(dtype):
     assert "smax.i32" not in checked(count, *places).text
 
 
+@pytest.mark.parametrize("shape", [(130, 40, 259), (130, 33, 401), (40, 1100, 263), (20, 50, 1031)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_an_operand_of_any_width_is_packed_in_panels(shape, is_transposed, any_target):
+    m, k, n = shape
+    right = data(n, k) if is_transposed else data(k, n)
+    program = checked(lambda x, y: x @ (y.T if is_transposed else y), data(m, k), right)
+    assert program.arena_bytes >= right.nbytes or not (is_transposed or m > 128)
+
+
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):
     def forces(x):
         delta = x[None] - x[:, None]

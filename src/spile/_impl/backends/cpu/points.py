@@ -122,7 +122,7 @@ class Point:
     def integer(self, size: Size) -> Value:
         return self._sum(self.offset(size))
 
-    def address(self, tensor: Tensor, index: tuple[Size, ...], skipped: int = 0) -> Value:
+    def address(self, tensor: Tensor, index: tuple[Size, ...], skipped: Size = 0) -> Value:
         memory, offset = self.frame.memory(tensor), self.indexing.offset(tensor, index) + skipped
         return access.advance(self.b, memory.address, memory.stored_dtype, self.integer(offset))
 

@@ -43,7 +43,10 @@ def emit_strided(frame: Frame, schedule: Schedule, counters: dict[Any, Number]) 
 
 
 def _emit_calls(point: Point, schedule: Schedule) -> None:
-    """One call for the whole panels, and one for the rest, whose last vector is pulled back."""
+    """One call for the whole panels, and one for the rest, whose last vector is pulled back.
+
+    The rest comes first. Pulled out of a packed panel, a vector spoils lanes of the one before.
+    """
     b, product, blocking = point.b, schedule.strided, schedule.nest.blocking
     assert product and blocking
     (result,), width = schedule.nest.assignments, blocking.width
@@ -59,16 +62,16 @@ def _emit_calls(point: Point, schedule: Schedule) -> None:
         b.call_for_effect(
             b.module.helpers[block],
             point.address(product.left.tensor, product.left.index, 0),
-            point.address(product.right.tensor, product.right.index, first),
-            point.address(result.target, result.index, first),
+            point.address(product.right.tensor, product.right.index, first * product.steps[3]),
+            point.address(result.target, result.index, first * columns),
             *map(point.integer, numbers),
         )
 
     whole, rest = divmod(product.columns, columns)
+    if rest:
+        call(whole, 1, -(-rest // width), -rest % width)
     if whole:
         call(0, whole, blocking.vectors, 0)
-    if rest:
-        call(whole * columns, 1, -(-rest // width), -rest % width)
 
 
 def _define(module: Module, block: _Block) -> str:

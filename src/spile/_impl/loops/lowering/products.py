@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -193,7 +194,7 @@ def _read_panel(
     b, array = lowering.elements, side.array
     last = max(k for k, position in enumerate(free) if position != 0)
     across, extent = free[last], side.extents(side.free)[last]
-    is_cut = sizes.is_static(extent) and extent % panel == 0 and extent > panel
+    is_cut = sizes.is_static(extent) and extent > (3 * panel if extent % panel else panel)
     is_scattered = is_cut and extent * array.dtype.itemsize >= 1024 and readers >= _WORTH_PACKING
     is_computed = isinstance(array, Deferred) and array.stored is None and array.cost > 0
     if not is_scattered:
@@ -204,14 +205,15 @@ def _read_panel(
             offset = node.tensor.offset(node.index)
             if sizes.as_atom(across) not in sizes.variables(offset - across):
                 return node
-    count = extent // panel if is_cut else 1
+    count = -(-extent // panel) if is_cut else 1
     outer = [*side.extents(side.batch), *side.extents(side.free)[:last]]
     shape = (*outer, count, *side.extents(side.summed), panel if is_cut else extent)
 
     def element(at: Index) -> Node:
         column = at[len(outer)] * panel + at[-1]
         by_role = (*at[: len(outer)], column, *free[last + 1 :], *at[len(outer) + 1 : -1])
-        return b.read(array, side.at(*by_role))
+        read = partial(b.read, array, side.at(*by_role))
+        return b.choose([extent - 1 - column], read, lambda: b.constant(0, array.dtype))
 
     copy = Deferred(shape, array.dtype, element)
     key = (b.read(copy, domain_index(shape)), shape)

@@ -44,7 +44,7 @@ def schedule_strided(
     (a_row, a_sum, *a_rest), (b_row, b_sum, b_panel, b_lane), (c_row, _, c_panel, c_lane) = steps
     if None in (a_row, a_sum, b_sum, b_panel, c_row) or (*a_rest, b_row) != (0, 0, 0):
         return None
-    if (b_lane, c_lane, c_panel) != (1, 1, block) or (b_panel != block and columns % block):
+    if (b_lane, c_lane, c_panel) != (1, 1, block):
         return None
     rows, depth = (math.prod(extents[v] for v in run) for run in (down, along))
     if estimate(depth) < _SHORTEST_SUM:

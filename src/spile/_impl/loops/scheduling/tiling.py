@@ -231,7 +231,8 @@ def _choose_rows(group: Group, temporaries: list[Tensor], is_parallel: bool) -> 
     rows = max(rows, min(max([*wanted, *overlaps]), extent // 4))
     # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
     step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
-    step = max(multiples) if max(multiples) > 1 else step
+    grained = [(nest.points, n) for nest, n in zip(group.nests, multiples, strict=True) if n > 1]
+    step = max(grained)[1] if grained else step  # The heaviest nest has its way.
     rows = max(rows // step, 1) * step
     if type(group.extent) is Poly or rows >= extent:
         return rows
