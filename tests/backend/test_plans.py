@@ -139,6 +139,18 @@ def test_an_operand_of_any_width_is_packed_in_panels(shape, is_transposed, any_t
     assert program.arena_bytes >= right.nbytes or not (is_transposed or m > 128)
 
 
+@pytest.mark.parametrize("columns", [257, 263, 290])
+def test_a_last_panel_narrower_than_a_vector_is_right_in_any_product(columns, any_target):
+    product = lambda x, y: lax.dot_general(x, y, (([2, 0], [1, 2]), ([], [])))
+    checked(product, data(30, 64, 2), data(columns, 2, 30))
+
+
+def test_wide_products_with_different_panels_share_tiles(any_target):
+    both = lambda x, y, w: (x @ w.T, y @ w.T)
+    for rows in ((6, 8), (24, 5), (12, 18)):
+        checked(both, data(rows[0], 100), data(rows[1], 100), data(2304, 100))
+
+
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):
     def forces(x):
         delta = x[None] - x[:, None]

@@ -15,7 +15,7 @@ from spile._impl.backends.cpu.frame import Frame, pieces
 from spile._impl.backends.cpu.points import Indexing, Number, Point
 from spile._impl.backends.cpu.ssa import Value, constant, int64
 from spile._impl.base import dtypes
-from spile._impl.ir.sizes import Size, is_multiple, is_static
+from spile._impl.ir.sizes import Size, atoms, is_multiple, is_static
 from spile._impl.loops.nodes import estimate
 from spile._impl.loops.scheduling.interior import find_interior
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
@@ -153,7 +153,8 @@ class NestEmitter:
         if is_static(loop.extent, start, end) and start == 0 and steps - end == 1 and has_tail:
             rest = loop.extent % block
             tail = place._replace(vectors=list(pieces(rest, width)))
-            may_overlap = rest > width or (loop.extent > width and schedule.may_repeat)
+            may_reach_back = loop.extent > width and schedule.may_repeat and self._is_linear()
+            may_overlap = rest > width or may_reach_back
             if schedule.nest.blocking and may_overlap:
                 tail.vectors[-1] = np.arange(rest - width, rest), Lanes(width)
             return self._level(level + 1, self._enter(tail, loop, end), totals)
@@ -172,6 +173,12 @@ class NestEmitter:
             return self._enter(place._replace(vectors=vectors), loop, counter)
 
         return self._repeat(level, point.integer(steps - (end - start)), totals, enter_edge)
+
+    def _is_linear(self) -> bool:
+        """Whether a lane before a block's first names the element before: not so among panels."""
+        positions = [position for load in self.schedule.nest.loads for position in load.index]
+        derived = [atom for position in positions for atom in atoms(position) if atom.operation]
+        return all(atom.variables.isdisjoint(self.vector_covers) for atom in derived)
 
     def _point(self, place: Place, copy: Any = (), vector: int | None = None) -> Point:
         lane, lanes = (0, Lanes(1)) if vector is None else place.vectors[vector]

@@ -46,6 +46,8 @@ def schedule_strided(
         return None
     if (b_lane, c_lane, c_panel) != (1, 1, block):
         return None
+    if b_panel != block and tiled == across and columns % block:
+        return None  # A tile would begin within a panel.
     rows, depth = (math.prod(extents[v] for v in run) for run in (down, along))
     if estimate(depth) < _SHORTEST_SUM:
         return None
