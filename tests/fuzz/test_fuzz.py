@@ -9,7 +9,8 @@ from tests.fuzz import campaign
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
-SAMPLE = [*range(150), 267]  # Each template has its turn. The last has a symbolic loop invariant.
+# In the first 150, each template has its turn. The rest reach `hessenberg` and `tridiagonal`.
+SAMPLE = [*range(150), 297, 339]
 
 
 def test_random_programs(pytestconfig):

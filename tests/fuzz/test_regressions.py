@@ -85,3 +85,12 @@ def test_a_select_keeps_the_two_words_after_its_last_whole_vector(shape, dtype):
         result = jax.jit(lambda x, i: x.at[i].add(x[0] + 1, mode="clip"))(table, 1)
     table[1] += table[0] + 1
     assert result.tolist() == table.tolist()
+
+
+def test_a_loop_invariant_of_symbolic_size_is_hoisted():
+    def add_squares(x):
+        return lax.fori_loop(0, 3, lambda _, total: total + x * x, x)
+
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    exported = jax.export.export(jax.jit(add_squares))(spec)
+    assert exported.call(np.float32([1, 2])).tolist() == [4, 14]

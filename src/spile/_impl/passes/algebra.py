@@ -104,13 +104,20 @@ def add_zero_tangent(graph: Graph, x: Value, y: Value) -> Value:
 @rule("add_any")
 def double_tangent(graph: Graph, x: Value, y: Value) -> Value:
     """The two halves of a square's derivative. Exact, unless each half is subnormal."""
-    product = graph.producer(x, "mul") if graph.same(x, y) else None
-    if product is None or x.aval.dtype not in dtypes.FLOATS:
+    first, second = _scaling(graph, x), _scaling(graph, y)
+    if first is None or second is None or x.aval.dtype not in dtypes.FLOATS:
         return None
-    for factor, other in (product.args, product.args[::-1]):
-        value = graph.scalar(factor)
-        if value is not None and np.abs(value) <= 1 and other.aval.shape == x.aval.shape:
-            return mul(other, literal(2 * value, x.aval.dtype))
+    (scaled, factor), (other, other_factor) = first, second
+    is_twice = graph.same(scaled, other) and factor == other_factor and 0 < np.abs(factor) <= 1
+    return mul(scaled, literal(2 * factor, x.aval.dtype)) if is_twice else None
+
+
+def _scaling(graph: Graph, x: Value) -> tuple[Value, np.ndarray] | None:
+    """The array and the known number that `x` is the product of."""
+    product = graph.producer(x, "mul")
+    for factor, other in (product.args, product.args[::-1]) if product else ():
+        if (value := graph.scalar(factor)) is not None and other.aval.shape == x.aval.shape:
+            return other, value
     return None
 
 
