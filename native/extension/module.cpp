@@ -1,6 +1,7 @@
 // spile._native. Its interface is documented in src/spile/_native.pyi.
 #define SPILE_IMPORTS_NUMPY
 #include "extension/array.h"
+#include "extension/backlog.h"
 #include "extension/callback.h"
 #include "extension/devices.h"
 #include "extension/dispatch.h"
@@ -9,6 +10,7 @@
 #include "extension/state.h"
 #include "extension/threefry.h"
 #include "extension/treedef.h"
+#include "products/product.h"
 #include "runtime/call.h"
 #include "runtime/threads.h"
 
@@ -27,6 +29,17 @@ Ref py_set_thread_count(PyObject*, PyObject* args) {
 
 Ref py_allocation_count(PyObject*, PyObject*) { return integer(allocation_count()); }
 
+// The functions that generated code calls by name, with their addresses.
+Ref symbols() {
+  Ref table = Ref::own(PyDict_New());
+#define SPILE_ADD(name) \
+  check(PyDict_SetItemString(table, #name, integer(reinterpret_cast<intptr_t>(name))));
+#define SPILE_ADD_PRODUCTS(bytes) \
+  SPILE_ADD(spile_product_f32_##bytes) SPILE_ADD(spile_product_f64_##bytes)
+  SPILE_FOR_EACH_PRODUCT_WIDTH(SPILE_ADD_PRODUCTS)
+  return table;
+}
+
 void add_runtime(PyObject* module) {
   static PyMethodDef functions[] = {method<py_thread_count>("thread_count", METH_NOARGS),
                                     method<py_set_thread_count>("set_thread_count", METH_VARARGS),
@@ -36,6 +49,7 @@ void add_runtime(PyObject* module) {
   RefList names;
   for (const char* name : kRoutineNames) names.push_back(Ref::own(PyUnicode_FromString(name)));
   check(PyModule_AddObjectRef(module, "ROUTINES", make_tuple(names)));
+  check(PyModule_AddObjectRef(module, "SYMBOLS", symbols()));
   check(PyModule_AddObjectRef(module, "RUN_ROUTINE",
                               integer(reinterpret_cast<intptr_t>(run_routine))));
 }
@@ -46,7 +60,7 @@ Ref create_module() {
   check(PyArray_ImportNumPyAPI());
   Ref module = Ref::own(PyModule_Create(&definition));
   for (auto add : {add_state, add_layout, add_arrays, add_pytrees, add_callbacks, add_executables,
-                   add_dispatch, add_devices, add_sinks, add_threefry, add_runtime}) {
+                   add_dispatch, add_devices, add_sinks, add_threefry, add_runtime, add_backlog}) {
     add(module);
   }
   return module;

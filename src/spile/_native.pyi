@@ -8,6 +8,7 @@ import numpy as np
 
 ROUTINES: tuple[str, ...]
 RUN_ROUTINE: int
+SYMBOLS: dict[str, int]  # The addresses of the functions that generated code calls by name.
 """The address of an entry point that calls one routine: see native/runtime/call.h."""
 
 def install(**hooks: Any) -> None:
@@ -154,6 +155,21 @@ class Executable:
     ) -> None: ...
     def __call__(self, *args: Any) -> list[ArrayImpl]:
         """Run on arrays, NumPy values or Python scalars, which are checked against `in_avals`."""
+
+class Backlog:
+    """Modules of LLVM IR that wait for machine code. `llvm` holds addresses: see backlog.cpp."""
+
+    def __init__(self, llvm: bytes, verify: bool, as_object: bool, /) -> None: ...
+    def add(self, text: str, /) -> int:
+        """Gives the number of modules that no thread is about to take."""
+    def close(self) -> None:
+        """No more will come."""
+    def drop(self) -> None:
+        """Those that have not been begun never will be."""
+    def work(self, machine: int, only_once: bool, /) -> bool:
+        """Compile, without the GIL, until none is left or comes soon. Whether there was any."""
+    def results(self) -> list[tuple[bool, bytes]]:
+        """For each module in order, whether it compiled, and its code or else LLVM's complaint."""
 
 class Team:
     """Devices that each run an executable once, on threads of their own, and share collectives."""

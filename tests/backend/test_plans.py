@@ -8,7 +8,7 @@ import pytest
 
 import spile as jax
 import spile.numpy as jnp
-from spile import _native, lax, random
+from spile import _native, export, lax, random
 from spile._impl.backends import compile as compiler
 from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target, current_target
@@ -183,13 +183,31 @@ def test_plain_products_are_right_at_every_edge(any_target, rows, depth, columns
     checked(jnp.matmul, data(rows, depth), data(depth, columns))
 
 
-def test_plain_products_of_different_sizes_share_a_function():
-    def count(*widths):
-        weights = [data(m, n) / 9 for m, n in itertools.pairwise(widths)]
-        apply = lambda x, weights: functools.reduce(jnp.matmul, weights, x)
-        return checked(apply, data(60, widths[0]), weights).text.count("@llvm.fma")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_plain_products_are_right_for_every_shape_of_block(any_target, dtype):
+    shapes = export.symbolic_shape("m, k, n")
+    with jax.enable_x64():
+        specs = [jax.ShapeDtypeStruct(shape, dtype) for shape in (shapes[:2], shapes[1:])]
+        exported = export.export(jax.jit(jnp.matmul))(*specs)
+        whole = lambda *shape: np.round(8 * data(*shape, dtype=dtype))  # So that sums are exact.
+        for m, n in itertools.product(range(1, 18), range(1, 82, 3)):
+            x, y = whole(m, 7), whole(7, n)
+            np.testing.assert_array_equal(exported.call(x, y), x @ y)
 
-    assert count(64, 192, 64, 320, 448) == count(64, 192, 64) > 0
+
+def test_plain_products_need_no_code_of_their_own():
+    weights = [data(m, n) / 9 for m, n in itertools.pairwise([64, 192, 7, 320, 448])]
+    apply = lambda x, weights: functools.reduce(jnp.matmul, weights, x)
+    text = checked(apply, data(60, 64), weights).text
+    assert text.count("call void @spile_product") == 4 and "@llvm.fma" not in text
+
+
+@pytest.mark.parametrize("any_target", ["64 bytes"], indirect=True)
+def test_work_that_hardly_counts_takes_short_code(any_target):
+    def beside(count):
+        return checked(lambda x, y: (x.T, jnp.exp(y).sum()), data(24, 24), data(count)).text
+
+    assert "masked.gather" in beside(2_000_000) and "masked.gather" not in beside(1000)
 
 
 @pytest.mark.parametrize(

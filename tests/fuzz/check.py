@@ -38,6 +38,7 @@ HASTY = {
     "loops.scheduling.inside_out": {"_LEAST_COST": 0},
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
+    "loops.costs": {"_COLD_SHARE": 0.2},
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
     "loops.scheduling.planes": {"_LEAST_STEPS": 0, "_LEAST_CELLS": 0, "_COMPONENTS": range(2, 99)},
     "loops.scheduling.split": {"_SHORTEST": 2},

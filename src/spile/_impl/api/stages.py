@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import gc
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.placement import backend
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.absent import absent_attribute
+from spile._impl.base.collector import collector_paused
 from spile._impl.base.config import settings
 from spile._impl.base.placement.devices import (
     Device,
@@ -39,20 +39,12 @@ CompilerOptions = dict[str, Any]
 def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
     if (device := current_device()).is_accelerator and not on_each_device.value:
         return device.compile(closed, name)
-    # Imported late, because it loads LLVM.
-    from spile._impl.backends import compile
+    with collector_paused():
+        from spile._impl.backends import compile  # Imported late, because it loads LLVM.
 
-    # Otherwise the compiler's many small objects set off full collections, each of which walks
-    # every library that is loaded.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
         return backend.backend_compile_and_load(
             backend.cpu, lambda: compile.compile_jaxpr(replicated_if_tapped(closed), name)
         )
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _plugin_devices(platform: str) -> list[Device]:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -29,7 +26,6 @@ from spile._impl.transforms.tracing import make_room
 _MAX_SIZES = 1024
 
 compilations: Counter[str] = Counter()
-_is_collector_paused = False
 
 
 class Program:
@@ -99,31 +95,6 @@ def _callback(slot: Slot) -> _native.HostCallback:
     return _native.HostCallback(*slot, sink)
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Most of what a compilation allocates lives until its end, so collecting is waste."""
-    global _is_collector_paused
-    if not gc.isenabled():
-        yield
-        return
-    _is_collector_paused = True
-    gc.disable()
-    try:
-        yield
-    finally:
-        _resume_collector()
-
-
-def _resume_collector() -> None:
-    global _is_collector_paused
-    if _is_collector_paused:
-        _is_collector_paused = False
-        gc.enable()
-
-
-os.register_at_fork(after_in_child=_resume_collector)
-
-
 def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
     def generate(closed: ClosedJaxpr) -> Code:
         from spile._impl.backends.generate import generate  # A hit in the cache does without it.
@@ -132,7 +103,7 @@ def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
         return generate(closed, name, current_target())
 
     start, options = time.time(), settings()
-    with using_trace(eager_trace), _collector_paused():
+    with using_trace(eager_trace):
         if options.compilation_cache_dir and options.enable_compilation_cache:
             from spile._impl.backends.cache import cached
 

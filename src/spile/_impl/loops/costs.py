@@ -1,9 +1,39 @@
-"""Counts the work of a scheduled program, for `cost_analysis`."""
+"""Counts the work of a scheduled program, for `cost_analysis` and to see what hardly matters."""
 
 from __future__ import annotations
 
 from spile._impl.loops.nodes import TRANSCENDENTAL_COST, Apply, estimate, operation_cost
-from spile._impl.loops.steps import Block, Call, Kernel, Nest, Segment, nested_blocks
+from spile._impl.loops.steps import (
+    Block,
+    Call,
+    Kernel,
+    Nest,
+    Segment,
+    Step,
+    block_cost,
+    nested_blocks,
+    step_cost,
+)
+
+_COLD_SHARE = 1e-4
+
+
+def _nests_of(step: Step) -> list[Nest]:
+    if isinstance(step, Kernel):
+        return [schedule.nest for schedule in step.body]
+    return step.nests if isinstance(step, Segment) else [step] if isinstance(step, Nest) else []
+
+
+def cold_nests(program: Block) -> set[Nest]:
+    """Those that do so little of the work that slower code for them would not show."""
+    limit = _COLD_SHARE * block_cost(program)
+    return {
+        nest
+        for block, runs, _ in nested_blocks(program)
+        for step in block.steps
+        for nest in _nests_of(step)
+        if runs * step_cost(nest) < limit
+    }
 
 
 def count_work(program: Block) -> tuple[int, int, int]:
@@ -11,10 +41,8 @@ def count_work(program: Block) -> tuple[int, int, int]:
     operations = transcendentals = nbytes = 0
     for block, runs, _ in nested_blocks(program):
         for step in block.steps:
-            nests = [step] if isinstance(step, Nest) else []
-            if isinstance(step, (Kernel, Segment)):
-                nests = step.nests if isinstance(step, Segment) else [x.nest for x in step.body]
-            elif isinstance(step, Call) and step.routine == "gemm":
+            nests = _nests_of(step)
+            if isinstance(step, Call) and step.routine == "gemm":
                 operations += runs * 2 * estimate(step.writes[0].size * step.parameters[3])
             if nests or isinstance(step, Call):
                 nbytes += runs * sum(estimate(x.nbytes) for x in (*step.reads, *step.writes))

@@ -174,7 +174,7 @@ class Strided(NamedTuple):
     left: Load
     right: Load
     rows: Size
-    columns: int
+    columns: Size
     depth: Size
     steps: tuple[Size, ...]
 

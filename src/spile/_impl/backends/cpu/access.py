@@ -220,6 +220,9 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
             if len({(p - low) // part for p in positions}) > min(
                 _MAX_SHUFFLED_LOADS, max(width // 2, 1)
             ):
+                if _saves_code(b, dtype, width):
+                    every = at._replace(fixed=np.array(positions))
+                    return _gather(b, memory, base, every, Lanes(width))
                 return b.pack([run_at(position, 1, 1) for position in positions])
 
             def fetch(k: int) -> Value:
@@ -234,8 +237,17 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
                 return b.shuffle(_masked_load(b, "load", memory, address, mask), order)
             start = reduce(partial(b.binary, "add"), at.uniform, int64(run[0]))
             return b.shuffle(_load_short_lanes(b, memory, start, mask), order)
-    mask = b.spread(lanes.condition(b) or constant(True, dtypes.bool_), width)
+    return _gather(b, memory, base, at, lanes)
+
+
+def _gather(b: Builder, memory: Memory, base: Value, at: Offset, lanes: Lanes) -> Value:
+    mask = b.spread(lanes.condition(b) or constant(True, dtypes.bool_), lanes.width)
     return _masked_load(b, "gather", memory, _lane_addresses(b, memory, base, at, lanes), mask)
+
+
+def _saves_code(b: Builder, dtype: DType, width: int) -> bool:
+    """A gather or a scatter may be slower than an access for each lane, but it compiles sooner."""
+    return b.is_cold and b.target.has_masks and dtype.itemsize >= 4 and width >= 8
 
 
 def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) -> None:
@@ -258,7 +270,7 @@ def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) ->
         else:
             value, mask = (b.spread(b.shuffle(x, order), width) for x in (value, condition))
             _masked_store(b, "store", advance(b, base, dtype, run[0]), value, mask)
-    elif at.varying is None and lanes.mask is None:
+    elif at.varying is None and lanes.mask is None and not _saves_code(b, dtype, width):
         positions = lanes.positions(at.fixed)
         for lane in live:
             store_at(positions[lane], b.extract(value, lane))

@@ -21,9 +21,11 @@ _CHAIN = 4  # Longer sums are split into chains that run side by side.
 def emit_inline(frame: Frame, nest: Nest) -> None:
     (assignment,) = nest.assignments
     width = _choose_width(frame, nest)
-    if assignment.kind is Kind.REDUCE:
-        _reduce(frame, nest, assignment, width)
-        return
+    with frame.b.emitting(nest):
+        (_reduce if assignment.kind is Kind.REDUCE else _assign)(frame, nest, assignment, width)
+
+
+def _assign(frame: Frame, nest: Nest, assignment: Assignment, width: int) -> None:
     if not nest.variables:
         points = [Point(frame, {})]
     else:

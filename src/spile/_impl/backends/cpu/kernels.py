@@ -100,7 +100,7 @@ def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, Value]) -> 
     module, nest = caller.b.module, schedule.nest
     stored = [a.target for a in nest.assignments if a.is_stored]
     tensors = _passed([*[load.tensor for load in nest.loads], *stored])
-    key = (*numbers, *_signature(schedule, tensors))
+    key = (nest in module.cold_nests, *numbers, *_signature(schedule, tensors))
     if key not in module.helpers:
         frame = Frame(Builder(module))
         for tensor in tensors:

@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
+from spile import _native
+
 
 class _Input(ctypes.Structure):
     _fields_ = [("kind", ctypes.c_uint8), ("data", c_char_p), ("size", c_size_t)]
@@ -35,14 +37,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "GetHostCPUFeatures": (c_int, _OUT),
     "GetTargetFromTriple": (_P, _TEXT, _OUT),
     "CreateTargetMachine": (_P, _P, _TEXT, _TEXT, _TEXT, c_int, _TEXT, _TEXT, c_int, c_int, _TEXT),
-    "ContextCreate": (_P,),
-    "ContextDispose": (None, _P),
-    "ParseAssembly": (_P, _P, _TEXT, _OUT),
-    "VerifyModule": (c_bool, _P, _OUT),
-    "TargetMachineEmitToMemory": (_P, _P, _P, c_int, _OUT),
-    "GetBufferStart": (_P, _P),
-    "GetBufferSize": (c_size_t, _P),
-    "DisposeMemoryBuffer": (None, _P),
     "CreateLLJITCompiler": (_P, _P, c_bool, c_bool, _OUT),
     "LLJITDispose": (None, _P),
     "LLJIT_Link": (_P, _P, _TEXT, POINTER(_Input), c_size_t, *_SYMBOLS, *_SYMBOLS, _OUT),
@@ -55,6 +49,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "InitializeAllTargetMCs": (None,),
     "InitializeAllAsmPrinters": (None,),
 }
+
+# Those that native/extension/backlog.cpp calls, in its order.
+_FOR_BACKLOGS = (
+    *("ContextCreate", "ContextDispose", "ParseAssembly", "VerifyModule"),
+    *("TargetMachineEmitToMemory", "GetBufferStart", "GetBufferSize", "DisposeMemoryBuffer"),
+    "DisposeString",
+)
+_IMPORTS = (_Symbol * len(_native.SYMBOLS))(*[(k.encode(), v) for k, v in _native.SYMBOLS.items()])
 
 # Guards loading and linking. Held across a fork, so that a child never finds them half done.
 _lock = threading.RLock()
@@ -75,12 +77,11 @@ def load() -> None:
         name = "libllvmlite.dylib" if sys.platform == "darwin" else "libllvmlite.so"
         path = os.path.join(os.path.dirname(package.origin), "binding", name)
         ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)  # This way the GIL is free.
-        releasing, holding, functions = ctypes.CDLL(path), ctypes.PyDLL(path), {}
+        # Taking the GIL back from a busy thread costs milliseconds, so these short calls keep it.
+        library = ctypes.PyDLL(path)
+        functions = {name: library[f"LLVMPY_{name}"] for name in (*_SIGNATURES, *_FOR_BACKLOGS)}
         for name, (returns, *arguments) in _SIGNATURES.items():
-            # Taking the GIL back from a busy thread costs milliseconds, so short calls keep it.
-            library = releasing if name == "TargetMachineEmitToMemory" else holding
-            functions[name] = function = library[f"LLVMPY_{name}"]
-            function.restype, function.argtypes = returns, arguments
+            functions[name].restype, functions[name].argtypes = returns, arguments
         for part in ("Target", "AsmPrinter", "AsmParser"):
             functions[f"InitializeNative{part}"]()
         _functions.update(functions)
@@ -105,8 +106,26 @@ def _with_text(name: str, *args: Any) -> tuple[Any, str]:
 def _checked(name: str, *args: Any) -> Any:
     result, problem = _with_text(name, *args)
     if not result:
-        raise RuntimeError(f"LLVM refused generated code, which is a bug in spile: {problem}")
+        raise _refusal(problem)
     return result
+
+
+def _refusal(problem: str) -> RuntimeError:
+    return RuntimeError(f"LLVM refused generated code, which is a bug in spile: {problem}")
+
+
+def new_backlog(verify: bool = False, as_assembly: bool = False) -> _native.Backlog:
+    load()
+    addresses = b"".join([bytes(_functions[name]) for name in _FOR_BACKLOGS])
+    return _native.Backlog(addresses, verify, not as_assembly)
+
+
+def outputs_of(backlog: _native.Backlog) -> list[bytes]:
+    results = backlog.results()
+    for succeeded, output in results:
+        if not succeeded:
+            raise _refusal(output.decode(errors="replace")) if output else MemoryError()
+    return [output for _, output in results]
 
 
 def host() -> list[str]:
@@ -127,18 +146,14 @@ class Machine:
         names = [name.encode() for name in (triple, cpu, features)]
         self._machine = _call("CreateTargetMachine", target, *names, 1, b"pic", b"small", 0, 0, b"")
 
-    def compile(self, text: str, verify: bool = False, as_assembly: bool = False) -> bytes:
-        context = _call("ContextCreate")
-        try:
-            module = _checked("ParseAssembly", context, text.encode())
-            if verify and (problem := _with_text("VerifyModule", module)[1]):
-                raise RuntimeError(f"Generated code is invalid, which is a bug in spile: {problem}")
-            buffer = _checked("TargetMachineEmitToMemory", self._machine, module, not as_assembly)
-            code = ctypes.string_at(_call("GetBufferStart", buffer), _call("GetBufferSize", buffer))
-            _call("DisposeMemoryBuffer", buffer)
-            return code
-        finally:
-            _call("ContextDispose", context)  # The module goes with it.
+    def work(self, backlog: _native.Backlog, only_once: bool = False) -> bool:
+        return backlog.work(self._machine, only_once)
+
+    def compile(self, text: str, as_assembly: bool = False) -> bytes:
+        backlog = new_backlog(as_assembly=as_assembly)
+        backlog.add(text)
+        self.work(backlog, only_once=True)
+        return outputs_of(backlog)[0]
 
 
 class _Linker:
@@ -181,8 +196,8 @@ class Library:
                 linker = _Linker.current = _Linker()
             self._linker = linker
             linker.served += 1
-            arguments = (linker.handle, name, table, len(inputs), None, 0, byref(export), 1)
-            self._tracker = _checked("LLJIT_Link", *arguments)
+            symbols = (_IMPORTS, len(_IMPORTS), byref(export), 1)
+            self._tracker = _checked("LLJIT_Link", linker.handle, name, table, len(table), *symbols)
             linker.trackers.add(self._tracker)
         self.address: int = export.address
 

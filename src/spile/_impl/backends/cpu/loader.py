@@ -6,7 +6,6 @@ import contextlib
 import os
 import queue
 import threading
-from collections import deque
 from collections.abc import Iterator
 
 from spile._impl.backends.cpu import llvm
@@ -14,7 +13,21 @@ from spile._impl.backends.cpu.target import Target, current_target
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _SEATS = min(_CORES, 8)
-_FIRST_FUNCTION = "define float @f(float %x) { %y = fadd float %x, %x ret float %y }"
+# Has a loop, vectors and a call, so that compiling it brings in the parts of LLVM that those take.
+_FIRST_FUNCTION = """define void @f(ptr %x, i64 %n) {
+entry: br label %loop
+loop: %i = phi i64 [0, %entry], [%next, %loop]
+  %at = getelementptr <8 x float>, ptr %x, i64 %i
+  %v = load <8 x float>, ptr %at
+  %w = shufflevector <8 x float> %v, <8 x float> poison, <8 x i32> zeroinitializer
+  %sum = fadd <8 x float> %v, %w
+  store <8 x float> %sum, ptr %at
+  %next = add i64 %i, 1
+  %again = icmp slt i64 %next, %n
+  br i1 %again, label %loop, label %done
+done: call void @f(ptr %x, i64 0)
+  ret void
+}"""
 
 # A thread takes a seat to generate code. A fork takes them all, so that none is in the middle.
 _seats: queue.LifoQueue[dict[Target, llvm.Machine]] = queue.LifoQueue()
@@ -68,9 +81,9 @@ def warm_up() -> None:
     """Load LLVM, and have it build its tables, while the caller gets on with the passes."""
 
     def load() -> None:
-        with contextlib.suppress(Exception):  # The first real use meets it again, and reports it.
-            with machine_for(current_target()) as machine:
-                machine.compile(_FIRST_FUNCTION)
+        # The first real use meets any error again, and reports it.
+        with contextlib.suppress(Exception), machine_for(current_target()) as machine:
+            machine.compile(_FIRST_FUNCTION)
 
     _start(threading.Thread(target=load, name="spile-llvm"))
 
@@ -79,44 +92,37 @@ class Build:
     """Compiles the modules of one program. No result depends on which thread took which."""
 
     def __init__(self, target: Target, verify: bool, prefix: str = "") -> None:
-        self.target, self._verify, self.prefix = target, verify, prefix
+        self.target, self.prefix = target, prefix
         self.texts: list[str] = []
-        self._pending: deque[int] = deque()
-        self._objects: dict[int, bytes] = {}
+        self._backlog = llvm.new_backlog(verify)
         self._workers: list[threading.Thread] = []
 
     def add(self, text: str, is_last: bool = False) -> None:
         self.texts.append(text)
-        self._pending.append(len(self.texts) - 1)
+        unclaimed = self._backlog.add(text) - is_last  # The caller is about to take one.
         self._workers = [worker for worker in self._workers if worker.is_alive()]
-        if len(self._workers) < min(_SEATS - 1, len(self._pending) - is_last):
+        if unclaimed > 0 and len(self._workers) < _SEATS - 1:
             worker = threading.Thread(target=self._help, name="spile-llvm")
             self._workers += [worker] * _start(worker)
 
-    def _compile(self, number: int) -> None:
-        with machine_for(self.target) as machine:
-            self._objects[number] = machine.compile(self.texts[number], self._verify)
-
     def _help(self) -> None:
-        with contextlib.suppress(
-            Exception
-        ):  # Ends when none is pending. `finish` redoes a failure.
-            while True:
-                self._compile(self._pending.popleft())
+        # `finish` meets any error again, and reports it.
+        with contextlib.suppress(Exception), machine_for(self.target) as machine:
+            machine.work(self._backlog)
 
     def finish(self) -> list[bytes]:
         """The object files."""
+        self._backlog.close()
         try:
-            with contextlib.suppress(IndexError):
-                while True:
-                    self._compile(self._pending.pop())
-        finally:
-            self._pending.clear()
+            with machine_for(self.target) as machine:
+                while machine.work(self._backlog, only_once=True):  # Ctrl-C can come between two.
+                    pass
+        except BaseException:
+            self._backlog.drop()
+            raise
         for worker in self._workers:
             worker.join()
-        for number in set(range(len(self.texts))) - self._objects.keys():
-            self._compile(number)
-        return [code for _, code in sorted(self._objects.items())]
+        return llvm.outputs_of(self._backlog)
 
     def assembly(self) -> str:
         with machine_for(self.target) as machine:

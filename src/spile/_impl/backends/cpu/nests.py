@@ -48,7 +48,8 @@ class NestEmitter:
         self.copies = [dict(zip(counters, copy, strict=True)) for copy in values]
 
     def emit(self, counters: dict[Any, Number]) -> None:
-        self._level(0, Place(counters, [(0, Lanes(1))], {}), {})
+        with self.b.emitting(self.schedule.nest):
+            self._level(0, Place(counters, [(0, Lanes(1))], {}), {})
 
     def _level(self, level: int, place: Place, totals: Totals) -> Totals:
         schedule = self.schedule

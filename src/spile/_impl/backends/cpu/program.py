@@ -19,6 +19,7 @@ from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
 from spile._impl.ir.sizes import Atom, Size, maximum
+from spile._impl.loops.costs import cold_nests
 from spile._impl.loops.memory import Buffer
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.pipeline import LoopProgram
@@ -46,7 +47,7 @@ def emit_program(
     program: LoopProgram, dimensions: list[Atom], build: Build, sites: Sites | None
 ) -> None:
     """The values of `dimensions`, if any, arrive as one more constant."""
-    module = Module(build)
+    module = Module(build, cold_nests(program.block))
     b, block = Builder(module), program.block
     context, buffers = b.parameter(POINTER), b.parameter(POINTER)
     frame = Frame(b)

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,8 +102,8 @@ def int64(value: int) -> Value:
 class Module:
     """The functions of a program. They go to the build in batches, each an LLVM module."""
 
-    def __init__(self, build: Build) -> None:
-        self.target, self._build = build.target, build
+    def __init__(self, build: Build, cold_nests: Container[Any] = ()) -> None:
+        self.target, self._build, self.cold_nests = build.target, build, cold_nests
         self.declarations: dict[str, str] = {}
         self.helpers: dict[Any, str] = {}  # Shared functions, by what they compute.
         self.inlined_instructions = 0
@@ -166,6 +166,7 @@ class Function:
         self.instruction_count = 0
         self.split_count = 0  # The further instructions that vectors of several registers take.
         self.parameters: list[Value] = []
+        self.is_cold = False  # Whether short code matters more than fast code just now.
         self._last_break = 0
         self._allocas: list[str] = []
         self._scopes = [_Scope("entry", 0)]
@@ -263,6 +264,12 @@ class Function:
             yield
         finally:
             self._scopes = scopes
+
+    @contextlib.contextmanager
+    def emitting(self, nest: Any) -> Iterator[None]:
+        self.is_cold = nest in self.module.cold_nests
+        yield
+        self.is_cold = False
 
     def _begin_block(self, label: str) -> None:
         self._scopes[-1].lines.append(f"{label}:")

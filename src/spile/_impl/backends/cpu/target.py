@@ -24,6 +24,12 @@ class Target:
         return self.has_masks and "+avx512dq" in self.features
 
     @property
+    def product_bytes(self) -> int:
+        """The vector width of the runtime's products that suits the plans, and can run here."""
+        has_avx2 = {"+avx2", "+fma"} <= set(self.features.split(","))
+        return min(self.vector_bytes, 64 if self.has_avx512 else 32 if has_avx2 else 16)
+
+    @property
     def vector_registers(self) -> int:
         return 16 if self.triple.startswith("x86_64") and not self.has_masks else 32
 
@@ -62,7 +68,7 @@ def _host_target(max_isa: str | None) -> Target:
         return Target(triple, cpu, features, 16, has_fma=True, has_masks=False)
     present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     if max_isa == "avx2" and "avx2" in present:
-        return Target(triple, "haswell", "", 32, has_fma=True, has_masks=False)
+        return Target(triple, "haswell", "+avx2,+fma", 32, has_fma=True, has_masks=False)
     wide = all(f"avx512{part}" in present for part in ("f", "vl", "dq", "bw"))
     vector_bytes = 64 if wide else 32 if "avx2" in present else 16
     return Target(triple, cpu, features, vector_bytes, "fma" in present, wide)

@@ -14,13 +14,16 @@ _SHORTEST_SUM = 4
 
 
 def schedule_strided(
-    nest: Nest, blocking: Blocking, tiled: Atom | None, extents: Mapping[Atom, Size]
+    nest: Nest, blocking: Blocking, tiled: Atom | None, start: Size, extents: Mapping[Atom, Size]
 ) -> Schedule | None:
-    """Loops over the batch around one call, or None if the operands are not that plain."""
+    """Loops over the batch around one call, or None if the operands are not that plain.
+
+    `start` is where the tile begins.
+    """
     (product,), across, width = nest.assignments, blocking.across, blocking.width
     operands = [x for x in product.value.children if type(x) is Load and not x.children]
     columns, block = extents[across], blocking.vectors * width
-    if len(operands) != 2 or not sizes.is_static(columns) or columns < width:
+    if len(operands) != 2:
         return None
     left, right = sorted(operands, key=lambda load: across in load.variables)
     down = [v for v in nest.variables if v in blocking.sharing]
@@ -46,7 +49,7 @@ def schedule_strided(
         return None
     if (b_lane, c_lane, c_panel) != (1, 1, block):
         return None
-    if b_panel != block and tiled == across and columns % block:
+    if b_panel != block and tiled == across and not sizes.is_multiple(start, block):
         return None  # A tile would begin within a panel.
     rows, depth = (math.prod(extents[v] for v in run) for run in (down, along))
     if estimate(depth) < _SHORTEST_SUM:

@@ -62,7 +62,7 @@ def schedule_nest(
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
     tiled = tile and tile.variable
     if nest.blocking:
-        schedule = schedule_strided(nest, nest.blocking, tiled, extents)
+        schedule = schedule_strided(nest, nest.blocking, tiled, tile and tile.start, extents)
         schedule = schedule or _schedule_product(nest, nest.blocking, tiled, extents)
     else:
         schedule = schedule_clearing(nest, tiled, extents)
