@@ -355,8 +355,7 @@ int32_t run_fft(Context* context, void** buffers, const int64_t* p) {
     const int64_t at = task / groups * n * inner + first;
     plan->run_columns(kind == kInverse, in + at, out + at, count, inner, static_cast<T*>(scratch));
   };
-  // Less than it takes: moving an array that fits one core's cache to another costs as much.
-  const double work = 48.0 * size;
+  const double work = 32.0 * size * sizeof(T);
   return for_each_task(context, groups * (inner == 1 ? 1 : outer), work,
                        4 * size * sizeof(T), transform_group);
 }

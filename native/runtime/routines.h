@@ -26,11 +26,15 @@ template <class Body>
 int32_t for_each_task(Context* context, int64_t count, double work_per_task, int64_t scratch_bytes,
                       Body body) {
   const auto group = static_cast<int64_t>(std::clamp(kChunkWork / (work_per_task + 1), 1.0, 256.0));
-  return parallel_for(context, divide_up(count, group), scratch_bytes,
-                      [&](int64_t chunk, void* scratch) {
-                        const int64_t end = std::min(count, (chunk + 1) * group);
-                        for (int64_t task = chunk * group; task < end; ++task) body(task, scratch);
-                      });
+  // A few chunks share out evenly only if they are alike, and even in number.
+  const int64_t wanted = divide_up(count, group);
+  const int64_t chunks = wanted > 1 ? std::min(wanted + wanted % 2, count) : wanted;
+  const auto first = [&](int64_t chunk) {
+    return chunk * (count / chunks) + std::min(chunk, count % chunks);
+  };
+  return parallel_for(context, chunks, scratch_bytes, [&](int64_t chunk, void* scratch) {
+    for (int64_t task = first(chunk), end = first(chunk + 1); task < end; ++task) body(task, scratch);
+  });
 }
 
 }  // namespace spile

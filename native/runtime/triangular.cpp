@@ -65,10 +65,11 @@ int32_t run_solve(Context* context, void** buffers, const int64_t* p) {
   if (std::max(m, n) > blas::kLargestSize) return kOutOfMemory;
   const int64_t order = kind.left ? m : n, width = kind.left ? n : m;
   const int64_t strips = divide_up(width, kSolveWidth);
+  const int64_t strip_width = divide_up(width, 16 * strips) * 16;  // They are about alike.
 
   const auto solve_strip = [&](int64_t task, void*) {
-    const int64_t member = task / strips, start = task % strips * kSolveWidth;
-    const int64_t size = std::min(kSolveWidth, width - start);
+    const int64_t member = task / strips, start = task % strips * strip_width;
+    const int64_t size = std::min(strip_width, width - start);
     const int64_t offset = member * m * n + (kind.left ? start : start * n);
     const Matrix<T> a{static_cast<T*>(buffers[0]) + member * order * order, order};
     const Matrix<T> b{static_cast<T*>(buffers[1]) + offset, n};
@@ -78,7 +79,8 @@ int32_t run_solve(Context* context, void** buffers, const int64_t* p) {
     }
     solve(kind, order, size, a, x);
   };
-  const double work = double(order) * order * (std::min(width, kSolveWidth) + 16);
+  // The direct solves take about as long as 100 more rows of products would.
+  const double work = double(order) * (order + 100) * (std::min(width, strip_width) + 16);
   return for_each_task(context, batch * strips, work, 0, solve_strip);
 }
 

@@ -56,7 +56,10 @@ def most_chunks(nest: Nest) -> int:
     (update,) = nest.assignments
     if update.combine is None or not nest.sequential or nest.points < TILE_POINTS:
         return 1
-    return min(nest.points // (4 * estimate(update.target.size)), _MAX_COPIES)
+    # Numbers are scattered one at a time, and so cost far more than their share of a copy does.
+    updates_per_element = 2 if nest.sequential.issuperset(nest.variables) else 4
+    copies = nest.points // (updates_per_element * estimate(update.target.size))
+    return min(copies - copies % 2, _MAX_COPIES)
 
 
 def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:

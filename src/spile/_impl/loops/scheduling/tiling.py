@@ -45,6 +45,7 @@ from spile._impl.loops.steps import (
 )
 
 _CACHED_BYTES = 48 * 1024  # What one tile's temporaries should fit in.
+_TILE_OVERHEAD = 0.015
 _PARALLEL_WORK = 36_000  # Vector instructions, worth several times the hand-off to a thread.
 
 
@@ -238,9 +239,15 @@ def _choose_rows(group: Group, temporaries: list[Tensor], is_parallel: bool) -> 
         return rows
     if is_parallel and extent < 16 * rows:  # A few tiles must share out evenly.
         count = 4 * -(-extent // (4 * rows + 2 * step))
-        rows = -(-extent // (count * step)) * step
-        candidates = range(rows, rows + 1)
-    else:
-        candidates = range(rows, rows // 2, -step)
+        heights = [-(-extent // (n * step)) * step for n in range(count, 2 * count + 1)]
+        return min(heights, key=lambda height: _shared_time(extent, height))
+    candidates = range(rows, rows // 2, -step)
     # A last tile that is whole, or at least holds a vector, needs less code.
     return max(candidates, key=lambda n: (extent % n == 0, min(extent % n, 16)))
+
+
+def _shared_time(extent: int, rows: int) -> float:
+    """The rows that the busiest of two threads takes, and of four, with a little for each tile."""
+    whole, rest = divmod(extent, rows)
+    two, four = (max(-(-whole // n) * rows, whole // n * rows + rest) for n in (2, 4))
+    return (two + four / 2) * (1 + _TILE_OVERHEAD * (whole + bool(rest)))
