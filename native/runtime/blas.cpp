@@ -37,8 +37,8 @@ bool bind_type() {
   using L = blas::Library<T>;
   const std::string letter(1, blas::letter<T>());
   return bind("cblas_" + letter + "gemm", L::gemm) && bind("cblas_" + letter + "gemv", L::gemv) &&
-         bind("cblas_" + letter + "trsm", L::trsm) && bind(letter + "potrf_", L::potrf) &&
-         blas::find("LAPACKE_" + letter + "gesdd");
+         bind("cblas_" + letter + "trsm", L::trsm) && bind("cblas_" + letter + "trsv", L::trsv) &&
+         bind(letter + "potrf_", L::potrf) && blas::find("LAPACKE_" + letter + "gesdd");
 }
 
 }  // namespace

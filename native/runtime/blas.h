@@ -60,6 +60,7 @@ struct Library {
                              int);
   static inline void (*trsm)(int, Side, Triangle, Op, Diagonal, int, int, Factor, const T*, int, T*,
                              int);
+  static inline void (*trsv)(int, Triangle, Op, Diagonal, int, const T*, int, T*, int);
   static inline void (*potrf)(const char*, const int*, T*, const int*, int*, size_t);
 };
 

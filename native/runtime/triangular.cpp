@@ -1,6 +1,7 @@
 // Triangular solves and the Cholesky factorisation, arranged so that products do most of the work.
 #include "runtime/blas.h"
 #include "runtime/routines.h"
+#include "runtime/targets.h"
 
 namespace spile {
 namespace {
@@ -17,12 +18,61 @@ struct SolveKind {
   bool unit;
 };
 
+// Solves on the left for `kWidth` adjacent columns, whose sums stay in registers.
+template <class T, int kWidth>
+[[gnu::always_inline]] inline void substitute(SolveKind kind, int64_t order, Matrix<T> a,
+                                              const T* inverses, Matrix<T> b) {
+  const bool transposed = kind.op == blas::kTranspose, forward = kind.lower != transposed;
+  const int64_t a_row = transposed ? 1 : a.stride, a_column = transposed ? a.stride : 1;
+  for (int64_t step = 0; step < order; ++step) {
+    const int64_t row = forward ? step : order - 1 - step;
+    T sums[kWidth];
+    T* const own = b.at(row, 0).data;
+    for (int k = 0; k < kWidth; ++k) sums[k] = own[k];
+    for (int64_t earlier = 0; earlier < step; ++earlier) {
+      const int64_t column = forward ? earlier : order - 1 - earlier;
+      const T factor = a.data[row * a_row + column * a_column];
+      const T* const solved = b.at(column, 0).data;
+#pragma GCC unroll 64
+      for (int k = 0; k < kWidth; ++k) sums[k] -= factor * solved[k];
+    }
+    for (int k = 0; k < kWidth; ++k) own[k] = sums[k] * inverses[row];
+  }
+}
+
+// The library is slow on small triangles. Gives the number of columns that it has solved.
+template <class T>
+SPILE_FOR_EACH_TARGET int64_t solve_whole_vectors(SolveKind kind, int64_t order, int64_t width,
+                                                  Matrix<T> a, Matrix<T> b) {
+  constexpr int kLine = 64 / sizeof(T);
+  T inverses[kDirectSolve];
+  for (int64_t k = 0; k < order; ++k) inverses[k] = kind.unit ? 1 : 1 / *a.at(k, k).data;
+  int64_t done = 0;
+  for (; done + 4 * kLine <= width; done += 4 * kLine) {
+    substitute<T, 4 * kLine>(kind, order, a, inverses, b.at(0, done));
+  }
+  for (; done + kLine <= width; done += kLine) {
+    substitute<T, kLine>(kind, order, a, inverses, b.at(0, done));
+  }
+  return done;
+}
+
 // Overwrites b with x, where op(a) @ x = b on the left and x @ op(a) = b on the right. `order` is
 // the size of a, and `width` the other size of b.
 template <class T>
 void solve(SolveKind kind, int64_t order, int64_t width, Matrix<T> a, Matrix<T> b) {
   using L = blas::Library<T>;
+  if (kind.left && width == 1) {
+    return L::trsv(blas::kRowMajor, kind.lower ? blas::kLower : blas::kUpper, kind.op,
+                   kind.unit ? blas::kUnit : blas::kGeneral, order, a.data, a.stride, b.data,
+                   b.stride);
+  }
   if (order <= kDirectSolve) {
+    if constexpr (L::kIsReal) {
+      const int64_t done = kind.left ? solve_whole_vectors(kind, order, width, a, b) : 0;
+      if (done == width) return;
+      width -= done, b = b.at(0, done);
+    }
     const T one = 1;
     return L::trsm(blas::kRowMajor, kind.left ? blas::kLeft : blas::kRight,
                    kind.lower ? blas::kLower : blas::kUpper, kind.op,
@@ -74,8 +124,10 @@ int32_t run_solve(Context* context, void** buffers, const int64_t* p) {
     const Matrix<T> a{static_cast<T*>(buffers[0]) + member * order * order, order};
     const Matrix<T> b{static_cast<T*>(buffers[1]) + offset, n};
     const Matrix<T> x{static_cast<T*>(buffers[2]) + offset, n};
-    for (int64_t row = 0; row < (kind.left ? m : size); ++row) {
-      std::copy_n(b.at(row, 0).data, kind.left ? size : n, x.at(row, 0).data);
+    if (kind.left && size < n) {
+      for (int64_t row = 0; row < m; ++row) std::copy_n(b.at(row, 0).data, size, x.at(row, 0).data);
+    } else {
+      std::copy_n(b.data, size * order, x.data);
     }
     solve(kind, order, size, a, x);
   };

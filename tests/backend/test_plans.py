@@ -12,6 +12,7 @@ from spile import _native, export, lax, random
 from spile._impl.backends import compile as compiler
 from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target, current_target
+from spile._impl.loops.scheduling import tiling
 from spile._impl.passes import rewrite
 from tests.fuzz.inputs import stencil_stages
 
@@ -215,13 +216,25 @@ def test_work_that_hardly_counts_takes_short_code(any_target):
     [
         ("ik,kj", (67, 45), (45, 51)),
         ("ik,jk", (130, 19), (256, 19)),
+        ("hwc,hj->wcj", (50, 31, 3), (50, 40)),
         ("ki,kj", (3000, 9), (3000, 21)),
         ("bihk,bjhk->bhij", (4, 29, 2, 8), (4, 37, 2, 8)),
     ],
 )
-def test_products_are_generated(any_target, subscripts, left, right):
+def test_products_need_no_blas(any_target, subscripts, left, right):
     program = checked(lambda x, y: jnp.einsum(subscripts, x, y), data(*left), data(*right))
     assert program.step_counts["Call"] == 0
+
+
+@pytest.mark.parametrize("extent, row", [(6, (700, 40)), (100, (400,)), (150, (900,))])
+def test_a_few_tiles_share_out_evenly(any_target, monkeypatch, extent, row):
+    heights, choose = [], tiling._choose_rows
+    monkeypatch.setattr(
+        tiling, "_choose_rows", lambda *x: heights.append(choose(*x)) or heights[-1]
+    )
+    checked(lambda x, w: jnp.tanh(x @ w), data(extent, *row), data(row[-1], 400) / 60)
+    tiles = np.diff([*range(0, extent, heights[-1]), extent])
+    assert len(tiles) > 1 and max(tiles[::2].sum(), tiles[1::2].sum()) <= 0.6 * extent
 
 
 def test_a_product_with_long_sums_and_a_large_result_goes_to_blas():

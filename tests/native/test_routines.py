@@ -110,7 +110,7 @@ def test_cholesky_reads_the_lower_triangle_and_reports_failure(dtype, batch, n):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("order", "width"), [(9, 1), (75, 1), (70, 140)])
+@pytest.mark.parametrize(("order", "width"), [(9, 1), (75, 1), (70, 140), (14, 89), (5, 257)])
 def test_triangular_solve_with_every_flag(dtype, order, width):
     a = sample((2, order, order), dtype) / order + 2 * np.eye(order, dtype=dtype)
     for flags in itertools.product([0, 1], repeat=5):

@@ -57,7 +57,8 @@ def test_mapped_loops_count_to_their_end(monkeypatch, is_while):
     def run(steps, x):
         if not is_while:
             return lax.scan(lambda x, _: (jnp.cos(x), None), x, None, length=steps)[0]
-        return lax.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, jnp.cos(s[1])), (x, x))
+        start = (x.astype(int), x)
+        return lax.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, jnp.cos(s[1])), start)
 
     ends, steps = [], 10**5
     close = meters.Meter.close

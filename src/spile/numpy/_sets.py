@@ -169,7 +169,8 @@ def intersect1d(
     fill_value: ArrayLike = None,
 ) -> Any:
     """The values that are in both arrays, in order, and perhaps where each first has them."""
-    ar1, ar2 = map(strong, promote("intersect1d", ravel(ar1), ravel(ar2)))
+    ar1, ar2 = promote("intersect1d", ravel(ar1), ravel(ar2))
+    ar1 = ar1 if size is None else strong(ar1)
     values, first = _distinct(ar1, isin(ar1, ar2), size, fill_value)
     if not return_indices:
         return values

@@ -50,6 +50,8 @@ def cov(
     given = promote("cov", *([m] if y is None else [m, y]), lift=TO_INEXACT)
     # As in NumPy, a `y` of one row is one variable, whatever `rowvar` says.
     parts = [_variables(x, rowvar or (k == 1 and x.shape[:1] == (1,))) for k, x in enumerate(given)]
+    if parts[0].shape[0] == 0:
+        return parts[0][:, :0]
     rows = concatenate(parts, dtype=requested_dtype(dtype))
     count, ddof = rows.shape[1], int(not bias) if ddof is None else ddof
     if fweights is not None and as_array("cov", fweights).dtype not in dtypes.INTEGERS:

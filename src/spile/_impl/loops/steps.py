@@ -89,7 +89,7 @@ class Blocking(NamedTuple):
     across: Atom
     vectors: int
     width: int
-    sharing: frozenset[Atom]  # Their steps read the same vectors. `down` is the last of them.
+    sharing: frozenset[Atom]  # Their steps read the same vectors. `down` is one of them.
     splits_sum: bool  # The result is small, so threads share out the terms instead.
 
 

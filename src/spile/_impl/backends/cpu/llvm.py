@@ -56,7 +56,9 @@ _FOR_BACKLOGS = (
     *("TargetMachineEmitToMemory", "GetBufferStart", "GetBufferSize", "DisposeMemoryBuffer"),
     "DisposeString",
 )
-_IMPORTS = (_Symbol * len(_native.SYMBOLS))(*[(k.encode(), v) for k, v in _native.SYMBOLS.items()])
+_IMPORTS = (_Symbol * len(_native.SYMBOLS))(
+    *[_Symbol(k.encode(), v) for k, v in _native.SYMBOLS.items()]
+)
 
 # Guards loading and linking. Held across a fork, so that a child never finds them half done.
 _lock = threading.RLock()

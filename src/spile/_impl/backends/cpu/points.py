@@ -358,10 +358,10 @@ class Point:
         access.store(self.b, *self._target(assignment), self.lanes, value)
 
     def update(self, assignment: Assignment, value: Value, may_branch: bool = False) -> None:
-        condition = assignment.condition and self.value(assignment.condition)
+        condition = self.value(assignment.condition) if assignment.condition else None
         if may_branch and condition and self.lanes.width == 1 and condition.constant is None:
-            cases = [partial(self._update_in_range, assignment, value), list]
-            self.b.branch(self.b.binary("xor", condition, True), cases, rare=True)
+            update = partial(self._update_in_range, assignment, value)
+            self.b.branch(self.b.binary("xor", condition, True), [update, list], rare=True)
         else:
             self._update_if(condition, assignment, value)
 

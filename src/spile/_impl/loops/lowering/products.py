@@ -156,14 +156,15 @@ def _block_product(
     batch, rows, columns = index[:first], index[first:split], index[split:]
     sharing, across = variables_of(rows), variables_of(columns)[-1]
     lanes = context.vector_bytes // var.aval.dtype.itemsize
+    down = max(reversed(sharing), key=lambda v: min(estimate(v.limit), _THIN))
     height, vectors = block_shape(
-        estimate(sharing[-1].limit), -(-estimate(across.limit) // lanes), context.vector_registers
+        estimate(down.limit), -(-estimate(across.limit) // lanes), context.vector_registers
     )
     count = estimate(math.prod(v.limit for v in variables_of(domain)))
     x = b.read(lowering.for_reuse(left.array, count), left.at(*batch, *rows, *summed))
     readers = estimate(math.prod(v.limit for v in sharing))
     y = _read_panel(lowering, right, batch, columns, summed, vectors * lanes, readers)
-    blocking = Blocking(sharing[-1], height, across, vectors, lanes, frozenset(sharing), splits_sum)
+    blocking = Blocking(down, height, across, vectors, lanes, frozenset(sharing), splits_sum)
     lowering.reduce(var, "add", domain, index, b.apply("mul", x.dtype, x, y), blocking=blocking)
 
 
