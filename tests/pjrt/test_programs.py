@@ -244,3 +244,10 @@ def test_a_process_loads_nothing_until_asked_and_ends_with_work_under_way():
         assert "jax" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_constants_are_compared_with_their_signs(device):
+    known = np.array([-3000, -1, 0, 100], np.int32)
+    with jax.default_device(device):
+        result = jax.jit(lambda x: x + (jnp.array(known) < 0))(np.zeros(4, np.float32))
+    np.testing.assert_array_equal(result, [1, 1, 0, 0])

@@ -123,8 +123,10 @@ class Builder:
 
     def compare(self, relation: str, x: Tensor, y: Tensor) -> Tensor:
         direction = f"#stablehlo<comparison_direction {relation.upper()}>"
-        like = x._replace(dtype=dtypes.bool_)
-        return self.one("compare", [x, y], like, comparison_direction=direction)
+        # The type is optional, but without it some plug-ins fold signed constants as unsigned.
+        order = "SIGNED" if x.dtype.kind == "i" else "UNSIGNED" if x.dtype.kind in "ub" else "FLOAT"
+        like, kind = x._replace(dtype=dtypes.bool_), f"#stablehlo<comparison_type {order}>"
+        return self.one("compare", [x, y], like, comparison_direction=direction, compare_type=kind)
 
     def select(self, which: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
         return self.one("select", [which, then, otherwise], then)
