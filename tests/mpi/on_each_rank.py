@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from jax import NamedSharding, P, lax
 from jax.experimental import multihost_utils
+from mpi4py import MPI
 from numpy.testing import assert_allclose, assert_array_equal
 
 from spile import _native
@@ -51,7 +52,8 @@ def check_devices_and_cores():
     assert jax.local_device_count() == len(jax.local_devices(RANKS - 1)) == LOCAL
     assert early.device is (early + 1).device is jax.local_devices()[0]
     assert pickle.loads(pickle.dumps(jax.devices())) == jax.devices()
-    assert _native.thread_count() == max(threads_alone // RANKS, 1)
+    on_this_host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).size
+    assert _native.thread_count() == max(threads_alone // on_this_host, 1)
 
 
 def check_every_collective_against_vmap():
