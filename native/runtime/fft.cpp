@@ -105,13 +105,29 @@ template <int R, class T>
       for (int k = 0; k < R; ++k) to.set((R * p + k) * width + q, k ? x[k] * twiddles[k] : x[k]);
     };
     int64_t q = 0;
-    for (; q + kLanes <= width; q += kLanes) {
+    const auto in_runs_of = [&](int64_t lanes) __attribute__((always_inline)) {
+      for (; q + lanes <= width; q += lanes) {
 #pragma GCC ivdep
 #pragma GCC unroll 1
-      for (int64_t lane = 0; lane < kLanes; ++lane) one(q + lane);
-    }
+        for (int64_t lane = 0; lane < lanes; ++lane) one(q + lane);
+      }
+    };
+    in_runs_of(kLanes), in_runs_of(kRows), in_runs_of(4), in_runs_of(1);
+  }
+}
+
+// The first pass of a lone transform. Nothing is interleaved yet, so vectors run along it.
+template <class T>
+[[gnu::always_inline]] inline void lone_pass(int64_t m, const Number<T>* roots, Planes<T> from,
+                                             Planes<T> to) {
 #pragma GCC ivdep
-    for (; q < width; ++q) one(q);
+  for (int64_t p = 0; p < m; ++p) {
+    Number<T> x[4];
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) x[k] = from.get(p + k * m);
+    butterfly<4, T>(x, {});
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) to.set(4 * p + k, k ? x[k] * roots[k * p] : x[k]);
   }
 }
 
@@ -125,7 +141,8 @@ template <class T>
       m /= radix;
       if (radix == 2) pass<2>(m, width, roots.data(), step, data, spare);
       if (radix == 3) pass<3>(m, width, roots.data(), step, data, spare);
-      if (radix == 4) pass<4>(m, width, roots.data(), step, data, spare);
+      if (radix == 4 && width == 1) lone_pass(m, roots.data(), data, spare);
+      if (radix == 4 && width > 1) pass<4>(m, width, roots.data(), step, data, spare);
       if (radix == 5) pass<5>(m, width, roots.data(), step, data, spare);
       if (radix == 7) pass<7>(m, width, roots.data(), step, data, spare);
     }
