@@ -26,9 +26,12 @@ def run(folder, *arguments):
     return child
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if ">>> " in page.read_text()], ids=lambda page: page.name
-)
+def as_case(page):
+    links_the_runtime = "to_c(" in page.read_text()
+    return pytest.param(page, id=page.name, marks=[pytest.mark.uninstrumented] * links_the_runtime)
+
+
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if ">>> " in page.read_text()])
 def test_page(page, tmp_path):
     run(tmp_path, "-c", RUN_PAGE, page)
 
