@@ -26,7 +26,8 @@ INSTRUMENTED := test-address test-thread test-guard
 PRELOAD = LD_PRELOAD="$$($(CXX) -print-file-name=$(1)) $$($(CXX) -print-file-name=libstdc++.so)"
 LIMITS := allocator_may_return_null=1:hard_rss_limit_mb=8000
 UNDER_address = $(call PRELOAD,libasan.so) ASAN_OPTIONS=$(LIMITS):detect_leaks=0
-UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) \
+# Under MPICH, the hooks on mmap and the reads of other processes crash ThreadSanitizer.
+UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_TLS=^cma \
   TSAN_OPTIONS=$(LIMITS):halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modules=1
 
 .PHONY: $(INSTRUMENTED) test-packages
