@@ -196,6 +196,17 @@ def test_plain_products_are_right_for_every_shape_of_block(any_target, dtype):
             np.testing.assert_array_equal(exported.call(x, y), x @ y)
 
 
+def test_picking_from_each_row_fuses_though_the_number_of_rows_has_no_bound():
+    def loss(x, labels):
+        return jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], axis=1).sum()
+
+    def steps(rows):
+        specs = jax.ShapeDtypeStruct((rows, 333), "f4"), jax.ShapeDtypeStruct((rows,), "i4")
+        return compiler.compile_jaxpr(jax.make_jaxpr(jax.grad(loss))(*specs), "test").step_counts
+
+    assert steps(*export.symbolic_shape("b")) == steps(1024)
+
+
 def test_plain_products_need_no_code_of_their_own():
     weights = [data(m, n) / 9 for m, n in itertools.pairwise([64, 192, 7, 320, 448])]
     apply = lambda x, weights: functools.reduce(jnp.matmul, weights, x)

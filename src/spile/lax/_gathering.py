@@ -13,7 +13,7 @@ from spile._impl.ops import indexing
 from spile._impl.ops.arguments import as_shape, gather_mode, scatter_mode
 from spile._impl.ops.elementwise import neg
 from spile._impl.ops.pointwise import named
-from spile._impl.ops.shape import broadcasted_iota, filled
+from spile._impl.ops.shape import filled, positions_along
 from spile._impl.trace import checks
 from spile._impl.trace.basic import inverse_permutation, reshape, transpose, without
 from spile._impl.trace.core import Value, literal, to_array
@@ -68,7 +68,7 @@ class _Layout:
             problem = f"{numbers} does not fit an array {whole.shape} and indices {index.shape}."
             raise TypeError(explain(problem, "Account for every axis once, in order."))
         self.order = without(range(rank), within) + within
-        members = [broadcasted_iota(dtypes.int32, self.grid, axis) for axis in index_batching]
+        members = [positions_along(self.grid, axis) for axis in index_batching]
         self.starts, self.axes = [*unstack(indices, -1), *members], [*addressed, *batching]
 
     def address_partial_axes(self, shape: Shape, sizes: Shape) -> None:

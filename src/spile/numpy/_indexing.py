@@ -15,7 +15,8 @@ from spile._impl.ir.avals import Shape
 from spile._impl.ir.sizes import Poly, Size
 from spile._impl.ops import shape as rearrange
 from spile._impl.ops.arguments import as_size, gather_mode, scatter_mode
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.convert import convert_element_type, position_dtype
+from spile._impl.ops.elementwise import add, mul
 from spile._impl.ops.indexing import gather, scatter, wrap_negative
 from spile._impl.trace.basic import (
     broadcast_in_dim,
@@ -248,15 +249,17 @@ class _Windows:
         self.starts: list[Value] = []
         for axis, (entry, size) in enumerate(zip(selection.by_axis, selection.source, strict=True)):
             if axis in strided:
-                counts = rearrange.broadcasted_iota(
-                    dtypes.int32, self.grid, rank + strided.index(axis)
-                )
-                start = counts * entry.step + entry.start
+                dtype = position_dtype(size)
+                counts = rearrange.broadcasted_iota(dtype, self.grid, rank + strided.index(axis))
+                step, first = (convert_element_type(n, dtype) for n in (entry.step, entry.start))
+                start = add(mul(counts, step), first)
             elif axis not in runs:
                 start = _start_array(entry, size, wrap)
                 start = broadcast_in_dim(start, self.grid, range(rank - start.ndim, rank))
             elif entry.count != size or (axis == 0 and len(runs) == len(self.sizes)):
-                start = broadcast_to(convert_element_type(entry.start, dtypes.int32), self.grid)
+                start = broadcast_to(
+                    convert_element_type(entry.start, position_dtype(size)), self.grid
+                )
             else:
                 continue
             self.axes.append(axis)

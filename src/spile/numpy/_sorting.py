@@ -20,6 +20,7 @@ from spile._impl.ops.indexing import gather
 from spile._impl.ops.shape import filled
 from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import reshape
+from spile._impl.trace.checks import require_int32_positions
 from spile._impl.trace.core import Value
 from spile.numpy._conversion import asarray
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote, strong
@@ -116,6 +117,7 @@ def searchsorted(
         raise ValueError(
             explain(f"searchsorted got an array of shape {a.shape}.", "Pass a vector.")
         )
+    require_int32_positions("searchsorted", a.size)
     a = a if sorter is None else take(a, sorter)
 
     def precedes(x: Value, value: Value) -> Value:

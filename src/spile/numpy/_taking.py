@@ -14,7 +14,7 @@ from spile._impl.ops.arguments import (
     require_choice,
 )
 from spile._impl.ops.indexing import wrap_negative
-from spile._impl.ops.shape import broadcasted_iota, filled, replaced
+from spile._impl.ops.shape import filled, positions_along, replaced
 from spile._impl.trace.basic import batch_at, inserted, reshape
 from spile._impl.trace.core import Tracer, Value
 from spile.numpy._arithmetic import clip
@@ -74,11 +74,7 @@ def _along_axis(name: str, arr: Value, indices: Value, axis: int, wrap: bool) ->
         raise ValueError(explain(problem, "Add axes of size 1 to the indices."))
     broadcast_shapes(replaced(arr.shape, axis, 1), indices.shape)
     ones = (1,) * arr.ndim
-    index = [
-        broadcasted_iota(dtypes.int32, replaced(ones, d, n), d)
-        for d, n in enumerate(arr.shape)
-        if d != axis
-    ]
+    index = [positions_along(replaced(ones, d, n), d) for d, n in enumerate(arr.shape) if d != axis]
     return inserted(index, axis, wrap_negative(indices, arr.shape[axis]) if wrap else indices)
 
 

@@ -174,4 +174,9 @@ def _exact_index(node: Node) -> Size | None:
         return None
     if type(node) is Constant:
         return int(node.value) if _fits(int(node.value), node.dtype) else None
-    return node.index if type(node) is FromIndex and _fits(node.index, node.dtype) else None
+    if type(node) is not FromIndex:
+        return None
+    # A variable is kept in 64 bits, so it fits them even if it has no bound.
+    atom = sizes.as_atom(node.index)
+    is_variable = node.dtype == dtypes.int64 and atom is not None and atom.operation is None
+    return node.index if is_variable or _fits(node.index, node.dtype) else None

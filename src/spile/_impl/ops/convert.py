@@ -11,7 +11,7 @@ from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.sizes import Poly, Size
+from spile._impl.ir.sizes import Poly, Size, bounds
 from spile._impl.ops.pointwise import REALS, constant_jvp
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value, literal, to_array
@@ -31,7 +31,7 @@ def convert_element_type(x: Value, dtype: DType, weak_type: bool = False) -> Val
     if type(x) in dtypes.PYTHON_SCALARS:
         return literal(cast_scalar(x, dtype), dtype, weak_type)
     if type(x) is Poly:
-        x = dimension_value(x)
+        x = dimension_value_p.bind(size=x, dtype=position_dtype(x))
     aval = get_aval(x)
     if aval.dtype == dtype and aval.weak_type == weak_type:
         return to_array(x)
@@ -84,6 +84,11 @@ def unsigned_like(dtype: DType) -> np.dtype:
 def stage(x: Value) -> Value:
     """`x` as a value of the current trace: a tracer under `jit`, and an array outside."""
     return stage_p.bind(x)
+
+
+def position_dtype(size: Size) -> DType:
+    """The signed dtype that holds `size` and any position below it, even if 64-bit mode is off."""
+    return dtypes.int32 if max(map(abs, bounds(size))) < 2**31 else dtypes.int64
 
 
 def dimension_value(size: Size) -> Value:

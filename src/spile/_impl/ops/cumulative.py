@@ -17,7 +17,7 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import add, mul
 from spile._impl.ops.indexing import take_along
 from spile._impl.ops.pointwise import REALS, named
-from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
+from spile._impl.ops.shape import pad_in_dim, positions_along
 from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
 from spile._impl.trace.basic import accumulator_dtype, move_axis, zeros
@@ -90,8 +90,9 @@ def _recurrence(factors: Value, terms: Value, axis: int, reverse: bool) -> Value
 def _extreme_tangent(t: Value, out: Value, x: Value, axis: int, reverse: bool) -> Value:
     """The tangent of the latest element that equals the running extreme."""
     shape = get_aval(x).shape
-    start = convert_element_type(shape[axis] - 1 if reverse else 0, dtypes.int32)
-    records = select(eq(x, out), broadcasted_iota(dtypes.int32, shape, axis), start)
+    positions = positions_along(shape, axis)
+    start = convert_element_type(shape[axis] - 1 if reverse else 0, positions.dtype)
+    records = select(eq(x, out), positions, start)
     return take_along(t, (cummin if reverse else cummax)(records, axis, reverse), axis)
 
 

@@ -22,10 +22,10 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.sizes import Poly, Size, assume_nonnegative
 from spile._impl.ops.compare import eq, lt, select
-from spile._impl.ops.convert import convert_element_type, dimension_value
+from spile._impl.ops.convert import convert_element_type, position_dtype
 from spile._impl.ops.elementwise import add, div, max, mul
 from spile._impl.ops.pointwise import scalar_like
-from spile._impl.ops.shape import broadcasted_iota, filled
+from spile._impl.ops.shape import filled, positions_along
 from spile._impl.ops.zero_signs import order_zeros
 from spile._impl.trace import checks
 from spile._impl.trace.basic import (
@@ -40,7 +40,7 @@ from spile._impl.trace.basic import (
     reshape,
     zeros,
 )
-from spile._impl.trace.core import Value, literal, to_array
+from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
@@ -101,14 +101,12 @@ def wrap_negative(index: Value, size: Size) -> Value:
     if type(index) is Poly or isinstance(index, (int, np.integer)):
         index = index if type(index) is Poly else int(index)
         index = index + size if index < 0 else index
-        if type(index) is Poly:
-            return dimension_value(index)
-        return literal(index, dtypes.int32 if abs(index) < 2**31 else dtypes.int64)
+        return convert_element_type(index, position_dtype(index))
     dtype = get_aval(index).dtype
     if dtype not in dtypes.SIGNED:
         return index
-    if dtype.itemsize < 4:
-        index = convert_element_type(index, dtype := dtypes.int32)
+    if dtype.itemsize < position_dtype(size).itemsize:
+        index = convert_element_type(index, dtype := position_dtype(size))
     return select(lt(index, 0), add(index, convert_element_type(size, dtype, True)), index)
 
 
@@ -116,7 +114,7 @@ def take_along(operand: Value, index: Value, axis: int) -> Value:
     """`out[..., i, ...] = operand[..., index[..., i, ...], ...]`, for indices that are in range."""
     shape = get_aval(index).shape
     axes = range(len(shape))
-    starts = [index if d == axis else broadcasted_iota(dtypes.int32, shape, d) for d in axes]
+    starts = [index if d == axis else positions_along(shape, d) for d in axes]
     return reshape(gather(operand, starts, axes, [1] * len(shape)), shape)
 
 
@@ -168,7 +166,7 @@ def _batch_starts(starts: Sequence[Value], axes: BatchAxes, size: Size) -> list[
 
 
 def _member_numbers(start: Value) -> Value:
-    return broadcasted_iota(dtypes.int32, get_aval(start).shape, 0)
+    return positions_along(get_aval(start).shape, 0)
 
 
 @primitive("gather")
@@ -369,7 +367,7 @@ class _Windows:
         if self.combine != "set" or self.unique:
             return received
         # Of the updates that meet in one place, only the last one is seen.
-        numbers = reshape(broadcasted_iota(dtypes.int32, [math.prod(self.grid)], 0), self.grid)
+        numbers = reshape(positions_along([math.prod(self.grid)], 0), self.grid)
         numbers = broadcast_in_dim(numbers, self.updates.shape, range(len(self.grid)))
         last = self.write(filled(numbers, -1, get_aval(cotangent).shape), numbers, "set")
         return select(eq(self.read(last, -1), numbers), received, 0)

@@ -15,7 +15,7 @@ from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.sizes import assume_nonnegative
 from spile._impl.ops.bitwise import bitwise_or
 from spile._impl.ops.compare import eq, ne, select
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.convert import convert_element_type, position_dtype
 from spile._impl.ops.cumulative import cumprod, shifted
 from spile._impl.ops.elementwise import div, mul
 from spile._impl.ops.pointwise import BITS, named
@@ -70,6 +70,9 @@ def _reduction(
             return out
         checks.require_dtype(f"The result of {name}", index_dtype, dtypes.INTEGERS)
         require_elements(name, x.shape, axes)
+        if index_dtype == dtypes.int32:
+            length = math.prod(x.shape[axis] for axis in axes)
+            checks.require_int32_positions(name, length, "Turn on jax_enable_x64.")
         return ShapedArray(out.shape, index_dtype)
 
     def jvp(primals: Sequence[Value], tangents: Sequence[Value], **params: Any) -> Any:
@@ -135,10 +138,10 @@ def _first_position(x: Value, extreme: Value, axes: Axes, dtype: DType) -> Value
 
 
 def _first_tangent(t: Value, out: Value, x: Value, axes: Axes) -> Value:
-    first = expand_dims(_first_position(x, out, axes, dtypes.int32), axes)
-    return reduce_sum(
-        select(eq(_numbering(get_aval(x).shape, axes, dtypes.int32), first), t, 0), axes
-    )
+    shape = get_aval(x).shape
+    dtype = position_dtype(math.prod(shape[axis] for axis in axes))
+    first = expand_dims(_first_position(x, out, axes, dtype), axes)
+    return reduce_sum(select(eq(_numbering(shape, axes, dtype), first), t, 0), axes)
 
 
 def _arg_extreme(name: str, search: Rule, reduce: Rule) -> Primitive:

@@ -20,6 +20,7 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.arguments import as_size, normalize_axes, normalize_axis
 from spile._impl.ops.compare import select
+from spile._impl.ops.convert import position_dtype
 from spile._impl.ops.pointwise import adapt, scalar_like
 from spile._impl.trace import checks
 from spile._impl.trace.basic import (
@@ -78,6 +79,11 @@ def filled(like: Value, value: Any, shape: Sequence[Size] | None = None) -> Valu
 def broadcasted_iota(dtype: DType, shape: Sequence[Size], dimension: int) -> Value:
     """An array in which each element is its own position along `dimension`."""
     return iota_p.bind(dtype=np.dtype(dtype), shape=tuple(shape), dimension=dimension)
+
+
+def positions_along(shape: Sequence[Size], axis: int) -> Value:
+    """An iota to index with, which does not wrap around however long the axis is."""
+    return broadcasted_iota(position_dtype(shape[axis]), shape, axis)
 
 
 def slice(

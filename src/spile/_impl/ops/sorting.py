@@ -31,6 +31,7 @@ from spile._impl.ops.shape import (
     expand_dims,
     filled,
     pad_in_dim,
+    positions_along,
     slice_in_dim,
 )
 from spile._impl.trace import checks
@@ -92,6 +93,7 @@ def largest_first(key: Value, count: Size) -> Value:
     """The first `count` positions of the stable descending order along the last axis."""
     *batch, length = key.shape
     last = len(batch)
+    checks.require_int32_positions("top_k", length)
     can_select = is_static(length, count) and key.size != 0 and count > 0
     if can_select and count <= 4 and length <= 256:
         return _one_by_one(key, count)
@@ -105,7 +107,7 @@ def largest_first(key: Value, count: Size) -> Value:
     )
     best = largest_first(reduce_max(key, [last + 1]), count)
     best = take_along(best, argsort_p.bind(bitcast(best, dtypes.uint32)), last)
-    rows = [broadcasted_iota(dtypes.int32, best.shape, axis) for axis in range(last)]
+    rows = [positions_along(best.shape, axis) for axis in range(last)]
     candidates = gather(key, [*rows, best], range(last + 1), [1] * (last + 1) + [width])
     winners = largest_first(reshape(candidates, (*batch, count * width)), count)
     return add(mul(take_along(best, div(winners, width), last), width), rem(winners, width))
@@ -125,6 +127,7 @@ class argsort_p(Rules):
     def result_type(keys):
         checks.require_dtype("argsort", keys.dtype, [dtypes.uint32, dtypes.uint64])
         checks.require_distinct_axes("argsort", [keys.ndim - 1], keys.ndim)
+        checks.require_int32_positions("Sorting", keys.shape[-1])
         return ShapedArray(keys.shape, dtypes.int32)
 
     def reference(keys):

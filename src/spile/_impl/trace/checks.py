@@ -49,6 +49,13 @@ def require_valid_shape(name: str, shape: Shape) -> None:
         raise TypeError(explain(problem, "Sizes must be nonnegative."))
 
 
+def require_int32_positions(name: str, length: sizes.Size, fix: str = "Split the axis.") -> None:
+    """A symbolic length is checked when the program is typed again with its value."""
+    if sizes.bounds(length)[0] >= 2**31:
+        problem = f"{name} counts in int32, which cannot hold the positions of {length} elements."
+        raise ValueError(explain(problem, fix))
+
+
 def broadcast_shape(name: str, *avals: ShapedArray) -> Shape:
     """The result's shape, for operands that are scalars or of one rank."""
     shape: Shape = ()
