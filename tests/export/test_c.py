@@ -165,8 +165,8 @@ def test_c_accepts_the_sizes_that_python_does(function, tmp_path):
 
 def test_sizes_and_pointers_that_cannot_be_are_return_codes(tmp_path):
     def function(x):
-        wide = jnp.sort(jnp.arange(x.shape[1] ** 2) * x[0, 0])
-        return x[::-1] + 1, wide[0]
+        wide = jnp.sort(jnp.arange(x.shape[1] ** 2).reshape(-1, x.shape[1]) * x[0, 0])
+        return x[::-1] + 1, wide[0, 0]
 
     run = loaded(exported(function, spec("a, b")), tmp_path)
     x, y, z = np.arange(600, dtype=np.float32), np.zeros(601, np.float32), np.zeros(1, np.float32)
@@ -178,6 +178,14 @@ def test_sizes_and_pointers_that_cannot_be_are_return_codes(tmp_path):
     expected = x.reshape(20, 30)[::-1].ravel() + 1
     assert run(20, 30, x, x, z) == OK
     np.testing.assert_array_equal(x, expected)
+
+
+def test_a_size_whose_positions_pass_int32_is_a_return_code(tmp_path):
+    last = lambda x: jnp.argmax(lax.iota(np.uint32, x.shape[0] * 2**10))
+    run = loaded(exported(last, spec("b")), tmp_path)
+    x, out = np.zeros(2**21 + 1, np.float32), np.zeros(1, np.int32)
+    assert run(3, x, out) == OK and out[0] == 3 * 2**10 - 1
+    assert run(len(x), x, out) == BAD_SIZE
 
 
 CALLBACKS = r"""

@@ -15,7 +15,7 @@ from spile._impl.ops.elementwise import neg
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.shape import filled, positions_along
 from spile._impl.trace import checks
-from spile._impl.trace.basic import inverse_permutation, reshape, transpose, without
+from spile._impl.trace.basic import Axes, inverse_permutation, reshape, transpose, without
 from spile._impl.trace.core import Value, literal, to_array
 from spile.lax._arrays import unstack
 from spile.numpy._at import apply_repeatedly
@@ -25,21 +25,21 @@ from spile.numpy._joining import stack
 class GatherDimensionNumbers(NamedTuple):
     """Which axes of a gather's result run within a window, and which axes its indices address."""
 
-    offset_dims: tuple[int, ...]
-    collapsed_slice_dims: tuple[int, ...]
-    start_index_map: tuple[int, ...]
-    operand_batching_dims: tuple[int, ...] = ()
-    start_indices_batching_dims: tuple[int, ...] = ()
+    offset_dims: Axes  # Of the result: those that run within a window.
+    collapsed_slice_dims: Axes  # Of the operand: one element wide, and left out of the result.
+    start_index_map: Axes  # Of the operand: one for each entry of an index vector.
+    operand_batching_dims: Axes = ()  # Of the operand: each is paired with one of the next.
+    start_indices_batching_dims: Axes = ()  # Of the indices.
 
 
 class ScatterDimensionNumbers(NamedTuple):
     """Which axes of the updates run within a window, and which axes the indices address."""
 
-    update_window_dims: tuple[int, ...]
-    inserted_window_dims: tuple[int, ...]
-    scatter_dims_to_operand_dims: tuple[int, ...]
-    operand_batching_dims: tuple[int, ...] = ()
-    scatter_indices_batching_dims: tuple[int, ...] = ()
+    update_window_dims: Axes  # Of the updates: those that run within a window.
+    inserted_window_dims: Axes  # Of the operand: one element wide, and absent from the updates.
+    scatter_dims_to_operand_dims: Axes  # Of the operand: one for each entry of an index vector.
+    operand_batching_dims: Axes = ()  # Of the operand: each is paired with one of the next.
+    scatter_indices_batching_dims: Axes = ()  # Of the indices.
 
 
 class _Layout:

@@ -163,6 +163,9 @@ _ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
 
 
 def _fits(index: Size, dtype: DType) -> bool:
+    atom = sizes.as_atom(index)
+    if atom is not None and atom.operation is None and dtype == dtypes.int64:
+        return True  # A variable is kept in 64 bits, even if it has no bound.
     low, high = sizes.bounds(index)
     limits = np.iinfo(dtype)
     return max(limits.min, -(2**62)) <= low and high <= min(limits.max, 2**62)
@@ -174,9 +177,4 @@ def _exact_index(node: Node) -> Size | None:
         return None
     if type(node) is Constant:
         return int(node.value) if _fits(int(node.value), node.dtype) else None
-    if type(node) is not FromIndex:
-        return None
-    # A variable is kept in 64 bits, so it fits them even if it has no bound.
-    atom = sizes.as_atom(node.index)
-    is_variable = node.dtype == dtypes.int64 and atom is not None and atom.operation is None
-    return node.index if is_variable or _fits(node.index, node.dtype) else None
+    return node.index if type(node) is FromIndex and _fits(node.index, node.dtype) else None

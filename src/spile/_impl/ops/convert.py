@@ -88,7 +88,8 @@ def stage(x: Value) -> Value:
 
 def position_dtype(size: Size) -> DType:
     """The signed dtype that holds `size` and any position below it, even if 64-bit mode is off."""
-    return dtypes.int32 if max(map(abs, bounds(size))) < 2**31 else dtypes.int64
+    low, high = bounds(size)
+    return dtypes.int32 if low >= -(2**31) and high < 2**31 else dtypes.int64
 
 
 def dimension_value(size: Size) -> Value:

@@ -105,8 +105,8 @@ def wrap_negative(index: Value, size: Size) -> Value:
     dtype = get_aval(index).dtype
     if dtype not in dtypes.SIGNED:
         return index
-    if dtype.itemsize < position_dtype(size).itemsize:
-        index = convert_element_type(index, dtype := position_dtype(size))
+    if dtype.itemsize < (wide := position_dtype(size)).itemsize:
+        index = convert_element_type(index, dtype := wide)
     return select(lt(index, 0), add(index, convert_element_type(size, dtype, True)), index)
 
 

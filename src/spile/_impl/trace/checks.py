@@ -50,8 +50,7 @@ def require_valid_shape(name: str, shape: Shape) -> None:
 
 
 def require_int32_positions(name: str, length: sizes.Size, fix: str = "Split the axis.") -> None:
-    """A symbolic length is checked when the program is typed again with its value."""
-    if sizes.bounds(length)[0] >= 2**31:
+    if not sizes.assume_nonnegative(2**31 - 1 - length):
         problem = f"{name} counts in int32, which cannot hold the positions of {length} elements."
         raise ValueError(explain(problem, fix))
 
