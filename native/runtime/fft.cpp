@@ -3,11 +3,13 @@
 //
 // Real and imaginary parts are kept apart, and several rows are interleaved, so that the innermost
 // loops run over adjacent numbers.
+#include <algorithm>
 #include <cmath>
 #include <complex>
 #include <memory>
 #include <new>
 #include <numbers>
+#include <utility>
 #include <vector>
 
 #include "runtime/routines.h"
@@ -20,6 +22,7 @@ constexpr int kRadices[] = {4, 2, 3, 5, 7};
 constexpr int64_t kLanes = 16, kRows = 8;      // Columns, or rows, that are transformed together,
 constexpr int64_t kInterleavedSize = 1 << 15;  // if they have no more elements than this in all.
 constexpr int64_t kAhead = 8;                  // Rows of a strided copy that are prefetched.
+constexpr int64_t kTile = 8;                   // Complex numbers of a run that are moved together.
 constexpr int64_t kLargestKeptPlan = 1 << 20;
 
 template <class T>
@@ -162,36 +165,81 @@ SPILE_FOR_EACH_TARGET void transform(const std::vector<Number<double>>& roots, i
 // In the order of the routine's `kind`. The real ones run as complex transforms of half the length.
 enum Kind { kForward, kInverse, kFromReal, kToReal };
 
-// Between `rows` runs of `count` complex numbers and planes in which they are interleaved. Each
-// cache line of a run is finished before the next, since the runs often share their cache sets.
-template <bool kToPlanes, class T, class Run>
-SPILE_FOR_EACH_TARGET void rearrange(Run* runs, Planes<T> planes, int64_t rows, int64_t count) {
-  typedef T Four __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
-  constexpr int64_t kTile = 8;
-  const int64_t whole_rows = rows & ~3, whole_count = count / kTile * kTile;
-  const auto four = [](const void* at) { return static_cast<Four*>(const_cast<void*>(at)); };
-  for (int64_t first = 0; first < whole_count && whole_rows; first += kTile) {
-    for (int64_t row = 0; row < whole_rows; row += 4) {
-      for (int64_t k = first; k < first + kTile; k += 2) {
-        Run* run = runs + row * count + k;
-        const int64_t at = k * rows + row;
-        Four* const along[] = {four(run), four(run + count), four(run + 2 * count),
-                               four(run + 3 * count)};
-        Four* const across[] = {four(planes.re + at), four(planes.im + at),
-                                four(planes.re + at + rows), four(planes.im + at + rows)};
-        const auto &from = kToPlanes ? along : across, &to = kToPlanes ? across : along;
-        const Four a = *from[0], b = *from[1], c = *from[2], d = *from[3];
-        const Four e = Four{a[0], b[0], a[1], b[1]};
-        const Four f = Four{c[0], d[0], c[1], d[1]};
-        const Four g = Four{a[2], b[2], a[3], b[3]};
-        const Four h = Four{c[2], d[2], c[3], d[3]};
-        *to[0] = Four{e[0], e[1], f[0], f[1]};
-        *to[1] = Four{e[2], e[3], f[2], f[3]};
-        *to[2] = Four{g[0], g[1], h[0], h[1]};
-        *to[3] = Four{g[2], g[3], h[2], h[3]};
+// GCC 12 builds 32-byte vectors piece by piece in the baseline clone, which never runs that code,
+// and takes the pieces still to come for unset.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+// Interleaves runs of kRun lanes from vectors that lie kRun apart in a square. Short runs stay
+// within their group of four lanes, where a shuffle is cheapest.
+template <size_t kRun, class Vector, size_t... kLane>
+[[gnu::always_inline]] inline void interleave(Vector* x, std::index_sequence<kLane...>) {
+  constexpr size_t kGroup = kRun < 4 ? std::min<size_t>(4, sizeof...(kLane)) : 2 * kRun;
+  constexpr size_t kLow[] = {
+      (kLane / kGroup * kGroup + kLane % kGroup / (2 * kRun) * kRun + kLane % kRun)...};
+  constexpr size_t kHigh[] = {(kLow[kLane] + kGroup / 2)...};
+#pragma GCC unroll 4
+  for (size_t pair = 0; pair < sizeof...(kLane) / 2; ++pair) {
+    const size_t row = pair / kRun * 2 * kRun + pair % kRun;
+    const Vector a = x[row], b = x[row + kRun];
+    const Vector low{(kLane & kRun ? b[kLow[kLane]] : a[kLow[kLane]])...};
+    const Vector high{(kLane & kRun ? b[kHigh[kLane]] : a[kHigh[kLane]])...};
+    x[row] = low, x[row + kRun] = high;
+  }
+}
+#pragma GCC diagnostic pop
+
+template <class Vector, int kSide>
+[[gnu::always_inline]] inline void transpose(Vector (&square)[kSide]) {
+  static_assert(kSide == 2 || kSide == 4 || kSide == 8);
+  constexpr auto lanes = std::make_index_sequence<kSide>();
+  interleave<1>(square, lanes);
+  if constexpr (kSide >= 4) interleave<2>(square, lanes);
+  if constexpr (kSide == 8) interleave<4>(square, lanes);
+  for (int row = 0; row + 4 <= kSide; row += 4) std::swap(square[row + 1], square[row + 2]);
+}
+
+// What `rearrange` can do in whole squares of kSide reals. Each cache line of a run is finished
+// before the next, since the runs often share their cache sets.
+template <int kSide, bool kToPlanes, class T, class Run>
+[[gnu::always_inline]] inline void rearrange_squares(Run* runs, Planes<T> planes, int64_t rows,
+                                                     int64_t count) {
+  typedef T Vector __attribute__((vector_size(kSide * sizeof(T))));
+  typedef Vector Unaligned __attribute__((aligned(sizeof(T)), may_alias));
+  for (int64_t first = 0; first + kTile <= count && rows >= kSide; first += kTile) {
+    for (int64_t row = 0; row + kSide <= rows; row += kSide) {
+      for (int64_t k = first; k < first + kTile; k += kSide / 2) {
+        const auto along = [&](int j) { return runs + (row + j) * count + k; };
+        const auto across = [&](int j) {
+          return (j % 2 ? planes.im : planes.re) + (k + j / 2) * rows + row;
+        };
+        Vector square[kSide];
+#pragma GCC unroll 8
+        for (int j = 0; j < kSide; ++j) {
+          square[j] = *reinterpret_cast<const Unaligned*>(kToPlanes ? &along(j)->re : across(j));
+        }
+        transpose(square);
+#pragma GCC unroll 8
+        for (int j = 0; j < kSide; ++j) {
+          T* to = kToPlanes ? across(j) : const_cast<T*>(&along(j)->re);
+          *reinterpret_cast<Unaligned*>(to) = square[j];
+        }
       }
     }
   }
+}
+
+// Between `rows` runs of `count` complex numbers and planes in which they are interleaved.
+template <bool kToPlanes, class T, class Run>
+SPILE_FOR_EACH_TARGET void rearrange(Run* runs, Planes<T> planes, int64_t rows, int64_t count) {
+  constexpr int kWide = 32 / sizeof(T), kNarrow = 16 / sizeof(T);
+  if (rows == kRows && SPILE_TARGET_HAS_32_BYTE_VECTORS) {
+    rearrange_squares<kWide, kToPlanes>(runs, planes, kRows, count);
+  } else {
+    rearrange_squares<kNarrow, kToPlanes>(runs, planes, rows, count);
+  }
+  const int64_t whole_rows = rows / kNarrow * kNarrow, whole_count = count / kTile * kTile;
   const auto finish = [&](int64_t row, int64_t step) {
     for (int64_t k = row < whole_rows ? whole_count : 0; k < count; ++k) {
       if constexpr (kToPlanes) {

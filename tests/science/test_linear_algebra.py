@@ -27,6 +27,18 @@ def test_fft_of_any_length(n):
         np.testing.assert_allclose(lax.fft(half, "irfft", (n,)), np.fft.irfft(half, n), atol=1e-14)
 
 
+@pytest.mark.parametrize("rows", [3, 4, 8, 13, 19])
+@pytest.mark.parametrize("n", [6, 16, 45, 194, 1024])
+def test_fft_of_single_precision_rows_in_whole_and_partial_groups(rows, n):
+    x = (RNG.normal(size=(rows, n, 2)) @ [1, 1j]).astype(np.complex64)
+    inputs = {"fft": x, "ifft": x, "rfft": x.real, "irfft": x[:, : n // 2 + 1]}
+    for kind, given in inputs.items():
+        expected = getattr(np.fft, kind)(given * np.float64(1), n)
+        np.testing.assert_allclose(
+            lax.fft(given, kind, (n,)), expected, atol=2e-6 * abs(expected).max()
+        )
+
+
 @pytest.mark.parametrize("n", [4, 7])
 def test_the_determinant_has_its_derivative_at_singular_matrices(n):
     shift, repeated = np.eye(n, k=1), RNG.normal(size=(n, n))
