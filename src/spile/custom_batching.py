@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.api.arguments import Function, as_positional, spread_prefix, wraps
+from spile._impl.api.differentiation.custom import CustomFunction
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval, unmapped_aval
 from spile._impl.ir.sizes import Size
@@ -20,7 +21,7 @@ from spile._native import PyTreeDef, flatten
 __all__ = ["custom_vmap", "sequential_vmap"]
 
 
-class custom_vmap:
+class custom_vmap(CustomFunction):
     """A function that `vmap` batches by the rule given to `def_vmap`."""
 
     def __init__(self, fun: Function) -> None:
@@ -91,6 +92,8 @@ def sequential_vmap(f: Function) -> custom_vmap:
     @function.def_vmap
     def loop(axis_size: Size, in_batched: Any, *args: Any) -> Any:
         (leaves, in_tree), out_trees = flatten(args), []
+        if not any(flatten(in_batched)[0]):
+            return f(*args), False
 
         def member(*leaves: Value) -> list[Value]:
             results, tree = flatten(function(*in_tree.unflatten(leaves)))

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as _np
 
+from spile import numpy as _jnp
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.base.dtypes import extended, float0, prng_key
 from spile._impl.base.errors import TypePromotionError
+from spile._impl.base.renaming import renamed as _renamed
 from spile._impl.base.source import explain as _explain
 from spile._impl.ir.avals import get_aval as _get_aval
-from spile.numpy import finfo, iinfo, issubdtype, result_type
+from spile.numpy import finfo, iinfo
+from spile.numpy._dtypes import _type_of
 
 __all__ = [
     "TypePromotionError",
@@ -29,6 +32,18 @@ __all__ = [
 ]
 
 bfloat16 = _dtypes.bfloat16.type
+
+
+@_renamed("a", "b")
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    """Whether the first type is the second or lies below it."""
+    return _jnp.issubdtype(arg1, arg2)
+
+
+def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
+    """The dtype in which an operation on these is done, and if asked whether it is weak."""
+    dtype = _jnp.result_type(*args)
+    return (dtype, _dtypes.promote(*map(_type_of, args))[1]) if return_weak_type_flag else dtype
 
 
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> Any:

@@ -7,18 +7,32 @@ register_event_listener = _events.plain.register
 unregister_event_listener = _events.plain.unregister
 event_listener = _events.plain.listening
 
-record_event_duration_secs = _events.durations.record
 register_event_duration_secs_listener = _events.durations.register
 unregister_event_duration_listener = _events.durations.unregister
 event_duration_listener = _events.durations.listening
 
-record_event_time_span = _events.spans.record
 register_event_time_span_listener = _events.spans.register
 unregister_event_time_span_listener = _events.spans.unregister
 
-record_scalar = _events.scalars.record
 register_scalar_listener = _events.scalars.register
 unregister_scalar_listener = _events.scalars.unregister
+
+
+def record_event_duration_secs(event: str, duration: float, **kwargs: object) -> None:
+    """Tell the listeners for durations how many seconds something took."""
+    _events.durations.record(event, duration, **kwargs)
+
+
+def record_event_time_span(
+    event: str, start_time: float, end_time: float, **kwargs: object
+) -> None:
+    """Tell the listeners for time spans when something began and ended."""
+    _events.spans.record(event, start_time, end_time, **kwargs)
+
+
+def record_scalar(event: str, value: float, **kwargs: object) -> None:
+    """Tell the listeners for scalars of a number."""
+    _events.scalars.record(event, value, **kwargs)
 
 
 def clear_event_listeners() -> None:

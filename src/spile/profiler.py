@@ -28,10 +28,15 @@ _started = _contextlib.ExitStack()
 
 
 @_contextlib.contextmanager
-def trace(log_dir: str | _os.PathLike[str], create_perfetto_trace: bool = True) -> _Iterator[None]:
+def trace(
+    log_dir: str | _os.PathLike[str],
+    create_perfetto_link: bool = False,
+    create_perfetto_trace: bool = False,
+    profiler_options: _Any = None,
+) -> _Iterator[None]:
     """Profile a block into `log_dir/plugins/profile/<time>/perfetto_trace.json.gz`.
 
-    That is the only format, so `create_perfetto_trace` changes nothing.
+    That is the only format, and no server offers it, so the options change nothing.
     """
     folder = _os.path.join(log_dir, "plugins", "profile")
     _os.makedirs(folder, exist_ok=True)  # A bad path is refused before the work, not after.
@@ -65,7 +70,12 @@ def _write(stem: str, spans: list[_profile.Span]) -> None:
         _json.dump({"traceEvents": events}, file)
 
 
-def start_trace(log_dir: str | _os.PathLike[str], create_perfetto_trace: bool = True) -> None:
+def start_trace(
+    log_dir: str | _os.PathLike[str],
+    create_perfetto_link: bool = False,
+    create_perfetto_trace: bool = False,
+    profiler_options: _Any = None,
+) -> None:
     """Begin a `trace`, which `stop_trace` ends."""
     _started.enter_context(trace(log_dir))
 

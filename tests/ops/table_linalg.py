@@ -22,6 +22,8 @@ _ROWS = [
         """
         la.cholesky(h), la.cholesky(h, upper=True), sl.cholesky(h), sl.cho_solve(sl.cho_factor(h),
             v)
+        lax.linalg.cholesky(h), la.matrix_transpose(t), la.tensordot(t, x), lax.linalg.qr(m)
+        lax.linalg.eigh(m)[1], lax.linalg.svd(x, compute_uv=False)
         la.cholesky(big @ big.conj().T + 50 * jnp.eye(12, dtype=m.dtype))
         lax.linalg.lu(x), lax.linalg.lu(x.T), lax.linalg.lu(t[:, :2]), lax.linalg.lu(e)
         lax.linalg.lu(big), lax.linalg.lu(big[:5]), lax.linalg.lu(big[:, :5])
@@ -86,6 +88,7 @@ _ROWS = [
         la.qr(x.T, 'complete'), la.qr(x, 'raw'), sl.qr(x.T), sl.qr(x, mode='r'),
             lax.linalg.householder_product(x.T, v[:2])
         la.svd(x)[1], abs(la.svd(x.T)[0]), la.eigh(e[:, :0]), la.qr(e), la.svd(h, hermitian=True)[1]
+        [*lax.linalg.hessenberg(m)], [abs(part) for part in lax.linalg.schur(m)]
         la.eig(m), lax.linalg.eig(t[..., :3]), lax.linalg.lu_pivots_to_permutation(j[:, :2], 3)
         [abs(part) for part in (*sl.schur(m), *sl.schur(m, 'complex'))],
             sl.hessenberg(m, calc_q=True),

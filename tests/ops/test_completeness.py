@@ -1,6 +1,7 @@
 """Nothing public is without a test, and no primitive is without a rule."""
 
 import ast
+import functools
 import importlib
 import inspect
 from pathlib import Path
@@ -21,6 +22,7 @@ shape sorting transcendental windows"""
 MODULES = """numpy numpy.fft numpy.linalg lax lax.linalg ops image flatten_util random nn
 nn.initializers scipy.special scipy.linalg scipy.signal scipy.fft scipy.ndimage scipy.optimize
 scipy.sparse.linalg scipy.cluster.vq scipy.integrate"""
+ORACLE_SCOPE = {"jax": "spile", "jnp": "spile.numpy", "lax": "spile.lax"}
 
 
 def public_functions(module):
@@ -30,13 +32,41 @@ def public_functions(module):
             yield name, value
 
 
-def attributes_in(sources):
-    return {
-        node.attr
-        for source in sources
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Attribute)
-    }
+def module_named(node, scope):
+    """The module that an expression such as `jax.scipy.special` stands for, or else None."""
+    if isinstance(node, ast.Name):
+        return scope.get(node.id)
+    if isinstance(node, ast.Attribute) and (owner := module_named(node.value, scope)):
+        return f"{owner}.{node.attr}"
+    return None
+
+
+def names_in(source, scope=ORACLE_SCOPE):
+    """The full names, such as "spile.numpy.sum", of all that a text reads from modules."""
+    scope, nodes = dict(scope), list(ast.walk(ast.parse(source)))
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            scope |= {x.asname: x.name for x in node.names if x.asname}
+        elif isinstance(node, ast.ImportFrom):
+            scope |= {x.asname or x.name: f"{node.module}.{x.name}" for x in node.names}
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            if module := module_named(node.value, scope):
+                scope[node.targets[0].id] = module
+    return {module_named(node, scope) for node in nodes} - {None}
+
+
+@functools.cache
+def names_used(*patterns):
+    """By the rows of the table, and by these test files."""
+    files = [path for pattern in patterns for path in TESTS.glob(pattern) if path != Path(__file__)]
+    in_files = [names_in(path.read_text(), {}) for path in files]
+    return set().union(*in_files, *[names_in(row.source) for row in ROWS])
+
+
+def test_a_name_counts_only_for_its_own_module():
+    used = names_in("la = jnp.linalg; np.sum(x), x.max(), lax.abs(x), la.det(m)")
+    assert {"spile.lax.abs", "spile.numpy.linalg.det"} <= used
+    assert not used & {f"spile.numpy.{name}" for name in ("sum", "max", "abs", "det")}
 
 
 @pytest.mark.parametrize("module", MODULES.split())
@@ -48,23 +78,15 @@ def test_every_function_is_used_by_a_test(module):
         for name, value in public_functions(module.__name__)
         if name in listed or not (listed or defined_elsewhere(value))
     ]
-    used = attributes_in(
-        [row.source for row in ROWS]
-        + [
-            path.read_text()
-            for name in ("ops", "science")
-            for path in TESTS.glob(f"{name}/test_*.py")
-        ]
-    )
-    assert sorted(set(names) - used) == []
+    used = names_used("ops/test_*.py", "science/test_*.py")
+    assert sorted(name for name in names if f"{module.__name__}.{name}" not in used) == []
 
 
 def test_every_composite_is_bound_by_a_test():
-    used = attributes_in(
-        [row.source for row in ROWS] + [(TESTS / "ops/test_composites.py").read_text()]
-    )
+    used = names_used("ops/test_composites.py")
     for module in (jax.lax, jax.lax.linalg, jax.random):
-        assert {name for name, x in vars(module).items() if type(x) is Composite} <= used
+        composites = [name for name, x in vars(module).items() if type(x) is Composite]
+        assert [name for name in composites if f"{module.__name__}.{name}" not in used] == []
 
 
 def defined_elsewhere(function):

@@ -78,6 +78,15 @@ def pjit(
     fun: Function,
     in_shardings: Any = None,
     out_shardings: Any = None,
+    static_argnums: Any = None,
+    static_argnames: Any = None,
+    donate_argnums: Any = None,
+    donate_argnames: Any = None,
+    keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
+    inline: bool = False,
+    compiler_options: Any = None,
     *,
     in_axis_resources: Any = None,
     out_axis_resources: Any = None,
@@ -86,7 +95,21 @@ def pjit(
     """`jit`. A PartitionSpec refers to the mesh that is current when the function is called."""
     inputs = in_axis_resources if in_shardings is None else in_shardings
     outputs = out_axis_resources if out_shardings is None else out_shardings
-    return jit(fun, in_shardings=inputs, out_shardings=outputs, **options)
+    return jit(
+        fun,
+        in_shardings=inputs,
+        out_shardings=outputs,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        donate_argnums=donate_argnums,
+        donate_argnames=donate_argnames,
+        keep_unused=keep_unused,
+        device=device,
+        backend=backend,
+        inline=inline,
+        compiler_options=compiler_options,
+        **options,
+    )
 
 
 def shard_map(

@@ -259,3 +259,9 @@ def shape_dependent(make_layer: Callable[[Shape], Layer]) -> Layer:
         lambda rng, shape: make_layer(shape)[0](rng, shape),
         lambda params, x, **kwargs: make_layer(x.shape)[1](params, x, **kwargs),
     )
+
+
+# Programs import these from here, as JAX's own examples do.
+elu, gelu, leaky_relu, log_softmax, relu = nn.elu, nn.gelu, nn.leaky_relu, nn.log_softmax, nn.relu
+selu, sigmoid, softmax, softplus = nn.selu, nn.sigmoid, nn.softmax, nn.softplus
+standardize = nn.standardize

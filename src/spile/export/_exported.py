@@ -128,8 +128,13 @@ def default_export_platform() -> str:
     return "cpu"
 
 
-def export(fun_jit: Any, *, platforms: Sequence[str] | None = None) -> Callable[..., Exported]:
-    """A function that takes arguments or their types, maybe symbolic, and gives an `Exported`."""
+def export(
+    fun_jit: Any, *, platforms: Sequence[str] | None = None, disabled_checks: Sequence[Any] = ()
+) -> Callable[..., Exported]:
+    """A function that takes arguments or their types, maybe symbolic, and gives an `Exported`.
+
+    `disabled_checks` names checks of XLA's, which are not made here.
+    """
     if not isinstance(fun_jit, PjitFunction):
         problem = f"Function to be exported must be the result of `jit` but is: {fun_jit!r}"
         raise ValueError(explain(problem, "Wrap it in jax.jit."))

@@ -2,4 +2,7 @@
 
 from spile._impl.base.source import library_paths as _library_paths
 
-register_exclusion = _library_paths.append
+
+def register_exclusion(path: str) -> None:
+    """Count the files under `path` as a library's, so that errors name the line that called it."""
+    _library_paths.append(path)

@@ -41,7 +41,10 @@ __all__ = [
     "zeros_like_aval",
 ]
 
-get_primitive_transpose = primitive_transposes.__getitem__
+
+def get_primitive_transpose(p: Primitive) -> Rule:
+    """The transpose rule of a primitive."""
+    return primitive_transposes[p]
 
 
 def add_tangents(x: Value, y: Value) -> Value:

@@ -22,6 +22,7 @@ from spile._impl.api.spmd.collectives import (
     pswapaxes,
 )
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._impl.base.pickling import claim_functions as _claim_functions
 from spile._impl.ops.arguments import GatherScatterMode
 from spile._impl.ops.bitwise import (
     and_p,
@@ -57,7 +58,6 @@ from spile._impl.ops.compare import (
     lt_p,
     ne,
     ne_p,
-    select,
     select_n,
     select_n_p,
 )
@@ -67,9 +67,7 @@ from spile._impl.ops.control.while_ import while_p
 from spile._impl.ops.convert import bitcast_convert_type_p, convert_element_type_p, stage, stage_p
 from spile._impl.ops.convolution import conv_general_dilated_p
 from spile._impl.ops.cumulative import (
-    cummax,
     cummax_p,
-    cummin,
     cummin_p,
     cumprod,
     cumprod_p,
@@ -107,7 +105,6 @@ from spile._impl.ops.elementwise import (
     mul_p,
     neg,
     neg_p,
-    nextafter,
     nextafter_p,
     real,
     real_p,
@@ -222,6 +219,7 @@ from spile.lax._arithmetic import (
     Tolerance,
     mul,
     mulhi,
+    nextafter,
     reduce_precision,
     round,
     stop_gradient,
@@ -243,6 +241,7 @@ from spile.lax._arrays import (
     iota,
     reduce_sum,
     reshape,
+    select,
     shape_as_value,
     stack,
     tile,
@@ -333,7 +332,7 @@ from spile.lax._products import (
     scaled_dot,
 )
 from spile.lax._reductions import reduce, reduce_window, reduce_window_shape_tuple
-from spile.lax._scans import associative_scan, cumlogsumexp
+from spile.lax._scans import associative_scan, cumlogsumexp, cummax, cummin
 from spile.lax._slicing import (
     dynamic_index_in_dim,
     dynamic_slice,
@@ -368,3 +367,5 @@ from spile.lax._special import (
 )
 
 __getattr__ = _submodule_loader(__name__, "linalg")
+
+_claim_functions(__name__)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from spile import numpy as jnp
 from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
+from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops import elementwise
@@ -119,3 +120,9 @@ class Tolerance(NamedTuple):
     atol: float = 0.0
     rtol: float = 0.0
     ulps: int = 0
+
+
+@renamed("x1", "x2")
+def nextafter(x: Value, y: Value) -> Value:
+    """The float next to `x1` in the direction of `x2`."""
+    return elementwise.nextafter(x, y)

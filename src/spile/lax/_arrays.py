@@ -14,7 +14,7 @@ from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
-from spile._impl.ops import bitcast, convert
+from spile._impl.ops import bitcast, compare, convert
 from spile._impl.ops import shape as rearrange
 from spile._impl.ops.arguments import as_shape, normalize_axis, requested_dtype
 from spile._impl.trace import basic
@@ -160,3 +160,9 @@ def tile(operand: Value, reps: Sequence[int]) -> Value:
 def reduce_sum(operand: Value, axes: Sequence[int], *, out_sharding: Any = None) -> Value:
     """The sum over `axes`, in the operand's own dtype."""
     return basic.reduce_sum(operand, axes)
+
+
+def select(pred: Value, on_true: Value, on_false: Value) -> Value:
+    """Elementwise `on_true if pred else on_false`. An integer counts as true if it is positive."""
+    is_integer = get_aval(pred).dtype in dtypes.INTEGERS
+    return compare.select(compare.gt(pred, 0) if is_integer else pred, on_true, on_false)

@@ -125,6 +125,12 @@ def _scatter(
     mode: Any,
     unique: bool,
 ) -> Value:
+    if (
+        combine in ("min", "max")
+        and get_aval(operand).dtype == get_aval(updates).dtype == dtypes.bool_
+    ):
+        operand, updates = (to_array(x).astype(dtypes.uint8) for x in (operand, updates))
+        return _scatter(operand, indices, updates, numbers, combine, mode, unique).astype(bool)
     layout, aval = _Layout("scatter", operand, indices, numbers), get_aval(operand)
     updates = transpose(updates, layout.order)
     if updates.size == 0 or aval.size == 0:

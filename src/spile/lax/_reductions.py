@@ -58,13 +58,26 @@ def _monoid(computation: Any, dtype: DType) -> _Monoid | None:
     return None
 
 
-def _operands(name: str, operands: Any, init_values: Any) -> tuple[list[Value], list[Value], Any]:
+def _initial(init: Any, x: Value, computation: Any) -> Value:
+    """A known identity serves for any dtype, as `-inf` does for the maximum of integers."""
+    init = to_array(adapt(init, x))
+    if init.dtype == x.dtype or init.ndim or isinstance(init, Tracer):
+        return init
+    monoid = _monoid(computation, x.dtype)
+    if monoid is None or init.item() != monoid.identity(init.dtype):
+        return init
+    return convert_element_type(monoid.identity(x.dtype), x.dtype, init.weak_type)
+
+
+def _operands(
+    name: str, operands: Any, init_values: Any, computation: Any
+) -> tuple[list[Value], list[Value], Any]:
     (arrays, tree), (inits, init_tree) = flatten(operands), flatten(init_values)
     if tree != init_tree or not arrays:
         problem = f"{name} got operands of the structure {tree} and initial values of {init_tree}."
         raise ValueError(explain(problem, "Give one initial value for each operand."))
     arrays = [to_array(x) for x in arrays]
-    inits = [to_array(adapt(init, x)) for init, x in zip(inits, arrays, strict=True)]
+    inits = [_initial(init, x, computation) for init, x in zip(inits, arrays, strict=True)]
     for x, init in zip(arrays, inits, strict=True):
         checks.require_same_dtype(name, x.aval, init.aval)
         if init.ndim or x.shape != arrays[0].shape:
@@ -112,7 +125,7 @@ def reduce(
     out_sharding: Any = None,
 ) -> Any:
     """Reduce a tree of arrays over `dimensions` by an associative function of scalars."""
-    arrays, inits, tree = _operands("reduce", operands, init_values)
+    arrays, inits, tree = _operands("reduce", operands, init_values, computation)
     axes = tuple(sorted(map(operator.index, dimensions)))
     checks.require_distinct_axes("reduce", axes, arrays[0].ndim, ValueError)
     if len(arrays) == 1 and (monoid := _monoid(computation, arrays[0].dtype)):
@@ -160,7 +173,7 @@ def reduce_window(
     window_dilation: Sequence[int] | None = None,
 ) -> Any:
     """`reduce` over each sliding window. `init_value` should be the computation's identity."""
-    arrays, inits, tree = _operands("reduce_window", operand, init_value)
+    arrays, inits, tree = _operands("reduce_window", operand, init_value, computation)
     first = arrays[0]
     config, *geometry = _window_geometry(
         first.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation

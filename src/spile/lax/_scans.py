@@ -10,7 +10,7 @@ from spile import numpy as jnp
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import is_static
-from spile._impl.ops import transcendental
+from spile._impl.ops import cumulative, transcendental
 from spile._impl.ops.arguments import normalize_axis
 from spile._impl.ops.shape import (
     index_in_dim,
@@ -78,3 +78,17 @@ def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
         lambda total, row: (jnp.logaddexp(total, row),) * 2, nothing, rows, reverse=reverse
     )
     return jnp.moveaxis(totals, 0, axis)
+
+
+def cummax(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+    """The running maximum, from the end if `reverse`. Real parts count first."""
+    if to_array(operand).dtype.kind == "c":
+        return associative_scan(jnp.maximum, operand, reverse, axis)
+    return cumulative.cummax(operand, axis, reverse)
+
+
+def cummin(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+    """The running minimum, from the end if `reverse`. Real parts count first."""
+    if to_array(operand).dtype.kind == "c":
+        return associative_scan(jnp.minimum, operand, reverse, axis)
+    return cumulative.cummin(operand, axis, reverse)

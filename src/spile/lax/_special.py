@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base.dtypes import FLOATS, float64
+from spile._impl.base.renaming import renamed
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.elementwise import abs, add, div, mul, neg, sign, sub
 from spile._impl.ops.pointwise import adapt, binary, pointwise, unary
@@ -106,10 +107,18 @@ bessel_i0e: Rule = unary(
 bessel_i1e: Rule = unary(
     bessel_i1e_p, "The modified Bessel function of order 1, times `exp(-abs(x))`."
 )
-polygamma: Rule = binary(polygamma_p, "The derivative of `digamma` of order `x`, at `y`.")
-zeta: Rule = binary(zeta_p, "Hurwitz's zeta function: the sum of `(k + y) ** -x` over k from 0.")
-igamma = binary(igamma_p, "The probability that a gamma variable of shape `x` is below `y`.")
-igammac = binary(igammac_p, "The probability that a gamma variable of shape `x` is above `y`.")
+polygamma: Rule = renamed("m", "x")(
+    binary(polygamma_p, "The derivative of `digamma` of order `m`, at `x`.")
+)
+zeta: Rule = renamed("x", "q")(
+    binary(zeta_p, "Hurwitz's zeta function: the sum of `(k + q) ** -x` over k from 0.")
+)
+igamma = renamed("a", "x")(
+    binary(igamma_p, "The probability that a gamma variable of shape `a` is below `x`.")
+)
+igammac = renamed("a", "x")(
+    binary(igammac_p, "The probability that a gamma variable of shape `a` is above `x`.")
+)
 
 
 def betainc(a: Value, b: Value, x: Value) -> Value:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ParamSpec, Protocol, runtime_checkable
 
 import spile.numpy as jnp
 from spile import random
@@ -38,6 +39,7 @@ __all__ = [
 ]
 
 Axes = int | Sequence[int]
+_P = ParamSpec("_P")
 
 # The standard deviations of standard normal values that are cut off at a magnitude of 2.
 _TRUNCATED_REAL = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2)))
@@ -53,6 +55,30 @@ class Initializer(Protocol):
     ) -> Value: ...
 
 
+class _Made:
+    """An initializer, which is pickled as the call that made it."""
+
+    def __init__(self, recipe: functools.partial[Initializer], init: Initializer) -> None:
+        self._recipe, self.__wrapped__, self.__name__ = recipe, init, "init"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Value:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Made:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe, ()
+
+
+def _factory(make: Callable[_P, Initializer]) -> Callable[_P, Initializer]:
+    @functools.wraps(make)
+    def factory(*args: _P.args, **kwargs: _P.kwargs) -> Initializer:
+        return _Made(functools.partial(factory, *args, **kwargs), make(*args, **kwargs))
+
+    return factory
+
+
 def _initializer(default: Any, make: Callable[[Value, Shape, Any], Value]) -> Initializer:
     def init(
         key: Value, shape: Sequence[int], dtype: Any = default, out_sharding: Any = None
@@ -62,6 +88,7 @@ def _initializer(default: Any, make: Callable[[Value, Shape, Any], Value]) -> In
     return init
 
 
+@_factory
 def constant(value: Value, dtype: Any = None) -> Initializer:
     """Fills with `value`."""
     return _initializer(dtype, lambda key, shape, dtype: jnp.full(shape, value, dtype))
@@ -81,16 +108,19 @@ def _scaled(sample: Value, factor: Value) -> Value:
     return sample * jnp.asarray(factor, sample.dtype)
 
 
+@_factory
 def uniform(scale: Value = 0.01, dtype: Any = None) -> Initializer:
     """Uniform on [0, scale)."""
     return _initializer(dtype, lambda *args: _scaled(random.uniform(*args), scale))
 
 
+@_factory
 def normal(stddev: Value = 0.01, dtype: Any = None) -> Initializer:
     """Normal, with a mean of 0."""
     return _initializer(dtype, lambda *args: _scaled(random.normal(*args), stddev))
 
 
+@_factory
 def truncated_normal(
     stddev: Value = 0.01, dtype: Any = None, lower: Value = -2.0, upper: Value = 2.0
 ) -> Initializer:
@@ -138,6 +168,7 @@ def _unit_variance(distribution: str, key: Value, shape: Shape, dtype: Any) -> V
     return jnp.sqrt(squared) * jnp.exp(1j * math.tau * turn)
 
 
+@_factory
 def variance_scaling(
     scale: Value,
     mode: str,
@@ -177,6 +208,7 @@ lecun_normal = _preset("lecun_normal", 1, "fan_in", "truncated_normal")
 lecun_uniform = _preset("lecun_uniform", 1, "fan_in", "uniform")
 
 
+@_factory
 def orthogonal(scale: Value = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """Orthogonal, as a matrix whose rows run over all the axes but `column_axis`."""
 
@@ -192,6 +224,7 @@ def orthogonal(scale: Value = 1.0, column_axis: int = -1, dtype: Any = None) -> 
     return _initializer(dtype, make)
 
 
+@_factory
 def delta_orthogonal(scale: Value = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """A convolution's kernel that is orthogonal at its centre, and zero elsewhere."""
 

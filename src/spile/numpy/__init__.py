@@ -36,6 +36,7 @@ from numpy import (
 from numpy.exceptions import ComplexWarning
 
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._impl.base.pickling import claim_functions as _claim_functions
 from spile._native import Array as ndarray
 from spile.numpy import _methods
 from spile.numpy._arithmetic import (
@@ -87,6 +88,7 @@ from spile.numpy._calculus import (
 from spile.numpy._conversion import array, asarray, astype, copy
 from spile.numpy._creation import (
     arange,
+    empty_like,
     full,
     full_like,
     geomspace,
@@ -403,10 +405,12 @@ from spile.numpy._ufuncs import (
 abs, conj, mod, pow, true_divide, around = absolute, conjugate, remainder, power, divide, round
 acos, acosh, asin, asinh = arccos, arccosh, arcsin, arcsinh
 atan, atan2, atanh, degrees, radians = arctan, arctan2, arctanh, rad2deg, deg2rad
-amax, amin, empty, empty_like = max, min, zeros, zeros_like
+amax, amin, empty = max, min, zeros
 bitwise_invert = bitwise_not = invert
 bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 bool, int_, uint, float_, complex_ = bool_, int64, uint64, float64, complex128
 single, double, csingle, cdouble = float32, float64, complex64, complex128
 
 __getattr__ = _submodule_loader(__name__, "fft linalg")
+
+_claim_functions(__name__)

@@ -141,9 +141,6 @@ square = one_operand("square", elementwise.square, TO_NUMBER, "`x * x`.")
 reciprocal = one_operand("reciprocal", elementwise.reciprocal, TO_INEXACT, "`1 / x`.")
 floor = one_operand("floor", _only_for(dtypes.INEXACT, elementwise.floor), AS_GIVEN, "Round down.")
 ceil = one_operand("ceil", _only_for(dtypes.INEXACT, elementwise.ceil), AS_GIVEN, "Round up.")
-trunc = one_operand(
-    "trunc", _only_for(dtypes.INEXACT, elementwise.truncate), AS_GIVEN, "Round toward 0."
-)
 invert = one_operand("invert", bitwise.not_p.bind, AS_GIVEN, "`~x`.")
 bitwise_count = one_operand("bitwise_count", _bit_count, TO_NUMBER, "The set bits of `abs(x)`.")
 real = one_operand(
@@ -204,6 +201,12 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return strong(select(vanishes, 0, result))
 
 
+def trunc(x: ArrayLike) -> Value:
+    """Round toward 0."""
+    x = lifted("trunc", x, AS_GIVEN)
+    return elementwise.truncate(x) if x.dtype in dtypes.INEXACT else x
+
+
 def rint(x: ArrayLike, /) -> Value:
     """Round to the nearest integer, as a float. Halves go to the even one."""
     x = as_array("rint", x)
@@ -248,16 +251,22 @@ def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None)
     return arr
 
 
+def _precedes(x: Value, y: Value) -> Value:
+    if x.dtype in dtypes.COMPLEXES:
+        return select(eq(real(x), real(y)), lt(imag(x), imag(y)), lt(real(x), real(y)))
+    return lt(x, y)
+
+
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Value:
     """The larger of each pair, and the one that is not NaN if the other is."""
     x1, x2 = promote_pair("fmax", x1, x2)
-    return select(bitwise.bitwise_or(lt(x2, x1), ne(x2, x2)), x1, x2)
+    return select(bitwise.bitwise_or(_precedes(x2, x1), ne(x2, x2)), x1, x2)
 
 
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Value:
     """The smaller of each pair, and the one that is not NaN if the other is."""
     x1, x2 = promote_pair("fmin", x1, x2)
-    return select(bitwise.bitwise_or(lt(x1, x2), ne(x2, x2)), x1, x2)
+    return select(bitwise.bitwise_or(_precedes(x1, x2), ne(x2, x2)), x1, x2)
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Value:

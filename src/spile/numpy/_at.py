@@ -9,6 +9,7 @@ import numpy as np
 
 from spile._impl.api.control_flow.loops import while_loop
 from spile._impl.base import dtypes
+from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import warn
@@ -154,7 +155,9 @@ class IndexedArray:
         "`x[index] **= values`.",
         lambda scatter, x, y: x ** scatter(filled(x, 1), y, "mul"),
     )
-    apply = _method("apply", "`x[index] = f(x[index])`, for an elementwise function.", _apply)
+    apply = renamed("self", "func")(
+        _method("apply", "`x[index] = func(x[index])`, for an elementwise function.", _apply)
+    )
 
 
 class Indexer:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
+from spile._impl.ops import elementwise
 from spile._impl.ops.arguments import (
     as_shape,
     concrete,
@@ -18,10 +20,10 @@ from spile._impl.ops.arguments import (
     require_choice,
     static_size,
 )
-from spile._impl.ops.convert import convert_element_type, stage
+from spile._impl.ops.convert import bitcast, convert_element_type, stage
 from spile._impl.ops.shape import broadcasted_iota, replaced
 from spile._impl.trace.basic import broadcast_in_dim
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, literal
 from spile._impl.trace.eager import placement_of
 from spile.numpy._arithmetic import floor, power, sign
 from spile.numpy._conversion import asarray, placed
@@ -44,6 +46,10 @@ def _value(fill_value: Any, dtype: Any, weak_type: bool = False) -> Value:
         return np.zeros((), dtype)
     if type(fill_value) not in dtypes.PYTHON_SCALARS:
         fill_value = asarray(fill_value)
+    if dtype == dtypes.key and getattr(fill_value, "dtype", None) != dtype:
+        word = convert_element_type(convert_element_type(fill_value, dtypes.uint32), dtypes.uint64)
+        both = elementwise.mul(word, literal(2**32 + 1, dtypes.uint64))  # It fills both halves.
+        return bitcast(both, dtype)
     return convert_element_type(fill_value, dtype, weak_type)
 
 
@@ -101,6 +107,19 @@ def zeros_like(
 ) -> Value:
     """Zeros, with the shape and the type of `a` as defaults."""
     return full_like(a, 0, dtype, shape, device=device)
+
+
+@renamed("prototype")
+def empty_like(
+    a: ArrayLike,
+    dtype: Any = None,
+    shape: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Value:
+    """`zeros_like`: no result depends on stale memory."""
+    return zeros_like(a, dtype, shape, device=device)
 
 
 def ones_like(

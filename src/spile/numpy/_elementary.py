@@ -51,9 +51,10 @@ def _hypot(x: Value, y: Value) -> Value:
 
 
 def _logaddexp2(x: Value, y: Value) -> Value:
-    larger = elementwise.stop_gradient(elementwise.max(x, y))
+    larger = elementwise.stop_gradient(elementwise.max(real(x), real(y)))
     shift = select(elementwise.is_finite(larger), larger, 0)
-    return strong(shift) + transcendental.logaddexp((x - shift) * _LN2, (y - shift) * _LN2) / _LN2
+    rest = transcendental.logaddexp((x - shift) * _LN2, (y - shift) * _LN2) / _LN2
+    return shift + rest if x.dtype in dtypes.COMPLEXES else strong(shift) + rest
 
 
 def _logarithm(base: int, x: Value) -> Value:

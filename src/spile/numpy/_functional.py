@@ -167,7 +167,8 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     """Elementwise, the last function or value whose condition holds. One more is the default."""
     x = as_array("piecewise", x)
     conditions = asarray(condlist, bool)
-    conditions = conditions[None] if conditions.ndim == x.ndim else conditions
+    if conditions.ndim == x.ndim and (len(funclist) <= 2 or not x.ndim):  # A single condition.
+        conditions = conditions[None]
     if len(funclist) - len(conditions) not in (0, 1):
         problem = f"piecewise got {len(conditions)} conditions and {len(funclist)} functions."
         raise ValueError(explain(problem, "Give one function for each, and perhaps a default."))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from spile._impl.base.pickling import Constant
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
 from spile.numpy._conversion import array
@@ -20,7 +21,7 @@ def _range_of(item: slice) -> Value:
     return arange(start, item.stop, item.step)
 
 
-class _Grid:
+class _Grid(Constant):
     """Coordinates from slices. An imaginary step is a number of points, the end included."""
 
     def __init__(self, sparse: bool) -> None:
@@ -35,7 +36,7 @@ class _Grid:
         return grids if self._sparse else stack(grids)
 
 
-class _Concatenator:
+class _Concatenator(Constant):
     """Joins arrays, scalars and slices. A first item "axis,ndmin,place" overrides the defaults."""
 
     def __init__(self, axis: int, ndmin: int, place: int) -> None:

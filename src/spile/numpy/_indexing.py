@@ -156,7 +156,7 @@ class Selection:
             self._grid_shapes.append(getattr(entry, "shape", ()))
             return
         expected = self.source[len(self.by_axis) :][: entry.ndim]
-        if entry.shape != expected:
+        if any(given not in (0, size) for given, size in zip(entry.shape, expected, strict=True)):
             problem = f"boolean index did not match shape of indexed array: got {entry.shape}."
             raise IndexError(explain(problem, f"Use a mask of shape {expected}."))
         self.by_axis += np.nonzero(entry) if entry.ndim else ()

@@ -80,8 +80,16 @@ def _is_infinite(x: Value) -> Value:
 isfinite = one_operand("isfinite", _is_finite, AS_GIVEN, "Whether neither infinite nor NaN.")
 isinf = one_operand("isinf", _is_infinite, AS_GIVEN, "Whether infinite.")
 isnan = one_operand("isnan", lambda x: compare.ne(x, x), AS_GIVEN, "Whether NaN.")
-isreal = one_operand("isreal", lambda x: x.imag == 0, AS_GIVEN, "Whether with no imaginary part.")
-iscomplex = one_operand("iscomplex", lambda x: x.imag != 0, AS_GIVEN, "Whether not real.")
+
+
+def isreal(x: ArrayLike) -> Value:
+    """Whether each element has no imaginary part."""
+    return as_array("isreal", x).imag == 0
+
+
+def iscomplex(x: ArrayLike) -> Value:
+    """Whether each element has an imaginary part."""
+    return as_array("iscomplex", x).imag != 0
 
 
 def isposinf(x: ArrayLike, /, out: None = None) -> Value:

@@ -73,8 +73,11 @@ def _compress(self: Value, condition: Any, *args: Any, **kwargs: Any) -> Value:
     return _taking.compress(condition, self, *args, **kwargs)
 
 
-def _view(self: Value, dtype: Any = None) -> Value:
+def _view(self: Value, dtype: Any = None, type: None = None) -> Value:
     """The same bytes as another dtype. If its width differs, so does the last axis."""
+    if type is not None:
+        problem = "The `type` argument of view is not supported: there is one type of array."
+        raise NotImplementedError(explain(problem, "Use np.asarray(x).view(type=...)."))
     dtype = requested_dtype(dtype, self.dtype)
     if dtype == self.dtype:
         return self

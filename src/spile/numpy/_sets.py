@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from spile._impl.base import dtypes
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.shape import filled, pad_in_dim
@@ -30,7 +31,8 @@ def isin(
     """Whether each element is among `test_elements`."""
     require_choice("method", method, ("auto", "compare_all", "binary_search", "sort"))
     element, known = promote("isin", element, ravel(test_elements))
-    if method == "compare_all" or not is_static(known.size) or known.size <= 32:
+    is_short = not is_static(known.size) or known.size <= 32
+    if method == "compare_all" or is_short or known.dtype == dtypes.key:  # Keys have no order.
         found = (element[..., None] == known).any(-1)
     else:
         known = sort(known)

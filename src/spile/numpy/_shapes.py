@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -226,7 +225,7 @@ def _roll_axis(a: Value, shift: Any, axis: int) -> Value:
     if isinstance(shift, Tracer) or not is_static(length, shift):
         start = length - convert_element_type(shift, dtypes.canonicalize(int)) % length
         return gather(rearrange.concatenate([a, a], axis), [start], [axis], a.shape)
-    cut = -operator.index(shift) % length
+    cut = -int(shift) % length
     pieces = rearrange.split(a, [cut, length - cut], axis)
     return rearrange.concatenate(pieces[::-1], axis) if cut else a
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from spile._impl.api.control_flow.loops import fori_loop, scan
 from spile._impl.base import dtypes
+from spile._impl.base.pickling import Wrapper
 from spile._impl.base.source import explain
 from spile._impl.ops import reductions
 from spile._impl.ops.arguments import normalize_axes, normalize_axis, requested_dtype
@@ -26,11 +28,18 @@ from spile.numpy._shapes import expand_dims, moveaxis
 Function = Callable[..., Value]
 
 
-class ufunc:
+def _broadcasting(function: Function, *args: ArrayLike) -> Any:
+    return vectorize(function)(*args)
+
+
+class ufunc(Wrapper):
     """A broadcasting function of scalars. `frompyfunc` makes one.
 
-    Its methods are loops in general. `call`, `reduce`, `accumulate` and `at` are faster versions.
+    Its methods are loops in general. `call`, `reduce`, `accumulate`, `at` and `reduceat` are faster
+    versions.
     """
+
+    _reduceat: Function | None = None
 
     def __init__(
         self,
@@ -46,11 +55,18 @@ class ufunc:
         reduce: Function | None = None,
         accumulate: Function | None = None,
         at: Function | None = None,
+        reduceat: Function | None = None,
     ) -> None:
         self.__name__, self.__doc__ = name or func.__name__, func.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
-        self._call = call or vectorize(func)
+        self.__module__ = getattr(func, "__module__", __name__)
+        self.__qualname__ = getattr(func, "__qualname__", self.__name__)
+        self._call = call or functools.partial(_broadcasting, func)
         self._reduce, self._accumulate, self._at = reduce, accumulate, at
+        self._reduceat = reduceat
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ufunc:
+        return self
 
     def __repr__(self) -> str:
         return f"<jnp.ufunc '{self.__name__}'>"
@@ -132,7 +148,10 @@ class ufunc:
         self, a: ArrayLike, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
     ) -> Value:
         """Reduce from each index to the next. Where that is not larger, take the one element."""
-        rows = self._rows(self._operand("reduceat", a, out), axis, dtype)
+        a = self._operand("reduceat", a, out)
+        if self._reduceat is not None:
+            return self._reduceat(a, indices, axis=axis, dtype=dtype)
+        rows = self._rows(a, axis, dtype)
         starts = as_array("reduceat", indices)
         if starts.ndim != 1:
             raise ValueError(

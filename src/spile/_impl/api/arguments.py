@@ -7,6 +7,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from spile._impl.base.pytrees.paths import keystr, prefix_errors, tree_leaves_with_path
@@ -22,7 +23,11 @@ Argnames = str | Iterable[str]
 
 
 def wraps(wrapper: Any, function: Function) -> Any:
-    """Give `wrapper` the name, documentation and signature of `function`."""
+    """Give `wrapper` the name, documentation, signature and attributes of `function`."""
+    if type(function) is FunctionType:
+        for name, value in vars(function).items():
+            if not hasattr(type(wrapper), name):
+                vars(wrapper).setdefault(name, value)
     functools.update_wrapper(wrapper, function, updated=())
     if not hasattr(function, "__name__"):
         wrapper.__name__ = function_name(function)

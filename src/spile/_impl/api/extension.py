@@ -11,6 +11,7 @@ from typing import Any
 from spile._impl.api.arguments import Function
 from spile._impl.api.shapes import close
 from spile._impl.base.errors import ConcretizationTypeError
+from spile._impl.base.pickling import Constant
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.trace import rules
@@ -41,9 +42,9 @@ def trace_state_clean() -> bool:
     return current_trace() is eager_trace
 
 
-def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr) -> Function:
-    """The function of flat arguments and results that a jaxpr stands for."""
-    return lambda *args: call_jaxpr(closed_jaxpr, *args)
+def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr, *args: Value) -> Function:
+    """The function of flat arguments and results that a jaxpr stands for, with `args` bound."""
+    return lambda *rest: call_jaxpr(closed_jaxpr, *args, *rest)
 
 
 @contextlib.contextmanager
@@ -101,7 +102,7 @@ def dce_jaxpr(
     return pruned, list(used_inputs)
 
 
-class BatcherTable:
+class BatcherTable(Constant):
     """Takes batching rules of an older signature, and enters them in the one real table."""
 
     def __init__(self, register: Callable[[Primitive, Rule], None]) -> None:
@@ -139,8 +140,8 @@ def wrap_init(
     return WrappedFun(lambda *args, **kwargs: f(*args, **params or {}, **kwargs))
 
 
-def debug_info(traced_for: str, fun: Function, args: Any, kwargs: Any) -> str:
-    """A label for a trace."""
+def debug_info(traced_for: str, fun: Function, args: Any, kwargs: Any, **details: Any) -> str:
+    """A label for a trace. JAX's further `details` do not show in it."""
     return f"{function_name(fun)}, traced for {traced_for}"
 
 

@@ -26,6 +26,7 @@ from spile._impl.api.placement.transfers import as_sharding
 from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
 from spile._impl.base import config, events
 from spile._impl.base.config import settings
+from spile._impl.base.pickling import Wrapper
 from spile._impl.base.placement.devices import Device, devices
 from spile._impl.base.placement.shardings import Sharding, SingleDeviceSharding, placement
 from spile._impl.base.placement.transfer import check_host_to_device
@@ -154,7 +155,7 @@ class _Jitted(NamedTuple):
         return traced._run(launch, call.leaves), None if needs_python else plan
 
 
-class PjitFunction(_native.PjitFunction):
+class PjitFunction(_native.PjitFunction, Wrapper):
     """A function that is compiled for each signature with which it is called."""
 
     def __init__(self, jitted: _Jitted) -> None:
@@ -187,8 +188,9 @@ class PjitFunction(_native.PjitFunction):
         self._clear_cache()
         forget_traces(self._jitted.function)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PjitFunction, (self._jitted,)
+    def _restore(self, state: dict[str, Any]) -> None:
+        PjitFunction.__init__(self, state["_jitted"])
+        super()._restore(state)
 
     def __repr__(self) -> str:
         return f"<PjitFunction of {self._jitted.function!r}>"

@@ -96,10 +96,17 @@ def _written_in(x: Value) -> Value:
     return complex_p.bind(constant(part, x._value.real), constant(part, x._value.imag))
 
 
-def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None) -> None:
+def register_lowering(
+    prim: Primitive,
+    rule: Rule,
+    platform: str | None = None,
+    inline: bool = True,
+    cacheable: bool = True,
+) -> None:
     """Say how to compile a primitive.
 
-    A rule for the CPU wins over one for every platform. Rules for other platforms are ignored.
+    A rule for the CPU wins over one for every platform. Rules for other platforms are ignored,
+    as are `inline` and `cacheable`, which steer MLIR.
     """
 
     def expand(*args: Value, **params: Any) -> Any:

@@ -6,16 +6,21 @@ import contextlib
 from collections.abc import Iterator
 
 from spile._impl.api.arguments import Function, wraps
+from spile._impl.base.pickling import Block
 from spile._impl.base.source import explain
 from spile._impl.trace.core import provenance
 from spile._impl.transforms.tracing import function_name
 
 
-@contextlib.contextmanager
-def named_scope(name: str) -> Iterator[None]:
+def named_scope(name: str) -> Block:
     """Label what a block, or a decorated function, adds to the program that is being traced."""
     if not isinstance(name, str):
         raise TypeError(explain("named_scope name argument must be a string.", "Use str(...)."))
+    return Block(_scope, name)
+
+
+@contextlib.contextmanager
+def _scope(name: str) -> Iterator[None]:
     outer = provenance.scope
     provenance.scope = f"{outer}{name}/"
     try:

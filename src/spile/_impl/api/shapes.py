@@ -19,12 +19,14 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.base import dtypes
 from spile._impl.base.placement.layouts import Format
+from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.pytrees.leaves import broadcast_prefix
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
+from spile._impl.trace.core import NamedAxis, with_axes
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.tracing import Traced, require_callable, trace_function
 from spile._native import Array, PyTreeDef, flatten
@@ -43,6 +45,13 @@ class ShapeDtypeStruct(Description):
         sharding = sharding.sharding if isinstance(sharding, Format) else sharding
         self.shape, self.sharding, self.weak_type = tuple(shape), sharding, weak_type
         self.dtype: Any = dtype if isinstance(dtype, dtypes.ExtendedDType) else np.dtype(dtype)
+
+    @classmethod
+    def like(cls, x: Any) -> ShapeDtypeStruct:
+        """The description of an array or a number."""
+        aval = typeof(x)
+        sharding = x.sharding if isinstance(getattr(x, "sharding", None), NamedSharding) else None
+        return cls(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
 
     @property
     def ndim(self) -> int:
@@ -79,7 +88,7 @@ class ShapeDtypeStruct(Description):
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{extras})"
 
 
-def typeof(x: Any, /) -> ShapedArray:
+def typeof(x: Any) -> ShapedArray:
     """The type of an array, or of anything else that has a shape and a dtype."""
     if isinstance(x, Array):
         return x.aval
@@ -124,13 +133,23 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
     return describe_arrays(out_tree, staged.jaxpr.out_avals)
 
 
-def make_jaxpr(fun: Function, static_argnums: Argnums = (), return_shape: bool = False) -> Function:
-    """A function that gives the jaxpr of `fun` for its arguments, and maybe the result's shapes."""
+def make_jaxpr(
+    fun: Function, static_argnums: Argnums = (), axis_env: Any = None, return_shape: bool = False
+) -> Function:
+    """A function that gives the jaxpr of `fun` for its arguments, and maybe the result's shapes.
+
+    `axis_env` has a name and a size for each mapped axis that collectives may use. A boolean in
+    its place is taken for `return_shape`.
+    """
+    if isinstance(axis_env, bool):
+        axis_env, return_shape = None, axis_env
+    axes = tuple(NamedAxis(name, size) for name, size in axis_env or ())
     require_callable(fun, "the function of make_jaxpr")
     static = as_positions(static_argnums)
 
     def jaxpr_of(*args: Any, **kwargs: Any) -> Any:
-        staged, out_tree = trace_call(fun, split_call(args, kwargs, static), typeof)
+        with with_axes(axes):
+            staged, out_tree = trace_call(fun, split_call(args, kwargs, static), typeof)
         closed = close(staged)
         return (closed, describe_arrays(out_tree, closed.out_avals)) if return_shape else closed
 

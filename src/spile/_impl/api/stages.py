@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spile._impl.api.arguments import Call, split_call
@@ -79,6 +81,15 @@ def delete_donated(leaves: list[Value], donated: list[int]) -> None:
             leaves[position].delete()
 
 
+@dataclasses.dataclass(frozen=True)
+class ArgInfo:
+    """What a stage knows of one leaf of the arguments."""
+
+    shape: tuple[Any, ...]
+    dtype: Any
+    donated: bool
+
+
 class Traced:
     """A function, traced for arguments of given types."""
 
@@ -109,7 +120,20 @@ class Traced:
     def out_info(self) -> Any:
         return describe_arrays(self.out_tree, self.jaxpr.out_avals)
 
-    def lower(self) -> Lowered:
+    @property
+    def donate_argnums(self) -> tuple[int, ...]:
+        """The positions of the donated leaves."""
+        return tuple(self._donated)
+
+    @property
+    def args_info(self) -> Any:
+        avals = enumerate(self.jaxpr.in_avals)
+        return self.in_tree.unflatten(
+            [ArgInfo(a.shape, a.dtype, i in self._donated) for i, a in avals]
+        )
+
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
+        """One lowering serves every platform, so `lowering_platforms` changes nothing."""
         return Lowered(self)
 
     def _launch(self, inputs: Placements) -> Launch:
@@ -144,6 +168,7 @@ class _Stage:
         self._traced = traced
         self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
         self.in_avals, self.out_info = traced.in_avals, traced.out_info
+        self.args_info, self.donate_argnums = traced.args_info, traced.donate_argnums
 
 
 class Lowered(_Stage):
@@ -158,8 +183,10 @@ class Lowered(_Stage):
         require_concrete(self._traced.jaxpr.consts)
         return to_stablehlo(self._traced.jaxpr, self._traced.fun_name, debug_info)
 
-    def compile(self, compiler_options: CompilerOptions | None = None) -> Compiled:
-        """`compiler_options` are XLA's, and are ignored."""
+    def compile(
+        self, compiler_options: CompilerOptions | None = None, *, device_assignment: Any = None
+    ) -> Compiled:
+        """Both options are XLA's, and are ignored: the arguments of a call say where it runs."""
         return Compiled(self._traced)
 
     def cost_analysis(self) -> dict[str, float]:

@@ -9,7 +9,7 @@ from spile._impl.api.arguments import Call, Function, split_call, spread_prefix,
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.sizes import Size
-from spile._impl.trace.basic import batch_at
+from spile._impl.trace.basic import batch_at, reduce_sum
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.rules import AxisData, Zero
 from spile._impl.transforms.batching import Axis, batch_call, no_axis_name
@@ -69,8 +69,10 @@ def mapped_axes(
     return axes, sizes.pop()
 
 
-def _place_batch_axis(x: Value, axis: Axis, size: Size, destination: Axis) -> Value:
+def _place_batch_axis(x: Value, axis: Axis, size: Size, destination: Axis, sums: bool) -> Value:
     if destination is None:
+        if axis is not None and sums:
+            return reduce_sum(x, (axis,))
         if axis is not None:
             problem = "vmap has a mapped output, but its out_axes is None."
             raise ValueError(explain(problem, "Give that output an axis."))
@@ -93,11 +95,13 @@ def vmap(
     axis_name: Hashable | None = None,
     axis_size: Size | None = None,
     spmd_axis_name: Any = None,
+    sum_match: bool = False,
 ) -> Function:
     """Vectorize `fun` over an axis of its arguments.
 
     `in_axes` and `out_axes` are prefixes of the arguments and of the result, holding the position
     of the mapped axis, or None where there is none. Collectives know the axis by `axis_name`.
+    With `sum_match`, a mapped result whose `out_axes` is None is summed over the batch.
     """
     require_callable(fun, "the function of vmap")
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
@@ -120,7 +124,7 @@ def vmap(
         destinations = spread_prefix(out_axes, out_trees[0], "vmap out_axes")
         placed = zip(results, found, destinations, strict=True)
         return out_trees[0].unflatten(
-            [_place_batch_axis(x, axis, size, to) for x, axis, to in placed]
+            [_place_batch_axis(x, axis, size, to, sum_match) for x, axis, to in placed]
         )
 
     return wraps(mapped, fun)

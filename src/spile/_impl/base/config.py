@@ -16,6 +16,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from spile import _native
+from spile._impl.base.pickling import Block, Constant
+from spile._impl.base.renaming import renamed
 
 settings = _native.settings
 
@@ -28,13 +30,17 @@ class Settings(SimpleNamespace):
 
 
 @dataclass(frozen=True)
-class Option:
+class Option(Constant):
     name: str
     check: Callable[[Any], Hashable]
 
-    def __call__(self, value: Any = True) -> contextlib._GeneratorContextManager[None]:
+    @renamed("self", "new_val")
+    def __call__(self, value: Any = True) -> Block:
         """Override the option on this thread, for a block or a decorated function."""
-        return overriding({self.name: self.check(value)})
+        return self._block(self.check(value))
+
+    def _block(self, value: Hashable) -> Block:
+        return Block(overriding, {self.name: value})
 
     @property
     def value(self) -> Any:
@@ -49,8 +55,8 @@ class Option:
 class Switch(Option):
     """An option that changes no result. It is outside the settings, so it causes no tracing."""
 
-    def __call__(self, value: Any = True) -> contextlib._GeneratorContextManager[None]:
-        return _switching(self.name, self.check(value))
+    def _block(self, value: Hashable) -> Block:
+        return Block(_switching, self.name, value)
 
     @property
     def value(self) -> Any:

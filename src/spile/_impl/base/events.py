@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from spile._impl.base.config import log_compiles
+from spile._impl.base.pickling import Constant
 from spile._impl.base.source import explain
 
 Listener = Callable[..., None]
 
 
-class Channel:
+class Channel(Constant):
     """Events of one kind. A listener gets the event's name, and then what was recorded with it."""
 
     def __init__(self) -> None:

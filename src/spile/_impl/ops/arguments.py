@@ -121,7 +121,10 @@ def gather_mode(mode: Any, dtype: DType, fill_value: Any) -> tuple[str, Any]:
     if fill_value is not None:
         fill_value = concrete(fill_value, "fill_value")
         if dtype is dtypes.key:
-            return "fill", fill_value._value.item()
+            is_key = getattr(fill_value, "dtype", None) is dtype  # A number fills both halves.
+            return "fill", fill_value._value.item() if is_key else int(fill_value) % 2**32 * (
+                2**32 + 1
+            )
         if np.ndim(fill_value):
             raise ValueError(explain("fill_value must be a scalar.", "Use jnp.where for an array."))
         return "fill", np.asarray(fill_value).astype(dtype).item()

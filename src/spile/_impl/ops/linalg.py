@@ -38,6 +38,8 @@ def cholesky(x: Value, *, symmetrize_input: bool = True) -> Value:
     With `symmetrize_input`, `x` is first averaged with its conjugate transpose. Without, only its
     lower triangle is read.
     """
+    if symmetrize_input and (dtype := get_aval(x).dtype) not in dtypes.INEXACT:
+        x = convert_element_type(x, dtypes.float64 if dtype.itemsize == 8 else dtypes.float32)
     _require_square("cholesky", get_aval(x), ValueError)
     return cholesky_p.bind(mul(add(x, adjoint(x)), 0.5) if symmetrize_input else x)
 

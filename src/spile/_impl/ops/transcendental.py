@@ -200,7 +200,6 @@ tanh = _with_accuracy(tanh_p, "The hyperbolic tangent.")
 asin = unary(asin_p, "The inverse sine.")
 acos = unary(acos_p, "The inverse cosine.")
 atan = unary(atan_p, "The inverse tangent.")
-atan2 = binary(atan2_p, "The angle of the point whose ordinate is `x` and abscissa is `y`.")
 sinh: Unary = unary(sinh_p, "The hyperbolic sine.")
 cosh: Unary = unary(cosh_p, "The hyperbolic cosine.")
 asinh = unary(asinh_p, "The inverse hyperbolic sine.")
@@ -249,3 +248,14 @@ logaddexp_p = pointwise(
     expand=_expand_logaddexp,
 )
 logaddexp = binary(logaddexp_p, "`log(exp(x) + exp(y))`, without overflow.")
+
+
+def atan2(x: Value, y: Value) -> Value:
+    """The angle of the point whose ordinate is `x` and abscissa is `y`."""
+    y = adapt(y, x)
+    x = adapt(x, y)
+    if not (_is_complex(x) and _is_complex(y)):
+        return atan2_p.bind(x, y)
+    scale = convert_element_type(_scale(max(abs(x), abs(y))), get_aval(x).dtype, True)
+    x, y = div(x, scale), div(y, scale)
+    return mul(-1j, log(div(add(y, mul(1j, x)), sqrt(add(_square(x), _square(y))))))

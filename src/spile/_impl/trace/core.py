@@ -10,6 +10,8 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import errors
+from spile._impl.base.pickling import Constant
+from spile._impl.base.renaming import renamed
 from spile._impl.base.source import Location, describe, explain
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Effects, Equation, Jaxpr, Literal, Var, no_effects
@@ -28,7 +30,7 @@ class NamedAxis(NamedTuple):
     is_checked: bool = False  # Whether types say if they vary over it.
 
 
-class Primitive:
+class Primitive(Constant):
     """An operation. Built-in ones are declared with `@primitive`, which explains the fields."""
 
     multiple_results = False
@@ -69,14 +71,17 @@ class Primitive:
     def abstract_eval(self, *avals: ShapedArray, **params: Any) -> tuple[Any, Effects]:
         raise NotImplementedError(f"Abstract evaluation for '{self.name}' not implemented")
 
+    @renamed("self", "impl")
     def def_impl(self, rule: Rule) -> Rule:
         self.impl = rule  # type: ignore[method-assign]
         return rule
 
+    @renamed("self", "abstract_eval")
     def def_abstract_eval(self, rule: Rule) -> Rule:
         self.def_effectful_abstract_eval(lambda *avals, **kw: (rule(*avals, **kw), no_effects))
         return rule
 
+    @renamed("self", "effectful_abstract_eval")
     def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
         self.abstract_eval = rule  # type: ignore[method-assign]
         return rule
@@ -125,6 +130,16 @@ class using_trace:
 
     def __exit__(self, *exception: object) -> None:
         swap_trace(self.outer)
+
+
+def with_axes(axes: tuple[NamedAxis, ...]) -> using_trace:
+    """A block in which what is staged has these axes in scope too. Nothing may be bound in it."""
+    if not axes:
+        return using_trace(current_trace())
+    scope = Trace()
+    scope.nest_in(current_trace())
+    scope.axes += axes
+    return using_trace(scope)
 
 
 class _Provenance(threading.local):
@@ -239,8 +254,10 @@ def on_behalf_of(eqn: Equation, function: Rule, args: Any, params: dict[str, Any
         provenance.location, provenance.scope = outer_location, outer_scope
 
 
-def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Value], *args: Value) -> list[Value]:
-    """Replay a jaxpr under the current trace."""
+def eval_jaxpr(
+    jaxpr: Jaxpr, consts: Sequence[Value], *args: Value, propagate_source_info: bool = True
+) -> list[Value]:
+    """Replay a jaxpr under the current trace. Equations always keep their source locations."""
     env: dict[Var, Value] = dict(zip(jaxpr.constvars, consts, strict=True))
     env.update(zip(jaxpr.invars, args, strict=True))
 

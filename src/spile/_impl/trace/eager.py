@@ -9,6 +9,7 @@ from typing import Any
 from spile import _native
 from spile._impl.base import faults
 from spile._impl.base.config import settings
+from spile._impl.base.pickling import Constant
 from spile._impl.base.placement import shardings
 from spile._impl.base.placement.devices import default_device
 from spile._impl.trace.core import (
@@ -25,7 +26,7 @@ from spile._impl.trace.core import (
 from spile._native import Array, ArrayImpl, current_trace
 
 
-class EagerTrace(Trace):
+class EagerTrace(Trace, Constant):
     """Runs each primitive at once."""
 
     def process_primitive(

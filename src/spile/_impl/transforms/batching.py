@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from spile._impl.base.pickling import Constant
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval, mapped_aval, unmapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
@@ -18,7 +19,7 @@ from spile._native import current_trace, swap_trace
 Axis = int | None
 
 
-class _Unnamed:
+class _Unnamed(Constant):
     def __repr__(self) -> str:
         return "<unnamed axis>"
 

@@ -95,7 +95,8 @@ def _eigh(x: Value, lower: bool, symmetrize_input: bool, compute_vectors: bool) 
     require_matrix("eigh", x, square=True)
     if not symmetrize_input:  # The other triangle is filled in, so that its tangent is ignored too.
         x = jnp.where(jnp.tri(x.shape[-1], dtype=bool) == lower, x, adjoint(x))
-    elif x.dtype in dtypes.INEXACT:
+    else:
+        x = x if x.dtype in dtypes.INEXACT else x / 1
         x = (x + adjoint(x)) / 2
     return eigh_p.bind(x, compute_vectors=compute_vectors, lower=bool(lower))
 

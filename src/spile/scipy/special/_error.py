@@ -48,12 +48,16 @@ def _erfcx_slope(x: Value) -> Value:
     return 2 * jnp.where(x > 8, far, x * erfcx(x) - 1 / _ROOT_PI)
 
 
-@promoting
 @with_slopes(lambda y, x: _erfcx_slope(x))
 @in_double
+def _real_erfcx(x: Value) -> Value:
+    return jnp.where(x > 8, _far_erfcx(x) / x / _ROOT_PI, jnp.exp(x * x) * lax.erfc(x))
+
+
+@promoting
 def erfcx(x: Value) -> Value:
     """`exp(x**2) * erfc(x)`, which stays in range for large `x`."""
-    return jnp.where(x > 8, _far_erfcx(x) / x / _ROOT_PI, jnp.exp(x * x) * lax.erfc(x))
+    return wofz(1j * x) if x.dtype in dtypes.COMPLEXES else _real_erfcx(x)
 
 
 @promoting

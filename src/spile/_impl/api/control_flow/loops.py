@@ -6,6 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from spile._impl.api.arguments import Function, type_differences
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
@@ -165,9 +167,17 @@ def scan(
     return _scan("scan", f, _scan_step, init, xs, length, reverse, unroll)
 
 
+def _as_carry(x: Any) -> Any:
+    """An array, as the body gets when it is traced. It could write into a NumPy one."""
+    return to_array(x) if isinstance(x, (np.ndarray, np.generic, int, float, complex)) else x
+
+
 def _while(loop: str, test: Function, body: Function, caller: Function, init: Any) -> Any:
     if settings().disable_jit:
-        while not isinstance(live := test(init), Tracer) or concrete_value(live) is not None:
+        while True:
+            init = tree_map(_as_carry, init)
+            if isinstance(live := test(init), Tracer) and concrete_value(live) is None:
+                break
             if not live:
                 return init
             (init,) = caller(body, init)

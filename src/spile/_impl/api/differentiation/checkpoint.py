@@ -5,7 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from spile._impl.api.arguments import Argnums, Function, as_positions, split_call, wraps
+from spile._impl.api.arguments import (
+    Argnames,
+    Argnums,
+    Function,
+    as_positions,
+    resolve_arguments,
+    split_call,
+    wraps,
+)
 from spile._impl.api.differentiation.derivatives import linearize
 from spile._impl.api.shapes import typeof
 from spile._impl.base.source import describe, explain
@@ -25,20 +33,23 @@ def checkpoint(
     prevent_cse: bool = True,
     policy: Function | None = None,
     static_argnums: Argnums = (),
+    static_argnames: Argnames = (),
 ) -> Function:
     """Make reverse mode compute the values inside `fun` again, rather than keep them.
 
     `policy(primitive, *avals, **params)` may choose values to keep all the same. `prevent_cse`
     stops the compiler from undoing the recomputation, which it cannot do across a `scan` anyway.
+    Static arguments reach `fun` as they are. Those chosen by name may be passed either way.
     """
     require_callable(fun, "the function of checkpoint")
     static = as_positions(static_argnums)
+    named, names = resolve_arguments(fun, "static", None, static_argnames)
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if not all(-len(args) <= position < len(args) for position in static):
             problem = f"static_argnums={static} is out of range for {len(args)} arguments."
             raise ValueError(explain(problem, "Pass the static arguments by position."))
-        call = split_call(args, kwargs, static)
+        call = split_call(args, kwargs, static + named, names)
         try:
             hash(call.statics)
         except TypeError:  # The trace is then cached under a function that dies with this call.

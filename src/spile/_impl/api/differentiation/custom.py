@@ -20,6 +20,7 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.api.shapes import trace_call
 from spile._impl.base import dtypes
+from spile._impl.base.pickling import Wrapper
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.pytrees.nodes import Partial
 from spile._impl.base.source import explain
@@ -139,7 +140,20 @@ class _Call:
         return result[0], result[1]
 
 
-class _CustomFunction:
+class CustomFunction(Wrapper):
+    """A function with a rule of the user's own. Of several in a stack, the outermost takes all
+    their rules.
+    """
+
+    fun: Function
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("defjvp", "defjvps", "defvjp", "def_vmap") and hasattr(self.fun, name):
+            return getattr(self.fun, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+class _CustomDerivative(CustomFunction):
     def __init__(
         self, fun: Function, nondiff_argnums: Argnums = (), nondiff_argnames: Argnames = ()
     ) -> None:
@@ -165,7 +179,7 @@ class _CustomFunction:
         return AttributeError(explain(problem, f"Give it one with {method}."))
 
 
-class custom_jvp(_CustomFunction):
+class custom_jvp(_CustomDerivative):
     """A function with a forward-mode rule of your own, which serves reverse mode too.
 
     Arguments in `nondiff_argnums` may be any Python objects, and come first in the rule.
@@ -236,7 +250,7 @@ def _jvp_rule(
     return results, checked
 
 
-class custom_vjp(_CustomFunction):
+class custom_vjp(_CustomDerivative):
     """A function with a reverse-mode rule of your own. Forward mode does not apply to it.
 
     Arguments in `nondiff_argnums` may be any Python objects, and come first in the backward rule.

@@ -166,14 +166,25 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     return flat.with_aux(result, _for_later(linear.apply, residuals))
 
 
-def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def refuse_reduce_axes(reduce_axes: Any) -> None:
+    """JAX still has this parameter, and takes no value for it but the empty default."""
+    if reduce_axes:
+        problem = "The reduce_axes argument is deprecated."
+        raise NotImplementedError(explain(problem, "Apply psum to the result instead."))
+
+
+def vjp(
+    fun: Function, *primals: Any, has_aux: bool = False, reduce_axes: Any = ()
+) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of those of `primals`."""
+    refuse_reduce_axes(reduce_axes)
     flat, result, linear, residuals = linearized(fun, primals, has_aux)
     return flat.with_aux(result, _for_later(linear.pull_back, residuals))
 
 
-def linear_transpose(fun: Function, *primals: Any) -> Function:
+def linear_transpose(fun: Function, *primals: Any, reduce_axes: Any = ()) -> Function:
     """The transpose of `fun`, which is linear. Only the types of `primals` are used."""
+    refuse_reduce_axes(reduce_axes)
     leaves, tree = flatten(primals)
     in_avals, flat = tuple(map(typeof, leaves)), _Flat(fun, tree, False)
     *_, (jaxpr, residuals) = partial_eval_call(flat, in_avals, instantiate=True)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from spile._impl.api.arguments import Argnums, Function, as_positions, restrict, wraps
-from spile._impl.api.differentiation.derivatives import jvp, linearized, vjp
+from spile._impl.api.differentiation.derivatives import jvp, linearized, refuse_reduce_axes, vjp
 from spile._impl.api.jit import jit
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
@@ -73,6 +73,7 @@ def value_and_grad(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
+    reduce_axes: Any = (),
 ) -> Function:
     """A function that gives `fun`'s scalar result and its gradient in the arguments `argnums`.
 
@@ -80,6 +81,7 @@ def value_and_grad(
     integer arguments are accepted and get gradients of dtype float0.
     """
     require_callable(fun, "the function to differentiate")
+    refuse_reduce_axes(reduce_axes)
 
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         function, primals = _select(fun, argnums, args, kwargs)
@@ -108,9 +110,10 @@ def grad(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
+    reduce_axes: Any = (),
 ) -> Function:
     """Like `value_and_grad`, giving the gradient alone, or with `has_aux` `(gradient, aux)`."""
-    value_and_gradient = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+    value_and_gradient = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = value_and_gradient(*args, **kwargs)

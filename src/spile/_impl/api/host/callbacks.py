@@ -51,6 +51,7 @@ def pure_callback(
     callback: Function,
     result_shape_dtypes: Any,
     *args: Any,
+    sharding: Any = None,
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> Any:
@@ -58,7 +59,8 @@ def pure_callback(
 
     Under `vmap`, `vmap_method` says what it gets: one member at a time ("sequential"), or a leading
     batch axis on every argument, where the unmapped ones have size 1 ("expand_dims") or the batch's
-    size ("broadcast_all").
+    size ("broadcast_all"). `sharding` names the device that calls, and changes nothing: the host
+    function sees whole arrays.
     """
     if vmap_method is not None and vmap_method not in VMAP_METHODS:
         problem = f"vmap_method must be one of {', '.join(VMAP_METHODS)}, and is {vmap_method!r}."
@@ -69,9 +71,17 @@ def pure_callback(
 
 
 def io_callback(
-    callback: Function, result_shape_dtypes: Any, *args: Any, ordered: bool = False, **kwargs: Any
+    callback: Function,
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: Any = None,
+    ordered: bool = False,
+    **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, run by Python exactly once each time the program gets here."""
+    """`callback(*args, **kwargs)`, run by Python exactly once each time the program gets here.
+
+    `sharding` changes nothing, as in `pure_callback`.
+    """
     return _call(
         io_callback_p, callback, result_shape_dtypes, (args, kwargs), ordered=bool(ordered)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import string
 import sys
 from typing import Any
@@ -34,28 +35,55 @@ def _show(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     )
 
 
+def _second_call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function:
+    """What `debug.print(ordered=True)` returns. All the keywords of `function` are for showing."""
+    if args or kwargs:
+        problem = (
+            f"A debug function got values, {(*args, *kwargs)!r:.200}, but no callback or format."
+        )
+        raise TypeError(explain(problem, "Write debug.print(ordered=True)(fmt, *values)."))
+    return function
+
+
+def _forward_callback(callback: Function, /, *args: Any, **kwargs: Any) -> None:
+    require_callable(callback, "the first argument of debug.callback")
+    _show(callback, args, kwargs)
+
+
 def debug_callback(
-    callback: Function, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
-) -> None:
+    callback: Function | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> Any:
     """Show values to `callback`. Leaves that are not arrays or numbers reach it as they are.
 
     `ordered` and `partitioned` change nothing: callbacks keep their order, and see whole arrays.
+    Given those alone, it returns a function that takes the rest.
     """
-    require_callable(callback, "the first argument of debug.callback")
-    _show(callback, args, kwargs)
+    if callback is None:
+        return _second_call(_forward_callback, args, kwargs)
+    return _forward_callback(callback, *args, **kwargs)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Printer:
     fmt: str
+    # NumPy's, where the call was traced. One of them is a dict, which has no hash.
+    print_options: dict[str, Any] = dataclasses.field(hash=False, repr=False)
+
+    def text(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        with np.printoptions(**self.print_options):
+            return self.fmt.format(*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        sys.stdout.write(self.fmt.format(*args, **kwargs) + "\n")
+        sys.stdout.write(self.text(args, kwargs) + "\n")
 
 
 class _Logger(_Printer):
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        events.log(self.fmt.format(*args, **kwargs), "info")
+        events.log(self.text(args, kwargs), "info")
 
 
 class _FormatCheck(string.Formatter):
@@ -83,29 +111,37 @@ class _FormatCheck(string.Formatter):
             )
 
 
+def _format(kind: type[_Printer], is_checked: bool, fmt: str, /, *args: Any, **kwargs: Any) -> None:
+    if is_checked:
+        _FormatCheck().vformat(fmt, args, kwargs)
+    _show(kind(fmt, dict(np.get_printoptions())), args, kwargs)
+
+
 def debug_print(
-    fmt: str,
+    fmt: str | None = None,
     *args: Any,
     ordered: bool = False,
     partitioned: bool = False,
     skip_format_check: bool = False,
     **kwargs: Any,
-) -> None:
-    """Print `fmt.format(*args, **kwargs)` when the program gets here."""
-    if not skip_format_check:
-        _FormatCheck().vformat(fmt, args, kwargs)
-    _show(_Printer(fmt), args, kwargs)
+) -> Any:
+    """Print `fmt.format(*args, **kwargs)` when the program gets here.
+
+    NumPy's print options are those in force now. Without `fmt`, it returns a function that takes
+    `fmt` and the values.
+    """
+    show = functools.partial(_format, _Printer, not skip_format_check)
+    return _second_call(show, args, kwargs) if fmt is None else show(fmt, *args, **kwargs)
 
 
 def debug_log(
-    fmt: str,
+    fmt: str | None = None,
     *args: Any,
     ordered: bool = False,
     partitioned: bool = False,
     skip_format_check: bool = False,
     **kwargs: Any,
-) -> None:
+) -> Any:
     """`debug.print`, to the logger "jax" at the level INFO."""
-    if not skip_format_check:
-        _FormatCheck().vformat(fmt, args, kwargs)
-    _show(_Logger(fmt), args, kwargs)
+    show = functools.partial(_format, _Logger, not skip_format_check)
+    return _second_call(show, args, kwargs) if fmt is None else show(fmt, *args, **kwargs)

@@ -128,15 +128,18 @@ def _take_traced(frames: list[_Frame]) -> dict[tuple[int, str], Any]:
 
 def breakpoint(
     *,
+    backend: str | None = None,
     filter_frames: bool = True,
     num_frames: int | None = None,
     ordered: bool = False,
+    token: Any = None,
     stdin: IO[str] | None = None,
     stdout: IO[str] | None = None,
-) -> None:
+) -> Any:
     """Stop at a prompt when the program gets here. Type `help` there for the commands.
 
     `num_frames` limits how many frames are captured, and `filter_frames` hides spile's own.
+    There is one prompt, whatever `backend` says. `token` is returned.
     """
     frames = _user_frames(sys._getframe(1), not filter_frames)[:num_frames]
 
@@ -149,3 +152,4 @@ def breakpoint(
 
     if frames:
         debug_callback(stop, _take_traced(frames))
+    return token

@@ -69,10 +69,13 @@ def _put(x: Any, targets: Any, user: str) -> Any:
     )
 
 
-def device_put(x: Any, device: Any = None, *, donate: Any = False, may_alias: Any = None) -> Any:
+def device_put(
+    x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
+) -> Any:
     """The leaves of `x` as arrays, committed to `device` if that is a device or a sharding.
 
     Arrays never change, so the result shares their memory whatever `donate` and `may_alias` say.
+    Each knows where it lies, so `src` is not needed.
     """
     return _put(x, device, "device_put")
 

@@ -17,8 +17,9 @@ from spile._impl.base.placement.meshes import as_axis_names
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
-from spile._impl.ops.arguments import normalize_axis
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.arguments import normalize_axis, require_choice
+from spile._impl.ops.compare import eq, select
+from spile._impl.ops.convert import bitcast, convert_element_type
 from spile._impl.ops.parallel import collectives
 from spile._impl.ops.parallel.collectives import REDUCERS, find_axis, on_axis, take_rows
 from spile._impl.trace import varying
@@ -155,12 +156,45 @@ def _cut_rows(name: str, x: Value, axis: int, count: int, tiled: bool) -> Value:
 
 
 def all_gather(
-    x: Any, axis_name: Any, *, axis_index_groups: Groups = None, axis: int = 0, tiled: bool = False
+    x: Any,
+    axis_name: Any,
+    *,
+    axis_index_groups: Groups = None,
+    axis: int = 0,
+    tiled: bool = False,
+    to: str = "varying",
 ) -> Any:
-    """Every member's `x`, stacked along a new `axis`, or if `tiled` joined along an old one."""
-    return tree_map(
-        lambda leaf: _merge_rows(_gather(leaf, axis_name, axis_index_groups), axis, tiled), x
-    )
+    """Every member's `x`, stacked along a new `axis`, or if `tiled` joined along an old one.
+
+    With `to="invarying"`, the result's type says that all members have the same value.
+    """
+    require_choice("`to` of all_gather", to, ("varying", "invarying"))
+    if to == "invarying" and axis_index_groups is not None:
+        problem = "all_gather within groups gives each group another value, so it is not invarying."
+        raise ValueError(explain(problem, "Leave out `to` or `axis_index_groups`."))
+
+    def gather(leaf: Value) -> Value:
+        rows = _gather(leaf, axis_name, axis_index_groups)
+        return _merge_rows(_invariant(rows, axis_name) if to == "invarying" else rows, axis, tiled)
+
+    return tree_map(gather, x)
+
+
+def _invariant(x: Value, axis_name: Any) -> Value:
+    """`x`, which all members agree on, with a type that says so: the sum of one member's."""
+    names = [name for name in as_axis_names(axis_name) if name in get_aval(x).varying]
+    if not names:
+        return x
+    # Adding -0.0 changes no float. Keys and booleans have no sum, so they go as integers.
+    dtype = get_aval(x).dtype
+    if dtype in (dtypes.key, dtypes.bool_):
+        if dtype == dtypes.bool_:
+            return convert_element_type(
+                _invariant(convert_element_type(x, dtypes.uint8), names), dtype
+            )
+        return bitcast(_invariant(bitcast(x, dtypes.uint64), names), dtype)
+    nothing = literal(-np.zeros((), dtype), dtype, get_aval(x).weak_type)
+    return psum(select(eq(axis_index(tuple(names)), 0), x, nothing), tuple(names))
 
 
 def psum_scatter(

@@ -16,6 +16,7 @@ from spile._impl.base import config
 from spile._impl.base.absent import absent_attribute
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.devices import devices as all_devices
+from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 
 AxisNames = tuple[Hashable, ...]
@@ -49,12 +50,14 @@ class PartitionSpec:
     def partitions(self) -> tuple[Any, ...]:
         return self._parts
 
-    def update(self, *, partitions: Sequence[Any]) -> PartitionSpec:
-        return PartitionSpec(*partitions)
+    def update(self, partitions: Sequence[Any] | None = None) -> PartitionSpec:
+        return PartitionSpec(*(self if partitions is None else partitions))
 
+    @renamed("self", "value")
     def index(self, part: Any) -> int:
         return self._parts.index(PartitionSpec(part)[0])
 
+    @renamed("self", "value")
     def count(self, part: Any) -> int:
         return self._parts.count(PartitionSpec(part)[0])
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from spile._impl.base import config
 from spile._impl.base.errors import JaxRuntimeError
+from spile._impl.base.pickling import Block
 from spile._impl.base.source import describe, explain, here
 
 _LEVELS = (None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")
@@ -19,9 +20,13 @@ device_to_device = config.define_choice("transfer_guard_device_to_device", None,
 _any_direction = config.define_choice("transfer_guard", None, _LEVELS)
 
 
-@contextlib.contextmanager
-def transfer_guard(new_val: str) -> Iterator[None]:
+def transfer_guard(new_val: str) -> Block:
     """Set the guard level of all three directions for a block."""
+    return Block(_guarding, new_val)
+
+
+@contextlib.contextmanager
+def _guarding(new_val: str) -> Iterator[None]:
     with _any_direction(new_val), host_to_device(new_val):
         with device_to_host(new_val), device_to_device(new_val):
             yield

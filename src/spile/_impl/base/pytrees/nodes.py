@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from spile import _native
+from spile._impl.base.pickling import Wrapper
 from spile._impl.base.source import explain
 
 T = TypeVar("T")
@@ -240,12 +241,26 @@ class _Opaque:
         return type(other) is _Opaque and self.function == other.function
 
 
-class Partial(functools.partial[Any]):
+class Partial(Wrapper, functools.partial[Any]):
     """A `functools.partial` that is a pytree: its bound arguments are its children."""
 
     def __new__(cls, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Partial:
         function = _Opaque(func) if isinstance(func, functools.partial) else func
         return super().__new__(cls, function, *args, **kwargs)
+
+    @classmethod
+    def _blank(cls) -> Partial:
+        return functools.partial.__new__(cls, print)
+
+    def _state(self) -> Any:
+        return self.func, self.args, self.keywords, super()._state()
+
+    def _restore(self, state: Any) -> None:
+        functools.partial.__setstate__(self, state)  # type: ignore[attr-defined]
+
+    def _home(self) -> tuple[str | None, str]:
+        named = self if hasattr(self, "__qualname__") else self.func
+        return getattr(named, "__module__", None), getattr(named, "__qualname__", "")
 
 
 register_pytree_node(

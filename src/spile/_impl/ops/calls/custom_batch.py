@@ -7,6 +7,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,11 +22,13 @@ from spile._impl.ops.calls.call import (
     require_types,
     split_custom_call,
 )
+from spile._impl.ops.shape import index_in_dim
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData, zero_tangent
 from spile._impl.transforms.batching import (
+    BatchTracer,
     align_batch,
     axes_at,
     batch_call,
@@ -64,9 +68,35 @@ def _batch(axis_data: AxisData, args: Values, axes: Any, *, jaxpr: Any, rule: Ba
     return results, axes_at(batched_out)
 
 
+_is_in_unmapped_call = contextvars.ContextVar("in_unmapped_call", default=False)
+
+
+def _unmapped_call(jaxpr: ClosedJaxpr, rule: BatchRule, size: Size, *args: Value) -> Values:
+    """The results by the rule when only tangents are mapped, as under `jacfwd`.
+
+    Many rules do not expect a call with no mapped argument, and fail. The function is right for
+    those, and for a rule that calls the function again, which would otherwise never end.
+    """
+
+    def by_rule(*args: Value) -> Values:
+        pairs = zip(*rule(size, (False,) * len(args), args), strict=True)
+        return [index_in_dim(x, 0, keepdims=False) if has_rows else x for x, has_rows in pairs]
+
+    consts: Values = ()
+    if not _is_in_unmapped_call.get():
+        with contextlib.suppress(Exception):
+            jaxpr, consts = stage(by_rule, [get_aval(x) for x in args])
+    token = _is_in_unmapped_call.set(True)
+    try:
+        return call_jaxpr(jaxpr, *consts, *args)
+    finally:
+        _is_in_unmapped_call.reset(token)
+
+
 def _jvp(primals: Values, tangents: Values, *, jaxpr: ClosedJaxpr, rule: BatchRule) -> Any:
     """The results have a call of their own, so that reverse mode leaves them their rule. The
-    compiler shares the work, but an effect must not happen twice.
+    compiler shares the work, but an effect must not happen twice. Mapped tangents are forward
+    mode's, and there one call of the rule gives both.
     """
     nonzero, count = nonzero_mask(tangents), len(jaxpr.out_avals)
 
@@ -82,7 +112,10 @@ def _jvp(primals: Values, tangents: Values, *, jaxpr: ClosedJaxpr, rule: BatchRu
         axis_data, batched_out = AxisData(no_axis_name, size), list[bool]()
         of_primals, of_tangents = cut(batched, len(nonzero))
         if not any(of_primals):
-            results, axes = batch_call(whole, axis_data, args, axes_at(batched))
+            unmapped = functools.partial(
+                differentiated, functools.partial(_unmapped_call, jaxpr, rule, size)
+            )
+            results, axes = batch_call(unmapped, axis_data, args, axes_at(batched))
             return align_batch(axis_data, results, axes, batched_mask(axes)), batched_mask(axes)
         either = union(of_primals, merge(nonzero, of_tangents, [False] * len(nonzero)))
 
@@ -94,7 +127,7 @@ def _jvp(primals: Values, tangents: Values, *, jaxpr: ClosedJaxpr, rule: BatchRu
         return differentiated(by_rule, *args), tuple(batched_out * 2)
 
     values = bind_custom_vmap(whole, differentiated_rule, [*primals, *chosen(tangents, nonzero)])
-    if jaxpr.effects:
+    if jaxpr.effects or any(type(t) is BatchTracer for t in tangents):
         return cut(values, count)
     return custom_vmap_p.bind(*primals, jaxpr=jaxpr, rule=rule), values[count:]
 

@@ -21,7 +21,7 @@ from spile._impl.ops.parallel.launch import (
 )
 from spile._impl.ops.placement import with_placements
 from spile._impl.trace.basic import inserted, reshape
-from spile._impl.trace.core import NamedAxis, Trace, Value, literal, using_trace
+from spile._impl.trace.core import NamedAxis, Value, literal, using_trace, with_axes
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
@@ -33,15 +33,11 @@ from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonz
 from spile._impl.transforms.masks import Mask, chosen, cut, others
 from spile._impl.transforms.partial_eval import Halves, Policy, forward_residuals, split_jaxpr
 from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
-from spile._native import current_trace
 
 
 def inside(mesh: Mesh, manual: Sequence[Any], checked: bool) -> using_trace:
     """A block in which what is staged has these mesh axes in scope. Nothing may be bound in it."""
-    scope = Trace()
-    scope.nest_in(current_trace())
-    scope.axes += tuple(NamedAxis(name, mesh.shape[name], mesh, checked) for name in manual)
-    return using_trace(scope)
+    return with_axes(tuple(NamedAxis(name, mesh.shape[name], mesh, checked) for name in manual))
 
 
 def _inside(region: Region) -> using_trace:
