@@ -71,14 +71,35 @@ def logsumexp(
     else:
         a, b = promote_inexact("logsumexp", a, b)
         b = _masked(b, where, 0)
-        where = b != 0
     a = _masked(a, where, -math.inf)
-    peak = _peak(a.real, axis)
-    peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    terms = exp(a - peak)
-    total = (terms if b is None else terms * b).sum(axis, keepdims=keepdims)
-    result = jnp.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
+    peak = _peak((a if b is None else _masked(a, b != 0, -math.inf)).real, axis)
+    is_empty, shift = peak == -math.inf, jnp.where(jnp.isfinite(peak), peak, 0)
+    terms = exp(a - shift) if b is None else _weighted_exp(a - shift, b, is_empty)
+    total = terms.sum(axis, keepdims=keepdims)
+    # A sum with no terms stays minus infinity as its operands move. Taking that from the peak, and
+    # not from log(0), gives it a derivative of 0 in place of NaN.
+    size = (abs(total) if return_sign else total) + is_empty.reshape(total.shape)
+    result = log(size) + jnp.where(is_empty, peak, shift).reshape(total.shape)
     return (result, jnp.sign(total)) if return_sign else result
+
+
+def _weighted_exp(a: Value, b: Value, is_empty: Value) -> Value:
+    """`b * exp(a)`, and 0 where `b` is, even if the derivative by `b` is infinite there."""
+    slope = exp(stop_gradient(a))
+    slope = jnp.where(is_empty & (a != -math.inf), math.inf, slope)
+    is_steep = (b == 0) & ~jnp.isfinite(slope)
+    return b * exp(jnp.where(is_steep, -math.inf, a)) + _zero(b, jnp.where(is_steep, slope, 0))
+
+
+@custom_jvp
+def _zero(x: Value, slope: Value) -> Value:
+    """0, with this derivative by `x`."""
+    return jnp.zeros_like(slope)
+
+
+@_zero.defjvp
+def _zero_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
+    return _zero(*primals), primals[1] * tangents[0]
 
 
 def logmeanexp(

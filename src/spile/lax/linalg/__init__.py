@@ -15,6 +15,7 @@ from spile.lax.linalg._forms import (
     tridiagonal_solve_p,
 )
 from spile.lax.linalg._lu import lu, lu_p, lu_pivots_to_permutation
+from spile.lax.linalg._polar import qdwh
 from spile.lax.linalg._qr import householder_product, householder_product_p, ormqr, qr, qr_p
 from spile.lax.linalg._spectra import (
     EighImplementation,
@@ -24,7 +25,6 @@ from spile.lax.linalg._spectra import (
     eig_p,
     eigh,
     eigh_p,
-    qdwh,
     svd,
     svd_p,
 )

@@ -12,11 +12,11 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
+from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile._impl.trace.rules import zero_tangent
 from spile.lax.linalg._lapack import (
-    diagonal_of,
     each,
     each_real,
     lapack_primitive,
@@ -24,6 +24,15 @@ from spile.lax.linalg._lapack import (
     require_matrix,
 )
 from spile.lax.linalg._lu import solve
+from spile.lax.linalg._perturbation import (
+    divide_unless,
+    eigh_tangents_p,
+    gaps_of,
+    nan_where,
+    rounding,
+    svd_tangents_p,
+    value_changes,
+)
 
 
 class EighImplementation(enum.Enum):
@@ -58,13 +67,6 @@ def _subset(subset_by_index: tuple[int, int] | None, count: sizes.Size) -> slice
         problem = f"subset_by_index {subset_by_index} is not a range among {count} values."
         raise ValueError(explain(problem, "Pass (start, stop), with start below stop."))
     return slice(*subset_by_index)
-
-
-def _over_gaps(matrix: Value, values: Value) -> Value:
-    """`matrix[i, j] / (values[j] - values[i])`, and zeros on the diagonal."""
-    diagonal = on_diagonal(matrix)
-    gaps = jnp.where(diagonal, 1, values[..., None, :] - values[..., None])
-    return matrix * jnp.where(diagonal, 0, 1 / gaps)
 
 
 def eigh(
@@ -108,11 +110,10 @@ def _eigh_types(a: ShapedArray, *, compute_vectors: bool, lower: bool) -> list[S
 
 def _eigh_jvp(primals: Any, tangents: Any, *, compute_vectors: bool, lower: bool) -> Any:
     vectors, values = eigh_p.bind(*primals, compute_vectors=True, lower=lower)
-    moved = tangents[0] @ vectors
-    shifts = (vectors.conj() * moved).real.sum(-2)
     if not compute_vectors:
+        shifts = value_changes(vectors, tangents[0] @ vectors)
         return [vectors[..., :0], values], [zero_tangent(vectors[..., :0]), shifts]
-    return [vectors, values], [vectors @ _over_gaps(adjoint(vectors) @ moved, values), shifts]
+    return [vectors, values], eigh_tangents_p.bind(values, vectors, *tangents)[::-1]
 
 
 eigh_p = lapack_primitive(
@@ -148,31 +149,16 @@ def _svd_types(a: ShapedArray, **params: bool) -> list[ShapedArray]:
     return [each_real(a, sizes.minimum(m, n)), each(a, m, columns), each(a, rows, n)]
 
 
-def _reciprocal_or_zero(x: Value) -> Value:
-    return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
-
-
 def _svd_jvp(primals: Any, tangents: Any, *, full_matrices: bool, compute_uv: bool) -> Any:
     (da,), (m, n) = tangents, tangents[0].shape[-2:]
     if compute_uv and full_matrices and m != n:
         problem = "Singular vectors beyond the rank are arbitrary, so they have no derivative."
         raise NotImplementedError(explain(problem, "Pass full_matrices=False."))
     s, u, vh = svd_p.bind(*primals, full_matrices=False, compute_uv=True)
-    v = adjoint(vh)
-    moved = da @ v
-    ds = (u.conj() * moved).real.sum(-2)
     if not compute_uv:
         none = [u[..., :0], vh[..., :0, :]]
-        return [s, *none], [ds, *map(zero_tangent, none)]
-    # The Hermitian part of Uᴴ dA V turns U and V together, and the skew part turns them apart.
-    inner, row, column = adjoint(u) @ moved, s[..., None, :], s[..., None]
-    together = (inner + adjoint(inner)) * _reciprocal_or_zero(2 * (row - column))
-    apart = (inner - adjoint(inner)) * _reciprocal_or_zero(2 * (row + column))
-    du = u @ (together + jnp.where(on_diagonal(inner), 2 * apart, apart))
-    dv = v @ (together - jnp.where(on_diagonal(inner), 0, apart))
-    if m != n:
-        du += (moved - u @ inner) * _reciprocal_or_zero(row)
-        dv += (adjoint(da) @ u - v @ adjoint(inner)) * _reciprocal_or_zero(row)
+        return [s, *none], [value_changes(u, da @ adjoint(vh)), *map(zero_tangent, none)]
+    ds, du, dv = svd_tangents_p.bind(s, u, adjoint(vh), da)
     return [s, u, vh], [ds, du, adjoint(dv)]
 
 
@@ -203,8 +189,18 @@ def _eig_types(a: ShapedArray, *, left: bool, right: bool, **_: bool) -> list[Sh
     return [each(a, *shape, dtype=dtype) for shape in ([n], [n, n * left], [n, n * right])]
 
 
-def _eigenvector_change(vectors: Value, values: Value, da: Value) -> Value:
-    change = vectors @ _over_gaps(solve(vectors, da @ vectors), values)
+def _repeated(a: Value, values: Value, vectors: Value, inverse: Value) -> Value:
+    """Which eigenvalues are as near to another as rounding the elements of `a` could bring them."""
+    a, values, vectors, inverse = map(stop_gradient, (a, values, vectors, inverse))
+    blur = rounding(a) * (abs(inverse).mT * (abs(a) @ abs(vectors))).sum(-2)
+    gaps = abs(gaps_of(values))
+    return (~(gaps > jnp.minimum(blur[..., None], blur[..., None, :])) & ~on_diagonal(a)).any(-1)
+
+
+def _eigenvector_change(vectors: Value, values: Value, da: Value, repeated: Value) -> Value:
+    gaps = gaps_of(values)
+    change = vectors @ divide_unless(gaps == 0, solve(vectors, da @ vectors), gaps)
+    change = nan_where(repeated[..., None, :], change)
     largest = jnp.argmax(abs(vectors), -2, keepdims=True)
     stretch = (vectors.conj() * change).real.sum(-2, keepdims=True)
     turn = jnp.take_along_axis(change, largest, -2) / jnp.take_along_axis(vectors, largest, -2)
@@ -221,10 +217,17 @@ def _eig_jvp(
         )
     values, vl, vr = eig_p.bind(*primals, left=left, right=True, vector_derivatives=True)
     da = tangents[0].astype(values.dtype)
-    shifts = diagonal_of(solve(vr, da @ vr))
+    inverse = solve(vr, jnp.eye(vr.shape[-1], dtype=vr.dtype))
+    repeated = _repeated(*primals, values, vr, inverse)
+    # A repeated value whose vectors are parallel splits like a root of the change.
+    is_parallel = ~(abs(inverse).max(-1, initial=0) < jnp.finfo(vr.dtype).eps ** -0.25)
+    shifts = nan_where(repeated & is_parallel, (inverse.mT * (da @ vr)).sum(-2))
     vr = vr if right else vr[..., :0]
-    dvl = _eigenvector_change(vl, values.conj(), adjoint(da)) if left else zero_tangent(vl)
-    dvr = _eigenvector_change(vr, values, da) if right else zero_tangent(vr)
+    dvl, dvr = zero_tangent(vl), zero_tangent(vr)
+    if left:
+        dvl = _eigenvector_change(vl, values.conj(), adjoint(da), repeated)
+    if right:
+        dvr = _eigenvector_change(vr, values, da, repeated)
     return [values, vl, vr], [shifts, dvl, dvr]
 
 
@@ -235,27 +238,3 @@ eig_p = lapack_primitive(
     square=True,
     jvp=_eig_jvp,
 )
-
-
-def qdwh(
-    x: Value,
-    *,
-    is_hermitian: bool = False,
-    max_iterations: int | None = None,
-    eps: float | None = None,
-    dynamic_shape: tuple[Value, Value] | None = None,
-) -> tuple[Value, Value, Value, Value]:
-    """The polar factors `u` and `h` of `x`, a count of iterations, and whether they converged.
-
-    They come from the singular value decomposition, so the count is 1 and the controls of the
-    iteration change nothing. With `dynamic_shape`, what lies beyond that shape counts as zero.
-    """
-    x = jnp.asarray(x)
-    if x.ndim != 2 or x.shape[0] < x.shape[1]:
-        problem = f"qdwh needs a matrix with no more columns than rows, and got shape {x.shape}."
-        raise ValueError(explain(problem, "Factor its transpose."))
-    rows, columns = x.shape if dynamic_shape is None else dynamic_shape
-    inside = (jnp.arange(x.shape[0]) < rows)[:, None] & (jnp.arange(x.shape[1]) < columns)
-    u, s, vh = svd(jnp.where(inside, x, 0), full_matrices=False)
-    unitary = jnp.where(inside, u @ vh, 0)
-    return unitary, (adjoint(vh) * s) @ vh, jnp.asarray(1), jnp.isfinite(s).all()

@@ -15,15 +15,14 @@ from spile.numpy.linalg._inverses import (
     cond,
     det,
     inv,
-    lstsq,
     matrix_power,
     matrix_rank,
-    pinv,
     slogdet,
     solve,
     tensorinv,
     tensorsolve,
 )
+from spile.numpy.linalg._least_squares import lstsq, pinv
 from spile.numpy.linalg._norms import matrix_norm, norm, vector_norm
 from spile.numpy.linalg._products import cross, diagonal, multi_dot, outer, trace
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import spile.numpy as jnp
-from spile import custom_jvp, lax
+from spile import custom_jvp, jit, lax
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, require_choice, static_size
@@ -15,7 +15,7 @@ from spile._impl.ops.cumulative import shifted
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile.lax.linalg import _lu, qr_p
-from spile.lax.linalg._lapack import diagonal_of, require_matrix
+from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
 from spile.numpy._operands import as_array, promote_inexact
 from spile.numpy.linalg._decompositions import svd, svdvals
 from spile.numpy.linalg._norms import matrix_norm
@@ -68,26 +68,62 @@ def _det(a: Value) -> Value:
 
 @_det.defjvp
 def _det_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
-    (a,), (da,) = primals, tangents
-    determinant = _det(a)
-    singular = (abs(determinant) < jnp.finfo(a.dtype).tiny)[..., None, None]
-    regular = determinant[..., None, None] * inv(
-        jnp.where(singular, jnp.eye(a.shape[-1], dtype=a.dtype), a)
-    )
-    adjugate = lax.cond(
-        singular.any(), lambda: jnp.where(singular, _adjugate(a), regular), lambda: regular
-    )
-    return determinant, (adjugate.mT * da).sum((-2, -1))
+    return _det(*primals), (_adjugate(*primals).mT * tangents[0]).sum((-2, -1))
 
 
+def _either(is_hard: Value, careful: Callable[[Value], Value], a: Value, quick: Value) -> Value:
+    """`careful(a)` for the matrices that are hard, at no cost if there are none."""
+    held = jnp.where(is_hard, a, lax.stop_gradient(a))  # No NaN may come back from the others.
+    return lax.cond(is_hard.any(), lambda: jnp.where(is_hard, careful(held), quick), lambda: quick)
+
+
+@custom_jvp
+@jit
 def _adjugate(a: Value) -> Value:
-    """By the singular values, which takes longer than an inverse but divides by nothing."""
-    u, s, vh = svd(a)
+    determinant = _det(a)[..., None, None]
+    is_singular = abs(determinant) < jnp.finfo(a.dtype).tiny
+    return _either(is_singular, _adjugate_by_svd, a, determinant * inv(a))
+
+
+@_adjugate.defjvp
+def _adjugate_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    return _adjugate(*primals), _adjugate_change(*primals, *tangents)
+
+
+@jit
+def _adjugate_change(a: Value, da: Value) -> Value:
+    # The two terms in the inverse cancel, and lose as many digits as the condition number has.
+    limits, fixed = jnp.finfo(a.dtype), lax.stop_gradient(a)
+    is_easy = (cond(fixed, 1) < limits.eps ** (-1 / 3)) & (abs(_det(fixed)) >= limits.tiny)
+    is_hard = ~is_easy[..., None, None]
+    easy = jnp.where(is_hard, jnp.eye(a.shape[-1], dtype=a.dtype), a)
+    inverse = inv(easy)
+    relative = inverse @ da
+    trace = diagonal_of(relative).sum(-1)[..., None, None]
+    quick = _det(easy)[..., None, None] * (trace * inverse - relative @ inverse)
+    return _either(is_hard, lambda a: _adjugate_change_by_svd(a, da), a, quick)
+
+
+def _products_of_others(s: Value) -> Value:
     last = s.ndim - 1
     before = shifted(lax.cumprod(s, last), 1, 1, last)
-    after = shifted(lax.cumprod(s, last, reverse=True), 1, 1, last, reverse=True)
+    return before * shifted(lax.cumprod(s, last, reverse=True), 1, 1, last, reverse=True)
+
+
+def _adjugate_by_svd(a: Value) -> Value:
+    """It takes longer than an inverse, but divides by nothing."""
+    u, s, vh = svd(a)
     phase = _slogdet(u @ vh, None)[0][..., None, None]
-    return phase * (adjoint(vh) * (before * after)[..., None, :]) @ adjoint(u)
+    return phase * (adjoint(vh) * _products_of_others(s)[..., None, :]) @ adjoint(u)
+
+
+def _adjugate_change_by_svd(a: Value, da: Value) -> Value:
+    u, s, vh = svd(a)
+    phase = _slogdet(u @ vh, None)[0][..., None, None]
+    inner, diagonal = adjoint(u) @ da @ adjoint(vh), on_diagonal(a)
+    minors = jnp.where(diagonal, 0, _products_of_others(jnp.where(diagonal, 1, s[..., None, :])))
+    own = (minors * diagonal_of(inner)[..., None, :]).sum(-1, keepdims=True)
+    return phase * adjoint(vh) @ jnp.where(diagonal, own, -minors * inner) @ adjoint(u)
 
 
 def slogdet(a: Value, *, method: str | None = None) -> SlogdetResult:
@@ -119,65 +155,6 @@ def _slogdet_jvp(method: str | None, primals: Any, tangents: Any) -> Any:
     change = (inv(*primals).mT * tangents[0]).sum((-2, -1))
     turn = 1j * change.imag * sign if sign.dtype in dtypes.COMPLEXES else jnp.zeros_like(sign)
     return (sign, logarithm), (turn, change.real)
-
-
-def pinv(
-    a: Value, rtol: Value | None = None, hermitian: bool = False, *, rcond: Value | None = None
-) -> Value:
-    """The pseudo-inverse, for which singular values below `rtol` times the largest are zero."""
-    (a,) = promote_inexact("pinv", a)
-    require_matrix("pinv", a)
-    if rtol is not None and rcond is not None:
-        raise ValueError(explain("pinv got both rtol and rcond.", "Pass rtol alone."))
-    rtol = rcond if rtol is None else rtol
-    rtol = 10 * max(a.shape[-2:]) * jnp.finfo(a.dtype).eps if rtol is None else rtol
-    return _pinv((a + adjoint(a)) / 2 if hermitian else a, jnp.asarray(rtol))
-
-
-@custom_jvp
-def _pinv(a: Value, rtol: Value) -> Value:
-    u, s, vh = svd(a, full_matrices=False)
-    kept = s > rtol[..., None] * s[..., :1]
-    return (adjoint(vh) / jnp.where(kept, s, math.inf)[..., None, :]) @ adjoint(u)
-
-
-@_pinv.defjvp
-def _pinv_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
-    # Golub and Pereyra's formula, which needs no gaps between the singular values.
-    a, da, p = primals[0], tangents[0], _pinv(*primals)
-    if a.shape[-2] < a.shape[-1]:  # The products below are then the smaller ones.
-        return p, adjoint(_pinv_change(adjoint(a), adjoint(da), adjoint(p)))
-    return p, _pinv_change(a, da, p)
-
-
-def _pinv_change(a: Value, da: Value, p: Value) -> Value:
-    outside_range = (p @ adjoint(p)) @ (adjoint(da) - (adjoint(da) @ a) @ p)
-    back = (adjoint(da) @ adjoint(p)) @ p
-    return outside_range + back - (p @ a) @ back - (p @ da) @ p
-
-
-def lstsq(
-    a: Value, b: Value, rcond: float | None = None, *, numpy_resid: bool = False
-) -> tuple[Value, Value, Value, Value]:
-    """The shortest `x` that minimises `a @ x - b`, squared residuals, rank and `svdvals(a)`.
-
-    With `numpy_resid` the residuals are empty unless `a` is tall and of full rank, as in NumPy.
-    """
-    a, b = promote_inexact("lstsq", a, b)
-    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
-        error = ValueError if a.ndim == 2 and b.ndim in (1, 2) else TypeError
-        problem = f"lstsq got a matrix of shape {a.shape} and a right-hand side of {b.shape}."
-        raise error(explain(problem, "Pass one matrix, and a vector or matrix with as many rows."))
-    eps = jnp.finfo(a.dtype).eps
-    rcond = eps * max(a.shape) if rcond is None else jnp.where(rcond < 0, eps, rcond)
-    u, s, vh = svd(a, full_matrices=False)
-    kept, sides = (s > 0) & (s >= rcond * s[:1]), b if b.ndim == 2 else b[:, None]
-    inverses = jnp.where(kept, 1 / jnp.where(kept, s, 1), 0)
-    x, rank = adjoint(vh) @ (inverses[:, None] * (adjoint(u) @ sides)), kept.sum()
-    residuals = jnp.square(abs(sides - a @ x)).sum(0)
-    if numpy_resid and (rank < a.shape[1] or a.shape[0] <= a.shape[1]):
-        residuals = residuals[:0]
-    return x if b.ndim == 2 else x[:, 0], residuals, rank, s
 
 
 def matrix_rank(

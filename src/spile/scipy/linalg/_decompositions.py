@@ -11,6 +11,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile.lax.linalg import _polar
 from spile.lax.linalg._lapack import require_matrix
 from spile.numpy._operands import promote_inexact
 from spile.scipy.linalg._solvers import cholesky, solve_triangular
@@ -165,6 +166,5 @@ def polar(
     """A unitary `u` and a positive `p`, on that `side` of it. Both methods use singular values."""
     require_choice("The side of polar", side, ("right", "left"))
     require_choice("The method of polar", method, ("qdwh", "svd"))
-    u, s, vh = svd(a, full_matrices=False)
-    axes = adjoint(vh) if side == "right" else u
-    return u @ vh, (axes * s[..., None, :]) @ adjoint(axes)
+    unitary, left, right = _polar.polar(*promote_inexact("polar", jnp.asarray(a)))
+    return unitary, right if side == "right" else left

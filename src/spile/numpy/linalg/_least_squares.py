@@ -1,0 +1,144 @@
+"""The pseudo-inverse and least squares.
+
+Both come from the singular value decomposition. Their derivatives are Golub and Pereyra's, which
+need no gaps between the singular values.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import spile.numpy as jnp
+from spile import custom_jvp, jit, jvp, lax
+from spile._impl.base.source import explain
+from spile._impl.ops.linalg import adjoint
+from spile._impl.trace.core import Value
+from spile.lax.linalg import svd
+from spile.lax.linalg._lapack import require_matrix
+from spile.lax.linalg._perturbation import divide_unless, resolution
+from spile.numpy._operands import promote_inexact
+
+
+class _Factors(NamedTuple):
+    """The decomposition of a matrix, as constants, and which of its values count as nonzero."""
+
+    u: Value
+    s: Value
+    vh: Value
+    kept: Value
+
+
+def pinv(
+    a: Value, rtol: Value | None = None, hermitian: bool = False, *, rcond: Value | None = None
+) -> Value:
+    """The pseudo-inverse, for which singular values below `rtol` times the largest are zero."""
+    (a,) = promote_inexact("pinv", a)
+    require_matrix("pinv", a)
+    if rtol is not None and rcond is not None:
+        raise ValueError(explain("pinv got both rtol and rcond.", "Pass rtol alone."))
+    rtol = rcond if rtol is None else rtol
+    rtol = 10 * max(a.shape[-2:]) * jnp.finfo(a.dtype).eps if rtol is None else rtol
+    a = (a + adjoint(a)) / 2 if hermitian else a
+    u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
+    return _pinv(a, _Factors(u, s, vh, s > jnp.asarray(rtol)[..., None] * s[..., :1]))
+
+
+@custom_jvp
+def _pinv(a: Value, factors: _Factors) -> Value:
+    u, s, vh, kept = factors
+    return (adjoint(vh) / jnp.where(kept, s, math.inf)[..., None, :]) @ adjoint(u)
+
+
+@_pinv.defjvp
+def _pinv_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    (a, factors), da, p = primals, tangents[0], _pinv(*primals)
+    if a.shape[-2] < a.shape[-1]:  # The products below are then the smaller ones.
+        change = adjoint(_pinv_change(adjoint(a), adjoint(da), adjoint(p)))
+    else:
+        change = _pinv_change(a, da, p)
+    return p, change + _truncation_change(a, da, p, factors)
+
+
+def _pinv_change(a: Value, da: Value, p: Value) -> Value:
+    outside_range = (p @ adjoint(p)) @ (adjoint(da) - (adjoint(da) @ a) @ p)
+    back = (adjoint(da) @ adjoint(p)) @ p
+    return outside_range + back - (p @ a) @ back - (p @ da) @ p
+
+
+def _product(x: Value, y: Value, z: Value) -> Value:
+    """`x @ y @ z` for an `x` and a `z` of one shape, by way of the smaller square."""
+    return (x @ y) @ z if x.shape[-2] < x.shape[-1] else x @ (y @ z)
+
+
+@jit
+def _truncation_change(a: Value, da: Value, p: Value, factors: _Factors) -> Value:
+    """What the tangent of the pseudo-inverse gains if the values left out are not truly zero."""
+    kept, blur = factors.kept, resolution(factors.s, factors.u, adjoint(factors.vh))
+    truncates = (~kept & (factors.s > blur)).any(-1)[..., None, None]
+
+    def exact() -> Value:
+        u, s, vh = svd(jnp.where(truncates, a, lax.stop_gradient(a)), full_matrices=False)
+        inner, row, column = adjoint(u) @ da @ adjoint(vh), s[..., None, :], s[..., None]
+        is_alike = kept[..., None, :] == kept[..., None]
+        large, small = (
+            jnp.where(kept[..., None], *pair) for pair in [(column, row), (row, column)]
+        )
+        ratio = divide_unless(is_alike, small, large)
+        gain = divide_unless(is_alike, ratio, (large - small) * (large + small))
+        return adjoint(vh) @ (gain * (inner + ratio * adjoint(inner))) @ adjoint(u)
+
+    def leading_term() -> Value:
+        """Zero, as the values are, but with the right derivative however they tie."""
+        dropped = adjoint(a - _product(a, p, a))
+        dropped -= lax.stop_gradient(dropped)
+        cube = _product(p, adjoint(p), p)
+        return _product(cube, da, dropped) + _product(dropped, da, cube)
+
+    def change() -> Value:
+        is_full = kept.all(-1)[..., None, None]
+        return jnp.where(is_full, 0, jnp.where(truncates, exact(), leading_term()))
+
+    return lax.cond(kept.all(), lambda: jnp.zeros_like(p), change)
+
+
+def lstsq(
+    a: Value, b: Value, rcond: float | None = None, *, numpy_resid: bool = False
+) -> tuple[Value, Value, Value, Value]:
+    """The shortest `x` that minimises `a @ x - b`, squared residuals, rank and `svdvals(a)`.
+
+    With `numpy_resid` the residuals are empty unless `a` is tall and of full rank, as in NumPy.
+    """
+    a, b = promote_inexact("lstsq", a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        error = ValueError if a.ndim == 2 and b.ndim in (1, 2) else TypeError
+        problem = f"lstsq got a matrix of shape {a.shape} and a right-hand side of {b.shape}."
+        raise error(explain(problem, "Pass one matrix, and a vector or matrix with as many rows."))
+    eps = jnp.finfo(a.dtype).eps
+    rcond = eps * max(a.shape) if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    sides = b if b.ndim == 2 else b[:, None]
+    u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
+    kept = (s > 0) & (s >= rcond * s[:1])
+    x, s = _shortest(a, sides, _Factors(u, s, vh, kept))
+    misfit, rank = sides - a @ x, kept.sum()
+    residuals = (misfit * misfit.conj()).real.sum(0)
+    if numpy_resid and (rank < a.shape[1] or a.shape[0] <= a.shape[1]):
+        residuals = residuals[:0]
+    return x if b.ndim == 2 else x[:, 0], residuals, rank, s
+
+
+@custom_jvp
+def _shortest(a: Value, b: Value, factors: _Factors) -> tuple[Value, Value]:
+    """The solution, and the singular values."""
+    u, s, vh, kept = factors
+    return adjoint(vh) @ divide_unless(~kept[:, None], adjoint(u) @ b, s[:, None]), s
+
+
+@_shortest.defjvp
+def _shortest_jvp(primals: Any, tangents: Any) -> Any:
+    (a, b, factors), (da, db, _) = primals, tangents
+    (x, s), p = _shortest(*primals), _pinv(a, factors)
+    back = adjoint(da) @ (adjoint(p) @ x)
+    dx = back + p @ (db - da @ x - a @ back + adjoint(p) @ (adjoint(da) @ (b - a @ x)))
+    ds = jvp(lambda a: svd(a, compute_uv=False), [a], [da])[1]
+    return (x, s), (dx + _truncation_change(a, da, p, factors) @ b, ds)
