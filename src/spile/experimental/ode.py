@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spile import closure_convert, custom_vjp, jit, lax, tree, vjp
+from spile import closure_convert, custom_jvp, jit, jvp, lax, tree, vjp, vmap
 from spile import numpy as jnp
 from spile._impl.api.arguments import Function
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
-from spile._impl.ir.avals import get_aval
 from spile._impl.trace.core import Value
-from spile._impl.transforms.masks import chosen, merge, others
+from spile._impl.transforms.masks import Mask, chosen, merge, others
+from spile.custom_derivatives import SymbolicZero, linear_call
 from spile.flatten_util import ravel_pytree
 
 __all__ = ["odeint"]
@@ -49,9 +49,15 @@ class _Options(NamedTuple):
 
 
 class _Point(NamedTuple):
+    """The time is `t + lag`: a compensated sum, so that steps shorter than its rounding count."""
+
     t: Value
+    lag: Value
     y: Value
     slope: Value
+
+    def until(self, t: Value) -> Value:
+        return (t - self.t) - self.lag
 
 
 class _Step(NamedTuple):
@@ -59,14 +65,19 @@ class _Step(NamedTuple):
     end: _Point
     bulge: Value
 
+    def covers(self, t: Value) -> Value:
+        return jnp.sign(self.start.until(t)) * jnp.sign(self.end.until(t)) <= 0
+
     def at(self, t: Value) -> Value:
-        start, end, length = self.start, self.end, self.end.t - self.start.t
+        start, end = self.start, self.end
+        length = start.until(end.t) + end.lag
         h = length.astype(start.y.dtype)
-        part = ((t - start.t) / jnp.where(length == 0, 1, length)).astype(h.dtype)
+        part = (start.until(t) / length).astype(h.dtype)
         change = end.y - start.y
         lead = h * start.slope - change
         cubic = change - h * end.slope - lead + (1 - part) * self.bulge
-        return start.y + part * (change + (1 - part) * (lead + part * cubic))
+        between = start.y + part * (change + (1 - part) * (lead + part * cubic))
+        return jnp.where(length == 0, start.y, between)
 
 
 def _combine(weights: Sequence[float], slopes: Sequence[Value]) -> Value:
@@ -74,106 +85,152 @@ def _combine(weights: Sequence[float], slopes: Sequence[Value]) -> Value:
 
 
 def _size(x: Value, scale: Value) -> Value:
-    return jnp.sqrt(jnp.mean(jnp.abs(x / scale) ** 2))
+    return jnp.sqrt(jnp.mean(jnp.abs(jnp.where(x == 0, 0, x / scale)) ** 2))
 
 
-def _try_step(f: Function, start: _Point, dt: Value, options: _Options) -> tuple[_Step, Value]:
-    """A step, and its error as a multiple of what is allowed."""
-    slopes, h = [start.slope], dt.astype(start.y.dtype)
+def _try_step(
+    f: Function, start: _Point, dt: Value, limit: Value, options: _Options
+) -> tuple[_Step, Value]:
+    """A step of `dt` towards the time `limit`, and its error as a multiple of what is allowed."""
+    room = start.until(limit)
+    is_last, signed = dt >= abs(room), jnp.clip(room, -dt, dt)
+    ahead = start.lag + signed
+    t = jnp.where(is_last, limit, start.t + ahead)
+    lag = jnp.where(is_last, 0, ahead - (t - start.t))
+    slopes, h = [start.slope], signed.astype(start.y.dtype)
     for node, weights in zip(_NODES, _TABLEAU, strict=True):
         y = start.y + h * _combine(weights, slopes)
-        slopes.append(f(y, start.t + node * dt))
+        slopes.append(f(y, t if node == 1 else start.t + (start.lag + node * signed)))
     allowed = options.atol + options.rtol * jnp.maximum(jnp.abs(start.y), jnp.abs(y))
-    step = _Step(start, _Point(start.t + dt, y, slopes[-1]), h * _combine(_BULGE, slopes))
+    step = _Step(start, _Point(t, lag, y, slopes[-1]), h * _combine(_BULGE, slopes))
     return step, _size(h * _combine(_ERROR, slopes), allowed).astype(dt.dtype)
 
 
-def _first_step_size(f: Function, start: _Point, options: _Options) -> Value:
-    """From the slope, and from the curvature that one small Euler step shows."""
-    scale = options.atol + options.rtol * jnp.abs(start.y)
+def _first_step_size(f: Function, start: _Point, limit: Value, options: _Options) -> Value:
+    """From the slope, and from the curvature that one small Euler step towards `limit` shows."""
+    scale, room = options.atol + options.rtol * jnp.abs(start.y), start.until(limit)
     height, steepness = _size(start.y, scale), _size(start.slope, scale)
-    probe = jnp.where(jnp.minimum(height, steepness) < 1e-5, 1e-6, 0.01 * height / steepness)
-    ahead = f(start.y + probe * start.slope, start.t + probe.astype(start.t.dtype))
-    rate = jnp.maximum(steepness, _size(ahead - start.slope, scale) / probe)
+    ratio = 0.01 * height / steepness
+    is_telling = (jnp.minimum(height, steepness) >= 1e-5) & (ratio > 0) & (ratio < math.inf)
+    probe = jnp.where(is_telling, ratio, 1e-6)
+    h = jnp.clip(room / 2, -probe, probe)
+    ahead = f(start.y + h.astype(start.y.dtype) * start.slope, start.t + h.astype(room.dtype))
+    rate = jnp.maximum(steepness, _size(ahead - start.slope, scale) / abs(h))
     guess = jnp.where(rate <= 1e-15, jnp.maximum(1e-6, probe / 1000), (0.01 / rate) ** 0.2)
-    return jnp.minimum(jnp.minimum(100 * probe, guess), options.hmax).astype(start.t.dtype)
+    # There is no guess if the probe left the domain of `f`. Rejections will shorten the step.
+    dt = jnp.where(guess > 0, jnp.minimum(100 * probe, guess), probe).astype(room.dtype)
+    return jnp.minimum(jnp.maximum(dt, jnp.finfo(dt.dtype).eps * abs(start.t)), options.hmax)
 
 
 def _integrate(f: Function, y0: Value, times: Value, options: _Options) -> Value:
+    """No step leaves the range of the times, beyond which `f` need not exist."""
+    finite = jnp.where(jnp.isfinite(times), times, times[0])
+    earliest, latest, eps = finite.min(), finite.max(), float(jnp.finfo(times.dtype).eps)
+
+    def limit(point: _Point, target: Value) -> Value:
+        return jnp.where(point.until(target) < 0, earliest, latest)
+
     def advance(state: tuple[_Step, Value], target: Value) -> Any:
         def is_short(carry: Any) -> Value:
             count, last, dt = carry
-            return (last.end.t < target) & (count < options.mxstep) & (dt > 0)
+            can_go_on = (count < options.mxstep) & (dt > 0)
+            return can_go_on & ~last.covers(target) & jnp.isfinite(last.end.until(target))
 
         def attempt(carry: Any) -> Any:
             count, last, dt = carry
-            step, error = _try_step(f, last.end, dt, options)
+            end = limit(last.end, target)
+            step, error = _try_step(f, last.end, dt, end, options)
             kept = tree.map(functools.partial(jnp.where, error <= 1), step, last)
             factor = jnp.where(jnp.isnan(error), 0.2, jnp.clip(0.9 * error**-0.2, 0.2, 10))
-            return count + 1, kept, jnp.minimum(dt * factor, options.hmax)
+            tried = jnp.where(error <= 1, dt, jnp.minimum(dt, abs(last.end.until(end))))
+            # The solution ends where the shortest step that `f` can see leaves its domain, or
+            # where the shortest that the clock can count is too long.
+            shortest = jnp.where(jnp.isfinite(error), eps * eps, eps) * abs(last.end.t)
+            dt = jnp.where((factor < 1) & (dt <= shortest), 0, tried * factor)
+            return count + 1, kept, jnp.minimum(dt, jnp.minimum(latest - earliest, options.hmax))
 
         _, last, dt = lax.while_loop(is_short, attempt, (0, *state))
-        return (last, dt), jnp.where(last.end.t >= target, last.at(target), math.nan)
+        return (last, dt), jnp.where(last.covers(target), last.at(target), math.nan)
 
-    start = _Point(times[0], y0, f(y0, times[0]))
-    state = _Step(start, start, jnp.zeros_like(y0)), _first_step_size(f, start, options)
+    start = _Point(times[0], jnp.zeros_like(times[0]), y0, f(y0, times[0]))
+    dt = _first_step_size(f, start, limit(start, finite[-1]), options)
+    state = _Step(start, start, jnp.zeros_like(y0)), dt
     return jnp.concatenate([y0[None], lax.scan(advance, state, times[1:])[1]])
 
 
-@functools.partial(custom_vjp, nondiff_argnums=(0, 1))
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
 def _solve(f: Function, options: _Options, y0: Any, times: Value, args: list[Value]) -> Any:
+    """`f(y, t, *args)` has the structure and the types of `y`."""
     flat, unravel = ravel_pytree(y0)
-
-    def slope(y: Value, t: Value) -> Value:
-        return ravel_pytree(f(unravel(y), t, *args))[0].astype(y.dtype)
-
+    slope = lambda y, t: ravel_pytree(f(unravel(y), t, *args))[0]
     return lax.map(unravel, _integrate(slope, flat, times, options), batch_size=0)
 
 
-def _solve_and_keep(
-    f: Function, options: _Options, y0: Any, times: Value, args: list[Value]
+def _row(ys: Any, index: Any) -> Any:
+    return tree.map(lambda x: x[index], ys)
+
+
+def _holding(f: Function, t: Value, varied: Mask, args: Sequence[Value]) -> Function:
+    """`f` as a function of the state and of the `varied` arguments."""
+    return lambda y, given: f(y, t, *merge(varied, given, others(args, varied)))
+
+
+def _solve_sensitivity(
+    f: Function, options: _Options, varied: Mask, path: Any, tangents: Any
 ) -> Any:
-    ys = _solve(f, options, y0, times, args)
-    return ys, (ys, times, args)
+    """How the states change with the first one and with the `varied` arguments."""
+    (ys, times, args), (dy0, dargs) = path, tangents
+
+    def linearised(state: Any, t: Value, *values: Value) -> Any:
+        args, dargs = values[: len(varied)], list(values[len(varied) :])
+        primals = state[0], chosen(args, varied)
+        return jvp(_holding(f, t, varied, args), primals, (state[1], dargs))
+
+    return _solve(linearised, options, (_row(ys, 0), dy0), times, [*args, *dargs])[1]
 
 
-def _solve_adjoint(f: Function, options: _Options, kept: Any, cotangents: Any) -> Any:
-    """Integrate the state, its adjoint and the arguments' adjoints from each time to the one
-    before.
+def _solve_adjoint(f: Function, options: _Options, varied: Mask, path: Any, cotangents: Any) -> Any:
+    """The transpose of `_solve_sensitivity`.
+
+    The state, its adjoint and the arguments' adjoints go back from each time to the one before.
     """
-    ys, times, args = kept
-    inexact = [get_aval(x).dtype in dtypes.INEXACT for x in args]
+    ys, times, args = path
 
-    def backwards(state: Any, minus_t: Value, *args: Value) -> Any:
-        def dynamics(y: Any, varied: list[Value]) -> Any:
-            slope = tree.leaves(f(y, -minus_t, *merge(inexact, varied, others(args, inexact))))
-            like, structure = tree.flatten(y)
-            return structure.unflatten(
-                [jnp.astype(s, x.dtype).reshape(x.shape) for s, x in zip(slope, like)]
-            )
-
-        slope, pull_back = vjp(dynamics, state[0], chosen(args, inexact))
-        return tree.map(jnp.negative, slope), *pull_back(state[1])
-
-    def time_derivative(y: Any, t: Value, cotangent: Any) -> Value:
-        slope, weights = ravel_pytree(f(y, t, *args))[0], ravel_pytree(cotangent)[0]
-        return jnp.dot(slope, weights).real.astype(times.dtype)
+    def backwards(state: Any, t: Value, *args: Value) -> Any:
+        slope, pull_back = vjp(_holding(f, t, varied, args), state[0], chosen(args, varied))
+        return slope, *tree.map(jnp.negative, pull_back(state[1]))
 
     def go_back(adjoints: Any, row: Any) -> Any:
         y, cotangent, t, earlier = row
         state = y, tree.map(jnp.add, adjoints[0], cotangent), adjoints[1]
-        path = _solve(backwards, options, state, -jnp.stack([t, earlier]), args)
-        return tree.map(lambda x: x[1], path[1:]), time_derivative(y, t, cotangent)
+        return _row(_solve(backwards, options, state, jnp.stack([t, earlier]), args)[1:], 1), None
 
-    y0, first = tree.map(lambda x: x[0], (ys, cotangents))
-    rows = *tree.map(lambda x: x[1:], (ys, cotangents, times)), times[:-1]
-    zeros = tree.map(jnp.zeros_like, (y0, chosen(args, inexact)))
-    (of_y0, of_args), of_times = lax.scan(go_back, zeros, rows, reverse=True)
-    of_times = jnp.concatenate([-time_derivative(y0, times[0], of_y0)[None], of_times])
-    return tree.map(jnp.add, of_y0, first), of_times, merge(inexact, of_args, [None] * len(args))
+    rows = *_row((ys, cotangents, times), slice(1, None)), times[:-1]
+    zeros = tree.map(jnp.zeros_like, (_row(ys, 0), chosen(args, varied)))
+    of_y0, of_args = lax.scan(go_back, zeros, rows, reverse=True)[0]
+    return tree.map(jnp.add, of_y0, _row(cotangents, 0)), of_args
 
 
-_solve.defvjp(_solve_and_keep, _solve_adjoint)
+def _solve_jvp(f: Function, options: _Options, primals: Any, tangents: Any) -> Any:
+    """Both directions are calls of `_solve` themselves, which gives derivatives of every order."""
+    (y0, times, args), (dy0, dtimes, dargs) = primals, tangents
+    is_given = lambda x: type(x) is not SymbolicZero
+    ys, varied = _solve(f, options, y0, times, args), tuple(map(is_given, dargs))
+    dy0 = tree.map(lambda y, dy: dy if is_given(dy) else jnp.zeros_like(y), y0, dy0)
+    if is_given(dtimes):
+        # A later time is further along the same path, and a later start delays the whole path.
+        slopes = lax.map(lambda row: f(*row, *args), (ys, times))
+        drifts = tree.map(lambda x: vmap(jnp.multiply)(x, dtimes.astype(x.dtype)), slopes)
+        dy0 = tree.map(jnp.subtract, dy0, _row(drifts, 0))
+    forward, backward = (
+        functools.partial(solve, f, options, varied)
+        for solve in (_solve_sensitivity, _solve_adjoint)
+    )
+    dys = linear_call(forward, backward, (ys, times, args), (dy0, chosen(dargs, varied)))
+    return ys, tree.map(jnp.add, dys, drifts) if is_given(dtimes) else dys
+
+
+_solve.defjvp(_solve_jvp, symbolic_zeros=True)
 
 
 def odeint(
@@ -186,10 +243,12 @@ def odeint(
     mxstep: float = math.inf,
     hmax: float = math.inf,
 ) -> Any:
-    """The solution of `dy/dt = func(y, t, *args)` at the increasing times `t`, from `y0` at `t[0]`.
+    """The solution of `dy/dt = func(y, t, *args)` at the times `t`, from `y0` at `t[0]`.
 
-    A time that is not reached within `mxstep` steps of the one before gives NaN. No step is longer
-    than `hmax`. Gradients come from the adjoint equation, so they store no steps.
+    The times may rise or fall. One gives NaN if the solution ends before it, or if it is not
+    reached within `mxstep` steps of the one before. No step is longer than `hmax`. Forward
+    derivatives come from the sensitivity equation and gradients from its adjoint, so neither stores
+    steps.
     """
     t = jnp.asarray(t)
     if t.dtype not in dtypes.FLOATS or t.ndim != 1:
@@ -201,7 +260,9 @@ def odeint(
     closed, captured = closure_convert(func, y0, t[0], *args)
 
     def f(y: Any, t: Value, *values: Value) -> Any:
-        return closed(y, t, *args_tree.unflatten(values[: len(leaves)]), *values[len(leaves) :])
+        slope = closed(y, t, *args_tree.unflatten(values[: len(leaves)]), *values[len(leaves) :])
+        flat, unravel = ravel_pytree(y)  # A slope needs only as many elements as the state, or one.
+        return unravel(jnp.broadcast_to(ravel_pytree(slope)[0], flat.shape).astype(flat.dtype))
 
     solve = functools.partial(_solve, f, _Options(rtol, atol, mxstep, hmax))
     return jit(solve)(y0, t, leaves + captured)
