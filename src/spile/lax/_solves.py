@@ -15,10 +15,10 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.elementwise import neg, sub
-from spile._impl.trace.basic import batch_at, instantiate_zeros
+from spile._impl.trace.basic import batch_at, instantiate_zeros, zeros
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, primitive
-from spile._impl.trace.rules import zero_tangent
+from spile._impl.trace.rules import is_undefined_primal, zero_tangent
 from spile._impl.transforms.batching import batch_call
 from spile._impl.transforms.forms import FlatFunction, Staged, stage
 from spile._impl.transforms.guard import call_guarded
@@ -95,6 +95,11 @@ class linear_solve_p(Rules):
             problem = "transpose_solve required for backwards mode automatic differentiation."
             raise TypeError(explain(problem, "Pass it to custom_linear_solve, or symmetric=True."))
         given = [instantiate_zeros(x) for x in cotangents[: len(b)]]
+        # What a solver closes over, such as a first guess, may be a tangent. Any value will do.
+        solvers = [
+            Staged(jaxpr, [zeros(x.aval) if is_undefined_primal(x) else x for x in consts])
+            for jaxpr, consts in solvers
+        ]
         solution = _solve([_transposed(matvec, given), *solvers[::-1]], given)
         return [*[None] * (len(args) - len(b)), *solution[: len(b)]]
 
@@ -129,7 +134,11 @@ class linear_solve_p(Rules):
 
 
 def _transposed(linear: FlatFunction, like: Sequence[Value]) -> FlatFunction:
-    return lambda *xs: derivatives.vjp(lambda *ys: list(linear(*ys)), *like)[1](list(xs))
+    """Only the types of `like` are used: its values may be tangents, which are not yet known."""
+    avals = [get_aval(x) for x in like]
+    return lambda *xs: derivatives.vjp(lambda *ys: list(linear(*ys)), *map(zeros, avals))[1](
+        list(xs)
+    )
 
 
 def _leaves_like(result: Any, like: Any, source: str) -> list[Value]:

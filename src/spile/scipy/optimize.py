@@ -60,6 +60,7 @@ def _search_line(
         falls = (rise <= _SUFFICIENT_DECREASE * step * slope) | (rise <= rounding) & (
             new_slope <= -_CURVATURE * slope
         )
+        falls &= jnp.isfinite(new_slope)
         short, long = jnp.where(falls, step, short), jnp.where(falls, long, step)
         vertex = jnp.nan_to_num(-slope * step * step / (2 * (rise - slope * step)))
         inside = jnp.clip(vertex, 0.9 * short + 0.1 * long, (short + long) / 2)
@@ -80,7 +81,10 @@ def _bfgs(
 ) -> OptimizeResults:
     steps = 200 * x0.size if maxiter is None else maxiter
     evaluate = lambda x: _Point(x, *value_and_grad(function)(x))
-    has_converged = lambda point: jnp.linalg.norm(point.gradient, norm) < gtol
+
+    def has_converged(point: _Point) -> Value:
+        # Outside its domain a function may be NaN or infinite, and yet have a gradient of 0.
+        return (jnp.linalg.norm(point.gradient, norm) < gtol) & jnp.isfinite(point.value)
 
     def step(state: Any) -> Any:
         point, inverse, _, evaluations, count = state

@@ -11,7 +11,8 @@ from spile.scipy.linalg._decompositions import (
     schur,
     svd,
 )
-from spile.scipy.linalg._functions import expm, expm_frechet, funm, solve_sylvester, sqrtm
+from spile.scipy.linalg._exponential import expm, expm_frechet
+from spile.scipy.linalg._functions import funm, solve_sylvester, sqrtm
 from spile.scipy.linalg._matrices import (
     block_diag,
     circulant,

@@ -131,8 +131,12 @@ def rsf2csf(T: Value, Z: Value, check_finite: bool = True) -> tuple[Value, Value
     diagonal, above, below = (jnp.diagonal(t, k, -2, -1) for k in (0, 1, -1))
     first, second = diagonal[..., :-1], diagonal[..., 1:]
     is_block = abs(below) > jnp.finfo(t.dtype).eps * (abs(first) + abs(second))
-    half = (first - second) / 2
-    shift = half + 1j * jnp.sqrt(abs(half * half + above * below))
+    # The eigenvalues of a block are its mean diagonal element plus and minus a root.
+    unit = jnp.where(is_block, abs(above) + abs(below) + abs(first - second), 1)
+    half = (first - second) / 2 / unit
+    root = jnp.sqrt(half * half + (above / unit) * (below / unit))
+    is_other = jnp.where(root.imag == 0, (root * half).real < 0, root.imag < 0)
+    shift = unit * (half + jnp.where(is_other, -root, root))
     length = jnp.where(is_block, jnp.hypot(abs(shift), abs(below)), 1)
     cosine, sine = jnp.where(is_block, shift / length, 1), jnp.where(is_block, below / length, 0)
     n = t.shape[-1]

@@ -2,13 +2,17 @@
 
 Each stops once the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps.
 `M` approximates the inverse of `A`. Derivatives come from a second solve.
+
+Each returns the solution and `info`, as SciPy's do. That is 0 on convergence, -1 if the solution is
+not finite, and otherwise the number of steps that failed to converge.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import spile.numpy as jnp
 from spile import lax, tree
@@ -22,6 +26,12 @@ __all__ = ["bicgstab", "cg", "gmres"]
 
 Map = Callable[[Any], Any]
 _norm = jnp.linalg.norm
+
+
+class _Outcome(NamedTuple):
+    x: Value
+    residual: Value
+    steps: Value
 
 
 def _as_function(operator: Any) -> Map:
@@ -39,7 +49,7 @@ def _as_function(operator: Any) -> Map:
 
 
 def _solve(
-    method: Callable[..., Value],
+    method: Callable[..., _Outcome],
     A: Any,
     b: Any,
     x0: Any,
@@ -47,35 +57,54 @@ def _solve(
     atol: float,
     maxiter: int | None,
     M: Any,
-) -> Any:
+) -> tuple[Any, Value]:
     """`method(multiply, precondition, b, x, target, steps)` works on flat vectors."""
     b = tree.map(jnp.asarray, b)
-    x0 = tree.map(jnp.zeros_like, b) if x0 is None else x0
     shapes = [(tree.structure(x), [jnp.shape(leaf) for leaf in tree.leaves(x)]) for x in (x0, b)]
-    if shapes[0] != shapes[1]:
+    if x0 is not None and shapes[0] != shapes[1]:
         problem = f"x0 and b must have matching trees and shapes: {shapes[0]} and {shapes[1]}."
         raise ValueError(explain(problem, "Start from jax.tree.map(jnp.zeros_like, b)."))
 
-    def solve(multiply: Map, side: Any) -> Any:
+    def solve(operator: Map, side: Any, guess: Any = None) -> tuple[Any, Value]:
         flat, unravel = ravel_pytree(side)
-        operators = [
-            lambda x, f=f: ravel_pytree(f(unravel(x)))[0] for f in (multiply, _as_function(M))
-        ]
-        start, target = ravel_pytree(x0)[0].astype(flat.dtype), jnp.maximum(tol * _norm(flat), atol)
-        return unravel(
-            method(*operators, flat, start, target, 10 * flat.size if maxiter is None else maxiter)
+        multiply, precondition = (
+            lambda x, f=f: ravel_pytree(f(unravel(x)))[0] for f in (operator, _as_function(M))
         )
+        unit = _magnitude(flat)  # In this unit, squares neither overflow nor vanish.
+        flat, start = flat / unit, jnp.zeros_like(flat)
+        size, rounding = _norm(flat), math.sqrt(jnp.finfo(unit.dtype).eps)
+        if guess is not None:
+            # The rounding errors of a guess on a far larger scale would swamp the solution. That
+            # is the usual case when `side` is a tangent, and the guess was meant for `b`.
+            start = ravel_pytree(guess)[0].astype(flat.dtype) / unit
+            start = jnp.where(rounding * _norm(multiply(start)) <= size, start, 0)
+        target = jnp.maximum(tol * size, atol / unit)
+        limit = 10 * flat.size if maxiter is None else maxiter
+        x, residual, steps = method(multiply, precondition, flat, start, target, limit)
+        # A residual that is updated step by step can drift away from the true one.
+        is_close = _norm(flat - multiply(x)) <= target + rounding * size
+        info = jnp.where((_norm(residual) <= target) & is_close, 0, jnp.maximum(steps, 1))
+        x = jnp.where(jnp.isfinite(residual).all(), x * unit, math.nan)
+        return unravel(x), jnp.where(jnp.isfinite(x).all(), info, -1)
 
     is_symmetric = method is _cg and not any(map(jnp.iscomplexobj, tree.leaves(b)))
-    return lax.custom_linear_solve(_as_function(A), b, solve, solve, symmetric=is_symmetric)
+    from_guess = functools.partial(solve, guess=x0)
+    return lax.custom_linear_solve(_as_function(A), b, from_guess, solve, is_symmetric, True)
+
+
+def _magnitude(x: Value) -> Value:
+    """A power of 2 near the largest element, by which to divide without rounding."""
+    largest = abs(lax.stop_gradient(x)).max(initial=0)
+    return jnp.ldexp(jnp.ones_like(largest), jnp.frexp(largest)[1] - 1)
 
 
 def _iterate(
     step: Callable[..., Any], state: tuple[Value, ...], target: Value, steps: int
-) -> Value:
+) -> _Outcome:
     """The state begins with the solution so far and its residual."""
     goes_on = lambda carry: (carry[0] < steps) & (_norm(carry[1][1]) > target)
-    return lax.while_loop(goes_on, lambda carry: (carry[0] + 1, step(*carry[1])), (0, state))[1][0]
+    count, state = lax.while_loop(goes_on, lambda c: (c[0] + 1, step(*c[1])), (0, state))
+    return _Outcome(state[0], state[1], count)
 
 
 def _over(x: Value, y: Value) -> Value:
@@ -83,7 +112,9 @@ def _over(x: Value, y: Value) -> Value:
     return jnp.where(y == 0, 0, x / jnp.where(y == 0, 1, y))
 
 
-def _cg(multiply: Map, precondition: Map, b: Value, x: Value, target: Value, steps: int) -> Value:
+def _cg(
+    multiply: Map, precondition: Map, b: Value, x: Value, target: Value, steps: int
+) -> _Outcome:
     def step(x: Value, residual: Value, direction: Value, last_size: Value) -> Any:
         improved = precondition(residual)
         size = jnp.vdot(residual, improved).real
@@ -99,7 +130,7 @@ def _cg(multiply: Map, precondition: Map, b: Value, x: Value, target: Value, ste
 
 def _bicgstab(
     multiply: Map, precondition: Map, b: Value, x: Value, target: Value, steps: int
-) -> Value:
+) -> _Outcome:
     shadow = b - multiply(x)
 
     def step(x: Value, residual: Value, carried: Value, last_scale: Value) -> Any:
@@ -123,7 +154,7 @@ def _bicgstab(
 
 def _gmres(
     multiply: Map, precondition: Map, b: Value, x: Value, target: Value, steps: int, restart: int
-) -> Value:
+) -> _Outcome:
     restart, eps = min(restart, b.size), jnp.finfo(b.dtype).eps
 
     def extend(k: Value, state: Any) -> Any:
@@ -162,9 +193,9 @@ def cg(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
-) -> tuple[Any, None]:
-    """Conjugate gradients, for a positive definite `A`. Returns the solution and None."""
-    return _solve(_cg, A, b, x0, tol, atol, maxiter, M), None
+) -> tuple[Any, Value]:
+    """Conjugate gradients, for a positive definite `A`."""
+    return _solve(_cg, A, b, x0, tol, atol, maxiter, M)
 
 
 def bicgstab(
@@ -176,9 +207,9 @@ def bicgstab(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
-) -> tuple[Any, None]:
-    """Stabilised biconjugate gradients, for any `A`. Returns the solution and None."""
-    return _solve(_bicgstab, A, b, x0, tol, atol, maxiter, M), None
+) -> tuple[Any, Value]:
+    """Stabilised biconjugate gradients, for any `A`."""
+    return _solve(_bicgstab, A, b, x0, tol, atol, maxiter, M)
 
 
 def gmres(
@@ -193,7 +224,6 @@ def gmres(
     M: Any = None,
     solve_method: str = "batched",
 ) -> tuple[Any, Value]:
-    """Least residuals over `restart` directions in each step. Returns -1 second if it met NaN."""
+    """Least residuals over `restart` directions in each step."""
     require_choice("solve_method", solve_method, ("batched", "incremental"))
-    x = _solve(functools.partial(_gmres, restart=restart), A, b, x0, tol, atol, maxiter, M)
-    return x, jnp.where(jnp.isnan(ravel_pytree(x)[0]).any(), -1, 0)
+    return _solve(functools.partial(_gmres, restart=restart), A, b, x0, tol, atol, maxiter, M)
