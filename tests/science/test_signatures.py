@@ -79,6 +79,7 @@ EQUIVALENT = [
     r"(array|key).compress: .*|(debug_info|visualize_sharding): .*",  # Passed on in **kwargs.
     r"Partial: func",  # As in functools, it is taken by position alone.
     r"check_[jv][vj]p: eps",  # The default follows the dtype.
+    r"expm: max_squarings",  # By default there is no limit.
     r"breakpoint: kwargs",  # Spelled out here.
 ]
 
