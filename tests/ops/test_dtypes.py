@@ -24,7 +24,9 @@ DIFFERENCES = [
     r"complex64 jnp\.(max|min)\(n",  # JAX drops some of the NaNs.
     r"bool .*(frompyfunc|ragged_dot|dot_product_attention)",  # Both promote, at other places.
     r"(bool|u?int\d+) .*(vector_norm|custom_linear_solve)",  # JAX leaves the result an integer.
-    r"bfloat16 .*owens_t",  # See docs/library.md.
+    r"bfloat16 .*owens_t|float32 .*BF16_BF16_F32",  # See docs/library.md.
+    r"complex64 .*stats\.sem",  # A spread is real, as in SciPy.
+    r"key (x\.dtype|lax\.dtype\(x\))$",  # Each library has its own object for that dtype.
 ]
 PRELUDE = """
 is_key = lambda a: hasattr(a, "aval") and jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key)
