@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -53,27 +54,33 @@ checkpoint_dots_with_no_batch_dims = dots_with_no_batch_dims_saveable
 
 def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Function:
     """Keep the matrix products that have no batch axis, in memory of the kind `offload_dst`."""
+    return functools.partial(_offload_dots, Offloadable(offload_src, offload_dst))
 
-    def policy(prim: Primitive, *args: Any, **params: Any) -> Any:
-        is_chosen = dots_with_no_batch_dims_saveable(prim, *args, **params)
-        return Offloadable(offload_src, offload_dst) if is_chosen else Recompute
 
-    return policy
+def _offload_dots(answer: Offloadable, /, *args: Any, **params: Any) -> Any:
+    return answer if dots_with_no_batch_dims_saveable(*args, **params) else Recompute
+
+
+def _by_name(
+    listed: dict[str, Any], unlisted: Any, unnamed: Any, prim: Primitive, /, *_: Any, **params: Any
+) -> Any:
+    """The answer for a value's name. Policies are partials, because closures do not pickle."""
+    return listed.get(params["name"], unlisted) if prim is name_p else unnamed
 
 
 def save_only_these_names(*names_which_can_be_saved: str) -> Function:
     """Keep the values that `checkpoint_name` gave one of these names."""
-    return lambda prim, *_, **params: prim is name_p and params["name"] in names_which_can_be_saved
+    return functools.partial(_by_name, dict.fromkeys(names_which_can_be_saved, True), False, False)
 
 
 def save_any_names_but_these(*names_not_to_save: str) -> Function:
     """Keep the values that have a name, unless it is one of these."""
-    return lambda prim, *_, **params: prim is name_p and params["name"] not in names_not_to_save
+    return functools.partial(_by_name, dict.fromkeys(names_not_to_save, False), True, False)
 
 
 def save_anything_except_these_names(*names_not_to_save: str) -> Function:
     """Keep every value, unless it has one of these names."""
-    return lambda prim, *_, **params: prim is not name_p or params["name"] not in names_not_to_save
+    return functools.partial(_by_name, dict.fromkeys(names_not_to_save, False), True, True)
 
 
 def save_and_offload_only_these_names(
@@ -88,23 +95,19 @@ def save_and_offload_only_these_names(
     if both := saved & offloaded:
         problem = f"The names should be exclusive, and {sorted(both)} are both saved and offloaded."
         raise ValueError(explain(problem, "List each name once."))
-
-    def policy(prim: Primitive, *args: Any, **params: Any) -> Any:
-        if prim is name_p and params["name"] in offloaded:
-            return Offloadable(offload_src, offload_dst)
-        return Saveable if prim is name_p and params["name"] in saved else Recompute
-
-    return policy
+    listed: dict[str, Any] = dict.fromkeys(saved, Saveable)
+    listed |= dict.fromkeys(offloaded, Offloadable(offload_src, offload_dst))
+    return functools.partial(_by_name, listed, Recompute, Recompute)
 
 
 def save_from_both_policies(policy_1: Function, policy_2: Function) -> Function:
     """Keep what either of two policies keeps. Both must answer with bools."""
+    return functools.partial(_either, policy_1, policy_2)
 
-    def policy(*args: Any, **params: Any) -> bool:
-        answers = policy_1(*args, **params), policy_2(*args, **params)
-        if not all(isinstance(answer, bool) for answer in answers):
-            problem = f"The return value of the policies should be a boolean, and got {answers}."
-            raise ValueError(explain(problem, "Write one policy that does the work of both."))
-        return any(answers)
 
-    return policy
+def _either(first: Function, second: Function, /, *args: Any, **params: Any) -> bool:
+    answers = first(*args, **params), second(*args, **params)
+    if not all(isinstance(answer, bool) for answer in answers):
+        problem = f"The return value of the policies should be a boolean, and got {answers}."
+        raise ValueError(explain(problem, "Write one policy that does the work of both."))
+    return any(answers)

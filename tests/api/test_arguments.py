@@ -27,6 +27,7 @@ sine.def_vmap(lambda size, batched, x: (jnp.cos(x) + size * batched[0], batched[
     [
         "jax.pure_callback(np.sort, x, -x, sharding=home)",
         "jax.experimental.io_callback(np.sort, x, -x, sharding=home, ordered=True)",
+        "lax.fori_loop(np.int8(0), 300, lambda i, total: total + i.astype(int), 0)",
         "jax.device_put(x, src=jax.devices()[0])",
         "jax.vmap(jnp.sin, out_axes=None, sum_match=True)(x)",
         "jax.grad(jnp.sum, 0, False, False, False, ())(x)",

@@ -1,6 +1,7 @@
 """Functions survive pickle, cloudpickle, deepcopy and process pools."""
 
 import copy
+import gc
 import os
 import pickle
 import subprocess
@@ -85,6 +86,38 @@ def test_initializers(copied, name):
     arguments = {"constant": (3,), "variance_scaling": (2, "fan_in", "normal")}.get(name, ())
     init = getattr(initializers, name)(*arguments, dtype=jnp.float32)
     np.testing.assert_array_equal(*[f(jax.random.key(0), (1, 2, 3)) for f in (init, copied(init))])
+
+
+@each_copier
+def test_policies(copied):
+    policies = jax.checkpoint_policies
+    either = policies.save_from_both_policies(
+        policies.save_only_these_names("a"), policies.dots_saveable
+    )
+    moved = policies.save_and_offload_only_these_names(
+        names_which_can_be_saved="a",
+        names_which_can_be_offloaded="b",
+        offload_src="device",
+        offload_dst="pinned_host",
+    )
+    for policy in (either, moved, policies.offload_dot_with_no_batch_dims("device", "pinned_host")):
+        for name in "abc":
+            assert copied(policy)(policies.name_p, name=name) == policy(policies.name_p, name=name)
+
+
+def test_copies_do_not_free_the_machine_code_of_their_originals():
+    jitted = jax.jit(lambda x: x + 1)
+    compiled, exported = jitted.lower(1).compile(), jax.export.export(jitted)(1)
+    jaxpr = jitted.trace(1).jaxpr
+    assert compiled(1) == exported.call(1) == 2
+    copies = copy.deepcopy([compiled, exported, jaxpr])
+    assert copies[0](1) == copies[1].call(1) == 2 and not copies[2].forms
+    assert str(COPIERS["cloudpickle"](jaxpr)) == str(jaxpr)
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        cloudpickle.dumps(compiled)
+    del copies
+    gc.collect()
+    assert compiled(1) == exported.call(1) == jitted(1) == 2
 
 
 @pytest.mark.parametrize("library, runner", [("spile", []), ("jax", ["-m", "spile", "run"])])

@@ -164,6 +164,9 @@ class Traced:
 class _Stage:
     __getattr__ = absent_attribute
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Stage:
+        return self
+
     def __init__(self, traced: Traced) -> None:
         self._traced = traced
         self.in_tree, self.out_tree = traced.in_tree, traced.out_tree

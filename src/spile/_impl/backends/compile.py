@@ -15,6 +15,7 @@ from spile._impl.backends.cpu.target import current_target
 from spile._impl.base import dtypes, events
 from spile._impl.base.config import settings
 from spile._impl.base.meters import Handler
+from spile._impl.base.pickling import Resource
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr
@@ -28,7 +29,7 @@ _MAX_SIZES = 1024
 compilations: Counter[str] = Counter()
 
 
-class Program:
+class Program(Resource):
     """Machine code for a jaxpr. With symbolic dimensions, it serves every size."""
 
     def __init__(self, closed: ClosedJaxpr, code: Code) -> None:

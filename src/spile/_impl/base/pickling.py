@@ -9,7 +9,9 @@ import importlib
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
+
+from spile._impl.base.source import explain
 
 Function = Callable[..., Any]
 
@@ -51,6 +53,19 @@ class Constant:
                 if value is self:
                     return _constant, (module, name)
         return super().__reduce_ex__(protocol)
+
+
+class Resource:
+    """It frees native memory when it dies, so a copy would free that twice. Copies share it."""
+
+    __slots__ = ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        problem = "Compiled code, and memory on a device, cannot be pickled."
+        raise TypeError(explain(problem, "Pickle the jitted function, or use jax.export."))
 
 
 class Wrapper:

@@ -94,6 +94,10 @@ class Jaxpr:
         self.effects = no_effects.union(*[eqn.effects for eqn in eqns if eqn.effects])
         self.forms: dict[Any, Any] = {}  # What was derived from this jaxpr, and dies with it.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves out `forms`, which holds machine code."""
+        return Jaxpr, (self.constvars, self.invars, self.outvars, self.eqns)
+
     def __repr__(self) -> str:
         return self.pretty_print()
 

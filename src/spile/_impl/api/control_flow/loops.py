@@ -234,6 +234,12 @@ def _is_below_bound(carry: Any) -> Value:
     return carry[0] < carry[2]
 
 
+def _overflows(bound: Any, dtype: Any) -> bool:
+    if bound is None or type(bound) is Poly or dtype not in dtypes.INTEGERS:
+        return False
+    return not np.iinfo(dtype).min <= int(bound) <= np.iinfo(dtype).max
+
+
 def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
@@ -252,10 +258,13 @@ def fori_loop(
             f"got {first} and {second}."
         )
         raise TypeError(explain(problem, "Convert one of them."))
+    known = [x if type(x) is Poly else concrete_value(x) for x in (lower, upper)]
+    for bound, aval in zip(known, avals, strict=True):
+        if aval.weak_type and _overflows(bound, dtype):  # As 300 does, with a lower bound of int8.
+            dtype, weak_type = aval.dtype, False
     start, stop = (
         convert_element_type(x, dtype, weak_type) if x.aval.dtype != dtype else x for x in bounds
     )
-    known = [x if type(x) is Poly else concrete_value(x) for x in (lower, upper)]
     if known[0] is None or known[1] is None or dtype not in dtypes.INTEGERS:
         if unroll not in (None, False, 1) or unroll is True:
             problem = (

@@ -17,6 +17,7 @@ from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 from spile import _native
+from spile._impl.base.pickling import Resource
 
 
 class _Input(ctypes.Structure):
@@ -183,7 +184,7 @@ class _Linker:
                 _call("LLJITDispose", self.handle)
 
 
-class Library:
+class Library(Resource):
     """Object files loaded into this process, for as long as this lives."""
 
     _tracker = None

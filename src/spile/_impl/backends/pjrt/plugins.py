@@ -12,6 +12,7 @@ from typing import Any
 
 from spile._impl.backends.pjrt import abi
 from spile._impl.base.errors import JaxRuntimeError
+from spile._impl.base.pickling import Resource
 from spile._impl.base.source import explain
 
 _NAMED_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
@@ -106,7 +107,7 @@ class Plugin:
         return PluginError(f"{code}: {message}", code or "UNKNOWN")
 
 
-class Owned:
+class Owned(Resource):
     """An object of the plug-in's that we must destroy. Hold this while `handle` is in use."""
 
     kind: str  # As in the name of the function that destroys it.
