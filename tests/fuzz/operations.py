@@ -496,9 +496,10 @@ def call_lapack(b):
         f"abs(jnp.linalg.qr({a})[0].mT.conj() @ {a}) ** 2",
         f"lax.linalg.tridiagonal_solve({a}[..., 0], 6 + {a}[..., 0], {a}[..., -1], {x})",
     ]
+    apart = f"jnp.tril(jnp.cumsum(jnp.ones_like({a}), -1))"  # It has no repeated values.
     unrepeatable = [  # Their derivatives cannot be differentiated where eigenvalues repeat.
-        f"jnp.linalg.eigvalsh({a})",
-        f"jnp.linalg.svdvals({a})",
+        f"jnp.linalg.eigvalsh({a}) + jax.jvp(jnp.linalg.eigh, [{apart}], [{a}])[1][0]",
+        f"jnp.linalg.svdvals({a}) + jax.jvp(jnp.linalg.svd, [{apart}], [{a}])[1][1]",
         f"jnp.linalg.eigvals({a}).real.max(-1)",
         f"jnp.linalg.norm(lax.linalg.schur({a})[0], axis=(-2, -1))",
         f"jnp.linalg.norm(jnp.triu(lax.linalg.hessenberg({a})[0], -1), axis=(-2, -1))",

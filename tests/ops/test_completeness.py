@@ -127,5 +127,5 @@ def test_every_primitive_is_reached_by_a_row():
                 eqn.primitive for eqn in jax.make_jaxpr(function_of(row.source))(**inputs).eqns
             }
     # No function stages these itself: they come from derivatives, symbolic sizes, or not at all.
-    exempt = {"add_any", "dimension_value", "stage"}
+    exempt = {"add_any", "dimension_value", "stage", "undefined"}
     assert {p.name for p in first_order_primitives() - reached} == exempt

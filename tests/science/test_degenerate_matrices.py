@@ -117,11 +117,22 @@ SMOOTH = {
     "eigenpair, complex": (lowest_pair, eigenvalues([1, 2, 2], complex), "forward reverse"),
     "eigenspace": (of_eigh(lambda w, v: projector(v[:, :2])), eigenvalues([1, 1, 3]), "reverse"),
     "eigenvalues": (of_eigh(lambda w, v: jnp.log(w).sum()), np.eye(3), "forward reverse"),
+    "sqrtm": (linalg.sqrtm, np.eye(3) + np.diag([1, 0], 1), "forward reverse second"),
+    "solve_sylvester": (
+        lambda a: linalg.solve_sylvester(a, a.T + 2 * np.eye(3), a @ a),
+        np.eye(3),
+        "forward reverse second",
+    ),
     "eigvals": (lambda a: (jnp.linalg.eigvals(a) ** 3).sum(), np.eye(3), "forward reverse"),
     "eigvals, defective": (
         lambda a: (jnp.linalg.eigvals(a) ** 2).sum(),
         np.eye(3) + np.eye(3, k=1),
         "",
+    ),
+    "qr at rank 2": (
+        lambda a: jnp.stack(jnp.linalg.qr(a)),
+        singular_values([2, 1, 0]),
+        "forward reverse second",
     ),
     "det": (jnp.linalg.det, np.eye(4), "forward reverse second"),
     "det at rank 3": (jnp.linalg.det, singular_values([2, 1, 1, 0]), "forward reverse second"),
@@ -151,7 +162,7 @@ def test_smooth_functions(name, pytestconfig):
     first = difference(score, a, t, 1e-3)
     second = difference(lambda a: difference(score, a, t, 1e-3), a, t, 1.3e-3)
     mapped = lambda f: lambda a: jax.jit(jax.vmap(f))(np.stack([t, a]))[1]
-    is_sampled = pytestconfig.getoption("--full") or list(SMOOTH).index(name) % 9 == 1
+    is_sampled = pytestconfig.getoption("--full") or name.startswith(("u @ vh at", "eigenpair b"))
     for run in [lambda f: f, mapped][: 1 + is_sampled]:
         check(run(forward(score))(a), first, "forward" not in finite, 1e-7)
         check(run(reverse(score))(a), first, "reverse" not in finite, 1e-7)
@@ -178,6 +189,7 @@ def test_single_elements_at_the_identity(function, jacobian):
         (nearest_unitary, singular_values([1, 0, 0])),
         (nearest_unitary, singular_values([2, 1, 0], (4, 3))),
         (lambda a: linalg.polar(a)[0], singular_values([1, 0, 0])),
+        (lambda a: linalg.sqrtm(a).real, np.diag([1.0, 0])),
         (lambda a: jnp.linalg.eigvals(a).real[0], np.eye(2, k=1)),
     ],
 )

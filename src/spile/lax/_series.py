@@ -13,6 +13,7 @@ from spile import jvp, lax, vmap
 from spile._impl.base import config, dtypes
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value, to_array
 
 NEGLIGIBLE = 2.0**-56
@@ -57,19 +58,27 @@ def polynomial(coefficients: Sequence[Any], x: Value) -> Value:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
-def sum_of_terms(ratio: Callable[[Value], Value], first: Value) -> Value:
-    """Sums until the terms no longer count. Term k is the one before it times `ratio(k)`."""
+def sum_of_terms(
+    ratio: Callable[[Value], Value], first: Value, bound: Callable[[Value], Value] | None = None
+) -> Value:
+    """Sums until the terms no longer count. Term k is the one before it times `ratio(k)`.
+
+    Terms may vanish where their derivatives do not. Then it is the terms with the ratio `bound(k)`
+    that decide when to stop.
+    """
 
     def add_term(state: Any) -> Any:
-        k, term, total = state
+        k, term, guide, total = state
         term *= ratio(k)
-        return k + 1, term, total + term
+        return k + 1, term, bound and guide * lax.stop_gradient(bound(k)), total + term
 
     def goes_on(state: Any) -> Value:
-        k, term, total = state
-        return (abs(term) > NEGLIGIBLE * abs(total)) & (k < _MOST_STEPS)
+        k, term, guide, total = state
+        counts = abs(guide if bound else term) > NEGLIGIBLE * abs(total)
+        return (counts & jnp.isfinite(guide) if bound else counts) & (k < _MOST_STEPS)
 
-    count, _, total = lax.while_loop(goes_on, add_term, (jnp.ones_like(first.real), first, first))
+    start = jnp.ones_like(first.real), first, bound and lax.stop_gradient(first), first
+    count, *_, total = lax.while_loop(goes_on, add_term, start)
     return jnp.where(count < _MOST_STEPS, total, math.nan)
 
 
@@ -95,6 +104,31 @@ def _even_bernoulli(divisor: Callable[[int], int], count: int) -> list[float]:
 
 def is_pole(x: Value) -> Value:
     return (x <= 0) & (x == jnp.floor(x))
+
+
+def exprel(x: Value) -> Value:
+    """`expm1(x) / x`, whose derivatives near 0 come from its series."""
+    is_small = abs(x) < 0.1
+    series = polynomial([1 / math.factorial(k + 1) for k in range(12)], jnp.where(is_small, x, 0))
+    return jnp.where(is_small, series, jnp.expm1(x) / jnp.where(is_small, 1, x))
+
+
+def with_value(value: Value, formula: Value) -> Value:
+    """`value`, with the derivatives of a finite `formula` that rounds to nearly the same."""
+    return lax.stop_gradient(value) + (formula - lax.stop_gradient(formula))
+
+
+def gamma_sign(x: Value) -> Value:
+    return jnp.where(jnp.signbit(x) & ((x == 0) | (jnp.floor(x) % 2 != 0)), -1, jnp.ones_like(x))
+
+
+def reciprocal_gamma(x: Value) -> tuple[Value, Value]:
+    """`1 / gamma(x)` as `factor * exp(exponent)`. Both are smooth at the poles too."""
+    at_pole = is_pole(x) & (x > -math.inf)
+    offset = jnp.where(at_pole, x - jnp.round(x), 0)
+    reflected = jnp.where(x % 2 == 1, -1, 1) * offset * jnp.sinc(offset)
+    exponent = lax.lgamma(jnp.where(at_pole, 1 - x, x))
+    return jnp.where(at_pole, reflected, gamma_sign(x)), jnp.where(at_pole, exponent, -exponent)
 
 
 def stirling_remainder(z: Value) -> Value:
@@ -183,13 +217,17 @@ def polygamma(n: Value, x: Value) -> Value:
     return jnp.where((n < 0) | (n % 1 != 0), math.nan, jnp.where(n == 0, digamma(x), value))
 
 
-def _log_power(x: Value, exponent: Value) -> Value:
-    return jnp.where(exponent == 0, 0, exponent * jnp.log(jnp.where(exponent == 0, 1, x)))
+def _split_power(x: Value, exponent: Value) -> tuple[Value, Value]:
+    """`x ** exponent` as `factor * exp(logarithm)`, so that the derivatives hold at 0 too."""
+    factor = jnp.where(x == 0, x, 1) ** exponent
+    return factor, exponent * jnp.log(jnp.where(x == 0, 1, x))
 
 
 @in_double
 def gamma_density(a: Value, x: Value) -> Value:
-    return jnp.where(x == math.inf, 0, jnp.exp(_log_power(x, a - 1) - x - lax.lgamma(a)))
+    power, logarithm = _split_power(jnp.where(x == math.inf, 1, x), a - 1)
+    factor, exponent = reciprocal_gamma(a)
+    return power * factor * jnp.exp(logarithm - x + exponent)
 
 
 def _uses_upper_tail(a: Value, x: Value) -> Value:
@@ -198,24 +236,27 @@ def _uses_upper_tail(a: Value, x: Value) -> Value:
 
 @one_by_one
 def _gamma_tail(a: Value, x: Value) -> Value:
-    """The tail that `_uses_upper_tail` chooses, over `x ** a exp(-x) / gamma(a)`."""
+    """The tail that `_uses_upper_tail` chooses, over `x ** a exp(-x) / gamma(a + 1)`."""
     upper = _uses_upper_tail(a, x)
-    lower_tail = sum_of_terms(lambda k: jnp.where(upper, 0, x) / (a + k), 1 / a)
+    lower_tail = sum_of_terms(lambda k: jnp.where(upper, 0, x) / (a + k), jnp.ones_like(a))
     depth = jnp.where(upper, 60 + 3 * jnp.sqrt(a), 0)
+    excess = jnp.where(upper, x - a, 1)
     rest = continued_fraction(
-        lambda k, deeper: k * (a - k) / (x - a + 2 * k + 1 + deeper), depth, x
+        lambda k, deeper: k * (a - k) / (excess + 2 * k + 1 + deeper), depth, x
     )
-    return jnp.where(upper, 1 / (x - a + 1 + rest), lower_tail)
+    return jnp.where(upper, a / (excess + 1 + rest), lower_tail)
 
 
 def _gamma_probability(a: Value, x: Value, above: bool) -> Value:
-    is_empty = (x == 0) | (x == math.inf) | (a == 0) | (a == math.inf)
+    is_empty = (x == 0) | (x == math.inf) | (a == math.inf)
     shape, point = jnp.where(is_empty, 1, a), jnp.where(is_empty, 1, x)
-    tail = jnp.exp(shape * jnp.log(point) - point - lax.lgamma(shape)) * _gamma_tail(shape, point)
-    tail, upper = jnp.where(is_empty, 0, tail), jnp.where(is_empty, x > a, _uses_upper_tail(a, x))
+    weight = jnp.exp(shape * jnp.log(point) - point - lax.lgamma(shape + 1))
+    tail = jnp.where(is_empty, 0, weight * _gamma_tail(shape, point))
+    upper = jnp.where(is_empty, x > a, _uses_upper_tail(a, x))
+    # Rounding can take a tail past 1, or leave it short of the 1 that a shape of 0 has.
+    tail = with_value(jnp.where((tail > 1) | (a == 0) & ~upper, 1, tail), tail)
     is_valid = (a >= 0) & (x >= 0) & ~(is_empty & (a == x))
-    rest = jnp.where(tail > 1, 0, 1 - tail)  # Rounding can take a tail past 1.
-    return jnp.where(is_valid, jnp.where(upper == above, tail, rest), math.nan)
+    return jnp.where(is_valid, jnp.where(upper == above, tail, 1 - tail), math.nan)
 
 
 igamma = in_double(functools.partial(_gamma_probability, above=False))
@@ -225,7 +266,7 @@ igammac = in_double(functools.partial(_gamma_probability, above=True))
 @in_double
 def gamma_quantile_slope(a: Value, x: Value) -> Value:
     tail, change = jvp(lambda a: _gamma_tail(a, x), [a], [jnp.ones_like(a)])
-    value = x * (tail * (jnp.log(x) - digamma(a)) + change)
+    value = x / a * (tail * (jnp.log(x) - digamma(a + 1)) + change)
     return jnp.where(x == 0, 0, jnp.where(_uses_upper_tail(a, x), value, -value))
 
 
@@ -243,7 +284,8 @@ def log_beta(a: Value, b: Value) -> Value:
 
 @in_double
 def beta_density(a: Value, b: Value, x: Value) -> Value:
-    return jnp.exp(_log_power(x, a - 1) + _log_power(1 - x, b - 1) - log_beta(a, b))
+    (left, log_left), (right, log_right) = _split_power(x, a - 1), _split_power(1 - x, b - 1)
+    return left * right * jnp.exp(log_left + log_right - log_beta(a, b))
 
 
 @in_double
@@ -253,6 +295,8 @@ def betainc(a: Value, b: Value, x: Value) -> Value:
     all_above, all_below = (b == 0) | (a == math.inf), (a == 0) | (b == math.inf)
     is_trivial = (x == 0) | (x == 1) | all_above | all_below
     trivial = jnp.where((x == 1) | all_below & (x > 0), 1.0, 0.0)
+    is_inside = (x > 0) & (x < 1)
+    trivial += no_derivative(a, (a == 0) & is_inside) + no_derivative(b, (b == 0) & is_inside)
     a, b, x = (jnp.where(is_trivial, 0.5, value) for value in (a, b, x))
     weight = jnp.exp(a * jnp.log(x) + b * jnp.log1p(-x) - log_beta(a, b))
     mirror = x > (a + 1) / (a + b + 2)  # The fraction converges quickly only below the mean.
@@ -268,10 +312,15 @@ def betainc(a: Value, b: Value, x: Value) -> Value:
     return jnp.where(is_valid, value, math.nan)
 
 
+def _bessel_series(x: Value, order: int, count: int) -> Value:
+    """The modified Bessel function over `(x / 2) ** order`."""
+    terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(count)]
+    return polynomial(terms, x * x / 4)
+
+
 def _scaled_bessel(x: Value, order: int) -> Value:
     size = abs(x)
-    power_series = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
-    near = polynomial(power_series, x * x / 4) * (size / 2) ** order * jnp.exp(-size)
+    near = _bessel_series(x, order, 36) * (size / 2) ** order * jnp.exp(-size)
     asymptotic = [1.0]
     for k in range(1, 24):
         asymptotic.append(asymptotic[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
@@ -282,10 +331,25 @@ def _scaled_bessel(x: Value, order: int) -> Value:
 bessel_i0e = in_double(lambda x: _scaled_bessel(x, 0))
 bessel_i1e = in_double(lambda x: jnp.sign(x) * _scaled_bessel(x, 1))
 
+
+def bessel_i1e_over(x: Value, i1e: Value) -> Value:
+    """`i1e / x`. Near 0 the derivatives of the quotient cancel, and those of the series do not."""
+    is_near = abs(x) < 1
+    small = jnp.where(is_near, x, 0)
+    near = _bessel_series(small, 1, 10) * jnp.exp(-abs(small)) / 2
+    return jnp.where(is_near, near, i1e / jnp.where(is_near, 1, x))
+
+
 _SERIES = {"zeta": zeta, "igamma": igamma, "igammac": igammac, "betainc": betainc}
 
 
 def slope(name: str, position: int, *args: Value) -> Value:
     """The partial derivative of one of the functions above."""
     vary = lambda x: _SERIES[name](*args[:position], x, *args[position + 1 :])
-    return jvp(vary, [args[position]], [jnp.ones_like(args[position])])[1]
+    change = jvp(vary, [args[position]], [jnp.ones_like(args[position])])[1]
+    if name == "zeta":
+        return change
+    # At an end of the support the series is not used, so it cannot follow a density above 0 there.
+    *shapes, x = args
+    ends = [(x == end) & (shape <= 1) for end, shape in enumerate(shapes)]
+    return change + no_derivative(x, functools.reduce(jnp.logical_or, ends))

@@ -10,8 +10,8 @@ import numpy as np
 
 from spile._impl.base.dtypes import FLOATS, float64
 from spile._impl.base.renaming import renamed
-from spile._impl.ops.compare import eq, select
-from spile._impl.ops.elementwise import abs, add, div, mul, neg, sign, sub
+from spile._impl.ops.compare import ge, select
+from spile._impl.ops.elementwise import add, mul, neg, sub
 from spile._impl.ops.pointwise import adapt, binary, pointwise, unary
 from spile._impl.trace.core import Primitive, Rule, Value
 
@@ -59,10 +59,13 @@ def _gamma_density(t: Value, y: Value, a: Value, x: Value) -> Value:
     return mul(t, _series().gamma_density(a, x))
 
 
+def _signed(y: Value, x: Value) -> Value:
+    """`y` times the slope of `abs` at `x`, so that the kink at 0 cancels against `exp(abs(x))`."""
+    return select(ge(x, 0), y, neg(y))
+
+
 def _i1e_partial(t: Value, y: Value, x: Value) -> Value:
-    at_zero = eq(x, 0)
-    ratio = select(at_zero, 0.5, div(y, select(at_zero, 1, x)))
-    return mul(t, sub(sub(bessel_i0e(x), ratio), abs(y)))
+    return mul(t, sub(sub(bessel_i0e(x), _series().bessel_i1e_over(x, y)), _signed(y, x)))
 
 
 lgamma_p = _declare(
@@ -95,7 +98,7 @@ regularized_incomplete_beta_p = _declare(
     lambda t, y, a, b, x: mul(t, _series().beta_density(a, b, x)),
 )
 bessel_i0e_p = _declare(
-    "bessel_i0e", lambda s, x: s.i0e(x), lambda t, y, x: mul(t, sub(bessel_i1e(x), mul(sign(x), y)))
+    "bessel_i0e", lambda s, x: s.i0e(x), lambda t, y, x: mul(t, sub(bessel_i1e(x), _signed(y, x)))
 )
 bessel_i1e_p = _declare("bessel_i1e", lambda s, x: s.i1e(x), _i1e_partial)
 

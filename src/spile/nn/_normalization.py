@@ -11,7 +11,8 @@ from spile import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, normalize_axis
-from spile._impl.ops.elementwise import stop_gradient
+from spile._impl.ops.compare import select
+from spile._impl.ops.elementwise import clamp, stop_gradient
 from spile._impl.ops.shape import broadcasted_iota, expand_dims
 from spile._impl.ops.transcendental import exp, log, rsqrt
 from spile._impl.trace.basic import inserted
@@ -73,13 +74,15 @@ def logsumexp(
         b = _masked(b, where, 0)
     a = _masked(a, where, -math.inf)
     peak = _peak((a if b is None else _masked(a, b != 0, -math.inf)).real, axis)
-    is_empty, shift = peak == -math.inf, jnp.where(jnp.isfinite(peak), peak, 0)
-    terms = exp(a - shift) if b is None else _weighted_exp(a - shift, b, is_empty)
+    largest = float(jnp.finfo(peak.dtype).max)
+    a -= clamp(-largest, peak, largest)
+    terms = exp(a) if b is None else _weighted_exp(a, b, peak == -math.inf)
     total = terms.sum(axis, keepdims=keepdims)
+    size, peak = abs(total) if return_sign else total, peak.reshape(total.shape)
     # A sum with no terms stays minus infinity as its operands move. Taking that from the peak, and
-    # not from log(0), gives it a derivative of 0 in place of NaN.
-    size = (abs(total) if return_sign else total) + is_empty.reshape(total.shape)
-    result = log(size) + jnp.where(is_empty, peak, shift).reshape(total.shape)
+    # not from log(0), gives it a derivative of 0 in place of NaN. Only a weight can revive it.
+    is_empty = peak == -math.inf
+    result = log(select(is_empty, 1, size) if b is None else size + is_empty) + peak
     return (result, jnp.sign(total)) if return_sign else result
 
 

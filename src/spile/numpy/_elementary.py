@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
+from spile._impl.api.differentiation.custom import SymbolicZero, custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops import elementwise, transcendental
@@ -44,10 +47,29 @@ arctanh = _inexact("arctanh", transcendental.atanh_p, "The inverse hyperbolic ta
 def _hypot(x: Value, y: Value) -> Value:
     if x.dtype in dtypes.COMPLEXES:
         raise ValueError(explain("hypot is for real numbers.", "Take magnitudes first."))
+    return _radius(x, y)
+
+
+@custom_jvp
+def _radius(x: Value, y: Value) -> Value:
     x, y = abs(x), abs(y)
     large, small = elementwise.max(x, y), elementwise.min(x, y)
     length = large * sqrt(1 + elementwise.square(small / select(eq(large, 0), 1, large)))
     return select((x == math.inf) | (y == math.inf), math.inf, strong(length))
+
+
+@functools.partial(_radius.defjvp, symbolic_zeros=True)
+def _radius_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    """At the origin the operands share the derivative, as they do in `maximum`."""
+    radius = _radius(*primals)
+    is_zero = radius == 0
+
+    def slope(x: Value) -> Value:
+        cosine = select(abs(x) == math.inf, elementwise.sign(x), x / select(is_zero, 1, radius))
+        return select(is_zero, 0.5, cosine) + elementwise.no_derivative(x, is_zero)
+
+    terms = [t * slope(x) for x, t in zip(primals, tangents) if type(t) is not SymbolicZero]
+    return radius, functools.reduce(elementwise.add, terms)
 
 
 def _logaddexp2(x: Value, y: Value) -> Value:

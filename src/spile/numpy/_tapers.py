@@ -10,7 +10,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
 from spile.numpy._creation import linspace, ones
-from spile.numpy._elementary import cos, exp, sqrt
+from spile.numpy._elementary import cos, sqrt
 from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted
 
 
@@ -47,9 +47,9 @@ def kaiser(M: int, beta: ArrayLike) -> Value:
 
 def i0(x: ArrayLike) -> Value:
     """The modified Bessel function of the first kind and order 0."""
-    from spile.lax import bessel_i0e
+    from spile.scipy import special
 
     x = lifted("i0", x, TO_INEXACT)
     if x.dtype in dtypes.COMPLEXES:
         raise ValueError(explain("i0 is for real numbers.", "Take the real part."))
-    return exp(abs(x)) * bessel_i0e(abs(x))
+    return special.i0(x)

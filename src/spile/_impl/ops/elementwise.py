@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, NUMBER
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and, bitwise_or
-from spile._impl.ops.compare import boolean, eq, ge, gt, le, lt, select
+from spile._impl.ops.compare import boolean, eq, ge, gt, le, lt, ne, select
 from spile._impl.ops.pointwise import (
     REALS,
     Binary,
@@ -108,9 +109,43 @@ div: Binary = binary(
 rem = binary(rem_p, "The remainder, with the sign of `x`. For integers `rem(x, 0)` is `x`.")
 
 
+def _undefined(x: np.ndarray, at: np.ndarray, *, is_tangent: bool) -> np.ndarray:
+    return np.where((at != 0) & (x != 0) & is_tangent, np.nan, 0).astype(x.dtype)
+
+
+def _expand_undefined(x: Value, at: Value, *, is_tangent: bool) -> Value:
+    is_lost = bitwise_and(ne(at, 0), ne(x, 0))
+    return select(is_lost, scalar_like(x, math.nan if is_tangent else 0), 0)
+
+
+def _transpose_undefined(cotangent: Value, x: Value, at: Value, *, is_tangent: bool) -> list[Value]:
+    # Even a cotangent of 0 gives NaN: it may be the other half of a 0 times infinity.
+    lost = select(ne(at, 0), scalar_like(cotangent, math.nan), 0)
+    return [unbroadcast(broadcast_to(lost, get_aval(cotangent).shape), x.aval.shape), None]
+
+
+undefined_p: Primitive = pointwise(
+    "undefined",
+    INEXACT,
+    _undefined,
+    lambda t, out, x, at, is_tangent: undefined_p.bind(t, at, is_tangent=True),
+    expand=_expand_undefined,
+    transpose=_transpose_undefined,
+)
+
+
+def no_derivative(x: Value, at: Value) -> Value:
+    """0, to add to a formula whose derivative by `x` would be a wrong number where `at` holds.
+
+    There the derivative becomes NaN, except in forward mode along a direction that keeps `x` still.
+    """
+    return undefined_p.bind(x, select(at, scalar_like(x, 1), 0), is_tangent=False)
+
+
 def _abs_partial(t: Value, out: Value, x: Value) -> Value:
     if get_aval(x).dtype in COMPLEXES:
-        return real(mul(t, conj(sign(x))))
+        # The direction jumps at 0. Taking it as constant would make `abs(x) ** 2` look flat.
+        return real(mul(t, conj(add(sign(x), no_derivative(x, eq(out, 0))))))
     return mul(t, select(ge(x, 0), scalar_like(x, 1), -1))
 
 
@@ -195,9 +230,9 @@ clamp_p = pointwise(
     "clamp",
     REALS,
     _clamp,
-    lambda t, out, low, x, high: select(bitwise_and(gt(low, x), lt(low, high)), t, 0),
+    lambda t, out, low, x, high: select(bitwise_and(ge(low, x), lt(low, high)), t, 0),
     lambda t, out, low, x, high: select(bitwise_and(gt(x, low), lt(x, high)), t, 0),
-    lambda t, out, low, x, high: select(lt(high, max(low, x)), t, 0),
+    lambda t, out, low, x, high: select(le(high, max(low, x)), t, 0),
     expand=lambda low, x, high: min(max(low, x), high),
 )
 

@@ -28,6 +28,7 @@ from spile._impl.ops.elementwise import (
     min,
     mul,
     neg,
+    no_derivative,
     real,
     stop_gradient,
     sub,
@@ -77,6 +78,21 @@ def _is_complex(x: Value) -> bool:
     return get_aval(x).dtype in COMPLEXES
 
 
+def _shifted(x: Value, amount: float) -> Value:
+    """`x + amount`. A complex sum could lose the sign of a zero, which picks the side of a cut."""
+    return complex(add(real(x), amount), imag(x)) if _is_complex(x) else add(x, amount)
+
+
+def _asin_slope(x: Value) -> Value:
+    if _is_complex(x):
+        return div(1, mul(sqrt(_shifted(neg(x), 1)), sqrt(_shifted(x, 1))))
+    return rsqrt(_one_minus_square(x))
+
+
+def _acosh_partial(t: Value, out: Value, x: Value) -> Value:
+    return div(t, mul(sqrt(_shifted(x, -1)), sqrt(_shifted(x, 1))))
+
+
 def _tanh_partial(t: Value, out: Value, x: Value) -> Value:
     if _is_complex(x):
         return mul(t, _one_minus_square(out))
@@ -92,7 +108,7 @@ def _scale(magnitude: Value, least: float | None = None) -> Value:
 
 def _asinh_partial(t: Value, out: Value, x: Value) -> Value:
     if _is_complex(x):
-        return div(t, cosh(out))
+        return mul(t, _asin_slope(complex(neg(imag(x)), real(x))))
     scale = _scale(abs(x), least=1)
     inverse = div(1, scale)
     return mul(t, mul(inverse, rsqrt(add(_square(div(x, scale)), _square(inverse)))))
@@ -110,7 +126,10 @@ def _pow_base_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
 
 
 def _pow_exponent_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
-    return mul(t, mul(out, log(select(eq(x, 0), 1, x))))
+    is_zero = eq(x, 0)
+    slope = mul(out, log(select(bitwise_and(is_zero, eq(out, 0)), 1, x)))
+    # x log(x) is infinitely steep at 0.
+    return mul(t, add(slope, no_derivative(x, bitwise_and(is_zero, eq(y, 1)))))
 
 
 def _bell(x: Value) -> Value:
@@ -127,18 +146,14 @@ log1p_p = pointwise("log1p", INEXACT, _log1p, lambda t, y, x: div(t, add(x, 1)))
 sin_p = pointwise("sin", INEXACT, np.sin, lambda t, y, x: mul(t, cos(x)))
 cos_p = pointwise("cos", INEXACT, np.cos, lambda t, y, x: mul(t, neg(sin(x))))
 tan_p = pointwise("tan", INEXACT, np.tan, lambda t, y, x: mul(t, add(1, _square(y))))
-asin_p = pointwise("asin", INEXACT, np.arcsin, lambda t, y, x: mul(t, rsqrt(_one_minus_square(x))))
-acos_p = pointwise(
-    "acos", INEXACT, np.arccos, lambda t, y, x: mul(t, neg(rsqrt(_one_minus_square(x))))
-)
+asin_p = pointwise("asin", INEXACT, np.arcsin, lambda t, y, x: mul(t, _asin_slope(x)))
+acos_p = pointwise("acos", INEXACT, np.arccos, lambda t, y, x: mul(t, neg(_asin_slope(x))))
 atan_p = pointwise("atan", INEXACT, np.arctan, lambda t, y, x: div(t, add(1, _square(x))))
 sinh_p = pointwise("sinh", INEXACT, np.sinh, lambda t, y, x: mul(t, cosh(x)))
 cosh_p = pointwise("cosh", INEXACT, np.cosh, lambda t, y, x: mul(t, sinh(x)))
 tanh_p = pointwise("tanh", INEXACT, np.tanh, _tanh_partial)
 asinh_p = pointwise("asinh", INEXACT, np.arcsinh, _asinh_partial)
-acosh_p = pointwise(
-    "acosh", INEXACT, np.arccosh, lambda t, y, x: div(t, mul(sqrt(sub(x, 1)), sqrt(add(x, 1))))
-)
+acosh_p = pointwise("acosh", INEXACT, np.arccosh, _acosh_partial)
 atanh_p = pointwise("atanh", INEXACT, np.arctanh, lambda t, y, x: div(t, _one_minus_square(x)))
 erf_p = pointwise("erf", FLOATS, _special("erf"), lambda t, y, x: mul(t, _bell(x)))
 erfc_p = pointwise("erfc", FLOATS, _special("erfc"), lambda t, y, x: mul(t, neg(_bell(x))))

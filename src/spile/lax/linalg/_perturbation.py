@@ -101,7 +101,7 @@ class _Demand:
     """What the cotangents say of how a function reads each pair of a value and its vectors."""
 
     def __init__(self, values: Value, blur: Value, of_values: Value, *of_vectors: Value) -> None:
-        self.blur, self.weights = blur, sum(map(_column_norms, of_vectors))
+        self.blur, self.weights = blur, functools.reduce(jnp.add, map(_column_norms, of_vectors))
         heaviest = self.weights.max(-1, keepdims=True, initial=0)
         if type(of_values) is Zero:
             self.reads_both, self.tolerance = jnp.zeros_like(values, bool), blur

@@ -116,9 +116,14 @@ def _qr_jvp(pivoting: bool, full_matrices: bool, primals: Any, tangents: Any) ->
         raise NotImplementedError(explain(problem, "Ask for the reduced factorisation."))
     if pivoting:
         da = take_along(da, broadcast_to(order[..., None, :], da.shape), da.ndim - 1)
-    scaled = triangular_solve(r[..., :rank], da[..., :rank])
+    is_square, triangle = sizes.is_static(rank, q.shape[-2]) and q.shape[-2] == rank, r[..., :rank]
+    if is_square and r.dtype not in dtypes.COMPLEXES:
+        # The others fix the last column of Q, so its pivot cancels, even if it is zero.
+        triangle = jnp.where(on_diagonal(triangle) & (jnp.arange(rank) == rank - 1), 1, triangle)
+    scaled = triangular_solve(triangle, da[..., :rank])
     rotated = adjoint(q) @ scaled
     half = jnp.where(on_diagonal(rotated), rotated / 2, jnp.tril(rotated))
     skew = half - adjoint(half)
-    dq, dr = q @ (skew - rotated) + scaled, jnp.triu(adjoint(q) @ da - skew @ r)
+    dq = q @ skew if is_square else q @ (skew - rotated) + scaled
+    dr = jnp.triu(adjoint(q) @ da - skew @ r)
     return (q, r, order), (dq, dr, zeros(order.aval.to_tangent_aval()))

@@ -218,7 +218,7 @@ def _eig_jvp(
     values, vl, vr = eig_p.bind(*primals, left=left, right=True, vector_derivatives=True)
     da = tangents[0].astype(values.dtype)
     inverse = solve(vr, jnp.eye(vr.shape[-1], dtype=vr.dtype))
-    repeated = _repeated(*primals, values, vr, inverse)
+    repeated = _repeated(primals[0], values, vr, inverse)
     # A repeated value whose vectors are parallel splits like a root of the change.
     is_parallel = ~(abs(inverse).max(-1, initial=0) < jnp.finfo(vr.dtype).eps ** -0.25)
     shifts = nan_where(repeated & is_parallel, (inverse.mT * (da @ vr)).sum(-2))

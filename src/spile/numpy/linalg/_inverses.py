@@ -82,7 +82,8 @@ def _either(is_hard: Value, careful: Callable[[Value], Value], a: Value, quick: 
 def _adjugate(a: Value) -> Value:
     determinant = _det(a)[..., None, None]
     is_singular = abs(determinant) < jnp.finfo(a.dtype).tiny
-    return _either(is_singular, _adjugate_by_svd, a, determinant * inv(a))
+    quick = determinant * inv(jnp.where(is_singular, jnp.eye(a.shape[-1], dtype=a.dtype), a))
+    return _either(is_singular, _adjugate_by_svd, a, quick)
 
 
 @_adjugate.defjvp

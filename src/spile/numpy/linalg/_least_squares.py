@@ -16,7 +16,7 @@ from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile.lax.linalg import svd
 from spile.lax.linalg._lapack import require_matrix
-from spile.lax.linalg._perturbation import divide_unless, resolution
+from spile.lax.linalg._perturbation import divide_unless, resolution, svd_tangents_p
 from spile.numpy._operands import promote_inexact
 
 
@@ -66,6 +66,19 @@ def _pinv_change(a: Value, da: Value, p: Value) -> Value:
     return outside_range + back - (p @ a) @ back - (p @ da) @ p
 
 
+@custom_jvp
+def _moving(a: Value, factors: _Factors) -> tuple[Value, Value, Value]:
+    """The factors as functions of `a`, without computing them again."""
+    return factors.u, factors.s, factors.vh
+
+
+@_moving.defjvp
+def _moving_jvp(primals: Any, tangents: Any) -> Any:
+    u, s, vh = _moving(*primals)
+    ds, du, dv = svd_tangents_p.bind(s, u, adjoint(vh), tangents[0])
+    return (u, s, vh), (du, ds, adjoint(dv))
+
+
 def _product(x: Value, y: Value, z: Value) -> Value:
     """`x @ y @ z` for an `x` and a `z` of one shape, by way of the smaller square."""
     return (x @ y) @ z if x.shape[-2] < x.shape[-1] else x @ (y @ z)
@@ -78,7 +91,7 @@ def _truncation_change(a: Value, da: Value, p: Value, factors: _Factors) -> Valu
     truncates = (~kept & (factors.s > blur)).any(-1)[..., None, None]
 
     def exact() -> Value:
-        u, s, vh = svd(jnp.where(truncates, a, lax.stop_gradient(a)), full_matrices=False)
+        u, s, vh = _moving(jnp.where(truncates, a, lax.stop_gradient(a)), factors)
         inner, row, column = adjoint(u) @ da @ adjoint(vh), s[..., None, :], s[..., None]
         is_alike = kept[..., None, :] == kept[..., None]
         large, small = (

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import spile.numpy as jnp
-from spile import lax
+from spile import custom_jvp, lax
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
-from spile.lax.linalg._lapack import diagonal_of, on_diagonal
+from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
 from spile.numpy._operands import promote_inexact
-from spile.scipy.linalg._decompositions import schur
+from spile.scipy.linalg._decompositions import as_complex, schur
 from spile.scipy.linalg._solvers import solve_triangular
 
 _TOLERABLE_ERROR = 1e-3
@@ -56,12 +56,25 @@ def sqrtm(A: Value, blocksize: int = 1) -> Value:
 
     `blocksize` has no effect.
     """
-    t, z = schur(A, "complex")
+    return _sqrtm(as_complex(*promote_inexact("sqrtm", jnp.asarray(A))))
+
+
+@custom_jvp
+def _sqrtm(a: Value) -> Value:
+    t, z = schur(a, "complex")
     roots = jnp.sqrt(diagonal_of(t))
     u = _by_columns(roots, lambda u, j: (_shift(u, roots[..., j]), t[..., j]), 1)
     # Between two eigenvalues of 0 any element will do, or none.
     rounding = 100 * t.shape[-1] * jnp.finfo(t.dtype).eps * _largest(abs(u) @ abs(u))
     return jnp.where(_largest(u @ u - t) <= rounding, z @ u @ adjoint(z), math.nan)
+
+
+@_sqrtm.defjvp
+def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    root = _sqrtm(*primals)
+    # An eigenvalue that rounding has moved off 0 has a root of about this size, and no derivative.
+    least = 2 * math.sqrt(jnp.finfo(root.dtype).eps) * _largest(lax.stop_gradient(root))
+    return root, _sylvester(root, root, tangents[0], least)
 
 
 def funm(A: Value, func: Callable[[Value], Value], disp: bool = True) -> Any:
@@ -99,10 +112,30 @@ def solve_sylvester(
     """The `x` with `A @ x + x @ B == C`. NaN if eigenvalues of `A` and `-B` are within `tol`."""
     require_choice("The method of solve_sylvester", method, ("schur", "eigen"))
     a, b, c = promote_inexact("solve_sylvester", *map(jnp.asarray, (A, B, C)))
-    (r, u), (s, v) = schur(a, "complex"), schur(b, "complex")
+    for matrix in (a, b):
+        require_matrix("solve_sylvester", matrix, square=True)
     if c.shape[-2:] != (a.shape[-1], b.shape[-1]):
         problem = f"solve_sylvester got matrices of the shapes {a.shape}, {b.shape} and {c.shape}."
         raise ValueError(explain(problem, "C needs the rows of A and the columns of B."))
+    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2], c.shape[:-2])
+    sides = jnp.broadcast_to(as_complex(c), batch + c.shape[-2:])
+    x = _sylvester(as_complex(a), as_complex(b), sides, tol)
+    return x if c.dtype in dtypes.COMPLEXES else x.real
+
+
+def _sylvester(a: Value, b: Value, c: Value, tol: Value) -> Value:
+    """Differentiated as the solution of its equation, since Schur forms have no derivative."""
+    fixed_a, fixed_b = lax.stop_gradient((a, b))
+    return lax.custom_linear_solve(
+        lambda x: a @ x + x @ b,
+        c,
+        lambda _, c: _bartels_stewart(fixed_a, fixed_b, c, tol),
+        lambda _, c: _bartels_stewart(fixed_a.mT, fixed_b.mT, c, tol),
+    )
+
+
+def _bartels_stewart(a: Value, b: Value, c: Value, tol: Value) -> Value:
+    (r, u), (s, v) = schur(a, "complex"), schur(b, "complex")
     turned = adjoint(u) @ c @ v
 
     def add_column(j: Value, y: Value) -> Value:
@@ -111,5 +144,4 @@ def solve_sylvester(
 
     x = u @ lax.fori_loop(0, b.shape[-1], add_column, jnp.zeros_like(turned)) @ adjoint(v)
     sums = diagonal_of(r)[..., None] + diagonal_of(s)[..., None, :]
-    x = jnp.where((abs(sums) < tol).any((-2, -1), keepdims=True), math.nan, x)
-    return x if c.dtype in dtypes.COMPLEXES else x.real
+    return jnp.where((abs(sums) < tol).any((-2, -1), keepdims=True), math.nan, x)

@@ -6,13 +6,16 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import spile.numpy as jnp
-from spile import random
+from spile import custom_jvp, random
 from spile._impl.base.source import explain
+from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
+from spile.lax._series import polynomial
+from spile.lax.linalg._perturbation import nan_where, rounding
 from spile.numpy._operands import promote_inexact
 
 __all__ = ["Rotation", "Slerp"]
@@ -30,10 +33,46 @@ def _dot(x: Value, y: Value) -> Value:
     return (x * y).sum(-1, keepdims=True)
 
 
+@custom_jvp
 def _length(x: Value) -> Value:
-    """Its derivative at zero is zero rather than NaN."""
-    square = _dot(x, x)
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+    """At zero its derivative is zero, which is right for its square, and it has no second one."""
+    return jnp.sqrt(_dot(x, x))
+
+
+@_length.defjvp
+def _length_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
+    (x,), length = primals, _length(*primals)
+    direction = x / jnp.where(length == 0, 1, length) + no_derivative(x, length == 0)
+    return length, _dot(direction, tangents[0])
+
+
+def _of_root(square: Value, even: Callable[[Value], Value], series: list[float]) -> Value:
+    """`even(sqrt(square))`. Near 0, where the root has no derivative, a series in `square`."""
+    is_near = square < 0.01
+    near = polynomial(series, jnp.where(is_near, square, 0))
+    return jnp.where(is_near, near, even(jnp.sqrt(jnp.where(is_near, 1, square))))
+
+
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
+_SINE_RATIO = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+_ARCTANGENT_RATIO = [(-1) ** k / (2 * k + 1) for k in range(10)]
+
+
+@custom_jvp
+def _principal_axis(m: Value) -> tuple[Value, Value]:
+    """The largest eigenvalue and its vector, whose derivatives do not mind ties among the rest."""
+    values, vectors = jnp.linalg.eigh(m)
+    return values[-1], vectors[:, -1]
+
+
+@_principal_axis.defjvp
+def _principal_axis_jvp(primals: Any, tangents: Any) -> Any:
+    (m,), (value, vector) = primals, _principal_axis(*primals)
+    moved = tangents[0] @ vector
+    shift, gap = vector @ moved, value - jnp.linalg.eigvalsh(m)[-2]
+    regular = value * (jnp.eye(len(m), dtype=m.dtype) + jnp.outer(vector, vector)) - m
+    turn = jnp.linalg.solve(regular, moved - shift * vector)
+    return (value, vector), (shift, nan_where(gap <= rounding(m) * abs(value), turn))
 
 
 def _axes(seq: str, least: int) -> list[int]:
@@ -58,8 +97,9 @@ class Rotation(NamedTuple):
     def from_rotvec(cls, rotvec: Value, degrees: bool = False) -> Rotation:
         """From axes whose lengths are the angles."""
         half = _checked("from_rotvec", rotvec, 3) * (math.pi / 360 if degrees else 0.5)
-        angle = _length(half)
-        return cls(jnp.concatenate([half * jnp.sinc(angle / math.pi), jnp.cos(angle)], -1))
+        square = _dot(half, half)
+        ratio = _of_root(square, lambda angle: jnp.sin(angle) / angle, _SINE_RATIO)
+        return cls(jnp.concatenate([half * ratio, _of_root(square, jnp.cos, _COSINE)], -1))
 
     @classmethod
     def from_mrp(cls, mrp: Value) -> Rotation:
@@ -144,7 +184,7 @@ class Rotation(NamedTuple):
         """The rotation whose matrix is nearest to those of all, in weighted squares."""
         quats = jnp.atleast_2d(self.quat)
         weighted = quats.T if weights is None else quats.T * _checked("mean", weights, len(quats))
-        return Rotation(jnp.linalg.eigh(weighted @ quats)[1][:, -1])
+        return Rotation(_principal_axis(weighted @ quats)[1])
 
     def as_quat(self, canonical: bool = False, scalar_first: bool = False) -> Value:
         """Quaternions. In a `canonical` one, the first nonzero of w, x, y and z is positive."""
@@ -158,7 +198,9 @@ class Rotation(NamedTuple):
 
     def as_rotvec(self, degrees: bool = False) -> Value:
         """The inverse of `from_rotvec`."""
-        vector = 2 * self._shorter_way()[0] / jnp.sinc(self.magnitude()[..., None] / math.tau)
+        # The modified Rodrigues parameters have the length tan(angle / 4), which is at most 1.
+        mrp = self.as_mrp()
+        vector = 4 * mrp * _of_root(_dot(mrp, mrp), lambda t: jnp.arctan(t) / t, _ARCTANGENT_RATIO)
         return jnp.rad2deg(vector) if degrees else vector
 
     def as_mrp(self) -> Value:
@@ -190,8 +232,12 @@ class Rotation(NamedTuple):
         middle = 2 * jnp.arctan2(jnp.hypot(c, d), jnp.hypot(a, b))
         mean, spread = jnp.arctan2(b, a), jnp.arctan2(d, c)
         lock, sign = 8 * jnp.finfo(middle.dtype).eps, 1 if seq.isupper() else -1
-        spread = jnp.where(middle <= lock, sign * mean, spread)
-        mean = jnp.where(middle >= math.pi - lock, sign * spread, mean)
+        # A step out of the lock makes the outer angles jump.
+        is_closed, is_open = middle <= lock, middle >= math.pi - lock
+        spread = jnp.where(is_closed, sign * mean, spread)
+        spread += no_derivative(c, is_closed) + no_derivative(d, is_closed)
+        mean = jnp.where(is_open, sign * spread, mean)
+        mean += no_derivative(a, is_open) + no_derivative(b, is_open)
         angles = [mean - spread, middle, mean + spread]
         if last != i:
             angles[1:] = middle - math.pi / 2, parity * angles[2]

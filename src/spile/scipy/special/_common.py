@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from spile import custom_jvp
+from spile._impl.api.differentiation.custom import SymbolicZero, custom_jvp, zero_from_primal
 from spile._impl.base import dtypes
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
@@ -40,11 +41,21 @@ def with_slopes(*slopes: Function | None) -> Callable[[Function], Function]:
     """`slopes[i](result, *args)` is the derivative by argument i. None stands for a constant."""
 
     def decorate(function: Function) -> Function:
-        def rule(slope: Function) -> Function:
-            return lambda t, result, *args: tree_map(lambda part: part * t, slope(result, *args))
-
         differentiable = custom_jvp(function)
-        differentiable.defjvps(*[slope and rule(slope) for slope in slopes])
+
+        @functools.partial(differentiable.defjvp, symbolic_zeros=True)
+        def _(args: Any, tangents: Any) -> Any:
+            result = differentiable(*args)
+            # An argument that is constant adds nothing, even where its slope is infinite.
+            terms = [
+                tree_map(functools.partial(operator.mul, t), slope(result, *args))
+                for slope, t in zip(slopes, tangents, strict=True)
+                if slope is not None and type(t) is not SymbolicZero
+            ]
+            if not terms:
+                return result, zero_from_primal(result, symbolic_zeros=True)
+            return result, tree_map(lambda *parts: functools.reduce(operator.add, parts), *terms)
+
         return differentiable
 
     return decorate

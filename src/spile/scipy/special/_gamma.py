@@ -11,6 +11,7 @@ from spile import lax
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
+from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
 from spile.lax import _series
 from spile.lax._series import in_double, is_pole
@@ -28,9 +29,7 @@ def gammaln(x: Value) -> Value:
 def gammasgn(x: Value) -> Value:
     """The sign of the gamma function, which is NaN at the negative integers."""
     require_real("gammasgn", x)
-    is_negative = jnp.signbit(x) & ((x == 0) | (jnp.floor(x) % 2 != 0))
-    sign = jnp.where(is_negative, -1, jnp.ones_like(x))
-    return jnp.where(jnp.isnan(x) | is_pole(x) & (x != 0), math.nan, sign)
+    return jnp.where(jnp.isnan(x) | is_pole(x) & (x != 0), math.nan, _series.gamma_sign(x))
 
 
 @promoting
@@ -56,7 +55,7 @@ def loggamma(x: Value) -> Value:
     reflection = (
         math.log(math.tau)
         + turn * (x - 0.5)
-        - jnp.log(-jnp.expm1(2 * turn * (x - jnp.round(x.real))))
+        - jnp.log(-jnp.expm1(2 * turn * jnp.where(is_left, x - jnp.round(x.real), 0.5)))
     )
     value = jnp.where(is_left, reflection - right, right)
     return jnp.where(is_pole(x.real) & (x.imag == 0), complex(math.nan, math.nan), value)
@@ -103,8 +102,12 @@ def betaln(a: Value, b: Value) -> Value:
 @in_double
 def beta(a: Value, b: Value) -> Value:
     """`gamma(a) * gamma(b) / gamma(a + b)`."""
-    sign = gammasgn(a) * gammasgn(b) * jnp.where(is_pole(a + b), 1, gammasgn(a + b))
-    return sign * jnp.exp(betaln(a, b))
+    # Where only the divisor has a pole, the function passes smoothly through 0.
+    is_root = is_pole(a + b) & ~is_pole(a) & ~is_pole(b)
+    factor, exponent = _series.reciprocal_gamma(a + b)
+    regular = betaln(jnp.where(is_root, 1, a), jnp.where(is_root, 1, b))
+    size = jnp.where(is_root, lax.lgamma(a) + lax.lgamma(b) + exponent, regular)
+    return gammasgn(a) * gammasgn(b) * factor * jnp.exp(size)
 
 
 @promoting
@@ -134,7 +137,7 @@ def factorial(n: Value, exact: bool = False) -> Value:
 def comb(N: Value, k: Value, *, repetition: bool = False) -> Value:
     """The number of ways to choose `k` things from `N`."""
     if repetition:
-        return jnp.where((k == 0) & (N >= 0), 1, comb(N + k - 1, k))
+        return jnp.where((k == 0) & (N >= 0) & (N < 1), 1, comb(N + k - 1, k))
     possible = (k <= N) & (k >= 0)
     n, k = jnp.where(possible, N, 0), jnp.where(possible, k, 0)
     return jnp.where(possible, jnp.exp(-betaln(n - k + 1, k + 1)) / (n + 1), 0)
@@ -147,9 +150,10 @@ def poch(z: Value, m: Value) -> Value:
     # Between two poles, reflection gives the ratio; from one pole alone it is zero.
     between = is_pole(z) & is_pole(z + m)
     top, bottom = jnp.where(between, 1 - z, z + m), jnp.where(between, 1 - z - m, z)
-    sign = jnp.where(between, 1 - 2 * (m % 2), gammasgn(top) * gammasgn(bottom))
-    size = jnp.exp(lax.lgamma(top) - lax.lgamma(bottom))
-    return jnp.where(is_pole(bottom), 0, jnp.where(is_pole(top), math.inf, sign * size))
+    factor, exponent = _series.reciprocal_gamma(bottom)
+    sign = jnp.where(between, 1 - 2 * (jnp.round(m) % 2), gammasgn(top) * factor)
+    value = sign * jnp.exp(lax.lgamma(top) + exponent) + no_derivative(m, between)
+    return jnp.where(is_pole(top), math.inf, value)
 
 
 def bernoulli(n: int) -> Value:

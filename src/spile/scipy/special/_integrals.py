@@ -8,7 +8,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.trace.core import Value
-from spile.lax._series import bernoulli_number, in_double, polynomial
+from spile.lax._series import bernoulli_number, exprel, in_double, polynomial
 from spile.scipy.special._common import promoting, require_real, with_slopes
 
 _DEPTH = 110  # Enough for the continued fraction, from an argument of magnitude 1 on.
@@ -27,8 +27,15 @@ def _entire_part(x: Value, count: int) -> Value:
     return polynomial([jnp.euler_gamma, *[1 / (k * math.factorial(k)) for k in range(1, count)]], x)
 
 
+def _expn_slope(y: Value, n: Value, x: Value) -> Value:
+    """Minus the integral of the order below, which for the order 0 is elementary."""
+    first, other = jnp.where(n == 0, x, 1), jnp.where(n == 0, 1, x)
+    below = expn(jnp.where(n == 0, 0, n - 1), other)
+    return -jnp.where(n == 0, jnp.exp(-first) * (1 + 1 / first) / first, below)
+
+
 @promoting
-@with_slopes(None, lambda y, n, x: -expn(n - 1, x) * (n != 0) - (y + y / x) * (n == 0))
+@with_slopes(None, _expn_slope)
 @in_double
 def expn(n: Value, x: Value) -> Value:
     """The integral of `exp(-x t) / t**n` from 1 to infinity, for a whole number `n`."""
@@ -78,7 +85,7 @@ def sici(x: Value) -> tuple[Value, Value]:
 
 
 @promoting
-@with_slopes(lambda y, x: jnp.where(x == 1, -1, jnp.log(x) / jnp.where(x == 1, 1, 1 - x)))
+@with_slopes(lambda y, x: -1 / exprel(jnp.log(x)))
 @in_double
 def spence(x: Value) -> Value:
     """The integral of `log(t) / (1 - t)` from 1 to `x`: the dilogarithm of `1 - x`."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from spile import lax
@@ -40,9 +42,12 @@ def lpmn(m: int, n: int, z: Value) -> tuple[Value, Value]:
     """The functions of the orders 0 to `m` and the degrees 0 to `n`, and their derivatives."""
     m, n, z = _arguments("lpmn", m, n, z)
     parts, orders = _legendre_derivatives(m + 1, n, z), np.arange(m + 1)[:, None, None]
-    own, sine = parts[:-1], jnp.sqrt((1 - z) * (1 + z))
-    weight = (-sine) ** orders.astype(z.dtype)
-    slope = -orders * z * (-sine) ** (orders - 2).astype(z.dtype)
+    own, squared_sine = parts[:-1], (1 - z) * (1 + z)
+    # As powers of the square, those of the sine keep their derivatives at both ends.
+    signs, halves = (1 - 2 * (orders % 2)).astype(z.dtype), (orders / 2).astype(z.dtype)
+    squared_sine = jnp.where(squared_sine < 0, jnp.where(orders == 0, 1, math.nan), squared_sine)
+    weight = signs * squared_sine**halves
+    slope = -orders * z * signs * squared_sine ** jnp.where(orders == 0, 0, halves - 1)
     is_absent = (orders == 0) | (orders > np.arange(n + 1)[:, None])
     return weight * own, weight * parts[1:] + jnp.where(is_absent, 0, slope * own)
 

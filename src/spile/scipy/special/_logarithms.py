@@ -8,8 +8,8 @@ from typing import Any
 import spile.numpy as jnp
 from spile import lax, nn
 from spile._impl.trace.core import Value
-from spile.lax._series import polynomial
-from spile.scipy.special._common import promoting, require_real, with_slopes
+from spile.lax._series import exprel
+from spile.scipy.special._common import Function, promoting, require_real, with_slopes
 
 
 @promoting
@@ -62,17 +62,20 @@ def entr(x: Value) -> Value:
     return jnp.where(x < 0, -math.inf, -xlogy(x, x))
 
 
+def _log_ratio(p: Value, q: Value) -> Value:
+    is_close = abs(p - q) < q / 2
+    close = lax.log1p(jnp.where(is_close, p - q, 0) / jnp.where(is_close, q, 1))
+    return jnp.where(is_close, close, lax.log(p) - lax.log(q))
+
+
 @promoting
+@with_slopes(lambda _, p, q: _log_ratio(p, q) + 1, lambda _, p, q: -_ratio(p, q))
 def rel_entr(p: Value, q: Value) -> Value:
     """`p * log(p / q)`. It is 0 where `p` is, and infinite where either is not a probability."""
     require_real("rel_entr", p)
     positive = (p > 0) & (q > 0)
     x, y = jnp.where(positive, p, 1), jnp.where(positive, q, 1)
-    is_close = abs(x - y) < y / 2
-    logarithm = jnp.where(
-        is_close, lax.log1p(jnp.where(is_close, x - y, 0) / y), lax.log(x) - lax.log(y)
-    )
-    return jnp.where(positive | (p == 0) & (q >= 0), x * logarithm, math.inf)
+    return jnp.where(positive | (p == 0) & (q >= 0), x * _log_ratio(x, y), math.inf)
 
 
 @promoting
@@ -81,24 +84,26 @@ def kl_div(p: Value, q: Value) -> Value:
     return rel_entr(p, q) - p + q
 
 
-def _power_transform(logarithm: Value, power: Value) -> Value:
-    product = jnp.where((power == 0) & jnp.isinf(logarithm), 0, logarithm) * power
-    is_small = abs(product) < 0.02  # The series gives the derivative by a power of 0 too.
-    series = polynomial(
-        [1 / math.factorial(k + 1) for k in range(8)], jnp.where(is_small, product, 0)
-    )
-    return jnp.where(
-        is_small, logarithm * series, lax.expm1(product) / jnp.where(is_small, 1, power)
-    )
+def _power_transform(base: Value, logarithm: Function, x: Value, power: Value) -> Value:
+    """For `logarithm(x) == log(base)`."""
+    at_zero = (base == 0) & (power.real > 0)  # There the logarithm is no way to the derivatives.
+    log = logarithm(jnp.where(at_zero, 1, x))
+    product = jnp.where((power == 0) & jnp.isinf(log), 0, log) * power
+    is_small = abs(product) < 1  # The series gives the derivative by a power of 0 too.
+    near = log * exprel(jnp.where(is_small, product, 0))
+    edge = jnp.where(at_zero, base, 1) ** power - 1
+    rise = jnp.where(at_zero, edge, lax.expm1(product))
+    is_small &= ~at_zero
+    return jnp.where(is_small, near, rise / jnp.where(is_small, 1, power))
 
 
 @promoting
 def boxcox(x: Value, lmbda: Value) -> Value:
     """`(x ** lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
-    return _power_transform(lax.log(x), lmbda)
+    return _power_transform(x, lax.log, x, lmbda)
 
 
 @promoting
 def boxcox1p(x: Value, lmbda: Value) -> Value:
     """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
-    return _power_transform(lax.log1p(x), lmbda)
+    return _power_transform(1 + x, lax.log1p, x, lmbda)
