@@ -31,7 +31,7 @@ UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_T
   TSAN_OPTIONS=$(LIMITS):halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modules=1
 
 .PHONY: $(INSTRUMENTED) test-packages
-.PHONY: demo test fuzz test-ecosystem lint bench bench-libraries install clean
+.PHONY: names demo test fuzz test-ecosystem lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -51,6 +51,13 @@ fuzz: $(VENV)/.dev install
 test-ecosystem: $(WITHOUT_JAX)/.installed .peers/libraries-0.10.2/.installed
 	JAX_PYTHON=.peers/libraries-0.10.2/bin/python \
 	  $(WITHOUT_JAX)/bin/python -m pytest --full tests/ecosystem/test_libraries.py $(PYTEST_ARGS)
+
+# The libraries bring the packages without which some of JAX's modules do not load.
+NAMES := src/spile/compat/_names
+names: $(LIBRARY_PEERS:%=.peers/libraries-%/.installed)
+	.peers/libraries-0.10.2/bin/python tools/list_jax_names.py > $(NAMES)/reference.txt
+	.peers/libraries-$(lastword $(LIBRARY_PEERS))/bin/python tools/list_jax_names.py \
+	  --without $(NAMES)/reference.txt > $(NAMES)/later.txt
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -49,7 +49,7 @@ def use(environment, label):
     (environment.parent / "program.py").write_text(PROGRAM)
     assert "The order fell" in run(python, "-m", "spile", "demo", "300", **alone)
     numpy = run(python, "-m", "spile", "run", "program.py", **alone)
-    assert run(console, "run", "-c", "import jax; print(jax.__name__)", **alone) == "spile\n"
+    assert run(console, "run", "-c", "import jax; print(jax.__spec__.name)", **alone) == "spile\n"
     assert "vector width" in run(console, "info", **alone)
     run(python, "-c", EXPORT, cwd=environment.parent, env={"PATH": os.environ["PATH"]})
     print(f"{label}, {numpy.strip()}: works", flush=True)

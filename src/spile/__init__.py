@@ -187,7 +187,7 @@ __getattr__ = _submodule_loader(
     "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
     "debug dtypes experimental "
     "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",
-    old="_src mask xla_computation",
+    old="mask xla_computation",
 )
 
 if config.read("spile_profile"):

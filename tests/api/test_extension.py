@@ -236,10 +236,8 @@ assert dict in _registry and jax._src.core is core and config is jax.config
 assert core.trace_state_clean() and not jax.jit(core.trace_state_clean)()
 class Derived(hijax.MutableHiType): pass
 assert not isinstance(1, (Derived, jax.Ref, jax._src.state.types.AbstractRef))
-with pytest.raises(NotImplementedError, match="spile lacks BCOO"):
+with pytest.raises(NotImplementedError, match="spile lacks jax.experimental.sparse.BCOO"):
     sparse.BCOO(1)
-with pytest.raises(ImportError):
-    import jax._src.pallas
-assert not hasattr(jax, "ArrayRef") and not hasattr(jax.core, "get_aval")
+assert not hasattr(jax, "ArrayRef")
 """
     subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], check=True)

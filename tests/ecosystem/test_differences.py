@@ -1,6 +1,5 @@
 """Kinds of behaviour that libraries were found to rely on. None of these needs a library."""
 
-import importlib.util
 import inspect
 import subprocess
 import sys
@@ -10,32 +9,25 @@ import pytest
 
 import spile as jax
 import spile.numpy as jnp
-from spile import lax
-from spile.compat import _src
+from spile import _src, lax
 from spile.experimental import mesh_utils
 from spile.experimental.layout import Format, Layout
 
 
-def test_a_name_that_spile_lacks_is_explained():
-    program = """
-import jax, pytest
-for error, name, statement in [
-    (AttributeError, "jax.smap", "jax.smap"),
-    (AttributeError, "jax.scipy.stats.norm.mode", "jax.scipy.stats.norm.mode"),
-    (AttributeError, "jax._src.core.Ref", "jax._src.core.Ref"),
-    (AttributeError, "BCOO.fromdense", "jax.experimental.sparse.BCOO.fromdense"),
-    (AttributeError, "AxisType.Explicit", "jax.sharding.AxisType.Explicit"),
-    (AttributeError, "Lowered.compiler_ir", "jax.jit(abs).lower(1).compiler_ir()"),
-    (ImportError, "jax.tree_util.absent", "from jax.tree_util import absent"),
-    (ImportError, "jax.experimental.pallas", "from jax.experimental import pallas"),
-    (ModuleNotFoundError, "jax.experimental.pallas", "import jax.experimental.pallas.tpu"),
-    (ModuleNotFoundError, "jax._src.pallas", "import jax._src.pallas"),
-]:
-    with pytest.raises(error, match=f"spile lacks {name}. docs/compatibility.md"):
+@pytest.mark.parametrize(
+    "error, text, statement",
+    [
+        (AttributeError, "nor JAX 0.10.2 has jax.scipy.stats.t.no", "jax.scipy.stats.t.no"),
+        (AttributeError, "nor JAX 0.10.2 has jax._src.core.no", "jax._src.core.no"),
+        (ImportError, "nor JAX 0.10.2 has jax.tree_util.no", "from spile.tree_util import no"),
+        (ModuleNotFoundError, "experimental.no", "import spile.experimental.no"),
+        (AttributeError, "spile lacks AxisType.Explicit", "jax.sharding.AxisType.Explicit"),
+        (AttributeError, "spile lacks Lowered.compiler_ir", "jax.jit(abs).lower(1).compiler_ir()"),
+    ],
+)
+def test_a_missing_name_is_explained(error, text, statement):
+    with pytest.raises(error, match=text):
         exec(statement)
-"""
-    subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], check=True)
-    assert importlib.util.find_spec("spile.experimental.pallas") is None
 
 
 def test_a_dtype_that_a_library_defines_is_refused():

@@ -6,6 +6,7 @@ It reads a module's and a job's name from each line, and writes a pickle of what
 import faulthandler
 import importlib
 import pickle
+import re
 import sys
 import traceback
 
@@ -29,8 +30,8 @@ def run(module, job):
         results |= {f"{label}{path}": leaf for path, leaf in plain(value).items()}
     assert jax.jit.__module__.partition(".")[0] == sys.argv[1]
     if sys.argv[1] == "spile":
-        names = [getattr(loaded, "__name__", "") for loaded in list(sys.modules.values())]
-        assert not [name for name in names if name.partition(".")[0] in ("jax", "jaxlib")]
+        files = [vars(x).get("__file__") or "" for x in list(sys.modules.values()) if x]
+        assert not [file for file in files if re.search("site-packages/jax(lib)?/", file)]
     return results
 
 

@@ -40,9 +40,9 @@ import importlib.util, os
 os.environ["JAX_ENABLE_X64"] = "1"
 import jax.scipy.linalg, spile.scipy.linalg
 print(jax.scipy.linalg is spile.scipy.linalg, jax.scipy.linalg.__name__, jax.numpy.ones(1).dtype)
-print(importlib.util.find_spec("jax.collect_profile"))
+print(importlib.util.find_spec("jax.no_such_module"))
 """
-    expected = ["True", "spile.scipy.linalg", "float64", "None"]
+    expected = ["True", "jax.scipy.linalg", "float64", "None"]
     assert output_of("-m", "spile", "run", "-c", program) == expected
 
 
@@ -54,11 +54,11 @@ import multiprocessing, subprocess, sys
 
 def name():
     import jax
-    return jax.__name__
+    return jax.__spec__.name
 
 if __name__ == "__main__":
     {"import spile.compat; spile.compat.install()" if installed_by == "install" else ""}
-    subprocess.run([sys.executable, "-c", "import jax; print(jax.__name__)"])
+    subprocess.run([sys.executable, "-c", "import jax; print(jax.__spec__.name)"])
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(name(), pool.apply(name))
 """)

@@ -66,4 +66,4 @@ def test_the_console_command():
     assert command("--version").startswith("spile 0.")
     labels = {line[:16].strip() for line in command("info").splitlines()}
     assert {"CPU", "vector width", "threads", "BLAS", "cache"} <= labels
-    assert command("run", "-c", "import jax; print(jax.__name__)") == "spile\n"
+    assert command("run", "-c", "import jax; print(jax.__spec__.name)") == "spile\n"

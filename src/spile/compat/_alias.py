@@ -19,23 +19,23 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_sta
 
 
 def _real_name(name: str) -> str:
-    is_private = f"{name}.".startswith("jax._src.")
-    return ("spile.compat" if is_private else "spile") + name.removeprefix("jax")
+    importlib.import_module("spile")
+    return sys.modules["spile._impl.base.absent"].spile_name(name)
 
 
 class _AliasImporter:
-    """Answers for `jax` and its submodules with spile's own module objects."""
+    """Answers for `jax`, `jaxlib` and their submodules with spile's own module objects."""
 
     is_spile_alias = True
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] != "jax":
+        if name.partition(".")[0] not in ("jax", "jaxlib"):
             return None
-        real = importlib.util.find_spec(_real_name(name))
+        # To ask whether JAX is there must not load spile.
+        real = importlib.util.find_spec("spile" if "." not in name else _real_name(name))
         if real is None:
-            sys.modules["spile._impl.base.absent"].refuse_module(_real_name(name), name)
             return None  # Other finders search spile's folders, so none finds a part of JAX.
         loader: Any = self
         spec = ModuleSpec(name, loader, origin=real.origin)
@@ -47,11 +47,13 @@ class _AliasImporter:
 
     def exec_module(self, placeholder: ModuleType) -> None:
         name = placeholder.__name__
-        sys.modules[name] = importlib.import_module(_real_name(name))
+        real = importlib.import_module(_real_name(name))
+        importlib.import_module("spile.compat._identity").take_jax_names()
+        sys.modules[name] = real
 
 
 def alias_this_process() -> None:
-    if getattr(sys.modules.get("jax"), "__name__", "spile") != "spile":
+    if "jax" in sys.modules and sys.modules["jax"] is not sys.modules.get("spile"):
         raise RuntimeError(
             "JAX itself has been imported already, so spile cannot take its name. "
             "Call spile.compat.install() before the first `import jax`."

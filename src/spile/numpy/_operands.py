@@ -11,7 +11,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.ir.avals import Shape, get_aval
+from spile._impl.ir.avals import Shape, get_aval, handler_of, type_handlers
 from spile._impl.ir.sizes import Poly
 from spile._impl.ops.compare import ne
 from spile._impl.ops.convert import convert_element_type, dimension_value, stage
@@ -47,6 +47,8 @@ def as_array(name: str, x: ArrayLike) -> Value:
         return dimension_value(x) if type(x) is Poly else to_array(x)
     if hasattr(x, "__jax_array__"):
         return as_array(name, x.__jax_array__())
+    if handler_of(x, type_handlers):
+        return to_array(x)
     problem = f"{name} requires ndarray or scalar arguments, got {type(x)}."
     raise TypeError(explain(problem, "Convert it with jnp.array."))
 

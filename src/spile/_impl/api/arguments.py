@@ -28,8 +28,14 @@ def wraps(wrapper: Any, function: Function) -> Any:
         for name, value in vars(function).items():
             if not hasattr(type(wrapper), name):
                 vars(wrapper).setdefault(name, value)
-    functools.update_wrapper(wrapper, function, updated=())
-    if not hasattr(function, "__name__"):
+    for name in functools.WRAPPER_ASSIGNMENTS:
+        # A callable object may lack any of these, or hold something else under its name.
+        try:
+            setattr(wrapper, name, getattr(function, name))
+        except (AttributeError, TypeError):
+            pass
+    wrapper.__wrapped__ = function
+    if not isinstance(getattr(function, "__name__", None), str):
         wrapper.__name__ = function_name(function)
     return wrapper
 

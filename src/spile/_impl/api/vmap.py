@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from spile._impl.api.arguments import Call, Function, split_call, spread_prefix, wraps
+from spile._impl.api.arguments import NO_STATICS, Call, Function, spread_prefix, wraps
+from spile._impl.api.vmappable import is_spec, is_vmappable, vmappables
+from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.shape import broadcasted_iota
 from spile._impl.trace.basic import batch_at, reduce_sum
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.rules import AxisData, Zero
-from spile._impl.transforms.batching import Axis, batch_call, no_axis_name
+from spile._impl.transforms.batching import Axis, BatchTrace, batch_call, no_axis_name
 from spile._impl.transforms.diagnostics import without_leaks
 from spile._impl.transforms.tracing import require_callable
-from spile._native import PyTreeDef, flatten
+from spile._native import PyTreeDef, current_trace, flatten
 
 
 def require_axes(name: str, **specifications: Any) -> None:
     for label, axes in specifications.items():
-        if not all(type(axis) is int for axis in flatten(axes)[0]):
+        if not all(type(axis) is int or is_spec(axis) for axis in flatten(axes)[0]):
             problem = (
                 f"{name} {label} must be an int, None, or a container of those, but got {axes}."
             )
@@ -43,7 +47,7 @@ def mapped_axes(
     axes = spread_prefix(in_axes, positional, f"{name} in_axes") + [0] * keywords.num_leaves
     found: dict[Size, int] = {}
     for position, (x, axis) in enumerate(zip(call.leaves, axes, strict=True)):
-        if axis is None:
+        if axis is None or is_vmappable(x):
             continue
         shape = get_aval(x).shape
         if not -len(shape) <= axis < len(shape):
@@ -88,6 +92,25 @@ def _place_batch_axis(x: Value, axis: Axis, size: Size, destination: Axis, sums:
     return to_array(batch_at(x, axis, size, destination % rank))
 
 
+def _enter(trace: BatchTrace, x: Any, spec: Any) -> Any:
+    """The element of a batch that has a registered type, or is an array inside one."""
+    if not is_vmappable(x):
+        return x if spec is None else trace.wrap(x, spec % get_aval(x).ndim)
+
+    def index() -> Value:
+        return trace.wrap(broadcasted_iota(dtypes.int32, (trace.axis_data.size,), 0), 0)
+
+    return vmappables[type(x)].to_element(functools.partial(_enter, trace), index, x, spec)
+
+
+def _leave(trace: BatchTrace, size: Size, x: Any, spec: Any) -> Any:
+    """The inverse of `_enter`."""
+    if is_vmappable(x):
+        return vmappables[type(x)].from_element(functools.partial(_leave, trace), size, x, spec)
+    [value], [axis] = trace.unwrap([x])
+    return _place_batch_axis(value, axis, size, spec, False)
+
+
 def vmap(
     fun: Function,
     in_axes: Any = 0,
@@ -109,22 +132,33 @@ def vmap(
     name = no_axis_name if axis_name is None else axis_name
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        call = split_call(args, kwargs)
+        is_leaf = is_vmappable if vmappables else None
+        call = Call(*flatten((args, kwargs), is_leaf), NO_STATICS)
         axes, size = mapped_axes("vmap", fun, call, in_axes, axis_size)
+        axis_data = AxisData(name, size, spmd_axis_name)
         out_trees: list[PyTreeDef] = []
+        specs = {i: axes[i] for i, x in enumerate(call.leaves) if is_leaf and is_leaf(x)}
+        if specs:
+            axes = [None if i in specs else axis for i, axis in enumerate(axes)]
 
         def flat(*leaves: Value) -> Sequence[Value]:
-            results, tree = flatten(call.statics(fun, *call.tree.unflatten(leaves)))
+            entered = list(leaves)
+            for i, spec in specs.items():
+                entered[i] = _enter(current_trace(), leaves[i], spec)
+            results, tree = flatten(call.statics(fun, *call.tree.unflatten(entered)), is_leaf)
             out_trees.append(tree)
             return results
 
-        results, found = without_leaks(
-            batch_call, flat, AxisData(name, size, spmd_axis_name), call.leaves, axes
-        )
+        results, found = without_leaks(batch_call, flat, axis_data, call.leaves, axes)
         destinations = spread_prefix(out_axes, out_trees[0], "vmap out_axes")
         placed = zip(results, found, destinations, strict=True)
         return out_trees[0].unflatten(
-            [_place_batch_axis(x, axis, size, to, sum_match) for x, axis, to in placed]
+            [
+                _leave(BatchTrace(current_trace(), axis_data), size, x, to)
+                if type(x) in vmappables
+                else _place_batch_axis(x, axis, size, to, sum_match)
+                for x, axis, to in placed
+            ]
         )
 
     return wraps(mapped, fun)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile._impl.base import config, dtypes
-from spile._impl.base.source import Location, describe, explain
+from spile._impl.base.source import PACKAGE_FOLDER, Location, describe, explain
 
 KINDS = ("nan", "inf", "bounds", "div")
 BACKWARD = "(backward)/"  # The scope of what transposition makes.
@@ -51,7 +51,8 @@ def unchecked() -> Iterator[None]:
 def is_within_library() -> bool:
     """Whether the caller is a part of a larger function, which may well discard a NaN."""
     frame: Any = sys._getframe()
-    while frame and (module := frame.f_globals.get("__name__", "")).startswith("spile."):
+    while frame and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        module = frame.f_globals.get("__name__", "")
         if not module.startswith(("spile._impl.", "spile.lax._", "spile.numpy._")):
             return True
         frame = frame.f_back

@@ -11,8 +11,6 @@ from spile._impl.base.absent import absent_name
 
 def old_spelling(name: str) -> Any:
     """What a name that JAX has removed stands for. Few programs need one, so it is loaded late."""
-    if name == "_src":
-        return importlib.import_module("spile.compat._src")
     return getattr(importlib.import_module("spile.compat._old_spellings"), name)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -155,8 +155,32 @@ def get_aval(x: Any) -> ShapedArray:
             return ShapedArray((), dtypes.canonicalize(dtype), python_type is not bool)
     if isinstance(x, Description):
         return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), x.weak_type)
+    if handler := handler_of(x, type_handlers):
+        return handler(x)
     problem = f"Argument {x!r:.200} of type {type(x)} is not a valid JAX type."
     raise TypeError(explain(problem, "Pass an array or a scalar, or mark the argument as static."))
+
+
+def _numpy_type(x: Any) -> ShapedArray:
+    return ShapedArray(x.shape, dtypes.canonicalize(x.dtype))
+
+
+# A library makes a class of its own an operand by entering it here: with a function that gives an
+# instance's type, and one that gives its value. It may borrow those of a class that is here.
+Handlers = dict[type, Callable[[Any], Any]]
+_BUILT_IN = (*dtypes.PYTHON_SCALARS, _native.ArrayImpl)
+type_handlers: Handlers = {**dict.fromkeys(_BUILT_IN, get_aval), np.ndarray: _numpy_type}
+value_handlers: Handlers = {**dict.fromkeys(_BUILT_IN, lambda x: x), np.ndarray: np.asarray}
+
+
+def handler_of(x: Any, handlers: Handlers) -> Callable[[Any], Any] | None:
+    return next((handlers[cls] for cls in type(x).__mro__ if cls in handlers), None)
+
+
+def registered_value(x: Any) -> Any:
+    """The array or number that an instance of a library's class stands for."""
+    handler = handler_of(x, value_handlers)
+    return handler(x) if handler else x
 
 
 def mapped_aval(size: Size, axis: int | None, aval: ShapedArray) -> ShapedArray:

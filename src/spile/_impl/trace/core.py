@@ -13,7 +13,7 @@ from spile._impl.base import errors
 from spile._impl.base.pickling import Constant
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import Location, describe, explain
-from spile._impl.ir.avals import Description, ShapedArray, get_aval
+from spile._impl.ir.avals import Description, ShapedArray, get_aval, registered_value
 from spile._impl.ir.jaxpr import Effects, Equation, Jaxpr, Literal, Var, no_effects
 from spile._native import Array, ArrayImpl, current_trace, swap_trace
 
@@ -241,6 +241,8 @@ def to_array(x: Value) -> Array:
     if isinstance(x, Description):
         problem = f"{x} has no value, so it is not a valid JAX type here."
         raise TypeError(explain(problem, "Pass an array, or use eval_shape or jit(f).lower."))
+    if not isinstance(x, (int, float, complex, np.generic)):
+        return to_array(np.asarray(registered_value(x), aval.dtype))
     return _native.make_literal(aval, x)
 
 

@@ -111,7 +111,7 @@ class StagingTrace(Trace):
                 raise leaked_tracer_error(x)
         elif not isinstance(x, (ArrayImpl, np.ndarray, Description, PartialArray)):
             scalar = to_array(x)
-            return Literal(scalar, scalar.aval)
+            return self.to_operand(scalar) if scalar.aval.ndim else Literal(scalar, scalar.aval)
         contents = x.tobytes() if is_numpy and x.nbytes <= _WATCHED_BYTES else None
         self._captures[key] = _Capture(x, len(self.consts), contents)
         self.constvars.append(Var(get_aval(x)))

@@ -1,43 +1,31 @@
-"""`jax._src`: the private names that libraries import, which lead to the real mechanisms."""
+"""The names of JAX's that no public module of spile has, and the real mechanisms they lead to."""
 
 from __future__ import annotations
 
-import functools
-import sys
-from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 import spile
 from spile._impl.api.extension import trace_state_clean
 from spile._impl.api.host.callbacks import effects_barrier
+from spile._impl.api.jit import PjitFunction
 from spile._impl.api.placement import backend
+from spile._impl.api.vmappable import register_vmappable
 from spile._impl.base import dtypes as _dtypes
-from spile._impl.base import errors, source
-from spile._impl.base.absent import absent_name, new_module
+from spile._impl.base import source
 from spile._impl.base.pytrees import nodes, paths
-from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.avals import ShapedArray, type_handlers, value_handlers
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient_p
 from spile._impl.trace.core import to_array
 from spile._native import ArrayImpl
+from spile.compat._src import dtypes, operands, util
 from spile.experimental import checkify
-
-_CORES = spile.core, spile.extend.core
 
 
 def _physical_aval(aval: ShapedArray) -> ShapedArray:
     """The type of the plain array that holds a value: for keys, that of `key_data`."""
     return aval.update((*aval.shape, 2), _dtypes.uint32) if aval.dtype is _dtypes.key else aval
-
-
-def _supports_inf(dtype: Any) -> bool:
-    return (
-        bool(np.isinf(np.array(np.inf).astype(dtype)))
-        if _dtypes.canonicalize(dtype) in _dtypes.INEXACT
-        else False
-    )
 
 
 def _reconstruct_array(
@@ -56,59 +44,72 @@ class _DistributedState:
     num_processes = property(lambda self: spile.process_count())
 
 
-_MODULES: dict[str, dict[str, Any]] = {
-    "ad_util": {"stop_gradient_p": stop_gradient_p},
-    "array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
-    "checkify": {
-        name: getattr(checkify, name) for name in (*checkify.__all__, "JaxException", "Out")
-    },
-    "core": {
-        **{name: getattr(core, name) for core in _CORES for name in core.__all__},
+def _functions_of(module: ModuleType) -> dict[str, Any]:
+    held = vars(module).items()
+    return {name: x for name, x in held if getattr(x, "__module__", None) == module.__name__}
+
+
+def _broadcast_prefix(prefix_tree: Any, full_tree: Any, is_leaf: Any = None) -> list[Any]:
+    entries, tree = spile.tree.flatten(prefix_tree, is_leaf)
+    pairs = zip(entries, tree.flatten_up_to(full_tree), strict=True)
+    return [entry for entry, subtree in pairs for _ in spile.tree.leaves(subtree)]
+
+
+_VERSION = {"__version__": spile.__version__, "__version_info__": spile.__version_info__}
+
+# One name of each object is enough: the table knows its others.
+NAMES: dict[str, dict[str, Any]] = {
+    "jax._src.ad_util": {"stop_gradient_p": stop_gradient_p},
+    "jax._src.array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
+    "jax._src.checkify": {"JaxException": checkify.JaxException, "Out": checkify.Out},
+    "jax._src.core": {
         "physical_aval": _physical_aval,
+        "pytype_aval_mappings": type_handlers,
         "trace_state_clean": trace_state_clean,
     },
-    "dispatch": {"wait_for_tokens": effects_barrier},
-    "distributed": {"global_state": _DistributedState()},
-    "dtypes": {
+    "jax._src.dispatch": {"wait_for_tokens": effects_barrier},
+    "jax._src.distributed": {"global_state": _DistributedState()},
+    "jax._src.dtypes": {
+        **_functions_of(dtypes),
         "DType": spile.numpy.dtype,
         "ExtendedDType": _dtypes.ExtendedDType,
-        "TypePromotionError": errors.TypePromotionError,
-        "extended": _dtypes.extended,
-        "finfo": spile.numpy.finfo,
-        "supports_inf": _supports_inf,
+        "register_canonicalize_value_handler": value_handlers.__setitem__,
     },
-    "flatten_util": {"ravel_pytree": spile.flatten_util.ravel_pytree},
-    "literals": {},
-    "state": {},
-    "state.types": {},
-    "traceback_util": {
+    "jax._src.interpreters.batching": {"register_vmappable": register_vmappable},
+    "jax._src.lib": {
+        "cuda_path": None,
+        "cuda_versions": None,
+        "jaxlib_extension_version": 467,  # That of jaxlib 0.10.2. Libraries choose code by it.
+        "version": spile.__version_info__,
+        "version_str": spile.__version__,
+    },
+    "jax._src.numpy.scalar_types": {"_ScalarMeta": type(spile.numpy.float32)},
+    "jax._src.numpy.util": _functions_of(operands),
+    "jax._src.random.prng": {"KeyTy": _dtypes.KeyDType},
+    "jax._src.traceback_util": {
         "_exclude_paths": source.library_paths,
         "api_boundary": lambda function, **_: function,
         "include_frame": source.is_users_frame,
         "register_exclusion": source.library_paths.append,
     },
-    "tree_util": {
-        **{name: getattr(spile.tree_util, name) for name in spile.tree_util.__all__},
+    "jax._src.tree_util": {
         "_registry": nodes._registry,
+        "broadcast_prefix": _broadcast_prefix,
         "prefix_errors": paths.prefix_errors,
     },
+    "jax._src.util": _functions_of(util),
     # The back ends whose number of devices can no longer change. That is never so here.
-    "xla_bridge": {"_backends": {}, "get_backend": backend.get_backend},
+    "jax._src.xla_bridge": {"_backends": {}},
+    "jaxlib": _VERSION,
+    "jaxlib._jax": {"PjitFunction": PjitFunction},
+    "jaxlib.version": _VERSION,
 }
+
+# Libraries replace this module's function to watch compilations.
+SAME_MODULES = {"jax._src.compiler": backend}
 
 for _name, _attribute in {
     "_device_assignment": property(lambda self: tuple(self._mesh.flat_devices)),
     "_addressable_device_assignment": property(lambda self: tuple(self._mesh.local_devices)),
 }.items():
     setattr(spile.sharding.Sharding, _name, _attribute)
-
-# The module itself, because libraries replace its function to watch compilations.
-compiler = sys.modules[f"{__name__}.compiler"] = backend
-__getattr__ = functools.partial(absent_name, __name__)
-
-for _path, _names in _MODULES.items():
-    _spec = ModuleSpec(f"{__name__}.{_path}", None, is_package=True)
-    _module = sys.modules[_spec.name] = new_module(_spec)
-    vars(_module).update(_names, __spec__=_spec, __path__=[])
-    _parent, _, _name = _module.__name__.rpartition(".")
-    setattr(sys.modules[_parent], _name, _module)
