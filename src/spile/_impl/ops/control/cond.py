@@ -22,6 +22,7 @@ from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
+    align_batch,
     axes_at,
     batch_call,
     batch_jaxpr,
@@ -120,7 +121,7 @@ def _transpose(cotangents: Any, index: Value, *args: Value, branches: Branches) 
 
 def _batch(axis_data: AxisData, args: Any, axes: Any, *, branches: Branches) -> Any:
     if axes[0] is not None:
-        return batch_call(functools.partial(_mapped_cond, branches), axis_data, args, axes)
+        return _mapped_cond(axis_data, args, axes, branches), [0] * len(branches[0].out_avals)
 
     def derive(branch: ClosedJaxpr, force: Mask) -> tuple[Staged, Mask]:
         staged, out_axes = batch_jaxpr(branch, axis_data, axes[1:], force)
@@ -150,12 +151,16 @@ def _differentiable_if(live: Value, x: Value) -> Value:
     return select_n(live, stop_gradient(x), x) if get_aval(x).dtype in dtypes.INEXACT else x
 
 
-def _mapped_cond(branches: Branches, *args: Value) -> list[Value]:
+def _mapped_cond(axis_data: AxisData, args: Any, axes: Any, branches: Branches) -> list[Value]:
+    def run(differentiated: bool, *operands: Value) -> list[Value]:
+        function = functools.partial(_run_all_branches, branches, differentiated)
+        results, found = batch_call(function, axis_data, operands, axes)
+        return align_batch(axis_data, results, found, [True] * len(results))
+
     # A branch that a member did not take must not send it a NaN for a cotangent. Preventing that
     # gives each member a copy of every operand, so it is done only under differentiation.
-    function = functools.partial(_run_all_branches, branches, False)
-    rule = functools.partial(jvp_call, functools.partial(_run_all_branches, branches, True))
-    return custom_jvp_call_p.bind(*args, call_jaxpr=function, rule=rule)
+    rule = functools.partial(jvp_call, functools.partial(run, True))
+    return custom_jvp_call_p.bind(*args, call_jaxpr=functools.partial(run, False), rule=rule)
 
 
 class _SplitBranches(NamedTuple):

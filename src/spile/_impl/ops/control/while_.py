@@ -19,12 +19,14 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation, Operand, Var
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.calls.call import closed_call_p, require_types, unless_idle
+from spile._impl.ops.calls.custom import custom_jvp_call_p
 from spile._impl.ops.calls.execution import run_compiled
 from spile._impl.ops.calls.remat import remat_p
 from spile._impl.ops.compare import lt, select_n
 from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan
 from spile._impl.ops.control.sized import STEPS, most_steps, sized_call_p
+from spile._impl.ops.control.stand_ins import stand_ins
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import add
 from spile._impl.ops.reductions import reduce_or
@@ -34,6 +36,7 @@ from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import (
+    Axis,
     align_batch,
     axes_at,
     batch_call,
@@ -52,7 +55,7 @@ from spile._impl.transforms.forms import (
     stage,
 )
 from spile._impl.transforms.guard import call_guarded, guard_jaxpr, needs_guard
-from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
+from spile._impl.transforms.jvp import deinterleave, interleave, jvp_call, jvp_jaxpr, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, cut, fixed_point, others, union
 from spile._impl.transforms.partial_eval import (
     Halves,
@@ -197,20 +200,40 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
 
     (new_test, new_body, place), carry = fixed_point(step, batched_mask(init_axes))
     newly_mapped = not loop.test_rank and new_test.jaxpr.out_avals[0].ndim
-    if newly_mapped and (needs_guard(test.jaxpr) or needs_guard(body.jaxpr)):
-        return _batch_guarded(axis_data, loop, args, axes)
+    consts = [*test.consts, *body.consts]
     init = align_batch(axis_data, init, init_axes, carry, place)
-    results = bind_while(
-        _closing_over(new_test, test.consts), _closing_over(new_body, body.consts), init
-    )
-    return results, axes_at(carry, place)
+    all_axes = [*test_axes, *body_axes, *axes_at(carry, place)]
+
+    def run(*operands: Value) -> list[Value]:
+        test_consts, body_consts, init = loop.divide(operands)
+        return bind_while(
+            _closing_over(new_test, test_consts), _closing_over(new_body, body_consts), init
+        )
+
+    def run_with_stand_ins(*operands: Value) -> list[Value]:
+        """A member that takes no step runs as a copy of one that does, and discards the result."""
+        test_consts, _, init = loop.divide(operands)
+        (live,) = new_test(*test_consts, *init)
+        results = run(*stand_ins(live, operands, all_axes))
+        return [_choose(live, old, new) for old, new in zip(init, results, strict=True)]
+
+    if not newly_mapped:
+        return run(*consts, *init), axes_at(carry, place)
+    plain, differentiable = run, run_with_stand_ins
+    if needs_guard(test.jaxpr) or needs_guard(body.jaxpr):
+        guarded = functools.partial(_run_guarded, axis_data, loop, all_axes)
+        plain, differentiable = (functools.partial(guarded, flag) for flag in (False, True))
+    # Stand-ins cost a copy of the mapped operands, so they are made only under differentiation.
+    rule = functools.partial(jvp_call, differentiable)
+    return custom_jvp_call_p.bind(*consts, *init, call_jaxpr=plain, rule=rule), axes_at(carry)
 
 
-def _batch_guarded(axis_data: AxisData, loop: _Loop, args: Any, axes: Any) -> Any:
-    """Batch a loop with a mapped test so that finished members skip their callbacks."""
-    const_count = loop.cond_nconsts + loop.body_nconsts
-    consts, init = cut(args, const_count)
-    const_axes, init_axes = cut(axes, const_count)
+def _run_guarded(
+    axis_data: AxisData, loop: _Loop, axes: list[Axis], differentiated: bool, *args: Value
+) -> list[Value]:
+    """A loop with a mapped test, batched so that finished members skip their callbacks."""
+    count = loop.cond_nconsts + loop.body_nconsts
+    consts, init = cut(args, count)
 
     def first_test(*operands: Value) -> list[Value]:
         test, _, carry = loop.unpack(operands)
@@ -218,20 +241,21 @@ def _batch_guarded(axis_data: AxisData, loop: _Loop, args: Any, axes: Any) -> An
 
     def step(*operands: Value) -> list[Value]:
         test, body, (live, *carry) = loop.unpack(operands)
-        advanced = _step_where(live, lambda *xs: call_guarded(live, body, *xs), carry)
-        (again,) = call_guarded(live, test, *advanced)
-        return [select_n(live, literal(False, dtypes.bool_), again), *advanced]
+        advanced = call_guarded(live, body, *carry)
+        return [*call_guarded(live, test, *advanced), *advanced]
 
-    def batched(function: FlatFunction) -> FlatFunction:
-        def run(*carry: Value) -> list[Value]:
-            in_axes = const_axes + [0] * len(carry)
-            results, found = batch_call(function, axis_data, [*consts, *carry], in_axes)
-            return align_batch(axis_data, results, found, [True] * len(results))
+    def batched(function: FlatFunction, *operands: Value) -> list[Value]:
+        in_axes = axes[:count] + [0] * (len(operands) - count)
+        results, found = batch_call(function, axis_data, operands, in_axes)
+        return align_batch(axis_data, results, found, [True] * len(results))
 
-        return run
+    def advance(live: Value, *carry: Value) -> list[Value]:
+        operands = [*consts, *carry]
+        operands = stand_ins(live, operands, axes) if differentiated else operands
+        results = batched(step, *operands[:count], live, *operands[count:])
+        return [_choose(live, old, new) for old, new in zip((live, *carry), results, strict=True)]
 
-    init = align_batch(axis_data, init, init_axes, [True] * len(init))
-    return _loop_on_flag(batched(first_test), batched(step), init), [0] * len(init)
+    return _loop_on_flag(functools.partial(batched, first_test, *consts), advance, init)
 
 
 _steps_per_checkpoint = config.define(
