@@ -16,7 +16,8 @@ from spile import _native
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# By name: a file under spile/_impl, text that is in it once, and what that text becomes.
+# By name: a file under spile/_impl, text that is in it once, and what that text becomes. A bug
+# that takes several edits has these three for each.
 BUGS = {
     "zero_loses_its_sign": ("passes/algebra.py", "_equals(graph, y, -0.0)", "is_zero(graph, y)"),
     "fused_subtraction_swapped": ("passes/contract.py", "(fms_p, fnma_p)", "(fnma_p, fms_p)"),
@@ -49,6 +50,42 @@ BUGS = {
         "s{relation}",
     ),
 }
+# These are for the third of the programs that is built around a hazard.
+HAZARDS = {
+    "scatter_drops_any_clamp": (
+        "backends/cpu/points.py",
+        "if atom.payload in assignment.checked:",
+        "if atom.payload:",
+    ),
+    "idle_member_spoils_gradient": (
+        "ops/control/stand_ins.py",
+        "if get_aval(live).size == 0:",
+        "if True:",
+    ),
+    "cumsum_drifts": (
+        "backends/cpu/nests.py",
+        "not (is_short and slot in running)",
+        "slot not in running",
+    ),
+    "eager_dot_drifts": ("ops/dot.py", "_LONGEST_CHAIN = 512", "_LONGEST_CHAIN = 2**60"),
+    "scatter_drifts": ("passes/accumulation.py", "if wide == dtype or", "if True or"),
+    "dimension_taken_for_index": ("ir/sizes.py", 'f"%{name}"', "name"),
+    "symbolic_batch_compared": (
+        "loops/lowering/updates.py",
+        "owners.append(None if windows == 1 else axes[0])",
+        "owners.append(None if (count := windows) == 1 else axes[0])",
+    ),
+    "many_slices_recurse": (
+        *("loops/scheduling/interior.py", "half = len(bounds) // 2", "half = len(bounds) - 1"),
+        *("passes/in_place.py", "if is_window and", "if False and"),
+    ),
+    "foreign_primitive_taken_for_collective": (
+        "ops/control/sized.py",
+        "eqn.primitive in COLLECTIVES and",
+        '"axis" in eqn.params and',
+    ),
+}
+BUGS |= HAZARDS
 
 
 def copy_package(folder):
@@ -72,14 +109,16 @@ def fuzz(folder, *arguments):
 
 
 def try_bug(package, name, count):
-    file, right, wrong = BUGS[name]
-    path = package / "_impl" / file
-    source = path.read_text()
-    if source.count(right) != 1:
-        sys.exit(f"{file} no longer has {right!r} exactly once. Update the bug {name!r}.")
-    path.write_text(source.replace(right, wrong))
-    failure = fuzz(package.parent, "--count", str(count))
-    path.write_text(source)
+    edits, sources = BUGS[name], {}
+    for file, right, wrong in zip(edits[::3], edits[1::3], edits[2::3], strict=True):
+        path = package / "_impl" / file
+        source = sources[path] = path.read_text()
+        if source.count(right) != 1:
+            sys.exit(f"{file} no longer has {right!r} exactly once. Update the bug {name!r}.")
+        path.write_text(source.replace(right, wrong))
+    failure = fuzz(package.parent, "--count", str(count), *["--hazards"] * (name in HAZARDS))
+    for path, source in sources.items():
+        path.write_text(source)
     if failure and fuzz(package.parent, "--seeds", failure.split()[1].rstrip(":")):
         sys.exit(f"This program fails without any planted bug. {failure}")
     return failure
@@ -96,7 +135,7 @@ def main():
         for name in options.names:
             failure = try_bug(package, name, options.count)
             caught += bool(failure)
-            print(f"{name:<28}{failure or 'NOT CAUGHT'}", flush=True)
+            print(f"{name:<40}{failure or 'NOT CAUGHT'}", flush=True)
     print(f"Caught {caught} of {len(options.names)}.")
     return caught < len(options.names)
 

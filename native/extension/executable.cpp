@@ -121,6 +121,12 @@ class PythonCall final : public Call {
          "Out of memory: a compiled program's temporaries do not fit. Use smaller arrays, or "
          "jax.checkpoint to store fewer of them.");
   }
+  if (status == kStrayAccess) {
+    fail(PyExc_AssertionError,
+         "jax_enable_checks stopped compiled code from reading or writing outside of an array. "
+         "This is a bug in spile: please report it, with the files that JAX_SPILE_DUMP_TO=folder "
+         "writes.");
+  }
   if (status == kTransportFailed) {
     fail(PyExc_ConnectionError, "MPI could not carry a message. Another process may have died.");
   }

@@ -7,6 +7,7 @@
 namespace {
 
 constexpr int kMostRows = 8;  // Each takes a register for its address.
+constexpr int64_t kShortestRun = 256;
 constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
 
 // The sums, a row of the right operand and one number of the left must fit in the registers.
@@ -102,6 +103,20 @@ void run_strip(const Strip<T>& strip, int64_t rows, int vectors) {
   }
 }
 
+// The error of a chain of multiply-adds grows with its length, so a long sum is cut into runs:
+// about as many as each has terms.
+template <class T>
+void sum_in_runs(Strip<T> strip, int64_t rows, int vectors) {
+  int64_t pending = strip.depth, length = kShortestRun;
+  while (length * length < pending) length *= 2;
+  do {
+    strip.depth = pending < 2 * length ? pending : length;
+    run_strip(strip, rows, vectors);
+    strip.left += strip.depth * strip.left_term, strip.right += strip.depth * strip.right_term;
+    strip.adds = true;
+  } while ((pending -= strip.depth) > 0);
+}
+
 // One strip of the right operand serves all the rows while it is in cache.
 template <class T>
 void multiply(Strip<T> strip, int64_t rows, int64_t columns, int64_t panel, int64_t right_panel) {
@@ -116,7 +131,7 @@ void multiply(Strip<T> strip, int64_t rows, int64_t columns, int64_t panel, int6
       const int64_t vectors = strips == 1 ? wanted : (wanted + strips - 1) / strips;
       const int64_t taken = strips == 1 ? pending : vectors * kLanes;
       strip.lanes_in_last = taken - (vectors - 1) * kLanes;
-      run_strip(strip, rows, vectors);
+      sum_in_runs(strip, rows, vectors);
       strip.right += taken, strip.result += taken, pending -= taken;
     }
   }

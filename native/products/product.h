@@ -1,7 +1,7 @@
 // Products of strided matrices, which generated code calls by name.
 //
-// product.cpp is built once for each vector width. Each element of a result is one chain of
-// multiply-adds in the order of its terms, so it does not depend on how the work is blocked.
+// product.cpp is built once for each vector width. Each element of a result is summed in runs
+// that the depth alone fixes, so it does not depend on how rows and columns are blocked.
 #pragma once
 
 #include <cstdint>

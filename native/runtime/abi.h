@@ -17,6 +17,7 @@ enum Status : int32_t {
   kAbandoned = 4,        // Another device of the team failed.
   kDevicesDisagree = 5,  // They did not all reach the same collective.
   kTransportFailed = 6,  // MPI reported an error.
+  kStrayAccess = 7,      // Code that checks its addresses found one outside of its array.
 };
 
 struct Context;

@@ -1,6 +1,7 @@
 """What is too large is refused, and what is merely large takes code in proportion."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends import compile as compiler
+from spile._impl.backends.cpu.points import Point
+from tests.fuzz.inputs import LINKS, chain, pieces
 
 
 def compiled(function, *args):
@@ -61,9 +64,30 @@ def test_many_arguments_and_results_make_short_blocks():
 @pytest.mark.parametrize("shape, axis", [((), 0), ((3,), 1), ((2, 50), 1)])
 def test_many_pieces_are_joined_one_by_one(shape, axis):
     pieces = list(np.random.default_rng(0).standard_normal((150, *shape), np.float32))
-    program = compiled(lambda *xs: jnp.stack([2 * x for x in xs], axis), *pieces)
+    with jax.enable_checks(False):  # Checks of addresses have selects of their own.
+        program = compiled(lambda *xs: jnp.stack([2 * x for x in xs], axis), *pieces)
     np.testing.assert_array_equal(*program(*pieces), 2 * np.stack(pieces, axis))
     assert "select" not in program.text and program.step_counts["Copy"] == 0
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_the_work_of_compiling_a_chain_grows_no_faster_than_the_chain(link):
+    def evaluations(count):
+        run = lambda x, shift: chain(2 * x, shift, [link], count)
+        with mock.patch.object(Point, "_evaluate", autospec=True, side_effect=evaluate) as counted:
+            compiled(run, np.ones(1000, np.float32), np.int32(3))
+        return counted.call_count
+
+    evaluate = Point._evaluate
+    assert evaluations(10) < 4 * evaluations(5)
+
+
+def test_the_gradient_through_many_slices_takes_linear_work():
+    def operations(count):
+        loss = lambda x: sum((part * part).sum() for part in pieces(x, count))
+        return compiled(jax.grad(loss), np.ones(count * 1000, np.float32)).costs()["flops"]
+
+    assert operations(128) < 2.5 * operations(64)
 
 
 def test_many_small_stores_in_a_loop_make_blocks_that_stay_short():

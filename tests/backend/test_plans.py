@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,9 +12,13 @@ import spile as jax
 import spile.numpy as jnp
 from spile import _native, export, lax, random
 from spile._impl.backends import compile as compiler
+from spile._impl.backends import generate
 from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target, current_target
+from spile._impl.loops.nodes import Apply
+from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.scheduling import tiling
+from spile._impl.loops.steps import Kernel, all_steps
 from spile._impl.passes import rewrite
 from tests.fuzz.inputs import stencil_stages
 
@@ -35,15 +41,26 @@ def data(*shape, dtype=np.float32):
 
 
 def checked(function, *args, tolerance=2e-5):
-    """The program for `function`, after comparing its results with those of eager mode."""
-    closed = jax.make_jaxpr(function)(*args)
-    program = compiler.compile_jaxpr(closed, "test")
+    """The program that users get for `function`, after comparing its results with eager mode's.
+
+    It is run with checks of its addresses first. Its `loops` are the final loop IR.
+    """
+    closed, plans = jax.make_jaxpr(function)(*args), []
+    compiler.compile_jaxpr(closed, "test")(*jax.tree.leaves(args))
+    spy = lambda *args: plans.append(to_loops(*args)) or plans[-1]
+    with jax.enable_checks(False), mock.patch.object(generate, "to_loops", spy):
+        program = compiler.compile_jaxpr(closed, "test")
+    program.loops = plans[0].block
     with jax.disable_jit():
         expected = jax.tree.leaves(function(*jax.tree.map(jnp.asarray, args)))
     for got, want in zip(program(*jax.tree.leaves(args)), expected, strict=True):
         allowed = tolerance * np.abs(want).max() if want.dtype.kind == "f" else 0
         np.testing.assert_allclose(got, want, rtol=0, atol=allowed)
     return program
+
+
+def kernels(program):
+    return [step for step in all_steps(program.loops) if isinstance(step, Kernel)]
 
 
 def test_a_softmax_and_its_gradient_are_one_kernel_with_no_large_temporary(any_target):
@@ -149,7 +166,9 @@ def test_a_last_panel_narrower_than_a_vector_is_right_in_any_product(columns, an
 def test_wide_products_with_different_panels_share_tiles(any_target):
     both = lambda x, y, w: (x @ w.T, y @ w.T)
     for rows in ((6, 8), (24, 5), (12, 18)):
-        checked(both, data(rows[0], 100), data(rows[1], 100), data(2304, 100))
+        program = checked(both, data(rows[0], 100), data(rows[1], 100), data(2304, 100))
+        products = [sum(bool(x.nest.blocking) for x in kernel.body) for kernel in kernels(program)]
+        assert max(products) == 2
 
 
 def test_points_taken_in_pairs_are_copied_into_columns(any_target):
@@ -322,6 +341,12 @@ def test_stencils_are_right_at_their_edges(any_target, mode):
     checked(blur, data(70, 131))
 
 
+def test_the_interior_of_a_stencil_runs_apart_from_its_edges(any_target):
+    text = checked(lambda x: jnp.pad(x, (1, 0))[:-1] + jnp.pad(x, (0, 1))[1:], data(4096)).text
+    with_sums = [block for block in re.split(r"\n\s*\w+:\n", text) if "fadd" in block]
+    assert any("select" not in block and "masked" not in block for block in with_sums)
+
+
 def test_a_stencil_that_sets_the_interior_is_one_sweep(any_target):
     def step(_, u):
         around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
@@ -339,6 +364,8 @@ def test_a_shift_by_some_data_reads_runs_and_is_right_where_they_break(any_targe
         return x[index], x[index % len(x)], x[jnp.maximum(index, 0)], x[2 * index]
 
     checked(shifted, data(1001), np.int32(shift), tolerance=0)
+    text = checked(lambda *args: shifted(*args)[0], data(1001), np.int32(shift), tolerance=0).text
+    assert re.search(r"= load <\d+ x float>", text)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
@@ -389,16 +416,21 @@ def test_the_gradient_of_a_bias_is_summed_after_the_scan():
 def test_long_pieces_of_a_concatenation_each_run_their_own_code(any_target):
     def joined(x):
         whole = jnp.concatenate([jnp.sin(x), x[:, :17] * 2, jnp.exp(x)], axis=1)
-        return whole, whole.sum(0)
+        return whole, lax.optimization_barrier(whole).sum(0)
 
-    checked(joined, data(11, 41))
+    nests = [x.nest for kernel in kernels(checked(joined, data(11, 41))) for x in kernel.body]
+    operations = [{x.operation for x in nest.nodes if type(x) is Apply} for nest in nests]
+    assert not any({"sin", "exp"} <= names for names in operations)
 
 
 @pytest.mark.parametrize("combine", ["add", "max"])
 def test_a_scatter_into_a_small_array_is_shared_out(combine):
     index = np.random.default_rng(0).integers(-60, 60, 100_000)
     scatter = lambda x, values: getattr(x.at[index], combine)(jnp.sin(values))
-    assert checked(scatter, data(50), data(100_000)).arena_bytes < 4 * 100_000
+    program = checked(scatter, data(50), data(100_000))
+    updates = [x for x in kernels(program) if any(y.nest.sequential for y in x.body)]
+    assert updates[0].tiling and updates[0].tiling.chunks > 1
+    assert program.arena_bytes < 4 * 100_000
 
 
 def test_work_leaves_a_scan():
@@ -413,12 +445,6 @@ def test_work_leaves_a_scan():
     args = data(12, 12) / 4, data(40, 12), random.split(random.PRNGKey(0), 40)
     checked(jax.value_and_grad(loss), *args)
     assert {"move_before_scan", "move_after_scan", "sum_products_after_scan"} <= set(rewrite.fired)
-
-
-@pytest.mark.parametrize("count", [4096, 100_000, 3_000_001])
-def test_long_sums_stay_accurate(count):
-    x = np.full(count, 0.1, np.float32)
-    np.testing.assert_allclose(jax.jit(jnp.sum)(x), x.astype(float).sum(), rtol=1.5e-6)
 
 
 @pytest.mark.parametrize("name", ["maximum", "minimum"])

@@ -174,8 +174,8 @@ def test_xla_flags_feed_the_options(tmp_path):
     subprocess.run(
         [sys.executable, "-c", program], env=os.environ | {"XLA_FLAGS": flags}, check=True
     )
-    (loops,) = tmp_path.glob("*/*loops.txt")
-    assert "{mul}" in loops.read_text()
+    (loops,) = tmp_path.glob("*/*memory.loops")
+    assert "= mul(" in loops.read_text()
 
 
 def test_listeners_come_and_go():

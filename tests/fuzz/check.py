@@ -15,6 +15,7 @@ from spile._impl.base import config, dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.loops import verify
 from spile._impl.trace.core import to_array
 from spile._impl.trace.staging import trace_to_jaxpr
 from tests.fuzz import wide
@@ -22,6 +23,7 @@ from tests.fuzz.program import SYMBOL
 
 TIMES_THE_REFERENCE = 4
 ULPS = 4
+LONG_SUM_ULPS = 256  # Equal terms all round one way, within each of the runs that a sum is made in.
 # The reference has no bound of its own. This one only catches a wrong rule for staged code.
 REFERENCE_ULPS = 1000
 NUDGED_RUNS = 4
@@ -38,6 +40,7 @@ HASTY = {
     "loops.scheduling.inside_out": {"_LEAST_COST": 0},
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
+    "passes.in_place": {"_SMALL_SHARE": 2, "_LARGE": 0},
     "loops.costs": {"_COLD_SHARE": 0.2},
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
     "loops.scheduling.planes": {"_LEAST_STEPS": 0, "_LEAST_CELLS": 0, "_COMPONENTS": range(2, 99)},
@@ -54,7 +57,7 @@ HASTY = {
     },
     "loops.scheduling.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},
-    "backends.cpu.nests": {"_SHORTEST_RUN": 2},
+    "backends.cpu.nests": {"_SHORTEST_RUN": 2, "_LONGEST_BLOCKED_SUM": 8},
     "backends.cpu.operations": {"_INLINING_BUDGET": 0},
 }
 
@@ -65,18 +68,27 @@ class Mismatch(AssertionError):
     pass
 
 
+class Unproved(AssertionError):
+    pass
+
+
 class Expected:
     """What a function should return for some arguments."""
 
-    def __init__(self, function, args, exact):
-        self.args, self.exact = args, exact
+    def __init__(self, function, args, exact, ulps, is_finite):
+        self.args, self.exact, self.ulps = args, exact, ulps
         with jax.disable_jit():
             self.reference = [np.asarray(x) for x in function(*map(to_array, args))]
         self.closed = stage(function, [ShapedArray(x.shape, x.dtype) for x in args])
         self.truth = wide.evaluate(self.closed, args)
-        slack = REFERENCE_ULPS + max(x.size for x in args)  # It may add its terms one by one.
         for k, reference in enumerate(self.reference):
+            if is_finite:
+                lost = np.isfinite(reference) & ~np.isfinite(self.truth[k])
+                _report(f"result {k}, once staged,", lost, self.truth[k], reference)
             if reference.dtype in dtypes.INEXACT:
+                # With no wider float at hand, it may add its terms one by one.
+                is_widest = reference.dtype in (np.float64, np.complex128)
+                slack = REFERENCE_ULPS + is_widest * max(x.size for x in (*args, reference))
                 self._require_close(f"result {k} of the reference", k, reference, 0, slack)
 
     @functools.cached_property
@@ -94,7 +106,7 @@ class Expected:
                 _report(name, ~_same_bits(result, reference), result, reference)
             else:
                 tally["rounded results"] += 1
-                self._require_close(name, k, result, TIMES_THE_REFERENCE, ULPS)
+                self._require_close(name, k, result, TIMES_THE_REFERENCE, self.ulps)
 
     def _require_close(self, name, k, result, factor, ulps):
         truth, limits = self.truth[k], ml_dtypes.finfo(result.dtype)
@@ -150,8 +162,8 @@ def stage(function, avals):
     return ClosedJaxpr(*trace_to_jaxpr(function, avals))
 
 
-def _symbolic_avals(arguments):
-    n = sizes.dimension(SYMBOL)
+def _symbolic_avals(arguments, name):
+    n = sizes.dimension(name)
     return [
         ShapedArray([a if a == b else n for a, b in zip(x.shape, y.shape)], x.dtype)
         for x, y in zip(arguments(1), arguments(2))
@@ -159,14 +171,18 @@ def _symbolic_avals(arguments):
 
 
 def _compile(closed, passes, target):
+    verify.unproved.clear()
     with config.enable_passes(bool(passes)), config.max_isa("avx2" if target == "avx2" else None):
         pretended = dataclasses.replace(compiler.current_target(), **TARGETS[target])
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.object(compiler, "current_target", lambda: pretended))
             stack.enter_context(config.fast_math(passes == "fast"))
+            stack.enter_context(config.enable_checks(passes != "unchecked"))
             for module, limits in HASTY.items() if passes == "hasty" else ():
                 stack.enter_context(mock.patch.multiple(f"spile._impl.{module}", **limits))
             program = compiler.compile_jaxpr(closed, "fuzz")
+    if verify.unproved:
+        raise Unproved(verify.unproved.popitem()[0])
     tally.update(f"programs with a {step}" for step in {"Fork", "Segment"} & {*program.step_counts})
     return program
 
@@ -183,11 +199,18 @@ def _call_donating(function, case):
         _report(f"a view of argument {k}, afterwards,", ~_same_bits(view, before), view, before)
 
 
-def compare(function, arguments, exact, passes, symbol_sizes, target):
-    """Raises `Mismatch`, unless the compiled function is right with each setting of the passes."""
+def compare(
+    function, arguments, exact, passes, symbol_sizes, target, name=SYMBOL, ulps=ULPS, finite=False
+):
+    """Raises `Mismatch`, unless the compiled function is right with each setting of the passes.
+
+    `name` is that of the symbolic dimension. With `finite`, staging may not turn a number to NaN.
+    """
     with np.errstate(all="ignore"), config.enable_checks():
-        cases = [Expected(function, arguments(n), exact) for n in symbol_sizes or [None]]
-        closed = stage(function, _symbolic_avals(arguments)) if symbol_sizes else cases[0].closed
+        tried = symbol_sizes or [None]
+        cases = [Expected(function, arguments(n), exact, ulps, finite) for n in tried]
+        avals = _symbolic_avals(arguments, name) if symbol_sizes else None
+        closed = stage(function, avals) if avals else cases[0].closed
         for enabled in passes:
             if enabled == "donating":
                 _call_donating(function, cases[0])
@@ -206,4 +229,5 @@ def check(program):
     exact = None if program.is_differentiated else [x.exact for x in program.outputs]
     with config.enable_x64(program.x64):
         function, arguments = namespace["function"], namespace["arguments"]
-        compare(function, arguments, exact, program.passes, program.symbol_sizes, program.target)
+        settings = program.passes, program.symbol_sizes, program.target
+        compare(function, arguments, exact, *settings, **dict(program.options))

@@ -4,7 +4,6 @@ import contextlib
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import bool_, int32
-from spile._impl.ir.sizes import is_static
 from tests.fuzz.builder import Kind, Rejected, require
 from tests.fuzz.operations import OPERATIONS, operation, scatter, window
 
@@ -138,12 +137,12 @@ def map_rows(b):
     require(b.depth < MAX_DEPTH)
     x = b.pick(rank=1)
     axis = b.axis(x)
-    require(is_static(x.shape[axis]) and x.shape[axis] > 0)
+    require(b.has_elements([x.shape[axis]]))
     row = b.variable(x.shape[:axis] + x.shape[axis + 1 :], x.dtype, x.exact)
     limit = b.max_elements
 
     def write():
-        b.max_elements = max(limit // x.shape[axis], 1)
+        b.max_elements = max(limit // b.concrete(x.shape[axis]), 1)
         try:
             fill(b)
         finally:

@@ -7,6 +7,8 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
 from spile.experimental import checkify, host_callback
+from spile.extend.core import Primitive
+from spile.interpreters import ad, batching, mlir
 
 
 def sample(seed, shape, dtype, special=False):
@@ -63,6 +65,84 @@ def stencil_stages(x, axis, stages):
         ahead = lax.slice_in_dim(padded, reach, None, axis=axis)
         x = ahead + lax.slice_in_dim(padded, 0, -reach, axis=axis)
     return x
+
+
+def pieces(x, count):
+    size = x.size // count
+    return [x[k * size : (k + 1) * size] for k in range(count)]
+
+
+LINKS = ["bump", "add", "set", "roll", "dynamic_roll", "shift", "window"]
+
+
+def chain(x, shift, links, length):
+    """Each link reads the one before at two places, so fusing them all would double at each."""
+    rows = len(x)
+    for k in range(length):
+        here, there = k * 5 % rows, (k * 3 + 1) % rows
+        match links[k % len(links)]:
+            case "bump":
+                x = x.at[k % rows].add(k)
+            case "add":
+                x = x.at[here].add(x[there] - x[here])
+            case "set":
+                x = x.at[(shift + k) % rows].set(x[there])
+            case "roll":
+                x = jnp.where(x > 0, jnp.roll(x, k % 3 + 1, 0), x)
+            case "dynamic_roll":
+                x = jnp.roll(x, shift + k, 0)
+            case "shift":
+                x = jnp.concatenate([x[2:], x[1::-1]])
+            case "window":
+                part = lax.dynamic_slice_in_dim(x, shift - k, 3)
+                x = lax.dynamic_update_slice_in_dim(x, part, here, 0)
+    return x
+
+
+def _each(function):
+    """`vmap`. The eager reference takes one member at a time, and so has no idle ones."""
+    if jax.config.jax_disable_jit:
+        return lambda *args: jnp.stack([function(*member) for member in zip(*args)])
+    return jax.vmap(function)
+
+
+def shrink_each(x, own, shared, bend, threshold, branches, taps):
+    """Members that start above the threshold take a few steps. `bend` of a negative is NaN."""
+
+    def shrink(x, own):
+        scale = jnp.where(x > threshold, 1 + own**2, -1)
+
+        def step(state):
+            count, y = state
+            if taps:
+                jax.debug.callback(lambda value: None, y)
+            more = jnp.sin(bend(y) * bend(scale) * shared)
+            return count - 1, jnp.where(count == 1, -1, 1) * (2 + more)
+
+        def run():
+            count = jnp.where(x > threshold, 1 + (own > 0) + (own > 1), 0)
+            return lax.while_loop(lambda state: state[0] > 0, step, (count, x))[1]
+
+        return lax.cond(own > -1, run, lambda: x * shared) if branches else run()
+
+    for _ in x.shape:
+        shrink = _each(shrink)
+    return shrink(x, own)
+
+
+_foreign_half_p = Primitive("foreign_half")
+_foreign_half_p.def_impl(lambda x, **_: x / 2)
+_foreign_half_p.def_abstract_eval(lambda x, **_: x)
+mlir.register_lowering(
+    _foreign_half_p, mlir.lower_fun(lambda x, **_: x / 2, multiple_results=False)
+)
+ad.primitive_jvps[_foreign_half_p] = lambda x, t, **_: (foreign_half(*x), t[0] / 2)
+batching.primitive_batchers[_foreign_half_p] = lambda x, at, **_: (foreign_half(*x), at[0])
+
+
+def foreign_half(x):
+    """Another package's primitive, whose parameters have the names of our own primitives'."""
+    return _foreign_half_p.bind(x, axis=0, stride=1, size=2, axes=(0,), guarded=True, in_splits=())
 
 
 def watched(x):

@@ -1,5 +1,7 @@
 """The first-order statements of random programs. Each function adds one, or a few."""
 
+import numpy as np
+
 from spile._impl.base.dtypes import (
     ALL,
     COMPLEXES,
@@ -360,10 +362,43 @@ def sort(b):
     b.let(f"jnp.{b.choice('sort', 'argsort')}({x}, {b.axis(x)}, descending={b.chance(0.3)})", JUMPS)
 
 
+def computed_index(b, shape, extent):
+    """Integers of any type, near and past the ends of an axis, that the compiler knows a part of.
+
+    It sees through iotas, clamps, slices and gathers, and drops the checks that they make needless.
+    """
+    dtype, extent = b.choice(int32, int32, b.dtype(INTEGERS)), b.concrete(extent)
+    data, top = b.of_type(shape, dtype), int(np.iinfo(dtype).max)
+    if len(shape) != 1 or not b.has_elements(shape):
+        return b.let(f"jnp.clip({data}, 0, {min(max(extent + b.choice(-2, -1, 0), 0), top)})")
+    count, length = f"{data}.shape[0]", max(extent + b.choice(-1, 0, 0, 0, 1, 10), 1)
+    counting = f"lax.iota('int32', {count}).astype('{dtype}')"
+    table = f"jnp.arange({min(length, top)}, dtype='{dtype}')"
+    far = f"{data} * {min(b.choice(1, 13, extent // 5 + 1, 10**7), top)}"
+    options = [
+        f"{counting} + {min(max(extent - b.concrete(shape[0]) + b.choice(-1, 0, 1), 0), top)}",
+        f"{counting} * {b.choice(1, 2, 3)} - {b.choice(0, 1, 2)}",
+        f"{counting}[::-1]",
+        f"{counting} + {b.of_type((), dtype)}",
+        f"jnp.clip({far}, 0, {min(length - 1, top)})",
+        f"jnp.minimum({counting}, {min(length - 1, top)})",
+        f"{table}[{far}]",
+        f"{table}[{far}]",
+        f"{table}.at[{far}].get(mode='fill', fill_value={min(extent, top)})",
+    ]
+    if is_static(*shape) and shape[0] <= min(length, top):
+        start = f"{b.of_type((), int32)} * {extent // 5 + 1}"
+        options += [f"lax.dynamic_slice({table}, [{start}], [{count}])"] * 3
+    return b.let(b.choice(*options))
+
+
 def positions(b, x):
     """An index of integer arrays and slices, as source. Some of the integers are out of range."""
     require(b.has_elements(x.shape))
     shape, chosen = b.choice((), (), b.shape(1), b.shape(1), b.shape(2)), b.axes(x)
+    if b.chance(0.4):
+        indices = {axis: computed_index(b, shape, x.shape[axis]) for axis in chosen}
+        return ", ".join(str(indices.get(axis, ":")) for axis in range(x.ndim))
     indices = [b.of_type(shape, b.choice(int32, int32, b.dtype(INTEGERS))) for _ in chosen]
     spread = [
         f"{i} * 13 % {x}.shape[{axis}]" if i.dtype == int32 and b.chance(0.5) else str(i)

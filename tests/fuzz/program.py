@@ -85,6 +85,7 @@ class Program:
     x64: bool = False
     target: str = "host"  # One of `check.TARGETS`.
     passes: tuple[bool | str, ...] = (False, True, "hasty")
+    options: tuple = ()  # The items of further keywords for `check.compare`.
 
     @property
     def is_differentiated(self):
@@ -141,5 +142,6 @@ class Program:
         exact = [x.exact for x in self.outputs] if not self.is_differentiated else None
         settings = "jax.config.update('jax_enable_x64', True)\n" * self.x64
         options = f"{exact}, {self.passes}, {self.symbol_sizes}, {self.target!r}"
+        options += "".join(f", {key}={value!r}" for key, value in self.options)
         ending = f"{settings}compare(function, arguments, {options})\n"
         return f"# Seed {self.seed}\n{self.source()}\n{ending}"

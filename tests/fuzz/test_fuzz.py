@@ -9,8 +9,7 @@ from tests.fuzz import campaign
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
-# In the first 150, each template has its turn. The rest reach `hessenberg` and `tridiagonal`.
-SAMPLE = [*range(150), 297, 339]
+SAMPLE = range(225)  # Each template has its turn, and each hazard several.
 
 
 def test_random_programs(pytestconfig):

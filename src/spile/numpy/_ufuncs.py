@@ -18,9 +18,10 @@ from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
 from spile.numpy import _arithmetic, _elementary, _logic, _reductions
 from spile.numpy._at import require_copy
-from spile.numpy._creation import arange, ones
+from spile.numpy._creation import arange, ones, zeros_like
 from spile.numpy._functional import vectorize
 from spile.numpy._joining import concatenate
+from spile.numpy._logic import isfinite
 from spile.numpy._operands import ArrayLike, as_array, reject_out, strong, truth
 from spile.numpy._selection import where as choose
 from spile.numpy._shapes import expand_dims, moveaxis
@@ -163,7 +164,19 @@ class ufunc(Wrapper):
             within = expand_dims(offset < lengths, range(1, rows.ndim))
             return choose(within, strong(self(totals, rows[starts + offset]), rows.dtype), totals)
 
-        return moveaxis(fori_loop(1, lengths.max(initial=1), step, rows[starts]), 0, axis)
+        def compensated_step(offset: Value, state: tuple[Value, Value]) -> tuple[Value, Value]:
+            """Kahan's summation, since terms that are added one by one would drift."""
+            (totals, lost), within = state, expand_dims(offset < lengths, range(1, rows.ndim))
+            term = rows[starts + offset] + lost
+            sums = choose(within, totals + term, totals)
+            lost = term - (sums - totals)
+            return sums, choose(within & (isfinite(lost)), lost, 0)
+
+        steps, first = lengths.max(initial=1), rows[starts]
+        if self is add and rows.dtype in dtypes.INEXACT:
+            state = first, zeros_like(first)
+            return moveaxis(fori_loop(1, steps, compensated_step, state)[0], 0, axis)
+        return moveaxis(fori_loop(1, steps, step, first), 0, axis)
 
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Value:
         """The function of every element of `A` with every element of `B`."""

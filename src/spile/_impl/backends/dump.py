@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from spile._impl.base.config import settings
+from spile._impl.ir.dimensions import assumed_sizes
 from spile._impl.ir.jaxpr import Jaxpr
+from spile._impl.ir.sizes import Atom
 from spile._impl.ir.verify import verify_jaxpr
+from spile._impl.loops.printer import format_block
+from spile._impl.loops.steps import Block
 
 _program_numbers = itertools.count()
+
+
+@contextlib.contextmanager
+def _blaming(stage: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"Found after the stage '{stage}' of compilation.")
+        raise
 
 
 class Dump:
@@ -28,17 +42,30 @@ class Dump:
     def jaxpr(self, stage: str, jaxpr: Jaxpr) -> None:
         self.write(f"{stage}.jaxpr", jaxpr.pretty_print)
         if settings().enable_checks:
-            try:
+            with _blaming(stage):
                 verify_jaxpr(jaxpr)
-            except Exception as error:
-                error.add_note(f"Found after the stage '{stage}' of compilation.")
-                raise
+
+    def loops(self, jaxpr: Jaxpr, dimensions: Sequence[Atom]) -> Callable[[str, Block], None]:
+        """What to call after each stage of the loop IR that `jaxpr` becomes."""
+        verify = None
+        if settings().enable_checks:
+            from spile._impl.loops.verify import Verifier  # Few programs need it.
+
+            verify = Verifier(dimensions, assumed_sizes(jaxpr) if dimensions else ())
+
+        def observe(stage: str, program: Block) -> None:
+            self.write(f"{stage}.loops", lambda: format_block(program))
+            if verify:
+                with _blaming(stage):
+                    verify(program)
+
+        return observe
 
     def write(self, file_name: str, text: Callable[[], str]) -> None:
         if self._folder is None:
             return
         with open(f"{self._folder}/times.txt", "a") as times:
             times.write(f"{file_name:<20}{1000 * (time.perf_counter() - self._since):8.1f} ms\n")
-        with open(f"{self._folder}/{next(self._stages)}_{file_name}", "w") as file:
+        with open(f"{self._folder}/{next(self._stages):02}_{file_name}", "w") as file:
             file.write(text() + "\n")
         self._since = time.perf_counter()

@@ -16,6 +16,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Poly
+from spile._impl.ops.control.sized import STEPS
 from spile._impl.ops.fft import FftType
 from spile._impl.ops.precision import Precision
 from spile._impl.trace.core import Value
@@ -154,6 +155,8 @@ class Decoder:
         if operation != "dimension":
             return sizes.OPERATIONS[operation](*operands)
         name, low, high = operands
+        if name == str(STEPS):
+            return STEPS
         return sizes.dimension(name, low, math.inf if high is None else high)
 
     def _jaxpr(self, inputs: Any, equations: Any, outputs: Any) -> Jaxpr:

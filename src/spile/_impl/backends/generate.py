@@ -18,7 +18,6 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, refuse_if_long
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.loops.costs import count_work
 from spile._impl.loops.pipeline import LoopProgram, to_loops
-from spile._impl.loops.printer import format_block
 from spile._impl.loops.sites import Sites
 from spile._impl.loops.steps import Call, Repeat, all_steps, block_cost
 from spile._impl.passes.pipeline import simplify
@@ -33,14 +32,15 @@ def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -
     dump.jaxpr("traced", closed.jaxpr)
     simplified = simplify(closed, dump.jaxpr)
     refuse_if_huge(_least_bytes(simplified.jaxpr))
-    loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers)
-    dump.write("loops.txt", lambda: format_block(loops.block))
+    observe = dump.loops(simplified.jaxpr, dimensions)
+    loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers, observe)
     facts = _facts(loops, is_symbolic=bool(dimensions))
     build = Build(target, settings().enable_checks, prefix)
     options, sites = settings(), None
     if options.spile_profile or options.spile_progress:
         sites = Sites(loops.block, loops.sources, options.spile_profile, options.spile_progress)
-    emit_program(loops, dimensions, build, sites)
+    # A library for a system linker has no way to report a stray access.
+    emit_program(loops, dimensions, build, sites, options.enable_checks and not prefix)
     text = "\n".join(build.texts)
     dump.write("llvm.ll", lambda: text)
     objects = build.finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -134,6 +135,22 @@ def parse_constraints(constraints: Sequence[str]) -> dict[str, tuple[float, floa
 
 def dimensions_of(avals: Sequence[ShapedArray]) -> list[Atom]:
     return sorted({name for aval in avals for n in aval.shape for name in sizes.variables(n)})
+
+
+def assumed_sizes(jaxpr: Jaxpr) -> list[Size]:
+    """The jaxpr is well typed for exactly the dimensions that leave none of these negative."""
+    pending, seen = [jaxpr], {jaxpr}
+    with sizes.assumptions() as assumed:
+        while pending:
+            jaxpr = pending.pop()
+            made = [var for eqn in jaxpr.eqns for var in eqn.outvars]
+            sizes.assume_nonnegative(*[n for x in (*jaxpr.invars, *made) for n in x.aval.shape])
+            for eqn in jaxpr.eqns:
+                if rule := eqn.primitive.result_type:  # Its cache would hide what it assumes.
+                    inspect.unwrap(rule)(*[x.aval for x in eqn.invars], **eqn.params)
+                pending += [x.jaxpr for x in eqn.subjaxprs() if x.jaxpr not in seen]
+                seen.update(x.jaxpr for x in eqn.subjaxprs())
+    return list(dict.fromkeys(assumed))
 
 
 def solve(declared: Sequence[ShapedArray], given: Sequence[ShapedArray]) -> dict[Atom, Size]:

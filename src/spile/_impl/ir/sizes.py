@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -38,7 +38,14 @@ class Atom(str):
 def variable(
     name: str, low: float, high: float, limit: Size | None = None, payload: Any = None
 ) -> Poly:
-    """An unknown integer. Variables of one name are one variable."""
+    """An unknown integer of the compiler's own. Variables of one name are one variable.
+
+    The name gets a mark that no identifier has, so that it cannot be that of a user's dimension.
+    """
+    return _unknown(f"%{name}", low, high, limit, payload)
+
+
+def _unknown(name: str, low: float, high: float, limit: Size = None, payload: Any = None) -> Poly:
     atom = Atom(name)
     atom.low, atom.high, atom.limit, atom.payload = low, high, limit, payload
     atom.operation, atom.operands, atom.variables = None, (), frozenset({atom})
@@ -51,7 +58,7 @@ def dimension(name: str, low: float = 1, high: float = math.inf) -> Poly:
         problem = f"There is no dimension called {name!r} that lies between {low} and {high}."
         raise ValueError(explain(problem, "Use an identifier, and bounds from 1 up."))
     limits = "" if (low, high) == (1, math.inf) else f"[{low}:{high + 1}]".replace("inf", "")
-    return variable(name + limits, low, high)
+    return _unknown(name + limits, low, high)
 
 
 def _derived(operation: str, a: Size, b: Size, low: float, high: float) -> Size:
@@ -198,6 +205,11 @@ def _decide(difference: Size, question: str) -> bool:
     if answer is None:
         raise _inconclusive(question)
     return answer
+
+
+def is_dimension(atom: Atom) -> bool:
+    """Whether it is fixed for a whole run, unlike a loop's variable or an index from data."""
+    return atom.operation is None and atom.limit is None
 
 
 def is_static(*sizes: Size) -> bool:
@@ -353,6 +365,11 @@ def minimum(a: Size, b: Size) -> Size:
     if is_nonnegative(b - a):
         return a
     return _derived("min", a, b, *map(min, bounds(a), bounds(b)))
+
+
+def reach(moves: Sequence[Size]) -> tuple[Size, Size]:
+    """The least and the greatest sum of some of the moves."""
+    return sum(minimum(move, 0) for move in moves), sum(maximum(move, 0) for move in moves)
 
 
 OPERATIONS: dict[str | None, Callable[[Size, Size], Size]] = {

@@ -6,22 +6,14 @@ from spile._impl.loops.nodes import TRANSCENDENTAL_COST, Apply, estimate, operat
 from spile._impl.loops.steps import (
     Block,
     Call,
-    Kernel,
     Nest,
-    Segment,
-    Step,
     block_cost,
     nested_blocks,
+    nests_of,
     step_cost,
 )
 
 _COLD_SHARE = 1e-4
-
-
-def _nests_of(step: Step) -> list[Nest]:
-    if isinstance(step, Kernel):
-        return [schedule.nest for schedule in step.body]
-    return step.nests if isinstance(step, Segment) else [step] if isinstance(step, Nest) else []
 
 
 def cold_nests(program: Block) -> set[Nest]:
@@ -31,7 +23,7 @@ def cold_nests(program: Block) -> set[Nest]:
         nest
         for block, runs, _ in nested_blocks(program)
         for step in block.steps
-        for nest in _nests_of(step)
+        for nest in nests_of(step)
         if runs * step_cost(nest) < limit
     }
 
@@ -41,7 +33,7 @@ def count_work(program: Block) -> tuple[int, int, int]:
     operations = transcendentals = nbytes = 0
     for block, runs, _ in nested_blocks(program):
         for step in block.steps:
-            nests = _nests_of(step)
+            nests = nests_of(step)
             if isinstance(step, Call) and step.routine == "gemm":
                 operations += runs * 2 * estimate(step.writes[0].size * step.parameters[3])
             if nests or isinstance(step, Call):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from spile._impl.base.config import settings
@@ -22,6 +23,8 @@ from spile._impl.loops.scheduling.together import run_together
 from spile._impl.loops.steps import Block, nested_blocks
 from spile._impl.trace.lowering import HostCall
 
+Observer = Callable[[str, Block], None]
+
 
 @dataclass(eq=False, repr=False)
 class LoopProgram:
@@ -33,18 +36,32 @@ class LoopProgram:
     sources: dict[Tensor, Counter[Location]]
 
 
-def to_loops(jaxpr: Jaxpr, vector_bytes: int, vector_registers: int) -> LoopProgram:
+def to_loops(
+    jaxpr: Jaxpr, vector_bytes: int, vector_registers: int, observe: Observer
+) -> LoopProgram:
     context = Context(vector_bytes, vector_registers)
     context.origins = {} if settings().spile_profile else None
     program = context.lower(jaxpr)
     for block, _, _ in nested_blocks(program):
         remove_unread(block)
+    observe("lower", program)
     turn_inside_out(context, program)
+    observe("inside_out", program)
     run_together(program)
-    for block, runs, is_forked in nested_blocks(program):
-        keep_in_planes(context, block)
-        repack_operands(context, block, runs)
-        merge_nests(block)
-        Tiler(context, block, runs).run(may_cut=not is_forked)
-        outline(block)
-    return LoopProgram(program, assign_memory(program), context.host_calls, context.sources)
+    observe("together", program)
+    # Each takes a block, about how often that runs in a call, and whether it is within a fork.
+    block_passes: dict[str, Callable[[Block, int, bool], None]] = {
+        "planes": lambda block, runs, is_forked: keep_in_planes(context, block),
+        "repack": lambda block, runs, is_forked: repack_operands(context, block, runs),
+        "merge": lambda block, runs, is_forked: merge_nests(block),
+        "tile": lambda block, runs, is_forked: Tiler(context, block, runs).run(not is_forked),
+        "outline": lambda block, runs, is_forked: outline(block),
+    }
+    blocks = nested_blocks(program)
+    for name, run in block_passes.items():
+        for found in blocks:
+            run(*found)
+        observe(name, program)
+    arena_bytes = assign_memory(program)
+    observe("memory", program)
+    return LoopProgram(program, arena_bytes, context.host_calls, context.sources)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from spile._impl.base.dtypes import short_name
-from spile._impl.loops.nodes import Apply, Tensor
+from spile._impl.ir import sizes
+from spile._impl.ir.sizes import Atom, Size
+from spile._impl.loops.nodes import Apply, Choose, Constant, FromIndex, Load, Node, Tensor
 from spile._impl.loops.steps import (
     Block,
     Call,
@@ -14,6 +15,7 @@ from spile._impl.loops.steps import (
     Copy,
     Fork,
     Kernel,
+    Loop,
     Nest,
     Repeat,
     Schedule,
@@ -25,6 +27,22 @@ from spile._impl.loops.steps import (
 
 def format_block(block: Block) -> str:
     return "\n".join(_Printer().block(block))
+
+
+def format_step(step: Step) -> str:
+    return "\n".join(_Printer().step(step))
+
+
+def _size(size: Size) -> str:
+    """A loop's variable has its limit in its name. That is shown once, where the loop begins."""
+    text = str(size)
+    for variable in sorted(sizes.variables(size), key=len, reverse=True):
+        text = text.replace(variable, variable.partition("<")[0])
+    return text
+
+
+def _index(index: Iterable[Size]) -> str:
+    return f"[{', '.join(map(_size, index))}]"
 
 
 def _indent(lines: Iterable[str]) -> Iterator[str]:
@@ -48,26 +66,27 @@ class _Printer:
         name = self._names[tensor] = f"{kind}{len(self._names)}"
         is_permuted = tensor.order and list(tensor.order) != sorted(tensor.order)
         order = tensor.order if is_permuted else ""
-        return f"{name}:{short_name(tensor.dtype)}{list(tensor.shape)}{order}"
+        origin = f" from {_index(tensor.origin)}" if tensor.origin else ""
+        return f"({name}: {short_name(tensor.dtype)}{_index(tensor.shape)}{order}{origin})"
 
     def block(self, block: Block) -> Iterator[str]:
         yield f"block({self.names(block.parameters)}):"
         for step in block.steps:
-            yield from _indent(self._step(step))
+            yield from _indent(self.step(step))
         yield f"  return {self.names(block.results)}"
 
-    def _step(self, step: Step) -> Iterator[str]:
+    def step(self, step: Step) -> Iterator[str]:
         if isinstance(step, Nest):
-            yield self._nest(step)
+            yield from self._nest(step)
         elif isinstance(step, Kernel):
             tiling = step.tiling
             yield (
                 f"kernel, {tiling.tiles} tiles in {tiling.chunks} chunks:" if tiling else "kernel:"
             )
-            yield from _indent(map(self._schedule, [*step.prologue, *step.body]))
+            yield from _indent(x for s in (*step.prologue, *step.body) for x in self._schedule(s))
         elif isinstance(step, Segment):
             yield "segment:"
-            yield from _indent(map(self._nest, step.nests))
+            yield from _indent(line for nest in step.nests for line in self._nest(nest))
         elif isinstance(step, Copy):
             yield f"{self.names(step.writes)} = copy({self.names(step.reads)})  # {step.reason}"
         elif isinstance(step, Call):
@@ -75,7 +94,7 @@ class _Printer:
             yield f"{results} = {step.routine}({operands}) {step.parameters}"
         elif isinstance(step, Together):
             yield "together:"
-            yield from _indent(line for fork in step.forks for line in self._step(fork))
+            yield from _indent(line for fork in step.forks for line in self.step(fork))
         elif isinstance(step, Fork):
             tiles = f"{step.count} by {step.tile}"
             yield f"{self.names(step.writes)} = fork {tiles}({self.names(step.reads)}):"
@@ -86,24 +105,68 @@ class _Printer:
             for block in step.blocks:
                 yield from _indent(self.block(block))
 
-    def _nest(self, nest: Nest) -> str:
-        targets = [
-            f"{a.kind.value}{'-' + a.combine if a.combine else ''} {self._name(a.target)}"
-            for a in nest.assignments
-            if a.is_stored
-        ]
-        counts = Counter(node.operation for node in nest.nodes if isinstance(node, Apply))
-        operations = " ".join(name + f"*{n}" * (n > 1) for name, n in sorted(counts.items()))
-        return f"{'; '.join(targets)} <- {self.names(nest.reads)} {{{operations}}}"
+    def _nest(self, nest: Nest) -> Iterator[str]:
+        ranges = [f"{v.partition('<')[0]} < {_size(v.limit)}" for v in nest.variables]
+        yield f"{'unrolled ' * nest.is_inline}for {', '.join(ranges) or '()'}:"
+        yield from _indent(self._assignments(nest))
 
-    def _schedule(self, schedule: Schedule) -> str:
+    def _assignments(self, nest: Nest) -> Iterator[str]:
+        """Each node once, after those that it depends on."""
+        names: dict[Node | None, str] = {}
+        lines: list[str] = []
+        clamps: set[Atom] = set()
+
+        def define_clamps(index: Iterable[Size]) -> None:
+            for v in sorted({v for i in index for v in sizes.variables(i) if v.payload} - clamps):
+                clamps.add(v)
+                lines.append(f"{v} = clamp({name(v.payload.node)}, 0, {_size(v.payload.high)})")
+
+        def name(node: Node) -> str:
+            if type(node) is Constant:
+                return str(node.value)
+            if node not in names:
+                text = expression(node)
+                names[node] = f"v{len(names)}"
+                lines.append(f"{names[node]} = {text}")
+            return names[node]
+
+        def expression(node: Node) -> str:
+            if type(node) is Apply:
+                return f"{node.operation}({', '.join(map(name, node.operands))})"
+            if type(node) is Load:
+                define_clamps(node.index)
+                return self._name(node.tensor) + _index(node.index)
+            if type(node) is FromIndex:
+                define_clamps([node.index])
+                return f"{short_name(node.dtype)}({_size(node.index)})"
+            assert type(node) is Choose
+            define_clamps(node.tests)
+            tests = " and ".join(f"{_size(test)} >= 0" for test in node.tests)
+            return f"{name(node.then)} if {tests} else {name(node.otherwise)}"
+
+        for a in nest.assignments:
+            value, condition = name(a.value), f" if {name(a.condition)}" if a.condition else ""
+            define_clamps(a.index)
+            how = " ".join(filter(None, [a.kind.value if a.is_stored else "let", a.combine]))
+            base = f"  # in {self._name(a.base)}" if a.base else ""
+            lines.append(
+                f"{how} {self._name(a.target)}{_index(a.index)} <- {value}{condition}{base}"
+            )
+        yield from lines
+
+    def _schedule(self, schedule: Schedule) -> Iterator[str]:
+        def counted(loop: Loop) -> str:
+            return f"{(loop.counter or '_').partition('<')[0]} over {_size(loop.extent)}"
+
         vectors = f" by {schedule.block // schedule.width}x{schedule.width} lanes"
-        loops = [
-            f"{loop.extent}{vectors if loop is schedule.vector else ''}" for loop in schedule.loops
-        ]
-        loops += [f"{loop.extent} unrolled" for loop in schedule.unrolled]
+        loops = [counted(loop) + vectors * (loop is schedule.vector) for loop in schedule.loops]
+        loops += [f"{counted(loop)} unrolled" for loop in schedule.unrolled]
         if schedule.cleared is not None:
-            loops.append(f"{schedule.cleared} at once")
+            loops.append(f"{_size(schedule.cleared)} at once")
         if product := schedule.strided:
-            loops.append(f"{product.rows} by {product.columns} by {product.depth} strided")
-        return f"for {', '.join(loops)}: {self._nest(schedule.nest)}"
+            shape = product.rows, product.columns, product.depth
+            loops.append(f"{' by '.join(map(_size, shape))} strided")
+        yield f"for {', '.join(loops) or '()'}:"
+        for variable, position in schedule.substitution.items():
+            yield f"  {variable.partition('<')[0]} = {_size(position)}"
+        yield from _indent(self._assignments(schedule.nest))

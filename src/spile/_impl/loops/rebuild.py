@@ -8,7 +8,7 @@ from dataclasses import replace
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.elements import Elements
-from spile._impl.loops.nodes import Apply, Choose, FromIndex, Index, Load, Node, Tensor
+from spile._impl.loops.nodes import Apply, Choose, Clamped, FromIndex, Index, Load, Node, Tensor
 from spile._impl.loops.steps import Assignment
 
 Redirect = Callable[[Tensor, Index], tuple[Tensor, Index]]
@@ -22,7 +22,10 @@ class Rebuilder:
     def assignment(self, old: Assignment) -> Assignment:
         target, index = self._access(old.target, old.index)
         value, condition = self._node(old.value), old.condition and self._node(old.condition)
-        return replace(old, target=target, index=index, value=value, condition=condition)
+        checked = tuple(Clamped(self._node(node), high) for node, high in old.checked)
+        return replace(
+            old, target=target, index=index, value=value, condition=condition, checked=checked
+        )
 
     def _size(self, size: Size) -> Size:
         for atom in sorted(sizes.variables(size)):

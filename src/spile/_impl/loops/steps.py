@@ -19,6 +19,7 @@ from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.nodes import (
     TRANSCENDENTAL_COST,
     Apply,
+    Clamped,
     Index,
     Load,
     Node,
@@ -49,6 +50,7 @@ class Assignment:
     reduced: frozenset[Atom] = frozenset()
     base: Tensor | None = None
     condition: Node | None = None  # Whether each index that comes from data is in range.
+    checked: tuple[Clamped, ...] = ()  # The condition tests these, so behind it they need no clamp.
     is_stored: bool = True  # False if only later assignments of the same nest read it.
     tests_members: bool = False  # It says whether a loop goes on, which idle members do not mind.
 
@@ -192,6 +194,8 @@ class Schedule:
     unrolled: list[Loop]
     substitution: dict[Atom, Size]
     tiled: Atom | None
+    tile_start: Size = 0  # The range of `tiled` in the present tile.
+    tile_height: Size = 0
     vector: Loop | None = None
     lane: Atom | None = None
     width: int = 1
@@ -279,6 +283,7 @@ class Call(Step):
     writes: Sequence[Tensor]
     cost: int
     is_ordered: bool = False
+    spans: Sequence[tuple[Size, Size]] = ()  # The first and last element read of strided operands.
 
 
 class Fence(Step):
@@ -406,6 +411,13 @@ class Together(Step):
 
 def forks_of(step: Step) -> list[Fork]:
     return [step] if isinstance(step, Fork) else step.forks if isinstance(step, Together) else []
+
+
+def nests_of(step: Step) -> list[Nest]:
+    """Those that do the step's work, which a kernel's prologue only prepares for."""
+    if isinstance(step, Kernel):
+        return [schedule.nest for schedule in step.body]
+    return step.nests if isinstance(step, Segment) else [step] if isinstance(step, Nest) else []
 
 
 def step_cost(step: Step) -> int:

@@ -25,6 +25,8 @@ from spile._impl.trace.core import Primitive, Rule, Value
 from spile._impl.trace.declare import primitive
 from spile._impl.transforms.forms import stage
 
+_LONGEST_RUN = 4096  # Terms that are added one by one in their own precision.
+
 
 def shifted(x: Value, distance: int, fill: int, axis: int, reverse: bool = False) -> Value:
     """Move elements in the direction of accumulation, dropping those that pass the end."""
@@ -48,7 +50,10 @@ def _cumulation(
     def reference(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
         flipped = axis if reverse else ()
         x = np.flip(x, flipped)
-        running = ufunc.accumulate(x, axis, accumulator_dtype(x.dtype))
+        wide = accumulator_dtype(x.dtype)
+        if wide == x.dtype and operation == "add" and x.shape[axis] > _LONGEST_RUN:
+            wide = np.result_type(wide, np.longdouble) if wide in dtypes.INEXACT else wide
+        running = ufunc.accumulate(x, axis, wide)
         running = order_zeros(
             running, ufunc, lambda marks: np.logical_or.accumulate(marks(x), axis)
         )

@@ -35,6 +35,9 @@ from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
+_LONGEST_CHAIN = 512
+_SMALL_RESULT = 2**16
+
 DotDimensionNumbers = tuple[
     tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]
 ]
@@ -130,6 +133,25 @@ def _as_matrices(x: np.ndarray, *groups: Axes) -> np.ndarray:
     return x.astype(np.float32) if x.dtype in dtypes.SHORT_FLOATS else x
 
 
+def _multiply(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    """`lhs @ rhs`. BLAS adds its terms in a few long chains, so a long sum is made pairwise."""
+    terms = lhs.shape[-1]
+    if terms <= 2 * _LONGEST_CHAIN or lhs.dtype.kind not in "fc":
+        return lhs @ rhs
+    # Two vectors have a chain in each lane, and large matrices are multiplied block by block.
+    count = lhs.size // terms * (rhs.shape[-1] if rhs.ndim > 1 else 1)
+    longest = _LONGEST_CHAIN * (16 if count == 1 or count > _SMALL_RESULT else 1)
+
+    def pairwise(start: int, end: int) -> np.ndarray:
+        if end - start <= longest:
+            right = rhs[start:end] if rhs.ndim == 1 else rhs[..., start:end, :]
+            return lhs[..., start:end] @ right
+        middle = start + (end - start) // 128 * 64
+        return pairwise(start, middle) + pairwise(middle, end)
+
+    return pairwise(0, terms)
+
+
 @primitive("dot_general")
 class dot_general_p(Rules):
     """A batched contraction of operands that have the result's dtype."""
@@ -159,12 +181,11 @@ class dot_general_p(Rules):
         (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
         is_plain = (lhs_sum, rhs_sum, lhs_batch) == ((lhs.ndim - 1,), (0,), ()) and rhs.ndim <= 2
         if is_plain and lhs.ndim <= 2 and lhs.itemsize > 2:
-            return lhs @ rhs
+            return _multiply(lhs, rhs)
         rows = _free_axes(lhs.ndim, lhs_sum, lhs_batch)
         columns = _free_axes(rhs.ndim, rhs_sum, rhs_batch)
-        out = _as_matrices(lhs, lhs_batch, rows, lhs_sum) @ _as_matrices(
-            rhs, rhs_batch, rhs_sum, columns
-        )
+        left = _as_matrices(lhs, lhs_batch, rows, lhs_sum)
+        out = _multiply(left, _as_matrices(rhs, rhs_batch, rhs_sum, columns))
         shape = [lhs.shape[d] for d in lhs_batch + rows] + [rhs.shape[d] for d in columns]
         return out.reshape(shape).astype(lhs.dtype, copy=False)
 

@@ -18,9 +18,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
-from spile._impl.ir.sizes import Poly, Size, assume_nonnegative
+from spile._impl.ir.sizes import Poly, Size, assume_nonnegative, is_nonnegative
 from spile._impl.ops.compare import eq, lt, select
 from spile._impl.ops.convert import convert_element_type, position_dtype
 from spile._impl.ops.elementwise import add, div, max, mul
@@ -31,6 +32,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import (
     Axes,
     BatchAxes,
+    accumulator_dtype,
     axes_past,
     batch_at,
     batch_size,
@@ -45,11 +47,22 @@ from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+_MOST_COLLISIONS, _MOST_SHORT_COLLISIONS = 512, 4
 
 
 def _combined(combine: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     ufunc = _COMBINERS[combine]
     return order_zeros(ufunc(x, y), ufunc, lambda marks: marks(x) | marks(y))
+
+
+def scatter_accumulator(dtype: DType, collisions: Size) -> DType:
+    """The dtype in which to add or multiply, if this many updates may meet in one element."""
+    if dtype in dtypes.INEXACT and not is_nonnegative(_MOST_COLLISIONS - collisions):
+        return accumulator_dtype(dtype)
+    is_short = dtype in dtypes.SHORT_FLOATS and not is_nonnegative(
+        _MOST_SHORT_COLLISIONS - collisions
+    )
+    return dtypes.float32 if is_short else dtype
 
 
 def strided_view(x: np.ndarray, shape: Sequence[Any], strides: Sequence[int]) -> np.ndarray:
@@ -271,7 +284,11 @@ class scatter_p(Rules):
         if combine == "set":
             out.reshape(-1)[positions] = updates.ravel()
             return out
-        _COMBINERS[combine].at(out.reshape(-1), positions, updates.ravel())
+        collisions = starts[0].size if combine in ("add", "mul") and not unique_indices else 1
+        wide = scatter_accumulator(out.dtype, collisions)
+        out, terms = out.astype(wide, copy=False), updates.astype(wide, copy=False)
+        _COMBINERS[combine].at(out.reshape(-1), positions, terms.ravel())
+        out = out.astype(operand.dtype, copy=False)
 
         def any_term(marks):
             present = np.array(marks(operand), order="C")

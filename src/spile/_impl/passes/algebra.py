@@ -9,12 +9,10 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
-from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import abs, add, div, mul, neg, sub
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
 from spile._impl.trace.basic import broadcast_to, reshape
 from spile._impl.trace.core import Primitive, Value, literal
-from spile._impl.trace.declare import builtin_primitives
 
 
 def joint_shape(*operands: Value) -> tuple[Any, ...]:
@@ -161,19 +159,8 @@ def select_known(graph: Graph, which: Value, *cases: Value) -> Value:
     return broadcast_to(cases[min(max(int(value), 0), len(cases) - 1)], joint_shape(which, *cases))
 
 
-def _in_float32(name: str) -> None:
-    def accumulate_in_float32(graph: Graph, *args: Value, **params: Any) -> Value:
-        """Sums and products of short floats are rounded once, at the end."""
-        dtype = args[0].aval.dtype
-        if dtype not in dtypes.SHORT_FLOATS:
-            return None
-        if "preferred_element_type" in params:
-            params = params | {"preferred_element_type": np.dtype(np.float32)}
-        wide = [convert_element_type(x, dtypes.float32) for x in args]
-        return convert_element_type(builtin_primitives[name].bind(*wide, **params), dtype)
-
-    rule(name, required=True)(accumulate_in_float32)
-
-
-for _name in ("reduce_sum", "reduce_prod", "cumsum", "cumprod", "dot_general"):
-    _in_float32(_name)
+@rule("select_n")
+def select_same(graph: Graph, which: Value, *cases: Value) -> Value:
+    if all(graph.same(case, cases[0]) for case in cases):
+        return broadcast_to(cases[0], joint_shape(which, *cases))
+    return None

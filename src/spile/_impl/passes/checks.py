@@ -67,7 +67,7 @@ def add_checks(closed: ClosedJaxpr) -> ClosedJaxpr:
 def _is_plain(eqn: Equation) -> bool:
     """Whether it can be run again for free. A scatter's operand would have to be copied."""
     primitive = eqn.primitive
-    is_first_order = not any(eqn.subjaxprs()) and primitive.result_type is not None
+    is_first_order = not any(eqn.subjaxprs()) and primitive.is_builtin
     return is_first_order and primitive.speculable and primitive.name != "scatter"
 
 

@@ -200,7 +200,7 @@ def _is_movable(eqn: Equation) -> bool:
     if primitive is known_array_p:
         return True
     is_plain = primitive.elementwise or primitive.element or primitive.reduction
-    return bool(is_plain or primitive.name == "dot_general") and primitive.result_type is not None
+    return bool(is_plain or primitive.name == "dot_general") and primitive.is_builtin
 
 
 def _is_wasteful(eqn: Equation) -> bool:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops.compare import select_n
+from spile._impl.ops.convert import position_dtype
 from spile._impl.ops.elementwise import add
 from spile._impl.ops.indexing import gather, scatter, scatter_p
 from spile._impl.passes.algebra import is_zero
 from spile._impl.passes.rewrite import Graph, rule
 from spile._impl.trace.basic import broadcast_to
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, literal
+
+_SMALL_SHARE = 32  # With fewer pieces than this, one fused pass over the whole array is faster.
+_LARGE = 1024  # Elements.
 
 
 @rule("add_any")
@@ -22,6 +27,26 @@ def accumulate_in_place(graph: Graph, x: Value, y: Value) -> Value:
             is_sum = made.params["combine"] == "add"
             if is_sum or (made.params["combine"] == "set" and not made.args[2].aval.ndim):
                 return scatter_p.bind(other, *made.args[1:], **made.params | {"combine": "add"})
+    return None
+
+
+@rule("add_any")
+def accumulate_slice_in_place(graph: Graph, x: Value, y: Value) -> Value:
+    """A transposed slice is padded with zeros. Adding the whole of that for each of many small
+    slices would take quadratic time.
+    """
+    for term, other in ((y, x), (x, y)):
+        made, shape = graph.producer(term, "pad"), term.aval.shape
+        if not (made and is_zero(graph, made.args[1]) and other.aval.shape == shape):
+            continue
+        piece, config = made.args[0], made.params["padding_config"]
+        if not is_static(*shape, *[n for padding in config for n in padding]):
+            continue
+        is_window = all(low >= 0 and high >= 0 and not gap for low, high, gap in config)
+        if is_window and term.aval.size >= max(_SMALL_SHARE * piece.aval.size, _LARGE):
+            dtype = position_dtype(max(shape))
+            starts = [literal(low, dtype) for low, _, _ in config]
+            return scatter(other, piece, starts, range(len(shape)), "add")
     return None
 
 

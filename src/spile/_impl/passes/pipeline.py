@@ -8,7 +8,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.config import settings
 from spile._impl.base.faults import active_checks
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr
-from spile._impl.passes import algebra, control, in_place, views  # noqa: F401 (they add rules)
+from spile._impl.passes import accumulation, algebra, control, in_place, views  # noqa: F401 (rules)
 from spile._impl.passes.contract import contract
 from spile._impl.passes.primitives import is_small
 from spile._impl.passes.rewrite import Graph, constant

@@ -88,7 +88,7 @@ class Graph(StagingTrace):
             call = (eqn.primitive, read(eqn.invars), eqn.params)
             results = on_behalf_of(eqn, self.process_primitive, call, {})
             results = results if eqn.primitive.multiple_results else [results]
-            if not _is_builtin(eqn.primitive):
+            if not eqn.primitive.is_builtin:
                 on_behalf_of(eqn, _require_declared_types, (eqn, results), {})
             env.update(zip(eqn.outvars, results, strict=True))
         return read(outvars)
@@ -101,7 +101,7 @@ class Graph(StagingTrace):
         if primitive.stage is not None:
             args, params = primitive.stage(args, params)
         args = [self._wrap(self.to_operand(x)) for x in args]
-        if primitive.expand is not None and primitive.name not in self.kept:
+        if primitive.expand and not (primitive.name in self.kept and primitive.is_builtin):
             result = primitive.expand(*args, **params)
             if result is not NotImplemented:
                 return result
@@ -109,7 +109,7 @@ class Graph(StagingTrace):
         if self.optimise:
             general = _optional[ELEMENTWISE] if primitive.elementwise else []
             rules = [*general, *_optional.get(primitive.name, ()), *rules]
-        for attempt in rules if _is_builtin(primitive) else ():
+        for attempt in rules if primitive.is_builtin else ():
             operands = [primitive, *args] if attempt in _optional[ELEMENTWISE] else args
             result = attempt(self, *operands, **params)
             if result is not None:
@@ -192,11 +192,6 @@ class Graph(StagingTrace):
             return np.asarray(eqn.primitive.reference(**eqn.params))
         scalar = self.scalar(x)
         return None if scalar is None else np.broadcast_to(scalar, x.aval.shape)
-
-
-def _is_builtin(primitive: Primitive) -> bool:
-    """Other packages may reuse a name, so rules go by name only for our own primitives."""
-    return primitive.result_type is not None
 
 
 def _require_declared_types(eqn: Equation, results: Sequence[Value]) -> None:

@@ -59,6 +59,11 @@ class Primitive(Constant):
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def is_builtin(self) -> bool:
+        """Other packages may reuse a name, so only ours may be told apart by theirs."""
+        return self.result_type is not None
+
     def bind(self, *args: Value, **params: Any) -> Any:
         return current_trace().process_primitive(self, args, params)
 

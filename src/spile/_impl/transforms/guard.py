@@ -49,13 +49,14 @@ def _bind_harmlessly(
         idle = literal(filler, aval.dtype, aval.weak_type)
         return builtin_primitives["select_n"].bind(live, idle, x)
 
-    if primitive.name in ("gather", "scatter"):
+    name = primitive.name if primitive.is_builtin else ""
+    if name in ("gather", "scatter"):
         first = len(args) - len(params["axes"])
         starts = [replaced(x, 0, dtypes.INTEGERS) for x in args[first:]]
         return primitive.bind(*args[:first], *starts, **params)
     if primitive.element or primitive.multiple_results or primitive.transparent:
         return primitive.bind(*args, **params)
-    kinds = dtypes.NUMBERS if primitive.name in ("div", "rem") else dtypes.INEXACT
+    kinds = dtypes.NUMBERS if name in ("div", "rem") else dtypes.INEXACT
     result = primitive.bind(*[replaced(x, 1, kinds) for x in args], **params)
     return replaced(result, 1, dtypes.INEXACT)
 

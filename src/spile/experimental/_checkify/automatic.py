@@ -49,7 +49,7 @@ def suspicions(
         is_float = eqn.invars[1].aval.dtype in dtypes.INEXACT
         where = site(DivisionByZeroError, "division by zero")
         yield Suspicion(where, jnp.any(to_array(args[1]) == 0), (), is_float)
-    if OOBError in categories and name in ("gather", "scatter") and primitive.result_type:
+    if OOBError in categories and name in ("gather", "scatter") and primitive.is_builtin:
         shape, axes = eqn.invars[0].aval.shape, eqn.params["axes"]
         limits = faults.index_limits(name, [x.aval.shape for x in eqn.invars], eqn.params)
         for axis, starts, limit in zip(axes, args[-len(axes) :], limits, strict=True):

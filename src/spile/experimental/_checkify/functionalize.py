@@ -15,6 +15,7 @@ from spile._impl.ops.calls.custom import custom_jvp_call_p, custom_vjp_call_p
 from spile._impl.ops.compare import select
 from spile._impl.ops.control.cond import bind_cond, cond_p
 from spile._impl.ops.control.scan import bind_scan, scan_p
+from spile._impl.ops.control.sized import sized_call_p
 from spile._impl.ops.control.while_ import bind_while, while_p
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.ops.parallel.launch import Region
@@ -294,7 +295,7 @@ _RULES: dict[Any, Callable[..., Outcome]] = {
 
 def _rule_for(eqn: Equation) -> Callable[..., Outcome] | None:
     primitive = eqn.primitive
-    if primitive.is_call or primitive.name == "sized_call":
+    if primitive.is_call or primitive is sized_call_p:
         return _call
     # Anything else with checks inside is opened, and loses its own rules.
     is_opened = CHECKS in eqn.effects and primitive.expand is not None

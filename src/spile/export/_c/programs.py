@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import dataclass
 
 from spile._impl.backends.code import Code, Slot
@@ -12,8 +11,8 @@ from spile._impl.backends.generate import generate
 from spile._impl.base import config, faults
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
-from spile._impl.ir.dimensions import dimensions_of
-from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ir.dimensions import assumed_sizes, dimensions_of
+from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.control.sized import SizedProgram
 from spile._impl.ops.parallel.launch import is_region
@@ -50,23 +49,8 @@ class Program:
     def nonnegative_sizes(self) -> list[Size]:
         """The program is well typed for exactly the dimensions that leave none of them negative."""
         own = set(dimensions_of(self.closed.in_avals))
-        with sizes.assumptions() as assumed:
-            pending = [self.closed] if own else []
-            seen = set(pending)
-            while pending:
-                closed = pending.pop()
-                sizes.assume_nonnegative(*[n for x in closed.in_avals for n in x.shape])
-                for eqn in closed.eqns:
-                    _type_again(eqn)
-                    pending += [x for x in eqn.subjaxprs() if x not in seen]
-                    seen.update(eqn.subjaxprs())
-        return [size for size in dict.fromkeys(assumed) if sizes.variables(size) <= own]
-
-
-def _type_again(eqn: Equation) -> None:
-    if eqn.primitive.result_type:  # Past its cache, which would hide what it assumes.
-        inspect.unwrap(eqn.primitive.result_type)(*[x.aval for x in eqn.invars], **eqn.params)
-    sizes.assume_nonnegative(*[n for x in eqn.outvars for n in x.aval.shape])
+        assumed = assumed_sizes(self.closed.jaxpr) if own else []
+        return [size for size in assumed if sizes.variables(size) <= own]
 
 
 def choose_target(cpu: str | None) -> Target:

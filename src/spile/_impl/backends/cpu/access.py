@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spile._impl.backends.cpu.bounds import Span, checked_lanes, checked_run
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import POINTER, Value, constant, int64, mangled, type_name
 from spile._impl.base import dtypes
@@ -31,6 +32,7 @@ class Memory(NamedTuple):
     dtype: DType
     state: Value
     size: int | None = None  # In elements, if it is known.
+    span: Span | None = None  # What addresses are checked against, if they are.
 
     @property
     def stored_dtype(self) -> DType:
@@ -116,6 +118,7 @@ def load_run(b: Builder, memory: Memory, address: Value, count: int, width: int)
         mask = constant(np.arange(lanes) < count, dtypes.bool_)
         loaded = _masked_load(b, "load", memory, address, mask)
     else:
+        address = checked_run(b, memory.span, address, count * dtype.itemsize)
         text = f"load {type_name(dtype, count)}, {address}, align {dtype.itemsize or 1}"
         loaded = b.pure(text, dtype, count, [address], memory.state)
     return (
@@ -125,8 +128,16 @@ def load_run(b: Builder, memory: Memory, address: Value, count: int, width: int)
     )
 
 
+def _checked_mask(b: Builder, memory: Memory, address: Value, mask: Value) -> Value:
+    """`address` is that of each lane, or of the first of a run."""
+    if memory.span and address.lanes == 1:
+        lanes = constant(np.arange(mask.lanes), dtypes.int64)
+        address = advance(b, address, memory.stored_dtype, lanes)
+    return checked_lanes(b, memory.span, address, memory.stored_dtype.itemsize, mask)
+
+
 def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Value) -> Value:
-    dtype, lanes = memory.stored_dtype, mask.lanes
+    dtype, lanes, mask = memory.stored_dtype, mask.lanes, _checked_mask(b, memory, address, mask)
     name = f"llvm.masked.{kind}.{mangled(dtype, lanes)}.{mangled(POINTER, address.lanes)}"
     zero = constant(0, dtype, lanes)
     b.declare(name, zero.type, [address.type, mask.type, zero.type])
@@ -134,7 +145,10 @@ def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Va
     return b.pure(text, dtype, lanes, (address, mask), memory.state)
 
 
-def _masked_store(b: Builder, kind: str, address: Value, value: Value, mask: Value) -> None:
+def _masked_store(
+    b: Builder, kind: str, memory: Memory, address: Value, value: Value, mask: Value
+) -> None:
+    mask = _checked_mask(b, memory, address, mask)
     name = (
         f"llvm.masked.{kind}.{mangled(value.dtype, value.lanes)}.{mangled(POINTER, address.lanes)}"
     )
@@ -159,7 +173,8 @@ def _load_short_lanes(b: Builder, memory: Memory, start: Value, mask: Value) -> 
         b.module.helpers[key] = b.module.define(helper, loaded)
 
     def masked() -> list[Value]:
-        text = f"call {type_name(dtype, width)} @{b.module.helpers[key]}({address}, {mask})"
+        wanted = _checked_mask(b, memory, address, mask)
+        text = f"call {type_name(dtype, width)} @{b.module.helpers[key]}({address}, {wanted})"
         return [b.impure(text, dtype, width)]
 
     if memory.size is None or memory.size < width:
@@ -256,7 +271,8 @@ def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) ->
     base = advance(b, memory.address, dtype, *at.uniform)
 
     def store_at(start: int, value: Value) -> None:
-        b.store(value, advance(b, base, dtype, start), dtype.itemsize)
+        address, nbytes = advance(b, base, dtype, start), value.lanes * dtype.itemsize
+        b.store(value, checked_run(b, memory.span, address, nbytes), dtype.itemsize)
 
     run = None if at.varying else lanes.run(at.fixed)
     live = list(range(width)) if lanes.active is None else np.flatnonzero(lanes.active).tolist()
@@ -269,11 +285,12 @@ def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) ->
             store_at(int(at.fixed[live[0]]), b.spread(b.shuffle(value, live), len(live)))
         else:
             value, mask = (b.spread(b.shuffle(x, order), width) for x in (value, condition))
-            _masked_store(b, "store", advance(b, base, dtype, run[0]), value, mask)
+            _masked_store(b, "store", memory, advance(b, base, dtype, run[0]), value, mask)
     elif at.varying is None and lanes.mask is None and not _saves_code(b, dtype, width):
         positions = lanes.positions(at.fixed)
         for lane in live:
             store_at(positions[lane], b.extract(value, lane))
     else:
         mask = b.spread(condition or constant(True, dtypes.bool_), width)
-        _masked_store(b, "scatter", _lane_addresses(b, memory, base, at, lanes), value, mask)
+        addresses = _lane_addresses(b, memory, base, at, lanes)
+        _masked_store(b, "scatter", memory, addresses, value, mask)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from spile._impl.backends.cpu import access
 from spile._impl.backends.cpu.access import Lanes, Memory, Offset
+from spile._impl.backends.cpu.bounds import Span
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import POINTER, Value, constant, type_name
 from spile._impl.base import dtypes
-from spile._impl.ir.sizes import Atom, is_static
+from spile._impl.ir.sizes import Atom, Size, is_static
 from spile._impl.loops.nodes import Tensor
 
 MAX_SCALARS = 4  # Arrays this small are kept as separate scalars, which need no shuffles.
@@ -40,10 +41,13 @@ def pieces(count: int, width: int) -> list[tuple[np.ndarray, Lanes]]:
 
 
 class Frame:
-    def __init__(self, b: Builder) -> None:
-        self.b = b
+    def __init__(self, b: Builder, evaluate_size: Callable[[Frame, Size], Value]) -> None:
+        self.b, self._evaluate_size = b, evaluate_size
         self.held: dict[Tensor, Held] = {}
         self.dimensions: dict[Any, Value] = {}  # The sizes that are known only at run time.
+
+    def size(self, size: Size) -> Value:
+        return self._evaluate_size(self, size)
 
     def read_dimensions(self, names: Sequence[Atom], table: Value, first: int) -> None:
         for position, name in enumerate(names, first):
@@ -57,9 +61,14 @@ class Frame:
     def place(self, tensor: Tensor, address: Value) -> Memory:
         """From here on the tensor is what `address` holds."""
         size = tensor.size if is_static(tensor.size) else None
-        memory = Memory(address, tensor.dtype, self.b.token(), size)
+        memory = Memory(address, tensor.dtype, self.b.token(), size, self.span(tensor, address))
         self.held[tensor] = Held(self.b.depth, memory=memory)
         return memory
+
+    def span(self, tensor: Tensor, address: Value) -> Span | None:
+        if not self.b.module.checks_addresses:
+            return None
+        return Span(address, self.size(tensor.nbytes))
 
     def place_on_stack(self, tensor: Tensor) -> Memory:
         return self.place(tensor, self.b.stack(max(tensor.nbytes, 1)))
@@ -80,13 +89,14 @@ class Frame:
         if tensor.value is not None or tensor.size == 0:
             value = np.zeros(0) if tensor.value is None else tensor.value
             address = b.module.global_constant(value)
-            return Memory(address, tensor.dtype, address)
+            return Memory(address, tensor.dtype, address, span=self.span(tensor, address))
         held = self.held[tensor]
         if held.memory is None:
             with b.at(held.depth):
                 address = b.stack(tensor.nbytes)
                 self.write(tensor, address)
-                held.memory = Memory(address, tensor.dtype, b.token())
+                span = self.span(tensor, address)
+                held.memory = Memory(address, tensor.dtype, b.token(), span=span)
         return held.memory
 
     def read(self, tensor: Tensor, at: Offset, lanes: Lanes) -> Value:
@@ -134,7 +144,7 @@ class Frame:
         """Store a tensor that is in registers."""
         held = self.held.get(tensor)
         width = held.width if held and held.parts else self.natural_width(tensor)
-        memory = Memory(address, tensor.dtype, address)
+        memory = Memory(address, tensor.dtype, address, span=self.span(tensor, address))
         for (numbers, lanes), part in zip(
             pieces(tensor.size, width), self.parts(tensor, width), strict=True
         ):

@@ -10,7 +10,7 @@ from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.nests import NestEmitter
-from spile._impl.backends.cpu.points import Indexing, Point, evaluate_size
+from spile._impl.backends.cpu.points import Indexing, Point, new_frame
 from spile._impl.backends.cpu.products import emit_strided
 from spile._impl.backends.cpu.ssa import POINTER, Value, constant
 from spile._impl.base import dtypes
@@ -30,7 +30,7 @@ def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value
     """A function with the signature of the runtime's `Chunk`, and the entries of its table."""
     b = Builder(caller.b.module)
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-    arguments, frame = _passed([*step.reads, *step.writes]), Frame(b)
+    arguments, frame = _passed([*step.reads, *step.writes]), new_frame(b)
     frame.read_dimensions(list(caller.dimensions), table, len(arguments))
     addresses = {tensor: frame.entry(table, k) for k, tensor in enumerate(arguments)}
     for tensor, address in addresses.items():
@@ -42,7 +42,7 @@ def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value
             frame.write(tensor, addresses[tensor])
     else:
         for tensor in step.locals:
-            offset = evaluate_size(frame, tensor.buffer.offset)
+            offset = frame.size(tensor.buffer.offset)
             frame.place(tensor, access.advance(b, scratch, dtypes.uint8, offset))
         _emit_tiles(frame, step, chunk)
     entries = [caller.memory(tensor).address for tensor in arguments]
@@ -52,7 +52,7 @@ def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value
 def _emit_tiles(frame: Frame, kernel: Kernel, chunk: Value) -> None:
     b, tiling = frame.b, kernel.tiling
     assert tiling
-    counters, count = {sizes.as_atom(tiling.chunk): chunk}, evaluate_size(frame, tiling.tiles)
+    counters, count = {sizes.as_atom(tiling.chunk): chunk}, frame.size(tiling.tiles)
     emit_nests(frame, kernel.prologue, counters)
 
     def run(tile: Value) -> list[Value]:
@@ -91,9 +91,9 @@ def _clear(frame: Frame, schedule: Schedule, counters: dict[Any, Value]) -> None
     )
     size = point.integer(schedule.cleared * fill.target.dtype.itemsize)
     zero, volatile = constant(0, dtypes.uint8), constant(False, dtypes.bool_)
-    frame.b.call_for_effect(
-        "llvm.memset.p0.i64", point.address(fill.target, fill.index), zero, size, volatile
-    )
+    operands = point.address(fill.target, fill.index), zero, size, volatile
+    reach = fill.target, fill.index, 0, schedule.cleared - 1
+    point.if_inside([reach], lambda: frame.b.call_for_effect("llvm.memset.p0.i64", *operands))
 
 
 def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, Value]) -> None:
@@ -102,10 +102,11 @@ def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, Value]) -> 
     tensors = _passed([*[load.tensor for load in nest.loads], *stored])
     key = (nest in module.cold_nests, *numbers, *_signature(schedule, tensors))
     if key not in module.helpers:
-        frame = Frame(Builder(module))
-        for tensor in tensors:
-            frame.place(tensor, frame.b.parameter(POINTER))
+        frame = new_frame(Builder(module))
+        pointers = [frame.b.parameter(POINTER) for _ in tensors]
         frame.dimensions = {name: frame.b.parameter(dtypes.int64) for name in numbers}
+        for tensor, pointer in zip(tensors, pointers, strict=True):
+            frame.place(tensor, pointer)
         NestEmitter(frame, schedule).emit({})
         module.helpers[key] = module.define(frame.b)
     addresses = [caller.memory(tensor).address for tensor in tensors]
@@ -132,5 +133,6 @@ def _signature(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Hashable]:
     for a in nest.assignments:
         parts += [a.kind, a.combine, a.reduced, a.is_stored, a.target.offset(a.index)]
         parts.append((names[a.target], *[numbers[root] for root in a.roots]))
+        parts.append(tuple((numbers.get(node), high) for node, high in a.checked))
     parts += [*schedule.loops, None, *schedule.unrolled, *schedule.substitution.items()]
     return [*parts, schedule.tiled, schedule.vector, schedule.width, schedule.block]

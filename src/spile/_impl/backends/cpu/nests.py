@@ -15,6 +15,7 @@ from spile._impl.backends.cpu.frame import Frame, pieces
 from spile._impl.backends.cpu.points import Indexing, Number, Point
 from spile._impl.backends.cpu.ssa import Value, constant, int64
 from spile._impl.base import dtypes
+from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size, atoms, is_multiple, is_static
 from spile._impl.loops.nodes import estimate
 from spile._impl.loops.scheduling.interior import find_interior
@@ -22,6 +23,7 @@ from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
 _COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
 _SHORTEST_RUN = 32
+_LONGEST_BLOCKED_SUM = 2048
 _LINE_BYTES = 64
 
 # An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
@@ -35,6 +37,7 @@ class Place(NamedTuple):
     counters: dict[Any, Number]
     vectors: list[tuple[Number, Lanes]]
     answers: dict[Size, bool]
+    bases: Totals  # What a cumulative sum had reached when the present run began.
 
 
 class NestEmitter:
@@ -49,7 +52,7 @@ class NestEmitter:
 
     def emit(self, counters: dict[Any, Number]) -> None:
         with self.b.emitting(self.schedule.nest):
-            self._level(0, Place(counters, [(0, Lanes(1))], {}), {})
+            self._level(0, Place(counters, [(0, Lanes(1))], {}, {}), {})
 
     def _level(self, level: int, place: Place, totals: Totals) -> Totals:
         schedule = self.schedule
@@ -80,53 +83,77 @@ class NestEmitter:
     def _repeat(
         self, level: int, count: Value, totals: Totals, enter: Callable[[Value], Place]
     ) -> Totals:
-        """A loop. Long sums of floats are made in runs, which keeps their rounding errors small."""
+        """A loop. Long sums of floats are made in runs, which keeps their rounding errors small.
+
+        Where the runs are many too, each starts from what adding the last one rounded away, as in
+        Kahan's summation. The error then does not grow with the length.
+        """
         b, loop = self.b, self.schedule.loops[level]
         steps = estimate(loop.extent) // (
             self.schedule.block if loop is self.schedule.vector else 1
         )
         steps = steps if count.constant is None else int(count.constant[0])
+        is_short = sizes.bounds(loop.extent)[1] < math.inf and steps <= 2 * _SHORTEST_RUN
         summed = [slot for slot in totals if self._is_rounded_sum(slot[0]) and steps > 4]
+        running = [slot for slot in summed if slot[0].kind is Kind.CUMULATE]
+        summed = [slot for slot in summed if not (is_short and slot in running)]
 
-        def repeat(times: Value, before: Totals, step: Callable[[Value, Totals], Totals]) -> Totals:
-            def body(counter: Value, values: list[Value]) -> list[Value]:
-                after = step(counter, dict(zip(before, values, strict=True)))
-                return [b.spread(after[s], x.lanes) for s, x in zip(before, values, strict=True)]
+        def run(first: Value, length: Value, before: Totals, starts: Totals) -> Totals:
+            """The totals after these steps, in which the sums in `starts` begin afresh."""
 
-            initial = [b.spread(x, self._slot_width(slot[0])) for slot, x in before.items()]
-            return dict(
-                zip(before, b.repeat(times, initial, body, times is not count), strict=True)
-            )
+            def step(i: Value, so_far: list[Value]) -> list[Value]:
+                place = enter(b.binary("add", i, first))
+                place = place._replace(bases={s: before[s] for s in running if s in starts})
+                after = self._level(level + 1, place, dict(zip(before, so_far, strict=True)))
+                return self._spread(after)
 
-        def run(first: Value, length: Value, before: Totals) -> Totals:
-            def step(i: Value, so_far: Totals) -> Totals:
-                return self._level(level + 1, enter(b.binary("add", i, first)), so_far)
+            after = b.repeat(length, self._spread(before | starts), step, length is not count)
+            return dict(zip(before, after, strict=True))
 
-            begun = [slot for slot in summed if before[slot].constant is None]
-            after = repeat(length, before | {s: constant(0, before[s].dtype) for s in begun}, step)
-            return after | {s: b.arithmetic("add", before[s], after[s]) for s in begun}
+        zeros = {slot: constant(0, totals[slot].dtype) for slot in summed}
+        if not summed or is_short:
+            begun = {slot: zeros[slot] for slot in summed if totals[slot].constant is None}
+            after = run(int64(0), count, totals, begun)
+            return after | {s: b.arithmetic("add", totals[s], after[s]) for s in begun}
+        is_long = steps > (2 * _SHORTEST_RUN) ** 2 or sizes.bounds(loop.extent)[1] == math.inf
+        length = max(min(next_power_of_two(math.isqrt(steps)), 2 * _SHORTEST_RUN), _SHORTEST_RUN)
+        compensated = zeros if is_long else {}
 
-        if not summed or (is_static(loop.extent) and steps <= 2 * _SHORTEST_RUN):
-            return run(int64(0), count, totals)
-        length = max(next_power_of_two(math.isqrt(steps)), _SHORTEST_RUN)
-
-        def one_run(number: Value, before: Totals) -> Totals:
-            first = b.binary("mul", number, length)
-            return run(first, b.intrinsic("smin", b.binary("sub", count, first), length), before)
+        def one_run(number: Value, state: list[Value]) -> list[Value]:
+            before, first = dict(zip(totals, state, strict=False)), b.binary("mul", number, length)
+            starts = zeros | dict(zip(compensated, state[len(totals) :], strict=True))
+            left = b.intrinsic("smin", b.binary("sub", count, first), length)
+            after = run(first, left, before, starts)
+            sums = {s: b.arithmetic("add", before[s], after[s]) for s in summed}
+            lost = [self._rounded_away(before[s], after[s], sums[s]) for s in compensated]
+            return [*(after | sums).values(), *lost]
 
         def all_runs() -> list[Value]:
             runs = b.binary("udiv", b.binary("add", count, length - 1), length)
-            return list(repeat(runs, totals, one_run).values())
+            initial = self._spread(totals) + self._spread(compensated)
+            return b.repeat(runs, initial, one_run, is_positive=True)[: len(totals)]
 
         if count.constant is not None:
             return dict(zip(totals, all_runs(), strict=True))
-        untouched = [b.spread(x, self._slot_width(slot[0])) for slot, x in totals.items()]
+        untouched = self._spread(totals)
         results = b.branch(b.compare("gt", count, 0), [lambda: untouched, all_runs])
         return dict(zip(totals, results, strict=True))
 
+    def _spread(self, totals: Totals) -> list[Value]:
+        return [self.b.spread(x, self._slot_width(slot[0])) for slot, x in totals.items()]
+
+    def _rounded_away(self, total: Value, term: Value, rounded_sum: Value) -> Value:
+        b = self.b
+        error = b.arithmetic("sub", term, b.arithmetic("sub", rounded_sum, total))
+        return b.select(b.compare("lt", b.intrinsic("fabs", error), math.inf), error, 0.0)
+
     def _is_rounded_sum(self, assignment: Assignment) -> bool:
-        is_sum = assignment.kind is Kind.REDUCE and assignment.combine == "add"
-        return is_sum and assignment.target.dtype.kind == "f" and not self.schedule.nest.blocking
+        if assignment.combine != "add" or assignment.target.dtype.kind != "f":
+            return False
+        # A blocked product has no register to spare, so it makes only long sums in runs.
+        extents = [x.extent for x in self.schedule.loops if x.covers <= assignment.reduced]
+        is_long = sizes.bounds(math.prod(extents))[1] > _LONGEST_BLOCKED_SUM
+        return is_long or not self.schedule.nest.blocking
 
     def _vector_loop(self, level: int, place: Place, totals: Totals) -> Totals:
         """The interior first, and then the edges in one more copy of the body, under masks."""
@@ -234,10 +261,13 @@ class NestEmitter:
             for vector in range(len(place.vectors)):
                 point = self._point(place, copy, vector)
                 for assignment in self.assignments:
-                    self._assign(assignment, point, self._slot(assignment, copy, vector), totals)
+                    slot = self._slot(assignment, copy, vector)
+                    self._assign(assignment, point, slot, totals, place.bases.get(slot))
         return totals
 
-    def _assign(self, assignment: Assignment, point: Point, slot: Slot, totals: Totals) -> None:
+    def _assign(
+        self, assignment: Assignment, point: Point, slot: Slot, totals: Totals, base: Value | None
+    ) -> None:
         if assignment.kind is Kind.REDUCE:
             totals[slot] = point.accumulate(assignment, totals[slot])
             return
@@ -253,6 +283,8 @@ class NestEmitter:
             totals[slot] = point.combine(assignment, before, last)
         elif assignment.kind is Kind.CUMULATE:
             value = totals[slot] = point.combine(assignment, totals[slot], value)
+        if base:
+            value = point.combine(assignment, base, value)
         point.forwarded[assignment.target] = value
         if assignment.is_stored:
             point.store(assignment, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from spile._impl.backends.cpu import access, operations, threefry
 from spile._impl.backends.cpu.access import Lanes, Memory, Offset
+from spile._impl.backends.cpu.bounds import Span, is_inside
 from spile._impl.backends.cpu.frame import Frame
+from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
@@ -23,6 +25,7 @@ from spile._impl.loops.nodes import (
     Clamped,
     Constant,
     FromIndex,
+    Index,
     Load,
     Node,
     Tensor,
@@ -32,6 +35,7 @@ from spile._impl.loops.nodes import (
 from spile._impl.loops.steps import Assignment
 
 Number = Any  # An int, an array with one int per lane, or an int64 Value.
+Reach = tuple[Tensor, Index, Size, Size]  # The first and last element, counted from the index.
 
 _SCALAR = Lanes(1)
 _SHIFTING = frozenset(
@@ -125,6 +129,23 @@ class Point:
     def address(self, tensor: Tensor, index: tuple[Size, ...], skipped: Size = 0) -> Value:
         memory, offset = self.frame.memory(tensor), self.indexing.offset(tensor, index) + skipped
         return access.advance(self.b, memory.address, memory.stored_dtype, self.integer(offset))
+
+    def if_inside(self, reaches: Sequence[Reach], emit: Callable[[], None]) -> None:
+        """Emit a call that touches these elements. If addresses are checked, do that first."""
+        b, verdicts = self.b, []
+        for tensor, index, low, high in reaches:
+            if span := self.frame.memory(tensor).span:
+                nbytes = self.integer((high - low + 1) * tensor.dtype.itemsize)
+                verdicts.append(is_inside(b, span, self.address(tensor, index, low), nbytes))
+
+        def run() -> list[Value]:
+            emit()
+            return []
+
+        if verdicts:
+            b.branch(reduce(partial(b.binary, "and"), verdicts), [list, run])
+        else:
+            run()
 
     def _atom(self, atom: Atom) -> Number:
         if atom not in self._numbers:
@@ -279,6 +300,8 @@ class Point:
                 return either
         chosen = Lanes(lanes.width, None if everywhere else holds, condition).condition(b)
         assert chosen is not None
+        if _is_operand(node.otherwise, node.then):
+            self.value(node.otherwise)  # Once for both arms, or a chain of updates would double.
         then = self._within(lanes.active if everywhere else holds & active, condition)
         if condition is None:
             otherwise = self._within(active & ~holds, None)
@@ -308,6 +331,9 @@ class Point:
             addresses.append(access.advance(b, memory.address, memory.stored_dtype, *own, extra))
         latest = max(memories, key=lambda memory: memory.state.depth)
         memory = latest._replace(address=b.select(condition, *addresses), size=None)
+        if memory.span:
+            parts = zip(*[x.span or () for x in memories], strict=True)
+            memory = memory._replace(span=Span(*[b.select(condition, *pair) for pair in parts]))
         return access.load(b, memory, Offset(tuple(common), y.fixed, None), lanes)
 
     def _within(self, active: np.ndarray | None, mask: Value | None) -> Point:
@@ -366,11 +392,11 @@ class Point:
             self._update_if(condition, assignment, value)
 
     def _update_in_range(self, assignment: Assignment, value: Value) -> list[Value]:
-        """Behind a branch on its condition, an index needs no clamp."""
+        """Behind a branch on the condition, the indices that it tests need no clamp."""
         inner = self._within(self.lanes.active, None)
         for position in assignment.index:
             for atom in sizes.variables(position):
-                if atom.payload:
+                if atom.payload in assignment.checked:
                     x = self.value(atom.payload.node)
                     unsigned = self.b.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
                     inner._numbers[atom] = self.b.resize(unsigned, dtypes.int64)
@@ -385,5 +411,16 @@ class Point:
         self.store(assignment, value)
 
 
-def evaluate_size(frame: Frame, size: Size) -> Value:
+def _is_operand(node: Node, of: Node, depth: int = 2) -> bool:
+    """Whether computing `of` takes `node`, within a few operations and under no guard."""
+    if type(of) is not Apply or not depth:
+        return False
+    return any(x is node or _is_operand(node, x, depth - 1) for x in of.operands)
+
+
+def new_frame(b: Builder) -> Frame:
+    return Frame(b, _evaluate_size)
+
+
+def _evaluate_size(frame: Frame, size: Size) -> Value:
     return int64(size) if sizes.is_static(size) else Point(frame, {}).integer(size)

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
 from spile._impl.backends.code import ENTRY
-from spile._impl.backends.cpu import abi, access
+from spile._impl.backends.cpu import abi, access, bounds
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.kernels import define_chunk, emit_nests
 from spile._impl.backends.cpu.loader import Build
 from spile._impl.backends.cpu.metering import Channel
-from spile._impl.backends.cpu.points import evaluate_size
+from spile._impl.backends.cpu.points import new_frame
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
@@ -44,21 +44,27 @@ _NULL = Value("null", POINTER, 1, 0)
 
 
 def emit_program(
-    program: LoopProgram, dimensions: list[Atom], build: Build, sites: Sites | None
+    program: LoopProgram,
+    dimensions: list[Atom],
+    build: Build,
+    sites: Sites | None,
+    checks_addresses: bool,
 ) -> None:
     """The values of `dimensions`, if any, arrive as one more constant."""
-    module = Module(build, cold_nests(program.block))
+    module = Module(build, cold_nests(program.block), checks_addresses)
+    if checks_addresses:
+        bounds.define_support(module)
     b, block = Builder(module), program.block
     context, buffers = b.parameter(POINTER), b.parameter(POINTER)
-    frame = Frame(b)
+    frame = new_frame(b)
     if dimensions:
         frame.read_dimensions(dimensions, frame.entry(buffers, len(block.parameters)), 0)
     runtime, size = abi.Runtime(frame, context), program.arena_bytes
-    arena = _NULL if size == 0 else runtime.acquire(evaluate_size(frame, size))
+    arena = _NULL if size == 0 else runtime.acquire(frame.size(size))
     emitter = _Emitter(frame, runtime, arena, sites, meter_slot=len(program.host_calls))
     with emitter.channel(0).timing() if sites and sites.times else contextlib.nullcontext():
         emitter.run_program(block, buffers, len(block.parameters) + bool(dimensions))
-    module.define(b, abi.OK, ENTRY)
+    module.define(b, bounds.take_status(b) if checks_addresses else abi.OK, ENTRY)
 
 
 def _define_fork(parent: _Emitter, fork: Fork) -> str:
@@ -66,7 +72,7 @@ def _define_fork(parent: _Emitter, fork: Fork) -> str:
     caller = parent.frame
     b, block = Builder(caller.b.module), fork.block
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-    frame = Frame(b)
+    frame = new_frame(b)
     frame.read_dimensions(list(caller.dimensions), table, len(block.parameters))
     first_result = len(block.parameters) + len(frame.dimensions)
     runtime = abi.Runtime(frame, frame.entry(table, first_result + len(block.results)))
@@ -87,7 +93,7 @@ class _Emitter:
         self, frame: Frame, runtime: abi.Runtime, arena: Value, sites: Sites | None, meter_slot: int
     ) -> None:
         self.frame, self.b, self.runtime, self.arena = frame, frame.b, runtime, arena
-        self.size = partial(evaluate_size, frame)
+        self.size = frame.size
         self.given: dict[Buffer, Value] = {}
         self.sites, self.meter_slot = sites, meter_slot
         self.counters: dict[Step, Channel] = {}  # Of the loops whose progress is shown.

@@ -102,8 +102,11 @@ def int64(value: int) -> Value:
 class Module:
     """The functions of a program. They go to the build in batches, each an LLVM module."""
 
-    def __init__(self, build: Build, cold_nests: Container[Any] = ()) -> None:
+    def __init__(
+        self, build: Build, cold_nests: Container[Any] = (), checks_addresses: bool = False
+    ) -> None:
         self.target, self._build, self.cold_nests = build.target, build, cold_nests
+        self.prefix, self.checks_addresses = build.prefix, checks_addresses
         self.declarations: dict[str, str] = {}
         self.helpers: dict[Any, str] = {}  # Shared functions, by what they compute.
         self.inlined_instructions = 0
@@ -115,7 +118,7 @@ class Module:
         """Add a function, unless the same one is there already. The one with a name comes last."""
         body, is_last = function.finish(result), bool(name)
         if body not in self._names:
-            self._names[body] = name = self._build.prefix + (name or f"f{len(self._names)}")
+            self._names[body] = name = self.prefix + (name or f"f{len(self._names)}")
             returns = result.type if result else "void"
             function.declare(name, returns, [x.type for x in function.parameters])
             size = function.instruction_count + function.split_count
@@ -136,14 +139,17 @@ class Module:
             self.declarations[name] = f"@{name} = {body}"
         return Value(f"@{self._names[body]}", POINTER, 1, 0)
 
+    def add_text(self, text: str, is_last: bool = False) -> None:
+        """Add a whole LLVM module."""
+        self._build.add(f'target triple = "{self.target.triple}"\n\n{text}', is_last)
+
     def _send(self, is_last: bool) -> None:
         code = "\n\n".join(self._batch.values())
         used = sorted(set(re.findall(r"@([\w.]+)", code)) - self._batch.keys())
         attributes = 'attributes #0 = { nounwind noinline "probe-stack"="inline-asm" }'
         weights = '!0 = !{!"branch_weights", i32 1, i32 100000}'
-        header = f'target triple = "{self.target.triple}"'
-        parts = [header, code, *[self.declarations[name] for name in used], attributes, weights]
-        self._build.add("\n\n".join(parts) + "\n", is_last)
+        parts = [code, *[self.declarations[name] for name in used], attributes, weights]
+        self.add_text("\n\n".join(parts) + "\n", is_last)
         self._batch, self._batch_size = {}, 0
 
 
@@ -169,6 +175,7 @@ class Function:
         self.is_cold = False  # Whether short code matters more than fast code just now.
         self._last_break = 0
         self._allocas: list[str] = []
+        self._sinks: dict[int, Value] = {}
         self._scopes = [_Scope("entry", 0)]
 
     def finish(self, result: Value | None) -> str:
@@ -194,6 +201,12 @@ class Function:
             f"{pointer.text} = alloca [{size} x i8], align {min(size & -size, 64)}"
         )
         return pointer
+
+    def sink(self, size: int) -> Value:
+        """Memory whose contents do not matter."""
+        if size not in self._sinks:
+            self._sinks[size] = self.stack(size)
+        return self._sinks[size]
 
     def token(self) -> Value:
         """Stands for the present state of some memory. Loads that name it stay after this point."""

@@ -122,7 +122,8 @@ class Lowering:
         self._reduced: set[Operand] = set()
         self._updated: set[Operand] = set()
         for eqn in jaxpr.eqns:
-            self._readers.update(set(eqn.invars))
+            # An elementwise operation reads a repeated operand at one place, and a join at several.
+            self._readers.update(eqn.invars if eqn.primitive.element else set(eqn.invars))
             if eqn.primitive.reduction:
                 self._reduced.add(eqn.invars[0])
             elif eqn.primitive.name == "scatter":
@@ -159,7 +160,7 @@ class Lowering:
         primitive = eqn.primitive
         if not eqn.effects and all(_is_empty(v.aval) for v in eqn.outvars):
             self.define(eqn.outvars)
-        elif primitive.name in _OWN_LOWERINGS and primitive.result_type:
+        elif primitive.name in _OWN_LOWERINGS and primitive.is_builtin:
             _OWN_LOWERINGS[primitive.name](self, eqn)
         elif primitive.name == "optimization_barrier":
             self._barrier(eqn)

@@ -238,7 +238,14 @@ def _call_gemm(
         parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
     cost = estimate(c.size * k) // 16
     reads, offsets = [a.tensor, b.tensor], [a.offset, b.offset]
-    lowering.steps.append(Call("gemm", parameters, reads, offsets, [c], cost))
+    spans = [_span(a, (*batch, m, k)), _span(b, (*batch, n, k))]
+    lowering.steps.append(Call("gemm", parameters, reads, offsets, [c], cost, spans=spans))
+
+
+def _span(matrices: Matrices, extents: Sequence[Size]) -> tuple[Size, Size]:
+    steps = (*matrices.batch_steps, matrices.free_step, matrices.summed_step)
+    low, high = sizes.reach([step * (n - 1) for step, n in zip(steps, extents, strict=True)])
+    return matrices.offset + low, matrices.offset + high
 
 
 def _in_place(lowering: Lowering, side: Side) -> Matrices | None:

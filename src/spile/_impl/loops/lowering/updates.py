@@ -13,7 +13,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred, Elements
-from spile._impl.loops.nodes import Index, Node, domain_index, estimate
+from spile._impl.loops.nodes import Clamped, Index, Node, domain_index, estimate
 from spile._impl.loops.steps import Assignment, Kind, variables_of
 
 if TYPE_CHECKING:
@@ -31,17 +31,22 @@ def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
         _lower_in_place(lowering, eqn, operand, updates, starts)
 
 
+def _starts_at(b: Elements, eqn: Equation, starts: list[Array], position: Index) -> list[Clamped]:
+    """Each start of the window at `position`, with the last one at which the window fits."""
+    shape, window = eqn.invars[0].aval.shape, eqn.invars[1].aval.shape[len(position) :]
+    pairs = zip(eqn.params["axes"], starts, strict=True)
+    return [Clamped(b.read(start, position), shape[axis] - window[axis]) for axis, start in pairs]
+
+
 def _locate(
     b: Elements, eqn: Equation, starts: list[Array], position: Index
 ) -> tuple[list[Size], Node | None]:
     """Where the window at `position` begins, and whether it is written at all."""
-    shape, window = eqn.invars[0].aval.shape, eqn.invars[1].aval.shape[len(position) :]
-    corner: list[Size] = [0] * len(shape)
+    corner: list[Size] = [0] * eqn.invars[0].aval.ndim
     checks = []
-    for axis, start in zip(eqn.params["axes"], starts, strict=True):
-        element, high = b.read(start, position), shape[axis] - window[axis]
-        corner[axis] = b.to_index(element, high)
-        checks.append(b.in_range(element, high))
+    for axis, start in zip(eqn.params["axes"], _starts_at(b, eqn, starts, position), strict=True):
+        corner[axis] = b.to_index(*start)
+        checks.append(b.in_range(*start))
     if eqn.params["mode"] == "clip" or not checks:
         return corner, None
     return corner, reduce(partial(b.apply, "and", dtypes.bool_), checks)
@@ -67,15 +72,15 @@ def _lower_as_select(
     position = domain_index(updates.shape[:rank])
     corner, _ = _locate(b, eqn, starts, position)
     owners = []  # For each axis of windows, the operand's axis whose index says which one.
-    for variable, count in zip(position, updates.shape, strict=False):
+    for variable, windows in zip(position, updates.shape, strict=False):
         axes = [
             axis
             for axis, extent in enumerate(operand.shape)
-            if corner[axis] == variable and window[axis] == 1 and extent == count
+            if corner[axis] == variable and window[axis] == 1 and extent == windows
         ]
-        if count != 1 and not axes:
+        if windows != 1 and not axes:
             return False
-        owners.append(None if count == 1 else axes[0])
+        owners.append(None if windows == 1 else axes[0])
     if any(n != 1 and not sizes.is_static(at) for n, at in zip(window, corner, strict=True)):
         return False
     starts = [lowering.for_reuse(x, count) for x in starts]
@@ -123,6 +128,8 @@ def _lower_in_place(
     combine = None if eqn.params["combine"] == "set" else eqn.params["combine"]
     value = b.read(updates, domain)
     update = Assignment(Kind.UPDATE, target, index, value, combine, base=base, condition=condition)
+    if condition:
+        update.checked = tuple(_starts_at(b, eqn, starts, domain[:rank]))
     lowering.add_nest(domain, update, sequential=frozenset(variables_of(domain[:rank])))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
@@ -21,10 +22,10 @@ class Interior(NamedTuple):
 def find_interior(schedule: Schedule) -> Interior:
     loop, nest, block = schedule.vector, schedule.nest, schedule.block
     assert loop
-    start, end, answers = 0, loop.extent // block, dict[Size, bool]()
+    starts, ends, answers = [0], [loop.extent // block], dict[Size, bool]()
     # The edges run after the interior, which would break a cumulation's order.
     if loop.counter is None or any(a.kind is Kind.CUMULATE for a in nest.assignments):
-        return Interior(start, end, answers)
+        return Interior(starts[0], ends[0], answers)
     inner = [*schedule.loops[schedule.loops.index(loop) + 1 :], *schedule.unrolled]
     changing = {loop.counter, schedule.lane, *[x.counter for x in inner]}
     steps = (loop.extent + block - 1) // block
@@ -43,13 +44,21 @@ def find_interior(schedule: Schedule) -> Interior:
         if not answers[test]:
             slope, rest = -slope, -rest - 1
         if slope > 0:
-            start = sizes.maximum(start, -(rest // (slope * block)))
+            starts.append(-(rest // (slope * block)))
         elif slope < 0:
-            end = sizes.minimum(end, (rest + slope * (block - 1)) // (-slope * block) + 1)
+            ends.append((rest + slope * (block - 1)) // (-slope * block) + 1)
         else:
-            end = sizes.minimum(end, (rest + 1) * steps)
-    end = sizes.maximum(end, 0)
-    return Interior(sizes.minimum(start, end), end, answers)
+            ends.append((rest + 1) * steps)
+    end = sizes.maximum(_pairwise(sizes.minimum, ends), 0)
+    return Interior(sizes.minimum(_pairwise(sizes.maximum, starts), end), end, answers)
+
+
+def _pairwise(combine: Callable[[Size, Size], Size], bounds: list[Size]) -> Size:
+    """A balanced tree, since evaluating a size recurses as deep as the size is nested."""
+    if len(bounds) == 1:
+        return bounds[0]
+    half = len(bounds) // 2
+    return combine(_pairwise(combine, bounds[:half]), _pairwise(combine, bounds[half:]))
 
 
 def _holds_at(test: Size, nest: Nest, sixteenths: int) -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
+from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
 
 _MAX_COST = 500  # Larger bodies spill registers, and take LLVM more than linear time.
 _MAX_STREAMS = 24
+_MOST_TERMS_IN_MEMORY = 1024
 
 
 class _Merger:
@@ -43,13 +46,20 @@ class _Merger:
             if made is not None and (made.kind is Kind.REDUCE or made.index != load.index):
                 return False
         combined = [a for a in (*self.assignments.values(), *step.assignments) if a.reduced]
-        if (
-            any(a.kind is Kind.CUMULATE for a in combined)
-            and len({a.reduced for a in combined}) > 1
-        ):
+        if len({a.reduced for a in combined}) > 1 and not all(map(self._can_mix, combined)):
             return False
         self._add(step)
         return True
+
+    def _can_mix(self, reduction: Assignment) -> bool:
+        """Beside one along other axes, a sum is added to in memory, term by term, and so drifts.
+
+        Along the outermost axis, tiling gives it enough partial sums. The innermost is in vectors.
+        """
+        is_sum = reduction.combine == "add" and reduction.target.dtype.kind == "f"
+        inner = [v.limit for v in self.variables[1:-1] if v in reduction.reduced]
+        is_short = sizes.bounds(math.prod(inner))[1] <= _MOST_TERMS_IN_MEMORY
+        return reduction.kind is not Kind.CUMULATE and (is_short or not is_sum)
 
     def merged(self) -> Nest:
         if len(self.nests) == 1:

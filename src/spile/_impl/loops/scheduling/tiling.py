@@ -46,6 +46,8 @@ from spile._impl.loops.steps import (
 
 _CACHED_BYTES = 48 * 1024  # What one tile's temporaries should fit in.
 _TILE_OVERHEAD = 0.015
+_MOST_ADDITIONS = 128  # To one partial sum.
+_PARTIAL_BYTES = 4 * 1024 * 1024  # What further partial sums may take to keep to that.
 _PARALLEL_WORK = 36_000  # Vector instructions, worth several times the hand-off to a thread.
 
 
@@ -140,6 +142,7 @@ class Tiler:
         chunks = min(estimate(count), work * 4 // _PARALLEL_WORK) if is_parallel else 1
         chunks = min(chunks, MAX_PARTIALS) if None in group.axes.values() else chunks
         chunks = min(chunks, *map(most_chunks, group.nests))
+        chunks = max(chunks, _chunks_for_accuracy(group, estimate(count)))
         tile, chunk = loop_variable("tile", count), loop_variable("chunk", chunks)
         start = tile * rows
         height = rows if group.extent % rows == 0 else sizes.minimum(rows, group.extent - start)
@@ -210,6 +213,22 @@ class Tiler:
         total = Assignment(Kind.REDUCE, target, domain[1:], value, reduction.combine, across)
         partial = replace(reduction, target=partials, index=(chunk, *reduction.index))
         return partial, Nest(variables_of(domain), [total], is_inline=partials.in_registers)
+
+
+def _chunks_for_accuracy(group: Group, tiles: int) -> int:
+    """Enough chunks that no partial sum is added to very often, since that is done one by one."""
+    additions, nbytes = 0, 0
+    for nest, variable in group.nests.items():
+        if nest.consumes:
+            return 1  # Its copies are combined in straight-line code.
+        # Sums along different axes cannot all stay in registers, and go to memory at each step.
+        is_mixed = len({a.reduced for a in nest.assignments if a.reduced}) > 1
+        for a in nest.assignments:
+            if variable in a.reduced:
+                nbytes += estimate(a.target.nbytes)
+                if a.combine == "add" and a.target.dtype.kind == "f":
+                    additions = max(additions, estimate(variable.limit) if is_mixed else tiles)
+    return min(additions // _MOST_ADDITIONS, _PARTIAL_BYTES // max(nbytes, 1), tiles)
 
 
 def _widened(variable: Atom, start: Size, rows: int, margins: Margins) -> Tile:

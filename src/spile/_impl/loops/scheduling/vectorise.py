@@ -69,6 +69,7 @@ def schedule_nest(
         schedule = schedule or _schedule_loops(nest, tiled, extents, laid_out, vector_bytes, runs)
     if tile:
         schedule.substitution[tile.variable] += tile.start
+        schedule.tile_start, schedule.tile_height = tile.start, tile.height
     return schedule
 
 

@@ -10,6 +10,7 @@ can be saved: each late half starts again from the operands.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
 from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.calls.call import prune_call, require_types, split_call, unless_idle
 from spile._impl.ops.calls.execution import compile_by_structure
+from spile._impl.ops.parallel.collectives import COLLECTIVES
 from spile._impl.ops.reductions import reduce_max
 from spile._impl.trace.core import Value, using_trace
 from spile._impl.trace.declare import Rules, primitive
@@ -44,7 +46,7 @@ from spile._impl.transforms.partial_eval import (
 from spile._impl.transforms.retype import vary_call
 from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
 
-STEPS = sizes.dimension("while_steps")
+STEPS = sizes.variable("steps", 1, math.inf)
 
 
 def _bind(steps: Value, staged: Staged, args: Sequence[Value]) -> list[Value]:
@@ -52,7 +54,7 @@ def _bind(steps: Value, staged: Staged, args: Sequence[Value]) -> list[Value]:
 
 
 def _talks_to_devices(eqn: Equation) -> bool:
-    return "stride" in eqn.params and "axis" in eqn.params
+    return eqn.primitive in COLLECTIVES and "stride" in eqn.params
 
 
 class SizedProgram:

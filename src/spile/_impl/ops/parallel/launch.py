@@ -73,7 +73,7 @@ class Region(NamedTuple):
 
 
 def is_region(eqn: Equation) -> bool:
-    return "in_splits" in eqn.params and eqn.primitive.name == "shard_map"
+    return eqn.primitive.name == "shard_map" and eqn.primitive.is_builtin
 
 
 def spans_processes(eqn: Equation) -> bool:

@@ -1,0 +1,127 @@
+"""Each test of a mechanism of the back end fails when that mechanism is turned off."""
+
+import inspect
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from spile._impl.passes import rewrite
+from tests.api import test_limits
+from tests.backend import test_plans
+
+
+def off(target, replacement=lambda *args: None):
+    return mock.patch(f"spile._impl.{target}", replacement)
+
+
+def without_rule(primitive, name):
+    kept = [rule for rule in rewrite._optional[primitive] if rule.__name__ != name]
+    assert len(kept) < len(rewrite._optional[primitive])
+    return mock.patch.dict(rewrite._optional, {primitive: kept})
+
+
+def unshared_tiles():
+    return off("loops.scheduling.groups.Group.admit")
+
+
+def whole_interior(schedule):
+    return 0, schedule.vector.extent // schedule.block, {}
+
+
+# By the name of a test: what turns its mechanism off, and the test's arguments.
+SWITCHES = {
+    "a_softmax_and_its_gradient_are_one_kernel_with_no_large_temporary": [unshared_tiles()],
+    "a_loop_on_small_values_has_no_kernel_and_no_memory": [
+        off("loops.lowering.lower._REGISTER_VECTORS", 0)
+    ],
+    "updates_in_a_loop_copy_the_argument_once": [
+        off("loops.memory._Planner._obstacle", lambda *args: "it is shared")
+    ],
+    "the_gradient_of_a_regression_reads_its_rows_once": [unshared_tiles()],
+    "the_stages_of_a_stencil_share_tiles_that_overlap": [
+        off("loops.scheduling.overlap._margins"),
+        (703, 301),
+    ],
+    "cells_with_a_few_components_are_kept_in_planes": [
+        off("loops.pipeline.keep_in_planes"),
+        (1001, 5),
+        True,
+    ],
+    "a_scatter_of_numbers_drops_by_a_branch_and_clamps_nothing": [
+        off("loops.rebuild.Assignment.checked", property(lambda self: (), lambda self, _: None)),
+        np.int32,
+    ],
+    "an_operand_of_any_width_is_packed_in_panels": [
+        off("loops.lowering.products._WORTH_PACKING", math.inf),
+        (130, 40, 259),
+        False,
+    ],
+    "wide_products_with_different_panels_share_tiles": [unshared_tiles()],
+    "points_taken_in_pairs_are_copied_into_columns": [off("loops.pipeline.repack_operands")],
+    "long_chains_are_interleaved": [
+        off("loops.scheduling.vectorise._interleave", lambda nest, choice, extents: choice),
+        1001,
+    ],
+    "plain_products_need_no_code_of_their_own": [
+        off("loops.scheduling.vectorise.schedule_strided")
+    ],
+    "products_need_no_blas": [
+        off("loops.lowering.products._LONGEST_SUM_BYTES", 0),
+        "ik,kj",
+        (67, 45),
+        (45, 51),
+    ],
+    "layers_that_are_alike_share_their_code": [off("backends.cpu.kernels._SHORT_NEST", math.inf)],
+    "a_mapped_scan_is_turned_inside_out": [off("loops.pipeline.turn_inside_out"), 37, 3],
+    "a_mapped_while_is_turned_inside_out": [off("loops.pipeline.turn_inside_out")],
+    "loops_that_do_not_depend_on_each_other_run_together": [off("loops.pipeline.run_together")],
+    "the_interior_of_a_stencil_runs_apart_from_its_edges": [
+        off("backends.cpu.nests.find_interior", whole_interior)
+    ],
+    "a_stencil_that_sets_the_interior_is_one_sweep": [
+        off("loops.lowering.updates._lower_as_select")
+    ],
+    "a_shift_by_some_data_reads_runs_and_is_right_where_they_break": [
+        off("backends.cpu.points.Point._counts_along_lanes"),
+        5,
+    ],
+    "short_integers_fill_whole_vectors": [off("loops.steps.Nest.lane_bytes", 4), "uint8"],
+    "a_product_of_a_few_terms_fuses_with_its_reader": [off("loops.lowering.products._THIN", 0)],
+    "keys_are_split_before_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
+    "the_gradient_of_a_bias_is_summed_after_the_scan": [
+        off("passes.fission._LEAST_STEPS", math.inf)
+    ],
+    "long_pieces_of_a_concatenation_each_run_their_own_code": [
+        off("loops.scheduling.split._SHORTEST", math.inf)
+    ],
+    "a_scatter_into_a_small_array_is_shared_out": [
+        off("loops.scheduling.groups._MAX_COPIES", 1),
+        "add",
+    ],
+    "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
+    "many_pieces_are_joined_one_by_one": [
+        off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),
+        (3,),
+        1,
+    ],
+    "the_work_of_compiling_a_chain_grows_no_faster_than_the_chain": [
+        off("backends.cpu.points._is_operand"),
+        "bump",
+    ],
+    "the_gradient_through_many_slices_takes_linear_work": [
+        without_rule("add_any", "accumulate_slice_in_place")
+    ],
+}
+
+
+@pytest.mark.parametrize("name", SWITCHES)
+def test_it_fails_without_its_mechanism(name):
+    test = (vars(test_limits) | vars(test_plans))[f"test_{name}"]
+    switch, *values = SWITCHES[name]
+    given = iter(values)
+    args = [None if x == "any_target" else next(given) for x in inspect.signature(test).parameters]
+    # A wrong result would be another kind of failure, in NumPy's words.
+    with switch, pytest.raises(AssertionError, match=r"^assert"):
+        test(*args)

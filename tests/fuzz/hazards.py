@@ -1,0 +1,87 @@
+"""Statements that aim at one kind of fault each, which the general ones reach too seldom."""
+
+from spile._impl.base.dtypes import FLOATS, INTEGERS, float32, int32
+from spile._impl.ir.sizes import is_static
+from tests.fuzz.builder import Kind, require
+from tests.fuzz.inputs import LINKS
+from tests.fuzz.operations import REALS, computed_index, gather, operation, scatter, window
+
+
+@operation(0.5)
+def scatter_numbers(b):
+    """One number at a time, which is where a branch takes the place of the clamps."""
+    x = b.pick(REALS, rank=1)
+    require(b.has_elements(x.shape))
+    shape = b.shape(1)
+    index = ", ".join(str(computed_index(b, shape, n)) for n in x.shape)
+    method = b.choice("set", "add")
+    kind = Kind.ROUNDED if method == "add" else Kind.EXACT
+    b.let(f"{x}.at[{index}].{method}({b.of_type(shape, x.dtype)}, mode='drop')", kind)
+
+
+@operation(0.5)
+def update_each_row(b):
+    x = b.pick(REALS, rank=2)
+    require(b.has_elements(x.shape))
+    index = computed_index(b, x.shape[:1], x.shape[1])
+    update = f"lambda row, i: (row + row).at[i].{b.choice('set', 'max')}(1)"
+    b.let(f"jax.vmap({update})({x}, {index})", Kind.KINKED)
+
+
+def index(b):
+    b.choice(scatter_numbers, scatter_numbers, update_each_row, scatter, gather, window)(b)
+
+
+def accumulate(b):
+    """The terms have one sign, and often one value, so that rounding errors add up."""
+    length, columns = b.choice(5000, 100_003, 1_000_000, 3_000_017), b.choice(1, 1, 1, 2, 7, 40)
+    rows = max(length // columns, 5000)
+    source = b.new_input((b.choice(1, 1, 7),), b.dtype())
+    x = b.let(f"jnp.resize(0.1 + abs({source}), ({rows}, {columns}))", Kind.ROUNDED)
+    x = b.let(f"lax.optimization_barrier({x})") if b.chance(0.7) else x
+    bins = b.choice(1, 4, 100)
+    by_scatter = [
+        f"jax.ops.segment_sum({x}, jnp.arange({rows}) % {bins}, {bins})",
+        f"jnp.bincount(jnp.arange({x}.size) % {bins}, {x}.ravel(), length={bins})",
+    ]
+    options = [
+        f"lax.cumsum({x}, 0, reverse={b.chance(0.3)})",
+        f"jnp.cumsum({x})",
+        f"jnp.cumsum({x}.T, 1)",
+        f"jnp.vdot({x}, {x})",
+        f"{x}[:, 0] @ {x}",
+        f"{x}.T @ {x}",
+        f"{x}.sum(0), {x}.sum(1), {x}.sum()",
+        f"lax.reduce_window({x}, 0.0, lax.add, ({rows // 3}, 1), ({rows // 7}, 1), 'VALID')",
+        f"jnp.convolve({x}.ravel(), {x}.ravel()[20:], 'valid')",
+        *by_scatter * (source.dtype == float32),  # No wider float is at hand for a float64.
+    ]
+    b.let(b.choice(*options), Kind.ROUNDED)
+
+
+def idle_members(b):
+    """A mapped loop in which some members, or all, take no step and are outside of its domain."""
+    shape = b.choice((2,), (3,), (5,), (2, 3), (3, 1))
+    x, own = (b.new_input(shape, float32) for _ in range(2))
+    shared = b.new_input((), float32)
+    bend = b.choice("jnp.sqrt", "jnp.log", "lambda y: y ** -0.5")
+    options = f"{bend}, {b.choice(0, 0, 1, 9)}, branches={b.chance(0.3)}, taps={b.chance(0.2)}"
+    b.let(f"shrink_each({x}, {own}, {shared}, {options})", Kind.ROUNDED)
+
+
+def long_chain(b):
+    x = b.pick({float32, int32}, rank=1)
+    require(is_static(*x.shape) and x.shape[0] > 6 and b.size(x.shape) <= 20_000)
+    if x.dtype in FLOATS and b.chance(0.3):
+        count = b.choice(40, 300, 700)
+        flat = f"jnp.resize({x}, {count * b.choice(3, 100, 300)})"
+        return b.let(f"sum(jnp.sin(part).sum() for part in pieces({flat}, {count}))", Kind.ROUNDED)
+    links = b.rng.sample(LINKS, b.choice(1, 2, 6))
+    call = f"chain({x}, {b.of_type((), int32)}, {links}, {b.choice(12, 40, 150)})"
+    return b.let(call, Kind.EXACT if x.dtype in INTEGERS else Kind.ROUNDED)
+
+
+def foreign_primitive(b):
+    x = b.pick(FLOATS)
+    body = "lambda _, v: foreign_half(v)"
+    b.let(f"lax.fori_loop(0, {b.of_type((), int32)} % 5, {body}, {x})", Kind.ROUNDED)
