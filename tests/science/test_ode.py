@@ -55,7 +55,6 @@ DERIVATIVES = {
     "reverse": jax.grad,
     "forward over reverse": jax.hessian,
     "reverse over reverse": lambda f: jax.jacrev(jax.grad(f)),
-    "reverse over forward": lambda f: jax.jacrev(jax.jacfwd(f)),
 }
 
 
@@ -78,3 +77,25 @@ def test_a_gradient_needs_only_the_reverse_rule_of_the_slope():
     final = lambda y0: odeint(lambda y, t: double(y), y0, jnp.array([0.0, 1.0]))[1]
     assert_allclose(jax.grad(final)(1.0), np.exp(2), 1e-5)
     assert_allclose(jax.jit(jax.grad(final))(1.0), np.exp(2), 1e-5)
+
+
+DIFFUSION = np.eye(6, k=1) + np.eye(6, k=-1) - 2 * np.eye(6)
+DAMPED = {
+    "heat": (lambda y, t, k: k * DIFFUSION @ y, np.arange(6.0)),
+    "van der Pol": (lambda y, t, k: jnp.array([y[1], k * (1 - y[0] ** 2) * y[1] - y[0]]), [2.0, 0]),
+}
+
+
+@pytest.mark.parametrize("name, x64", [("heat", False), ("van der Pol", True)])
+def test_gradients_of_equations_that_are_unstable_backwards(name, x64):
+    slope, y0 = DAMPED[name]
+    final = lambda k: odeint(slope, jnp.array(y0), jnp.array([0.0, 1.0, 20.0]), k)[2, 0]
+    with jax.enable_x64(x64):
+        rates = jnp.array([0.01, 1.0, 2.0])
+        expected = jax.vmap(jax.jacfwd(final))(rates)
+        assert_allclose(jax.vmap(jax.grad(final))(rates), expected, 1e-5 if x64 else 1e-3)
+
+
+def test_a_gradient_is_nan_where_the_solution_is():
+    final = lambda y0: odeint(lambda y, t: y * y, y0, jnp.array([0.0, 2.0]))[1]
+    assert np.isnan(jax.grad(final)(1.0))

@@ -14,7 +14,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
 from spile._impl.transforms.masks import Mask, chosen, merge, others
-from spile.custom_derivatives import SymbolicZero, linear_call
+from spile.custom_derivatives import SymbolicZero, linear_call, zero_from_primal
 from spile.flatten_util import ravel_pytree
 
 __all__ = ["odeint"]
@@ -39,6 +39,8 @@ _BULGE = (
     -1453857185 / 822651844,
     69997945 / 29380423,
 )
+# How far, in tolerances, a state may stray on its way back, and how often the way may be halved.
+_MOST_DRIFT, _MOST_HALVINGS = 300, 16
 
 
 class _Options(NamedTuple):
@@ -122,8 +124,13 @@ def _first_step_size(f: Function, start: _Point, limit: Value, options: _Options
     return jnp.minimum(jnp.maximum(dt, jnp.finfo(dt.dtype).eps * abs(start.t)), options.hmax)
 
 
-def _integrate(f: Function, y0: Value, times: Value, options: _Options) -> Value:
-    """No step leaves the range of the times, beyond which `f` need not exist."""
+def _integrate(
+    f: Function, y0: Value, times: Value, budget: Value, options: _Options
+) -> tuple[Value, Value]:
+    """The states, and the steps tried from each to the next, of which `budget` are allowed.
+
+    No step leaves the range of the times, beyond which `f` need not exist.
+    """
     finite = jnp.where(jnp.isfinite(times), times, times[0])
     earliest, latest, eps = finite.min(), finite.max(), float(jnp.finfo(times.dtype).eps)
 
@@ -133,7 +140,7 @@ def _integrate(f: Function, y0: Value, times: Value, options: _Options) -> Value
     def advance(state: tuple[_Step, Value], target: Value) -> Any:
         def is_short(carry: Any) -> Value:
             count, last, dt = carry
-            can_go_on = (count < options.mxstep) & (dt > 0)
+            can_go_on = (count < budget) & (dt > 0)
             return can_go_on & ~last.covers(target) & jnp.isfinite(last.end.until(target))
 
         def attempt(carry: Any) -> Any:
@@ -149,21 +156,25 @@ def _integrate(f: Function, y0: Value, times: Value, options: _Options) -> Value
             dt = jnp.where((factor < 1) & (dt <= shortest), 0, tried * factor)
             return count + 1, kept, jnp.minimum(dt, jnp.minimum(latest - earliest, options.hmax))
 
-        _, last, dt = lax.while_loop(is_short, attempt, (0, *state))
-        return (last, dt), jnp.where(last.covers(target), last.at(target), math.nan)
+        count, last, dt = lax.while_loop(is_short, attempt, (0, *state))
+        return (last, dt), (jnp.where(last.covers(target), last.at(target), math.nan), count)
 
     start = _Point(times[0], jnp.zeros_like(times[0]), y0, f(y0, times[0]))
     dt = _first_step_size(f, start, limit(start, finite[-1]), options)
     state = _Step(start, start, jnp.zeros_like(y0)), dt
-    return jnp.concatenate([y0[None], lax.scan(advance, state, times[1:])[1]])
+    ys, counts = lax.scan(advance, state, times[1:])[1]
+    return jnp.concatenate([y0[None], ys]), counts
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0, 1))
-def _solve(f: Function, options: _Options, y0: Any, times: Value, args: list[Value]) -> Any:
-    """`f(y, t, *args)` has the structure and the types of `y`."""
+def _solve(
+    f: Function, options: _Options, y0: Any, times: Value, args: list[Value], budget: Value
+) -> Any:
+    """`_integrate` for pytrees. `f(y, t, *args)` has the structure and the types of `y`."""
     flat, unravel = ravel_pytree(y0)
     slope = lambda y, t: ravel_pytree(f(unravel(y), t, *args))[0]
-    return lax.map(unravel, _integrate(slope, flat, times, options), batch_size=0)
+    ys, counts = _integrate(slope, flat, times, budget, options)
+    return lax.map(unravel, ys, batch_size=0), counts
 
 
 def _row(ys: Any, index: Any) -> Any:
@@ -179,43 +190,96 @@ def _solve_sensitivity(
     f: Function, options: _Options, varied: Mask, path: Any, tangents: Any
 ) -> Any:
     """How the states change with the first one and with the `varied` arguments."""
-    (ys, times, args), (dy0, dargs) = path, tangents
+    (ys, times, args, _), (dy0, dargs) = path, tangents
 
     def linearised(state: Any, t: Value, *values: Value) -> Any:
         args, dargs = values[: len(varied)], list(values[len(varied) :])
         primals = state[0], chosen(args, varied)
         return jvp(_holding(f, t, varied, args), primals, (state[1], dargs))
 
-    return _solve(linearised, options, (_row(ys, 0), dy0), times, [*args, *dargs])[1]
+    return _solve(linearised, options, (_row(ys, 0), dy0), times, [*args, *dargs], options.mxstep)[
+        0
+    ][1]
+
+
+class _Retreat(NamedTuple):
+    """The adjoints at the time `t`, and a stack of earlier points of which `top` is the latest.
+
+    Each has a time, a state, and the number of steps that led from it to the next.
+    """
+
+    t: Value
+    y: Any
+    adjoints: Any
+    top: Value
+    saved: tuple[Value, Any, Value]
+
+
+def _is_retraced(found: Any, wanted: Any, start: Any, options: _Options) -> Value:
+    found, wanted, start = (ravel_pytree(y)[0] for y in (found, wanted, start))
+    rtol = options.rtol + float(jnp.finfo(found.dtype).eps)
+    allowed = options.atol + rtol * jnp.maximum(jnp.abs(wanted), jnp.abs(start))
+    return _size(found - wanted, allowed) <= _MOST_DRIFT
 
 
 def _solve_adjoint(f: Function, options: _Options, varied: Mask, path: Any, cotangents: Any) -> Any:
     """The transpose of `_solve_sensitivity`.
 
-    The state, its adjoint and the arguments' adjoints go back from each time to the one before.
+    The state, its adjoint and the arguments' adjoints go back from each time to the one before. A
+    damped equation is unstable backwards, and then the state does not arrive where it came from.
+    Such an interval is halved, with a state in its middle that is found by going forwards.
     """
-    ys, times, args = path
+    ys, times, args, counts = path
 
     def backwards(state: Any, t: Value, *args: Value) -> Any:
         slope, pull_back = vjp(_holding(f, t, varied, args), state[0], chosen(args, varied))
         return slope, *tree.map(jnp.negative, pull_back(state[1]))
 
-    def go_back(adjoints: Any, row: Any) -> Any:
-        y, cotangent, t, earlier = row
-        state = y, tree.map(jnp.add, adjoints[0], cotangent), adjoints[1]
-        return _row(_solve(backwards, options, state, jnp.stack([t, earlier]), args)[1:], 1), None
+    def save(saved: Any, place: Any, point: Any) -> Any:
+        return tree.map(lambda stack, x: stack.at[place].set(x), saved, point)
 
-    rows = *_row((ys, cotangents, times), slice(1, None)), times[:-1]
+    def retreat(now: _Retreat) -> _Retreat:
+        t, y, count = _row(now.saved, now.top)
+        budget = 8.0 * count + 100  # An unstable solve may take ever shorter steps.
+        state, span = (now.y, *now.adjoints), jnp.stack([now.t, t])
+        both = _solve(backwards, options, state, span, args, budget)[0]
+        found, *adjoints = _row(both, 1)
+
+        def halve() -> _Retreat:
+            middle = (t + now.t) / 2
+            again, steps = _solve(
+                f, options, y, jnp.stack([t, middle, now.t]), args, options.mxstep
+            )
+            saved = save(now.saved, now.top, (t, y, steps[0]))
+            saved = save(saved, now.top + 1, (middle, _row(again, 1), steps[1]))
+            return _Retreat(now.t, _row(again, 2), now.adjoints, now.top + 1, saved)
+
+        arrive = lambda: _Retreat(t, y, tuple(adjoints), now.top - 1, now.saved)
+        return lax.cond(_is_retraced(found, y, now.y, options), arrive, halve)
+
+    def go_back(carry: Any, row: Any) -> Any:
+        ((of_y, of_args), saved), (cotangent, (t, y), earlier) = carry, row
+        adjoints = tree.map(jnp.add, of_y, cotangent), of_args
+        start = _Retreat(t, y, adjoints, jnp.zeros((), int), save(saved, 0, earlier))
+        end = lax.while_loop(
+            lambda now: (now.top >= 0) & (now.top < _MOST_HALVINGS), retreat, start
+        )
+        adjoints = tree.map(lambda x: jnp.where(end.top < 0, x, math.nan), end.adjoints)
+        return (adjoints, end.saved), None
+
+    earlier = *_row((times, ys), slice(-1)), counts
+    rows = *_row((cotangents, (times, ys)), slice(1, None)), earlier
     zeros = tree.map(jnp.zeros_like, (_row(ys, 0), chosen(args, varied)))
-    of_y0, of_args = lax.scan(go_back, zeros, rows, reverse=True)[0]
+    stack = tree.map(lambda x: jnp.zeros_like(x, shape=(_MOST_HALVINGS, *x.shape[1:])), earlier)
+    of_y0, of_args = lax.scan(go_back, (zeros, stack), rows, reverse=True)[0][0]
     return tree.map(jnp.add, of_y0, _row(cotangents, 0)), of_args
 
 
 def _solve_jvp(f: Function, options: _Options, primals: Any, tangents: Any) -> Any:
     """Both directions are calls of `_solve` themselves, which gives derivatives of every order."""
-    (y0, times, args), (dy0, dtimes, dargs) = primals, tangents
+    (y0, times, args, _), (dy0, dtimes, dargs, _) = primals, tangents
     is_given = lambda x: type(x) is not SymbolicZero
-    ys, varied = _solve(f, options, y0, times, args), tuple(map(is_given, dargs))
+    (ys, counts), varied = _solve(f, options, *primals), tuple(map(is_given, dargs))
     dy0 = tree.map(lambda y, dy: dy if is_given(dy) else jnp.zeros_like(y), y0, dy0)
     if is_given(dtimes):
         # A later time is further along the same path, and a later start delays the whole path.
@@ -226,8 +290,9 @@ def _solve_jvp(f: Function, options: _Options, primals: Any, tangents: Any) -> A
         functools.partial(solve, f, options, varied)
         for solve in (_solve_sensitivity, _solve_adjoint)
     )
-    dys = linear_call(forward, backward, (ys, times, args), (dy0, chosen(dargs, varied)))
-    return ys, tree.map(jnp.add, dys, drifts) if is_given(dtimes) else dys
+    dys = linear_call(forward, backward, (ys, times, args, counts), (dy0, chosen(dargs, varied)))
+    dys = tree.map(jnp.add, dys, drifts) if is_given(dtimes) else dys
+    return (ys, counts), (dys, zero_from_primal(counts, symbolic_zeros=True))
 
 
 _solve.defjvp(_solve_jvp, symbolic_zeros=True)
@@ -264,5 +329,5 @@ def odeint(
         flat, unravel = ravel_pytree(y)  # A slope needs only as many elements as the state, or one.
         return unravel(jnp.broadcast_to(ravel_pytree(slope)[0], flat.shape).astype(flat.dtype))
 
-    solve = functools.partial(_solve, f, _Options(rtol, atol, mxstep, hmax))
-    return jit(solve)(y0, t, leaves + captured)
+    options = _Options(rtol, atol, mxstep, hmax)
+    return jit(lambda *args: _solve(f, options, *args, mxstep)[0])(y0, t, leaves + captured)
