@@ -56,43 +56,40 @@ def _norm(a: Value) -> Value:
     return abs(lax.stop_gradient(a)).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
 
 
-def _two_to(exponent: Value, like: Value) -> Value:
-    return jnp.ldexp(jnp.ones((), like.real.dtype), exponent)
-
-
 def _squarings(norm: Value) -> Value:
-    return jnp.maximum(jnp.frexp(norm / _REACH)[1], 0)
+    return jnp.where((norm > _REACH) & (norm < math.inf), jnp.ceil(jnp.log2(norm / _REACH)), 0)
 
 
 def _first_power(a: Value) -> _Power:
     """Paterson and Stockmeyer's scheme: Horner's rule in one power, over blocks of lower ones."""
     width, count = _DOUBLE_BLOCKS if a.real.dtype == dtypes.float64 else _SINGLE_BLOCKS
     most = _squarings(_norm(a))
-    powers, scale = [a], _two_to(-most, a)  # Each power of `a * scale` is divided by `scale`.
+    powers, scale = [a], jnp.exp2(-most)  # Each power of `a * scale` is divided by `scale`.
     while len(powers) < width:
         powers.append(powers[-1] @ (a * scale))
     # Powers grow more slowly than the norm allows, which saves squarings (Al-Mohy and Higham).
     growth = jnp.maximum(*[(_norm(powers[k - 1]) * scale) ** (1 / k) for k in (2, 3)])
     left = jnp.maximum(_squarings(growth / scale), most - _MOST_SAVED)
-    powers = [x * _two_to(k * (most - left), a) for k, x in enumerate(powers)]
+    powers = [x * jnp.exp2(k * (most - left)) for k, x in enumerate(powers)]
     blocks = [
         sum(x * (1 / math.factorial(width * block + k)) for k, x in enumerate(powers, 1))
         for block in reversed(range(count))
     ]
-    highest, column = powers[-1] * _two_to(-left, a), (*a.shape[:-1], 1)
+    highest, column = powers[-1] * jnp.exp2(-left), (*a.shape[:-1], 1)
     rest = functools.reduce(lambda total, block: block + total @ highest, blocks)
     return _Power(left, jnp.ones(column, bool), rest, jnp.zeros(column, left.dtype))
 
 
 def _square(power: _Power) -> _Power:
     left, was_near_one, rest, doublings = power
-    scale = _two_to(-left, rest)
+    scale = jnp.exp2(-left)
     leaves = was_near_one & (abs(diagonal_of(rest)[..., None]) * scale > 0.5)
     rest = jnp.where(on_diagonal(rest) & leaves, rest + 1 / scale, rest)
     is_near_one = was_near_one & ~leaves
     ones, small = is_near_one.astype(rest.dtype), rest * scale
+    mixed = jnp.where(is_near_one | is_near_one.mT, rest * (ones + ones.mT), 0)
     doublings += abs(diagonal_of(small)[..., None]) > 2**-12
-    squared = _Power(left - 1, is_near_one, (rest * (ones + ones.mT) + rest @ small) / 2, doublings)
+    squared = _Power(left - 1, is_near_one, (mixed + rest @ small) / 2, doublings)
     return _Power(*[jnp.where(left > 0, new, old) for new, old in zip(squared, power)])
 
 
@@ -114,9 +111,14 @@ def _precisely(function: Any, a: Value, *others: Value) -> Value:
         return function(a, *others)
     is_large = _norm(a) > _SINGLE_NORM
     quick = function(jnp.where(is_large, 0, a), *others)
+
+    def redo(state: Any) -> Any:
+        is_due, result = state  # Reading `is_due` keeps the work from being hoisted out.
+        precise = in_double(function)(jnp.where(is_due, a, 0), *others)
+        return jnp.zeros_like(is_due), jnp.where(is_due, precise, result)
+
     # A loop of at most one step, because under `vmap` a `cond` would always run both branches.
-    redo = lambda state: (False, jnp.where(is_large, in_double(function)(a, *others), state[1]))
-    return lax.while_loop(lambda state: state[0], redo, (is_large.any(), quick))[1]
+    return lax.while_loop(lambda state: state[0].any(), redo, (is_large, quick))[1]
 
 
 @custom_jvp
