@@ -15,6 +15,7 @@ from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value, to_array
+from spile.lax import _saddle_point
 
 NEGLIGIBLE = 2.0**-56
 _MOST_STEPS = 10_000_000
@@ -250,7 +251,7 @@ def _gamma_tail(a: Value, x: Value) -> Value:
 def _gamma_probability(a: Value, x: Value, above: bool) -> Value:
     is_empty = (x == 0) | (x == math.inf) | (a == math.inf)
     shape, point = jnp.where(is_empty, 1, a), jnp.where(is_empty, 1, x)
-    weight = jnp.exp(shape * jnp.log(point) - point - lax.lgamma(shape + 1))
+    weight = jnp.exp(_saddle_point.log_gamma_density(point, shape + 1, dtypes.float64))
     tail = jnp.where(is_empty, 0, weight * _gamma_tail(shape, point))
     upper = jnp.where(is_empty, x > a, _uses_upper_tail(a, x))
     # Rounding can take a tail past 1, or leave it short of the 1 that a shape of 0 has.
@@ -298,7 +299,8 @@ def betainc(a: Value, b: Value, x: Value) -> Value:
     is_inside = (x > 0) & (x < 1)
     trivial += no_derivative(a, (a == 0) & is_inside) + no_derivative(b, (b == 0) & is_inside)
     a, b, x = (jnp.where(is_trivial, 0.5, value) for value in (a, b, x))
-    weight = jnp.exp(a * jnp.log(x) + b * jnp.log1p(-x) - log_beta(a, b))
+    log_density = _saddle_point.log_beta_density(x, 1 - x, a, b, dtypes.float64)
+    weight = jnp.exp(log_density + jnp.log(x * (1 - x)))
     mirror = x > (a + 1) / (a + b + 2)  # The fraction converges quickly only below the mean.
     p, q, y = jnp.where(mirror, b, a), jnp.where(mirror, a, b), jnp.where(mirror, 1 - x, x)
 

@@ -109,10 +109,10 @@ class gaussian_kde:
         """The probability of an interval, for data of one dimension."""
         if self.d != 1:
             raise ValueError(explain("integrate_box_1d only handles 1D data.", "Sample instead."))
-        ends = [
-            special.ndtr((x - self.dataset[0]) / jnp.sqrt(self.covariance[0])) for x in (low, high)
-        ]
-        return self.weights @ (ends[1] - ends[0])
+        a, b = ((x - self.dataset[0]) / jnp.sqrt(self.covariance[0]) for x in (low, high))
+        # Mirrored into the lower tail, where the distribution function keeps its digits.
+        a, b = jnp.where(a > 0, -b, a), jnp.where(a > 0, -a, b)
+        return self.weights @ (special.ndtr(b) - special.ndtr(a))
 
     def resample(self, key: Value, shape: Sequence[int] = ()) -> Value:
         """Random points from the estimate, in an array of shape `(d, *shape)`."""

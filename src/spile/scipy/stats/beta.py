@@ -2,32 +2,54 @@
 
 from __future__ import annotations
 
-import math
-
 import spile.numpy as jnp
+from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
+from spile.lax._saddle_point import log_beta_density
 from spile.scipy import special
-from spile.scipy.stats._family import above, below, bounded_log_density, exp_of, impossible, log_of
+from spile.scipy.stats._family import (
+    above,
+    are_positive,
+    below,
+    defined_where,
+    exp_of,
+    log_above,
+    log_below,
+    wide_bounded_log_density,
+)
+from spile.scipy.stats._tails import beta_above, log_beta_above, log_beta_below
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
 
-@bounded_log_density
-def logpdf(x: Value, a: Value, b: Value) -> Value:
-    value = special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
-    return jnp.where((a <= 0) | (b <= 0), math.nan, impossible((x < 0) | (x > 1), value))
+@wide_bounded_log_density
+@defined_where(are_positive)
+def logpdf(x: Value, a: Value, b: Value, *, dtype: DType) -> Value:
+    return log_beta_density(x, 1 - x, a, b, dtype)
 
 
 @below
+@defined_where(are_positive)
 def cdf(x: Value, a: Value, b: Value) -> Value:
     return special.betainc(a, b, jnp.clip(x, 0, 1))
 
 
 @above
+@defined_where(are_positive)
 def sf(x: Value, a: Value, b: Value) -> Value:
-    return special.betainc(b, a, jnp.clip(1 - x, 0, 1))
+    return beta_above(jnp.clip(x, 0, 1), a, b)
+
+
+@log_below
+@defined_where(are_positive)
+def logcdf(x: Value, a: Value, b: Value) -> Value:
+    return log_beta_below(jnp.clip(x, 0, 1), a, b)
+
+
+@log_above
+@defined_where(are_positive)
+def logsf(x: Value, a: Value, b: Value) -> Value:
+    return log_beta_above(jnp.clip(x, 0, 1), a, b)
 
 
 pdf = exp_of(logpdf)
-logcdf = log_of(cdf)
-logsf = log_of(sf)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import spile.numpy as jnp
+from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
-from spile.scipy import special
-from spile.scipy.stats._family import exp_of, impossible, log_mass
+from spile.lax._saddle_point import log_binomial_mass
+from spile.scipy.stats._family import (
+    defined_where,
+    exp_of,
+    impossible,
+    is_probability,
+    wide_log_mass,
+)
 
 __all__ = ["logpmf", "pmf"]
 
 
-@log_mass
-def logpmf(k: Value, n: Value, p: Value) -> Value:
-    ways = -jnp.log1p(n) - special.betaln(k + 1, n - k + 1)
-    return impossible((k < 0) | (k > n), ways + special.xlogy(k, p) + special.xlog1py(n - k, -p))
+@wide_log_mass
+@defined_where(lambda n, p: (n >= 0) & is_probability(p))
+def logpmf(k: Value, n: Value, p: Value, *, dtype: DType) -> Value:
+    return impossible((k < 0) | (k > n), log_binomial_mass(k, n - k, p, 1 - p, dtype))
 
 
 pmf = exp_of(logpmf)

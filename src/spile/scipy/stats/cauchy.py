@@ -10,18 +10,21 @@ from spile.scipy.stats._family import (
     above,
     below,
     exp_of,
+    log1p_square,
+    log_above,
+    log_below,
     log_density,
-    log_of,
     quantile,
     upper_quantile,
 )
+from spile.scipy.stats._tails import log_probability
 
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
 @log_density
 def logpdf(x: Value) -> Value:
-    return -jnp.log1p(x * x) - math.log(math.pi)
+    return -log1p_square(x) - math.log(math.pi)
 
 
 @below
@@ -32,6 +35,16 @@ def cdf(x: Value) -> Value:
 @above
 def sf(x: Value) -> Value:
     return jnp.arctan2(1, x) / math.pi
+
+
+@log_below
+def logcdf(x: Value) -> Value:
+    return log_probability(cdf(x), sf(x))
+
+
+@log_above
+def logsf(x: Value) -> Value:
+    return logcdf(-x)
 
 
 @quantile
@@ -49,5 +62,3 @@ def isf(q: Value) -> Value:
 
 
 pdf = exp_of(logpdf)
-logcdf = log_of(cdf)
-logsf = log_of(sf)

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import math
+
+from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
+from spile.lax._saddle_point import log_gamma_density
 from spile.scipy.stats import gamma
-from spile.scipy.stats._family import above, below, exp_of, log_density, log_of
+from spile.scipy.stats._family import (
+    above,
+    are_positive,
+    below,
+    defined_where,
+    exp_of,
+    log_above,
+    log_below,
+    wide_log_density,
+)
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
 
-@log_density
-def logpdf(x: Value, df: Value) -> Value:
-    return gamma.logpdf(x, df / 2, scale=2)
+@wide_log_density
+@defined_where(are_positive)
+def logpdf(x: Value, df: Value, *, dtype: DType) -> Value:
+    return log_gamma_density(x / 2, df / 2, dtype) - math.log(2)
 
 
 @below
@@ -24,6 +38,14 @@ def sf(x: Value, df: Value) -> Value:
     return gamma.sf(x, df / 2, scale=2)
 
 
+@log_below
+def logcdf(x: Value, df: Value) -> Value:
+    return gamma.logcdf(x, df / 2, scale=2)
+
+
+@log_above
+def logsf(x: Value, df: Value) -> Value:
+    return gamma.logsf(x, df / 2, scale=2)
+
+
 pdf = exp_of(logpdf)
-logcdf = log_of(cdf)
-logsf = log_of(sf)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import spile.numpy as jnp
+from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
+from spile.lax._saddle_point import log_dirichlet_density
 from spile.numpy._operands import promote_inexact
-from spile.scipy import special
-from spile.scipy.stats._family import exp_of, impossible
+from spile.scipy.stats._family import exp_of, impossible, widening
 
 __all__ = ["logpdf", "pdf"]
 
@@ -20,10 +23,14 @@ def logpdf(x: Value, alpha: Value) -> Value:
         raise ValueError(explain(problem, "Pass one vector alpha, as long as x or one longer."))
     if len(x) < len(alpha):
         x = jnp.concatenate([x, 1 - x.sum(0, keepdims=True)])
-    x = jnp.moveaxis(x, 0, -1)
-    constant = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
-    is_outside = (x <= 0).any(-1) | (abs(x.sum(-1) - 1) >= 1e-6)
-    return impossible(is_outside, special.xlogy(alpha - 1, x).sum(-1) + constant)
+    return _log_density(jnp.moveaxis(x, 0, -1), alpha)
+
+
+@widening
+def _log_density(x: Value, alpha: Value, *, dtype: DType) -> Value:
+    is_outside = (x < 0).any(-1) | (abs(x.sum(-1) - 1) >= max(1e-6, 4 * jnp.finfo(dtype).eps))
+    value = impossible(is_outside, log_dirichlet_density(x, alpha, dtype))
+    return jnp.where(((alpha > 0) & ~jnp.isnan(x)).all(-1), value, math.nan)
 
 
 pdf = exp_of(logpdf)

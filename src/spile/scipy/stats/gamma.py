@@ -3,29 +3,53 @@
 from __future__ import annotations
 
 import spile.numpy as jnp
+from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
+from spile.lax._saddle_point import log_gamma_density
 from spile.scipy import special
-from spile.scipy.stats._family import above, below, exp_of, impossible, log_density, log_of
+from spile.scipy.stats._family import (
+    above,
+    are_positive,
+    below,
+    defined_where,
+    exp_of,
+    log_above,
+    log_below,
+    wide_log_density,
+)
+from spile.scipy.stats._tails import log_gamma_above, log_gamma_below
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
 
-@log_density
-def logpdf(x: Value, a: Value) -> Value:
-    inside = jnp.where(x < 0, 1, x)
-    return impossible(x < 0, special.xlogy(a - 1, inside) - inside - special.gammaln(a))
+@wide_log_density
+@defined_where(are_positive)
+def logpdf(x: Value, a: Value, *, dtype: DType) -> Value:
+    return log_gamma_density(x, a, dtype)
 
 
 @below
+@defined_where(are_positive)
 def cdf(x: Value, a: Value) -> Value:
     return special.gammainc(a, jnp.maximum(x, 0))
 
 
 @above
+@defined_where(are_positive)
 def sf(x: Value, a: Value) -> Value:
     return special.gammaincc(a, jnp.maximum(x, 0))
 
 
+@log_below
+@defined_where(are_positive)
+def logcdf(x: Value, a: Value) -> Value:
+    return log_gamma_below(jnp.maximum(x, 0), a)
+
+
+@log_above
+@defined_where(are_positive)
+def logsf(x: Value, a: Value) -> Value:
+    return log_gamma_above(jnp.maximum(x, 0), a)
+
+
 pdf = exp_of(logpdf)
-logcdf = log_of(cdf)
-logsf = log_of(sf)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
 from spile.scipy import special
-from spile.scipy.stats._family import exp_of, impossible, log_mass
+from spile.scipy.stats._family import defined_where, exp_of, impossible, log_mass
 
 __all__ = ["logpmf", "pmf"]
 
 
 @log_mass
+@defined_where(lambda p: (p > 0) & (p <= 1))
 def logpmf(k: Value, p: Value) -> Value:
     return impossible(k <= 0, special.xlog1py(k - 1, -p) + jnp.log(p))
 

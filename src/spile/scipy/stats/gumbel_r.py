@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import math
+
 import spile.numpy as jnp
 from spile import nn
 from spile._impl.trace.core import Value
-from spile.scipy.stats._family import above, exp_of, log_above, log_below, log_density, quantile
+from spile.scipy.stats._family import (
+    above,
+    exp_of,
+    impossible,
+    log_above,
+    log_below,
+    log_density,
+    quantile,
+)
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
 @log_density
 def logpdf(x: Value) -> Value:
-    return -x - jnp.exp(-x)
+    return impossible(x == -math.inf, -x - jnp.exp(-x))
 
 
 @log_below
@@ -27,7 +37,8 @@ def sf(x: Value) -> Value:
 
 @log_above
 def logsf(x: Value) -> Value:
-    return nn.log1mexp(jnp.exp(-x))
+    # Far out the tail is exp(-x) to rounding, and may underflow.
+    return jnp.where(x > 40, -x, nn.log1mexp(jnp.exp(-jnp.minimum(x, 41))))
 
 
 @quantile

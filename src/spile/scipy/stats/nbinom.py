@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
+
 import spile.numpy as jnp
+from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
-from spile.scipy import special
-from spile.scipy.stats._family import exp_of, impossible, log_mass
+from spile.lax._saddle_point import log_binomial_mass
+from spile.scipy.stats._family import are_positive, defined_where, exp_of, impossible, wide_log_mass
 
 __all__ = ["logpmf", "pmf"]
 
 
-@log_mass
-def logpmf(k: Value, n: Value, p: Value) -> Value:
-    ways = -jnp.log(k + n) - special.betaln(k + 1, n)
-    return impossible(k < 0, ways + special.xlogy(n, p) + special.xlog1py(k, -p))
+@wide_log_mass
+@defined_where(lambda n, p: are_positive(n, p) & (p <= 1))
+def logpmf(k: Value, n: Value, p: Value, *, dtype: DType) -> Value:
+    # Of the orders in which the outcomes can come, those count that end with a success.
+    is_outside = (k < 0) | (k == math.inf)
+    k = jnp.where(is_outside, 0, k)
+    return impossible(is_outside, log_binomial_mass(n, k, p, 1 - p, dtype) - jnp.log1p(k / n))
 
 
 pmf = exp_of(logpmf)

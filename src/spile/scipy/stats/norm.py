@@ -9,10 +9,10 @@ from spile.scipy import special
 from spile.scipy.stats._family import (
     above,
     below,
+    even_log_density,
     exp_of,
     log_above,
     log_below,
-    log_density,
     quantile,
     upper_quantile,
 )
@@ -20,7 +20,7 @@ from spile.scipy.stats._family import (
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
-@log_density
+@even_log_density
 def logpdf(x: Value) -> Value:
     return -0.5 * x * x - math.log(math.tau) / 2
 

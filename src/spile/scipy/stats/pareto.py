@@ -6,8 +6,10 @@ import spile.numpy as jnp
 from spile import nn
 from spile._impl.trace.core import Value
 from spile.scipy.stats._family import (
+    are_positive,
     below,
     bounded_log_density,
+    defined_where,
     exp_of,
     impossible,
     log_above,
@@ -19,6 +21,7 @@ __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
 @bounded_log_density
+@defined_where(are_positive)
 def logpdf(x: Value, b: Value) -> Value:
     return impossible(x < 1, jnp.log(b) - (b + 1) * jnp.log(jnp.where(x < 1, 1, x)))
 
@@ -34,11 +37,13 @@ def logcdf(x: Value, b: Value) -> Value:
 
 
 @log_above
+@defined_where(are_positive)
 def logsf(x: Value, b: Value) -> Value:
     return -b * jnp.log(jnp.where(x < 1, 1, x))
 
 
 @quantile
+@defined_where(are_positive)
 def ppf(q: Value, b: Value) -> Value:
     return jnp.exp(-jnp.log1p(-q) / b)
 

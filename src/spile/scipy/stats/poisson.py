@@ -5,23 +5,26 @@ from __future__ import annotations
 import math
 
 import spile.numpy as jnp
+from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
+from spile.lax._saddle_point import log_gamma_density
 from spile.lax._series import in_double, polynomial
 from spile.scipy import special
 from spile.scipy.special._common import promoting
-from spile.scipy.stats._family import at_most, exp_of, impossible, log_mass
+from spile.scipy.stats._family import at_most, defined_where, exp_of, impossible, wide_log_mass
 
 __all__ = ["cdf", "entropy", "logpmf", "pmf"]
 
 
-@log_mass
-def logpmf(k: Value, mu: Value) -> Value:
-    return impossible(
-        (k < 0) | (k != jnp.round(k)), special.xlogy(k, mu) - special.gammaln(k + 1) - mu
-    )
+@wide_log_mass
+@defined_where(lambda mu: mu >= 0)
+def logpmf(k: Value, mu: Value, *, dtype: DType) -> Value:
+    return impossible(k != jnp.round(k), log_gamma_density(mu, k + 1, dtype))
 
 
 @at_most
+@defined_where(lambda mu: mu >= 0)
+@in_double
 def cdf(k: Value, mu: Value) -> Value:
     return jnp.where(k < 0, 0, special.gammaincc(jnp.floor(jnp.maximum(k, 0)) + 1, mu))
 
@@ -34,7 +37,8 @@ def entropy(mu: Value, loc: Value = 0) -> Value:
     summed = -(jnp.exp(logarithms) * logarithms).sum(-1)
     series = polynomial([0, 1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520], 1 / jnp.maximum(mu, 1))
     asymptotic = jnp.log(math.tau * math.e * jnp.maximum(mu, 1)) / 2 - series
-    return jnp.where(mu == 0, 0, jnp.where(mu < 100, summed, asymptotic))
+    value = jnp.where(mu == 0, 0, jnp.where(mu < 100, summed, asymptotic))
+    return jnp.where(jnp.isnan(loc), math.nan, value)
 
 
 pmf = exp_of(logpmf)

@@ -11,7 +11,7 @@ __all__ = ["cdf", "logpdf", "pdf", "ppf"]
 
 @bounded_log_density
 def logpdf(x: Value) -> Value:
-    return impossible((x < 0) | (x > 1), jnp.zeros_like(x))
+    return impossible((x < 0) | (x > 1), jnp.where(jnp.isnan(x), x, 0))
 
 
 @below
