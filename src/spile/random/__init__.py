@@ -1,6 +1,6 @@
 """Random keys, and samplers whose streams equal those of JAX."""
 
-from spile.random._continuous import bits, exponential, gumbel, normal, truncated_normal, uniform
+from spile.random._continuous import bits, exponential, gumbel, normal, uniform
 from spile.random._counts import binomial, multinomial, poisson
 from spile.random._discrete import bernoulli, categorical, choice, permutation, randint
 from spile.random._gamma import (
@@ -43,6 +43,7 @@ from spile.random._transformed import (
     wald,
     weibull_min,
 )
+from spile.random._truncated import truncated_normal
 
 __all__ = [
     "PRNGKey",

@@ -24,13 +24,10 @@ from spile._impl.ops.elementwise import (
     max,
     mul,
     neg,
-    nextafter,
-    stop_gradient,
     sub,
 )
-from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.random import random_bits
-from spile._impl.ops.transcendental import erf, erf_inv, log, log1p
+from spile._impl.ops.transcendental import erf_inv, log, log1p
 from spile._impl.trace.core import Value
 from spile.random._arguments import float_dtype, sample_dtype, sample_shape
 from spile.random._keys import single_key, split
@@ -55,7 +52,7 @@ def unit_interval(pair: Value, shape: Shape, dtype: DType) -> Value:
     return sub(bitcast(bitwise_or(convert_element_type(leading, unsigned), one), dtype), 1)
 
 
-def _stretch(unit: Value, low: Value, high: Value) -> Value:
+def stretch(unit: Value, low: Value, high: Value) -> Value:
     """From [0, 1) to [low, high). Single precision rounds once, as a fused multiply-add does."""
     low, high = (jnp.broadcast_to(x, unit.shape) if x.ndim else x for x in (low, high))
     wide = dtypes.float64 if unit.dtype == dtypes.float32 else unit.dtype
@@ -78,7 +75,7 @@ def uniform(
         return unit_interval(pair, sample_shape("uniform", shape), dtype)
     low, high = (convert_element_type(x, dtype) for x in (minval, maxval))
     shape = sample_shape("uniform", shape, low.shape, high.shape)
-    return _stretch(unit_interval(pair, shape, dtype), low, high)
+    return stretch(unit_interval(pair, shape, dtype), low, high)
 
 
 def normal(
@@ -93,28 +90,6 @@ def normal(
     unit = unit_interval(pair, sample_shape("normal", shape), dtype)
     just_above_minus_one = float(ml_dtypes.finfo(dtype).epsneg) - 1
     return mul(_ROOT_TWO, erf_inv(add(mul(unit, 2), just_above_minus_one)))
-
-
-def truncated_normal(
-    key: Value,
-    lower: Value,
-    upper: Value,
-    shape: Sequence[int] | None = None,
-    dtype: Any = None,
-    *,
-    out_sharding: Any = None,
-) -> Value:
-    """Standard normal values, given that they lie strictly between `lower` and `upper`."""
-    pair, dtype = single_key("truncated_normal", key), float_dtype("truncated_normal", dtype)
-    lower, upper = (convert_element_type(x, dtype) for x in (lower, upper))
-    shape = sample_shape("truncated_normal", shape, lower.shape, upper.shape)
-    limits = erf(div(lower, _ROOT_TWO)), erf(div(upper, _ROOT_TWO))
-    sample = mul(_ROOT_TWO, erf_inv(_stretch(unit_interval(pair, shape, dtype), *limits)))
-    least, greatest = (
-        nextafter(stop_gradient(bound), scalar_like(bound, inward))
-        for bound, inward in ((lower, math.inf), (upper, -math.inf))
-    )
-    return jnp.clip(sample, least, greatest)
 
 
 def exponential(

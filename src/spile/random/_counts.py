@@ -5,14 +5,18 @@ The rejection methods are Hörmann's PTRS and BTRS, from which their constants c
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import spile.numpy as jnp
 from spile import jit, lax
-from spile._impl.base import dtypes
+from spile._impl.base import config, dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
+from spile.lax._saddle_point import log_binomial_mass, log_gamma_density
 from spile.lax._series import in_double
 from spile.numpy._operands import promote_inexact
 from spile.random._arguments import float_dtype, sample_dtype, sample_shape
@@ -61,27 +65,39 @@ def _by_rejection(
     return lax.while_loop(lambda state: ~state[2].all(), step, start)[1]
 
 
-@in_double
-def _log_poisson(k: Value, mean: Value) -> Value:
-    return k * jnp.log(mean) - mean - lax.lgamma(k + 1)
+def _sum_in_double(*terms: Value) -> Value:
+    with config.enable_x64():
+        return functools.reduce(jnp.add, [x.astype(dtypes.float64) for x in terms])
 
 
-@jit
-def _poisson(key: Value, lam: Value) -> Value:
+def _log_poisson(origin: Value, k: Value, mean: Value) -> Value:
+    with config.enable_x64():
+        shape = _sum_in_double(origin, k) + 1
+        return log_gamma_density(mean.astype(shape.dtype), shape, k.dtype).astype(k.dtype)
+
+
+@functools.partial(jit, static_argnums=2)
+def _poisson(key: Value, given: Value, dtype: DType) -> Value:
+    """The draws are in single precision. Large counts are measured from an origin near the mean."""
+    lam = given.astype(dtypes.float32)
     is_small = ~(lam >= _SMALL_MEAN)
     horizon, mean = jnp.where(is_small, lam, 0), jnp.where(is_small, 1e5, lam)
+    origin = jnp.where((lam > 2**22) & (lam < math.inf), jnp.floor(given), 0)
+    exact = jnp.where(origin > 0, given, mean)
     few = _arrivals(key, lambda time: time < horizon, lambda u: -jnp.log(u), lam, part=1)
     b = 0.931 + 2.53 * jnp.sqrt(mean)
 
     def accepts(k: Value, margin: Value, v: Value, slope: Value) -> Value:
         surely = (margin >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
-        never = (k < 0) | (margin < 0.013) & (v > margin)
+        never = (k < -origin) | (margin < 0.013) & (v > margin)
         return surely | ~never & (
-            jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / slope) <= _log_poisson(k, mean)
+            jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / slope) <= _log_poisson(origin, k, exact)
         )
 
-    many = _by_rejection(key, 0.02483 * b - 0.059, b, mean + 0.43, accepts)
-    return jnp.where(lam == 0, 0, jnp.where(lam == math.inf, lam, jnp.where(is_small, few, many)))
+    centre = (exact - origin).astype(lam.dtype) + 0.43
+    many = _by_rejection(key, 0.02483 * b - 0.059, b, centre, accepts)
+    count = jnp.where(lam == 0, 0, jnp.where(lam == math.inf, lam, jnp.where(is_small, few, many)))
+    return convert_element_type(_sum_in_double(origin, count), dtype)
 
 
 def poisson(
@@ -94,16 +110,18 @@ def poisson(
 ) -> Value:
     """Counts with the mean `lam`. A negative or NaN mean gives -1."""
     dtype = sample_dtype("poisson", dtype, dtypes.int64, dtypes.NUMBERS - dtypes.COMPLEXES)
-    lam = jnp.broadcast_to(
-        jnp.asarray(lam, dtypes.float32), sample_shape("poisson", shape, jnp.shape(lam))
-    )
-    return _poisson(typed("poisson", key), lax.stop_gradient(lam)).astype(dtype)
+    lam = jnp.asarray(lam, dtypes.canonicalize(dtypes.float64))
+    lam = jnp.broadcast_to(lam, sample_shape("poisson", shape, lam.shape))
+    return _poisson(typed("poisson", key), lax.stop_gradient(lam), dtype)
 
 
-@in_double
 def _log_binomial_ratio(k: Value, mode: Value, n: Value, p: Value) -> Value:
-    ways = lambda j: -lax.lgamma(j + 1) - lax.lgamma(n - j + 1)
-    return ways(k) - ways(mode) + (k - mode) * jnp.log(p / (1 - p))
+    @in_double
+    def ratio(hits: Value, mode: Value, n: Value, p: Value) -> Value:
+        top, bottom = (log_binomial_mass(j, n - j, p, 1 - p, k.dtype) for j in (hits, mode))
+        return top - bottom
+
+    return ratio(k, mode, n, p)
 
 
 @jit

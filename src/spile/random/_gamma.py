@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ def _draw_one(key: Value, alpha: Value, logarithm: bool) -> Value:
     """Marsaglia and Tsang's method. A shape below 1 is raised by 1, and the sample scaled back."""
     dtype, is_raised = alpha.dtype, alpha < 1
     d = jnp.where(is_raised, alpha + 1, alpha) - 1 / 3
+    d = jnp.where(alpha < 0, math.nan, d)
     c = (1 / 3) / jnp.sqrt(d)
 
     def draw_normal(state: Any) -> Any:
@@ -34,7 +36,9 @@ def _draw_one(key: Value, alpha: Value, logarithm: bool) -> Value:
         start = for_normal, *[jnp.zeros_like(d)] * 2
         _, x, root = lax.while_loop(lambda s: s[2] <= 0, draw_normal, start)
         cube, u = root**3, uniform(for_test, (), dtype)
-        is_outside = jnp.log(u) >= x * x / 2 + d * (1 - cube + jnp.log(cube))
+        # For a large shape the terms of the bound cancel, and the first of its series is enough.
+        bound = x * x / 2 + d * (1 - cube + jnp.log(cube))
+        is_outside = jnp.log(u) >= jnp.where(d > 1e4, -(x**4) * (c * c / 12), bound)
         return key, cube, (u >= 1 - 0.0331 * x**4) & is_outside
 
     key, for_scale = split(key)
@@ -140,6 +144,12 @@ def chisquare(
     return 2 * gamma(key, df / 2, shape, dtype)
 
 
+def _log_mean_square(key: Value, df: Value, shape: Sequence[int], dtype: Any) -> Value:
+    """The logarithm of `chisquare` over `df`, which for a small `df` would itself underflow."""
+    half = jnp.where(df == math.inf, 1, df / 2)
+    return jnp.where(df == math.inf, 0, loggamma(key, half, shape, dtype) - jnp.log(half))
+
+
 def f(
     key: Value,
     dfnum: Value,
@@ -151,8 +161,8 @@ def f(
 ) -> Value:
     """Ratios of two `chisquare` values, each over its degrees of freedom."""
     shape, dtype, *degrees = parameters("f", shape, dtype, dfnum, dfden)
-    bottom, top = (chisquare(k, df, shape, dtype) / df for k, df in zip(split(key), degrees[::-1]))
-    return top / bottom
+    bottom, top = (_log_mean_square(*pair, shape, dtype) for pair in zip(split(key), degrees[::-1]))
+    return jnp.exp(top - bottom)
 
 
 def t(
@@ -166,9 +176,8 @@ def t(
     """Values of Student's distribution with `df` degrees of freedom."""
     shape, dtype, df = parameters("t", shape, dtype, df)
     for_normal, for_variance = split(key)
-    return normal(for_normal, shape, dtype) * jnp.sqrt(
-        df / chisquare(for_variance, df, shape, dtype)
-    )
+    spread = jnp.exp(-_log_mean_square(for_variance, df, shape, dtype) / 2)
+    return normal(for_normal, shape, dtype) * spread
 
 
 def generalized_normal(
@@ -177,7 +186,8 @@ def generalized_normal(
     """Values with a density in proportion to `exp(-abs(x) ** p)`."""
     shape, dtype, p = parameters("generalized_normal", as_shape(shape), dtype, p)
     for_size, for_sign = split(key)
-    return rademacher(for_sign, shape, dtype) * gamma(for_size, 1 / p, shape, dtype) ** (1 / p)
+    size = jnp.exp(loggamma(for_size, 1 / p, shape, dtype) / p)  # `gamma` underflows for a large p.
+    return rademacher(for_sign, shape, dtype) * size
 
 
 def ball(

@@ -18,6 +18,11 @@ from spile.random._discrete import bernoulli
 from spile.random._keys import split
 
 
+def _log_uniform(key: Value, shape: Sequence[int], dtype: Any) -> Value:
+    """A draw of 0 stands for the middle of its step, and so has a finite logarithm."""
+    return jnp.log(jnp.maximum(uniform(key, shape, dtype), float(jnp.finfo(dtype).eps) / 2))
+
+
 def cauchy(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
 ) -> Value:
@@ -67,7 +72,7 @@ def pareto(
 ) -> Value:
     """Values above 1, with the density `b / x ** (b + 1)`."""
     shape, dtype, b = parameters("pareto", shape, dtype, b)
-    return jnp.exp(exponential(key, shape, dtype) / b)
+    return jnp.exp(exponential(key, shape, dtype) / jnp.where(b > 0, b, math.nan))
 
 
 def rayleigh(
@@ -80,7 +85,7 @@ def rayleigh(
 ) -> Value:
     """The lengths of normal vectors in a plane, whose parts have the standard deviation `scale`."""
     shape, dtype, scale = parameters("rayleigh", shape, dtype, scale)
-    return scale * jnp.sqrt(-2 * jnp.log(uniform(key, shape, dtype)))
+    return scale * jnp.sqrt(-2 * _log_uniform(key, shape, dtype))
 
 
 def maxwell(
@@ -128,7 +133,8 @@ def wald(
     shape, dtype, mean = parameters("wald", shape, dtype, mean)
     for_roots, for_choice = split(key)
     half = mean * jnp.square(normal(for_roots, shape, dtype)) / 2
-    ratio = 1 + half + jnp.sqrt(half * (half + 2))  # The two roots are the mean times and over it.
+    # The two roots are the mean times this, and over it.
+    ratio = 1 + half + jnp.sqrt(half) * jnp.sqrt(half + 2)
     return jnp.where(
         uniform(for_choice, shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio
     )
@@ -146,7 +152,8 @@ def triangular(
 ) -> Value:
     """Values whose density rises straight from `left` to `mode`, and falls straight to `right`."""
     shape, dtype, left, mode, right = parameters("triangular", shape, dtype, left, mode, right)
-    u, width = uniform(key, shape, dtype), right - left
+    u = uniform(key, shape, dtype)
+    width = jnp.where((left <= mode) & (mode <= right), right - left, math.nan)
     rising = u < (mode - left) / width
     distance = jnp.sqrt(width * jnp.where(rising, u * (mode - left), (1 - u) * (right - mode)))
     return jnp.where(rising, left + distance, right - distance)
@@ -165,8 +172,8 @@ def geometric(
         sample_dtype("geometric", dtype, dtypes.int64, dtypes.INTEGERS),
         promote_inexact("geometric", p),
     )
-    u = uniform(key, sample_shape("geometric", shape, p.shape), p.dtype)
-    return (jnp.floor(jnp.log(u) / jnp.log1p(-p)) + 1).astype(dtype)
+    logarithm = _log_uniform(key, sample_shape("geometric", shape, p.shape), p.dtype)
+    return (jnp.floor(logarithm / jnp.log1p(-p)) + 1).astype(dtype)
 
 
 def multivariate_normal(
