@@ -68,7 +68,14 @@ HAZARDS = {
         "slot not in running",
     ),
     "eager_dot_drifts": ("ops/dot.py", "_LONGEST_CHAIN = 512", "_LONGEST_CHAIN = 2**60"),
-    "scatter_drifts": ("passes/accumulation.py", "if wide == dtype or", "if True or"),
+    "scatter_drifts": (
+        "passes/accumulation.py",
+        "if wide == dtype or",
+        "if True or",
+        "loops/lowering/crowding.py",
+        "_CROWD = 2048",
+        "_CROWD = 2**30",
+    ),
     "dimension_taken_for_index": ("ir/sizes.py", 'f"%{name}"', "name"),
     "symbolic_batch_compared": (
         "loops/lowering/updates.py",

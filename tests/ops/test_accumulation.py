@@ -43,6 +43,11 @@ ROWS = {
     "segment_sum of rows": (lambda x: segments(x, 4), (N // 16, 16), N // 64 * TERM),
     "mapped segment_sum": (jax.vmap(lambda x: segments(x, 2)), (3, N // 3), N // 6 * TERM),
     "one busy segment": (lambda x: jnp.zeros(N).at[jnp.zeros(N, int)].add(x)[0], (N,), N * TERM),
+    "one busy row": (
+        lambda x: jnp.zeros((N, 4)).at[x[:, 0].astype(int)].add(x)[0],
+        (N // 8, 4),
+        N // 8 * TERM,
+    ),
     "histogram": (lambda x: jnp.histogram(x, 1, (0, 1), weights=x)[0], (N,), N * TERM),
     "reduceat": (lambda x: jnp.add.reduceat(x, jnp.array([0, N // 2])), (N,), N // 2 * TERM),
 }
@@ -81,6 +86,12 @@ def test_a_float64_cumsum_does_not_drift(wrap):
 def test_a_count_in_short_floats_does_not_stall(wrap):
     counts = wrap(lambda x: segments(x, 4))(jnp.ones(4096, jnp.bfloat16))
     np.testing.assert_array_equal(counts.astype(np.float32), 1024)
+
+
+def test_a_large_array_is_widened_only_if_its_updates_are_crowded():
+    add = jax.jit(lambda x, index: x.at[index].add(2**-24))
+    apart, crowded = jnp.arange(4096) // 4, jnp.zeros(4096, int)
+    assert add(jnp.ones(N), apart)[0] == 1 and add(jnp.ones(N), crowded)[0] == 1 + 2**-12
 
 
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan, 3e38])

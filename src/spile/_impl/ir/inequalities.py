@@ -68,6 +68,8 @@ class _System:
 
     def _define(self, atom: Atom) -> Size:
         x = _as_size(atom)
+        if sizes.is_dimension(atom):  # Counted from 0, `n*n - n` has no negative term.
+            return int(atom.low) + sizes.variable(f"above {atom}", 0, atom.high - atom.low)
         if atom.operation is None:
             return x
         a, b = map(self._plain, atom.operands)

@@ -54,7 +54,7 @@ def to_loops(
         "planes": lambda block, runs, is_forked: keep_in_planes(context, block),
         "repack": lambda block, runs, is_forked: repack_operands(context, block, runs),
         "merge": lambda block, runs, is_forked: merge_nests(block),
-        "tile": lambda block, runs, is_forked: Tiler(context, block, runs).run(not is_forked),
+        "tile": lambda block, runs, is_forked: Tiler(context, block, runs).run(is_forked),
         "outline": lambda block, runs, is_forked: outline(block),
     }
     blocks = nested_blocks(program)

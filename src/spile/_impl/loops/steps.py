@@ -311,6 +311,7 @@ class Block:
     parameters: list[Tensor]
     steps: list[Step]
     results: list[Tensor]
+    is_rare: bool = False  # A branch for which short code matters more than fast code.
 
 
 @dataclass(eq=False, repr=False)
@@ -449,7 +450,9 @@ def nested_blocks(program: Block) -> list[tuple[Block, int, bool]]:
     for block, runs, is_forked in found:
         for step in block.steps:
             if isinstance(step, ControlFlow):
-                found += [(inner, runs * step.trips, is_forked) for inner in step.blocks]
+                found += [
+                    (x, 0 if x.is_rare else runs * step.trips, is_forked) for x in step.blocks
+                ]
             found += [(fork.block, runs * fork.tiles, True) for fork in forks_of(step)]
     return found
 

@@ -20,8 +20,7 @@ from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.declare import builtin_primitives
 
 _MOST_FACTORS = 4096
-# Converting the whole operand of a scatter must cost no more than the scatter does.
-_MOST_ELEMENTS_PER_UPDATE = 4
+_CACHED_ELEMENTS = 32 * 1024  # As float64, these stay in the second-level cache.
 
 
 def _widened(primitive: Primitive, wide: DType, count: int, *args: Value, **params: Any) -> Value:
@@ -64,22 +63,35 @@ for _name in ("reduce_prod", "cumprod"):
 def scatter_in_wider_floats(
     graph: Graph, operand: Value, updates: Value, *starts: Value, **params: Any
 ) -> Value:
-    """Updates that meet in one element are combined one by one, and data says how many do."""
+    """Updates that meet in one element are combined one by one, and data says how many do.
+
+    Where a wider copy of the operand would be expensive, `loops/lowering/crowding.py` counts first.
+    """
     dtype = operand.aval.dtype
     if params["combine"] not in ("add", "mul") or params["unique_indices"]:
         return None
-    wide = scatter_accumulator(dtype, _most_collisions(graph, starts, updates, params))
-    room = _MOST_ELEMENTS_PER_UPDATE * updates.aval.size - operand.aval.size
-    if wide == dtype or dtype in dtypes.COMPLEXES or sizes.is_nonnegative(room) is False:
+    batch, collisions = _divide_windows(graph, starts, updates, params)
+    wide = scatter_accumulator(dtype, collisions)
+    if wide == dtype or dtype in dtypes.COMPLEXES:
         return None  # A complex scatter comes back here as two real ones.
+    size, work = operand.aval.size, updates.aval.size
+    is_cheap = sizes.is_nonnegative(work - 64 * size) or (
+        sizes.is_nonnegative(batch * _CACHED_ELEMENTS - size)
+        and sizes.is_nonnegative(4 * work - size) is not False
+    )
+    if dtype in dtypes.SHORT_FLOATS:  # They stall at a few hundred, so a copy is always worth it.
+        wide = wide if is_cheap else dtypes.float32
+    elif not is_cheap:
+        return None
     return _widened(scatter_p, wide, 2, operand, updates, *starts, **params)
 
 
-def _most_collisions(graph: Graph, starts: Any, updates: Value, params: dict[str, Any]) -> Size:
-    """How many windows may meet. Those along a batch axis, which an iota numbers, never do."""
-    grid = list(starts[0].aval.shape)
+def _divide_windows(graph: Graph, starts: Any, updates: Value, params: Any) -> tuple[Size, Size]:
+    """How many batch elements there are, which an iota numbers, and the windows in each."""
+    grid, batch = list(starts[0].aval.shape), 1
     window = updates.aval.shape[len(grid) :]
     for start, axis in zip(starts, params["axes"], strict=True):
         if (made := graph.producer(start, "iota")) and window[axis] == 1:
+            batch *= grid[made.params["dimension"]]
             grid[made.params["dimension"]] = 1
-    return math.prod(grid)
+    return batch, math.prod(grid)

@@ -13,6 +13,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred, Elements
+from spile._impl.loops.lowering.crowding import may_be_crowded, widen_if_crowded
 from spile._impl.loops.nodes import Clamped, Index, Node, domain_index, estimate
 from spile._impl.loops.steps import Assignment, Kind, variables_of
 
@@ -130,7 +131,10 @@ def _lower_in_place(
     update = Assignment(Kind.UPDATE, target, index, value, combine, base=base, condition=condition)
     if condition:
         update.checked = tuple(_starts_at(b, eqn, starts, domain[:rank]))
-    lowering.add_nest(domain, update, sequential=frozenset(variables_of(domain[:rank])))
+    nest = lowering.add_nest(domain, update, sequential=frozenset(variables_of(domain[:rank])))
+    if not eqn.params["unique_indices"] and may_be_crowded(nest):
+        lowering.steps.pop()
+        lowering.steps.append(widen_if_crowded(lowering, nest))
 
 
 def has_many_pieces(lowering: Lowering, eqn: Equation) -> bool:

@@ -84,10 +84,10 @@ class Tiler:
             is_flexible = isinstance(step, Nest) and not step.blocking
             self.laid_out.update(step.consumes if is_flexible else step.reads)
 
-    def run(self, may_cut: bool) -> None:
+    def run(self, is_forked: bool) -> None:
         steps: list[Step] = []
         items: list[Step | Group] = [*self.block.steps]
-        if may_cut:
+        if not (is_forked or self.block.is_rare):
             items = overlap_groups(cluster(self.block.steps, start_group), self.readers)
         for item in items:
             if isinstance(item, Group):

@@ -1,0 +1,96 @@
+"""Keeps a float32 scatter into a large array accurate, at little cost where it already is.
+
+Updates that meet in one element are added one by one, and so drift. A float64 copy of a large array
+would cost more than the scatter, so the updates are counted first, and only crowded ones get it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from spile._impl.base import dtypes
+from spile._impl.base.dtypes import DType
+from spile._impl.ir import sizes
+from spile._impl.loops.nodes import Index, Tensor, domain_index
+from spile._impl.loops.rebuild import Rebuilder
+from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step, Switch, variables_of
+
+if TYPE_CHECKING:
+    from spile._impl.loops.lowering.lower import Context, Lowering
+
+_CROWD = 2048  # Updates to one element.
+_UPDATES_PER_COUNTER = 64  # Far below a crowd, and few enough counters to stay in cache.
+
+
+def may_be_crowded(nest: Nest) -> bool:
+    (update,) = nest.assignments
+    if update.combine not in ("add", "mul") or update.target.dtype != dtypes.float32:
+        return False
+    apart = set(map(sizes.as_atom, update.index))  # A batch axis gives each step its own place.
+    windows = math.prod(v.limit for v in nest.sequential if v not in apart)
+    return not sizes.is_nonnegative(_CROWD - windows)
+
+
+def widen_if_crowded(lowering: Lowering, nest: Nest) -> Step:
+    """A branch between the nest and the same in float64."""
+    context, (update,) = lowering.context, nest.assignments
+    which = _is_crowded(lowering, nest)
+    operands = [x for x in nest.reads if x.value is None]
+    blocks = [_branch(context, nest, operands, dtype) for dtype in (dtypes.float32, dtypes.float64)]
+    return Switch(blocks, [which, *operands], [update.target], False)
+
+
+def _is_crowded(lowering: Lowering, nest: Nest) -> Tensor:
+    """1 or 0. Windows share counters by the remainder of their offset, which only overcounts."""
+    context, b, (update,) = lowering.context, lowering.elements, nest.assignments
+    windows = tuple(v for v in nest.variables if v in nest.sequential)
+    corner = sizes.substitute(
+        update.target.offset(update.index), {v: 0 for v in nest.variables if v not in windows}
+    )
+    # Odd, so that rows of a power of two spread over all.
+    count = math.prod(v.limit for v in windows)
+    count = 2 * (count // (2 * _UPDATES_PER_COUNTER)) + 1
+    zeros, counters = (Tensor((count,), dtypes.int32, False) for _ in range(2))
+    most, which = (context.tensor((), dtypes.int32) for _ in range(2))
+    index, zero, one = domain_index([count]), *(b.constant(k, dtypes.int32) for k in (0, 1))
+    tally = replace(update, target=counters, index=(corner % count,), value=one, base=zeros)
+    tally.combine = "add"
+    every = frozenset(variables_of(index))
+    largest = Assignment(Kind.REDUCE, most, (), b.read(counters, index), "max", every)
+    is_over = b.apply("gt", dtypes.bool_, b.read(most, ()), b.constant(_CROWD, dtypes.int32))
+    number = b.apply("convert_element_type", dtypes.int32, is_over)
+    lowering.steps += [
+        context.nest(variables_of(index), Assignment(Kind.STORE, zeros, index, zero)),
+        Nest(windows, [tally], sequential=frozenset(windows)),
+        context.nest(variables_of(index), largest),
+        context.nest((), Assignment(Kind.STORE, which, (), number)),
+    ]
+    return which
+
+
+def _branch(context: Context, nest: Nest, operands: list[Tensor], dtype: DType) -> Block:
+    b, parameters, steps = context.elements, {x: replace(x) for x in operands}, list[Step]()
+
+    def converted(source: Tensor, dtype: DType) -> Tensor:
+        if source.dtype == dtype:
+            return source
+        target, index = context.tensor(source.shape, dtype), domain_index(source.shape)
+        value = b.apply("convert_element_type", dtype, b.read(source, index))
+        steps.append(
+            context.nest(variables_of(index), Assignment(Kind.STORE, target, index, value))
+        )
+        return target
+
+    def redirect(tensor: Tensor, index: Index) -> tuple[Tensor, Index]:
+        return parameters.get(tensor, tensor), index
+
+    update = Rebuilder(b, {}, redirect).assignment(*nest.assignments)
+    assert update.base
+    update.base = converted(parameters.get(update.base, update.base), dtype)
+    update.target = context.tensor(update.target.shape, dtype)
+    update.value = b.apply("convert_element_type", dtype, update.value)
+    steps.append(context.nest(nest.variables, update, sequential=nest.sequential))
+    result = converted(update.target, dtypes.float32)
+    return Block(list(parameters.values()), steps, [result], is_rare=dtype != dtypes.float32)
