@@ -8,6 +8,7 @@ _OVERVIEW = """\
 usage: spile COMMAND [arguments]
 
   run       run a Python program, with `import jax` giving spile
+  doctor    list what a program takes from JAX that spile lacks, without running it
   demo      melt a crystal in one compiled loop that reports as it runs
   export-c  make a C library from an exported function
   info      show the CPU, the vector width, the threads, BLAS and the cache
@@ -19,6 +20,10 @@ def main() -> int:
     command, *arguments = sys.argv[1:] or [""]
     if command == "run":
         return run(arguments, as_module=__name__ == "__main__")
+    if command == "doctor":
+        from spile.compat._doctor import doctor
+
+        return doctor(arguments)
     from spile._commands import COMMANDS, version
 
     if command in COMMANDS:
