@@ -30,7 +30,7 @@ from spile._impl.api.differentiation.gradients import (
 from spile._impl.api.differentiation.gradients import jacrev as jacobian
 from spile._impl.api.environment import checking_leaks, make_user_context, print_environment_info
 from spile._impl.api.host.callbacks import effects_barrier, pure_callback
-from spile._impl.api.jit import clear_caches, disable_jit, jit
+from spile._impl.api.jit import Inline, clear_caches, disable_jit, jit
 from spile._impl.api.placement.counts import (
     default_backend,
     device_count,
@@ -75,7 +75,7 @@ from spile._impl.base.faults import debug_infs, debug_nans
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.base.placement.devices import Device, default_device, devices
 from spile._impl.base.placement.meshes import PartitionSpec as P
-from spile._impl.base.placement.meshes import make_mesh, set_mesh
+from spile._impl.base.placement.meshes import get_abstract_mesh, get_mesh, make_mesh, set_mesh
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.placement.transfer import device_to_device as transfer_guard_device_to_device
 from spile._impl.base.placement.transfer import device_to_host as transfer_guard_device_to_host
@@ -90,6 +90,7 @@ from spile.numpy._strictness import numpy_dtype_promotion, numpy_rank_promotion
 __all__ = [
     "Array",
     "Device",
+    "Inline",
     "NamedSharding",
     "P",
     "ShapeDtypeStruct",
@@ -126,6 +127,8 @@ __all__ = [
     "explain_cache_misses",
     "float0",
     "fwd_and_bwd",
+    "get_abstract_mesh",
+    "get_mesh",
     "grad",
     "hessian",
     "host_count",

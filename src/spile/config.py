@@ -7,6 +7,7 @@ from typing import Any as _Any
 
 from spile._impl.base import config as _config
 from spile._impl.base.absent import SEE_DOCS as _SEE_DOCS
+from spile._impl.base.inert_options import find_option as _find_option
 from spile._impl.base.lazy import old_spelling as _old_spelling
 from spile._impl.base.source import explain as _explain
 
@@ -34,7 +35,7 @@ _config.define_flag("use_shardy_partitioner", True)
 
 
 def _option(name: str) -> _config.Option:
-    option = _config.options.get(name.removeprefix("jax_"))
+    option = _find_option(name.removeprefix("jax_"))
     if option is None:
         fix = f"spile lacks it, and has those in config.values. {_SEE_DOCS}"
         raise AttributeError(_explain(f"Unrecognized config option: {name}", fix))

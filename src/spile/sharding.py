@@ -24,7 +24,13 @@ __all__ = [
     "auto_axes",
     "get_abstract_mesh",
     "get_mesh",
+    "is_single_device_sharding",
     "make_single_device_sharding",
     "reshard",
     "set_mesh",
 ]
+
+
+def is_single_device_sharding(sharding: Sharding) -> bool:
+    """Whether this is what `make_single_device_sharding` gives."""
+    return isinstance(sharding, SingleDeviceSharding)

@@ -14,8 +14,8 @@ import os
 from types import ModuleType
 from typing import Any
 
-from spile._impl.base import config
 from spile._impl.base.absent import MISSING, asking_frame, jax_name, spile_name
+from spile._impl.base.inert_options import find_option
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile.compat import _table
 from spile.compat._placeholders import placeholder
@@ -76,7 +76,8 @@ def _module(module: str) -> ModuleType:
 def _counterparts(module: str, name: str) -> list[Place]:
     """A private module's public faces, which in spile may hold more names than in JAX."""
     path = module.removeprefix("jax._src.")
-    return [(f"jax.{path}", name), (f"jax.extend.{path}", name)] if path != module else []
+    packages = ("jax", "jax.extend", "jax.experimental") if path != module else ()
+    return [(f"{package}.{path}", name) for package in packages]
 
 
 def _real(place: Place, home: Place) -> Any:
@@ -87,7 +88,7 @@ def _real(place: Place, home: Place) -> Any:
     for module, name in places:
         if (found := _private().NAMES.get(module, {}).get(name, MISSING)) is not MISSING:
             return found
-    return config.options.get(home[1], MISSING) if home[0] == "jax._src.config" else MISSING
+    return (home[0] == "jax._src.config" and find_option(home[1])) or MISSING
 
 
 def look_up(module: str, name: str) -> Any:

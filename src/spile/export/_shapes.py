@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.api.shapes import ShapeDtypeStruct, symbolic_avals
 from spile._impl.base.source import explain
+from spile._impl.ir import sizes
 from spile._impl.ir.avals import Shape
 from spile._impl.ir.dimensions import Bounds, parse_constraints, parse_shape
 from spile._impl.ir.sizes import Poly
@@ -58,3 +60,8 @@ def symbolic_args_specs(
 def is_symbolic_dim(p: Any) -> bool:
     """Whether a size is known only when the function is called."""
     return type(p) is Poly
+
+
+def symbolic_dim_bounds(dimension: Any) -> tuple[float, float]:
+    """The least and the greatest value of a size, as far as they can be proved."""
+    return sizes.bounds(dimension if type(dimension) is sizes.Poly else operator.index(dimension))

@@ -309,6 +309,7 @@ from spile.lax._convolution import (
     conv_with_general_padding,
 )
 from spile.lax._dispatch import after_all, composite, create_token, platform_dependent
+from spile.lax._formulas import exp2m1, fmuladd, log2, log2p1, one_minus_square, polynomial
 from spile.lax._gathering import (
     GatherDimensionNumbers,
     ScatterDimensionNumbers,
@@ -365,6 +366,7 @@ from spile.lax._special import (
     zeta,
     zeta_p,
 )
+from spile.lax._turns import acospi, asinpi, atan2pi, atanpi, cospi, sinpi, tanpi
 
 __getattr__ = _submodule_loader(__name__, "linalg")
 

@@ -89,6 +89,7 @@ def gather(
     indices_are_sorted: bool = False,
     mode: Any = None,
     fill_value: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Read windows of `slice_sizes`. The last axis of `start_indices` holds each one's start."""
     aval, sizes = get_aval(operand), as_shape(slice_sizes)
@@ -157,6 +158,7 @@ def _scatter_function(
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         mode: Any = None,
+        out_sharding: Any = None,
     ) -> Value:
         return _scatter(
             operand,
@@ -191,6 +193,7 @@ def scatter_apply(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     mode: Any = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Apply an elementwise function to windows, once for each time that an element is named."""
     one = literal(1, dtypes.int32)

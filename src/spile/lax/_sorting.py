@@ -51,7 +51,7 @@ def _extremes(operand: Value, k: int, axis: int, largest: bool) -> list[Value]:
     return [permute(operand, order, axis), order]
 
 
-def top_k(operand: Value, k: int, *, axis: int = -1) -> list[Value]:
+def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Value]:
     """The `k` largest elements in descending order, and their positions. Earlier ones win ties."""
     return _extremes(operand, k, axis, largest=True)
 

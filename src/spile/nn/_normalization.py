@@ -140,7 +140,9 @@ def standardize(
     return (x - mean) * rsqrt(jnp.add(variance, epsilon))
 
 
-def one_hot(x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Value:
+def one_hot(
+    x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1, out_sharding: Any = None
+) -> Value:
     """Along a new `axis`, 1 at position `x` and 0 elsewhere. A class out of range gives all 0."""
     x, (size,) = jnp.asarray(x), as_shape(num_classes)
     axis = normalize_axis(axis, x.ndim + 1)

@@ -303,6 +303,7 @@ from spile.numpy._reductions import (
     max,
     mean,
     min,
+    minmax,
     prod,
     ptp,
     std,
@@ -370,6 +371,7 @@ from spile.numpy._sorting import (
     searchsorted,
     sort,
     sort_complex,
+    top_k,
 )
 from spile.numpy._statistics import corrcoef, cov
 from spile.numpy._taking import (

@@ -213,12 +213,13 @@ def logspace(
     base: ArrayLike = 10.0,
     dtype: Any = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Value:
     """`base ** linspace(start, stop)`."""
     dtype, inexact = _spacing_dtype(dtype, start, stop)
-    return strong(
-        power(base, linspace(start, stop, num, endpoint, dtype=inexact, axis=axis)), dtype
-    )
+    out = power(base, linspace(start, stop, num, endpoint, dtype=inexact, axis=axis))
+    return placed(strong(out, dtype), device)
 
 
 def geomspace(
@@ -228,13 +229,15 @@ def geomspace(
     endpoint: bool = True,
     dtype: Any = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Value:
     """A geometric progression from `start` to `stop`."""
     dtype, inexact = _spacing_dtype(dtype, start, stop)
     start, stop = asarray(start, inexact), asarray(stop, inexact)
     direction = sign(start)
     out = direction * logspace(log10(start / direction), log10(stop / direction), num, endpoint)
-    return strong(moveaxis(out, 0, axis), dtype)
+    return placed(strong(moveaxis(out, 0, axis), dtype), device)
 
 
 def meshgrid(

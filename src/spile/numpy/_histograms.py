@@ -74,6 +74,8 @@ def histogram(
     range: Any = None,
     weights: ArrayLike = None,
     density: bool | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> tuple[Value, Value]:
     """How much falls into each bin, and the bins' edges."""
     a = as_array("histogram", a) if weights is None else promote("histogram", a, weights)[0]

@@ -139,11 +139,15 @@ def nanvar(
     keepdims: bool = False,
     where: ArrayLike = None,
     mean: ArrayLike = None,
+    *,
+    correction: Any = None,
 ) -> Value:
     """The variance of what is not NaN."""
     # A NaN that is only masked would still reach the derivative, times zero.
     numbers, where = _replacing("nanvar", a, 0), _present("nanvar", a, where)
-    return _reductions.var(numbers, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
+    return _reductions.var(
+        numbers, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction
+    )
 
 
 def nanstd(
@@ -155,6 +159,8 @@ def nanstd(
     keepdims: bool = False,
     where: ArrayLike = None,
     mean: ArrayLike = None,
+    *,
+    correction: Any = None,
 ) -> Value:
     """The square root of `nanvar`."""
-    return sqrt(nanvar(a, axis, dtype, out, ddof, keepdims, where, mean))
+    return sqrt(nanvar(a, axis, dtype, out, ddof, keepdims, where, mean, correction=correction))

@@ -83,6 +83,8 @@ def sum(
     initial: ArrayLike = None,
     where: ArrayLike = None,
     promote_integers: bool = True,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """The sum. Narrow integers are widened to the default ones, unless a dtype is given."""
     reject_out("sum", out)
@@ -140,6 +142,8 @@ def max(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """The maximum. NaN wins."""
     a = _extreme_operand("max", a, axis, out, initial, where)
@@ -385,3 +389,16 @@ def cumulative_prod(
     """The running product, which may start with a 1."""
     x = as_array("cumulative_prod", x)
     return _from_identity(cumprod, 1 if include_initial else None, x, axis, dtype)
+
+
+def minmax(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = None,
+) -> tuple[Value, Value]:
+    """The minimum and the maximum. `initial` is one value for both, or a pair."""
+    first, second = initial if isinstance(initial, tuple) else (initial, initial)
+    return min(a, axis, out, keepdims, first, where), max(a, axis, out, keepdims, second, where)

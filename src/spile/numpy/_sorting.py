@@ -26,7 +26,7 @@ from spile.numpy._conversion import asarray
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote, strong
 from spile.numpy._selection import where
 from spile.numpy._shapes import axis_or_flat
-from spile.numpy._taking import take
+from spile.numpy._taking import take, take_along_axis
 
 
 def _order(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any, descending: bool) -> Any:
@@ -66,7 +66,7 @@ def argsort(
     )
 
 
-def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Value:
+def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Value:
     """The positions that sort by several keys, of which the last matters most."""
     arrays = [as_array("lexsort", key) for key in keys]
     if not arrays:
@@ -147,3 +147,17 @@ def digitize(
     if bins.size == 0:
         return rising
     return where(bins[-1] >= bins[0], rising, bins.size - searchsorted(bins[::-1], x, **options))
+
+
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Value, Value]:
+    """The `k` largest or smallest elements along an axis, always in order, and their positions."""
+    require_choice("The mode of top_k", mode, ("largest", "smallest"))
+    a = as_array("top_k", a)
+    axis = normalize_axis(axis, a.ndim)
+    if not 0 <= k <= a.shape[axis]:
+        problem = f"top_k cannot take {k} elements from an axis of size {a.shape[axis]}."
+        raise ValueError(explain(problem, "Give a k from 0 to that size."))
+    positions = argsort(a, axis, descending=mode == "largest")[(slice(None),) * axis + (slice(k),)]
+    return take_along_axis(a, positions, axis), positions

@@ -47,6 +47,8 @@ def take(
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
     fill_value: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Value:
     """Index one axis. Out of range gives `fill_value`, unless `mode` is "clip" or "wrap"."""
     reject_out("take", out)
@@ -86,6 +88,7 @@ def take_along_axis(
     fill_value: Any = None,
     *,
     wrap_negative_indices: bool | None = None,
+    out_sharding: Any = None,
 ) -> Value:
     """Index each line along `axis` with the matching line of `indices`."""
     arr, axis = axis_or_flat(as_array("take_along_axis", arr), axis)

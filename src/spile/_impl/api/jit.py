@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import time
 import weakref
@@ -216,6 +217,9 @@ class PjitFunction(_native.PjitFunction, Wrapper):
         return f"<PjitFunction of {self._jitted.function!r}>"
 
 
+# When a nested `jit` is to be inlined. It changes nothing here.
+Inline = enum.Enum("Inline", "AUTO JAX_EARLY JAX_LATE XLA_EARLY XLA_LATE")
+
 _all_functions: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
 
 
@@ -232,7 +236,7 @@ def jit(
     keep_unused: bool = False,
     device: Device | None = None,
     backend: str | None = None,
-    inline: bool = False,
+    inline: bool | Inline = False,
     compiler_options: dict[str, Any] | None = None,
     symbolic_shapes: Any = None,
 ) -> Any:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from types import ModuleType
 from typing import Any
 
 import spile
+from spile._impl.api.arguments import resolve_arguments
 from spile._impl.api.extension import trace_state_clean
 from spile._impl.api.host.callbacks import effects_barrier
 from spile._impl.api.jit import PjitFunction
 from spile._impl.api.placement import backend
-from spile._impl.api.vmappable import register_vmappable
+from spile._impl.api.vmappable import is_vmappable, register_vmappable
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.base import source
 from spile._impl.base.pytrees import nodes, paths
@@ -55,11 +57,19 @@ def _broadcast_prefix(prefix_tree: Any, full_tree: Any, is_leaf: Any = None) -> 
     return [entry for entry, subtree in pairs for _ in spile.tree.leaves(subtree)]
 
 
+def _infer_argnums_and_argnames(sig: inspect.Signature, argnums: Any, argnames: Any) -> Any:
+    """Whichever of the two is None is filled in from the other."""
+    function: Any = lambda: None
+    function.__signature__ = sig
+    return resolve_arguments(function, "static", argnums, argnames)
+
+
 _VERSION = {"__version__": spile.__version__, "__version_info__": spile.__version_info__}
 
 # One name of each object is enough: the table knows its others.
 NAMES: dict[str, dict[str, Any]] = {
     "jax._src.ad_util": {"stop_gradient_p": stop_gradient_p},
+    "jax._src.api_util": {"infer_argnums_and_argnames": _infer_argnums_and_argnames},
     "jax._src.array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
     "jax._src.checkify": {"JaxException": checkify.JaxException, "Out": checkify.Out},
     "jax._src.core": {
@@ -75,7 +85,10 @@ NAMES: dict[str, dict[str, Any]] = {
         "ExtendedDType": _dtypes.ExtendedDType,
         "register_canonicalize_value_handler": value_handlers.__setitem__,
     },
-    "jax._src.interpreters.batching": {"register_vmappable": register_vmappable},
+    "jax._src.interpreters.batching": {
+        "is_vmappable": is_vmappable,
+        "register_vmappable": register_vmappable,
+    },
     "jax._src.lib": {
         "cuda_path": None,
         "cuda_versions": None,

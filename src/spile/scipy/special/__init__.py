@@ -36,10 +36,12 @@ from spile.scipy.special._gamma import (
 )
 from spile.scipy.special._hypergeometric import hyp1f1, hyp2f1
 from spile.scipy.special._integrals import exp1, expi, expn, sici, spence
+from spile.scipy.special._inverses import betaincinv, erfcinv, gammainccinv, gammaincinv, ndtri_exp
 from spile.scipy.special._legendre import lpmn, lpmn_values
 from spile.scipy.special._logarithms import (
     boxcox,
     boxcox1p,
+    cosm1,
     entr,
     expit,
     kl_div,
@@ -56,15 +58,18 @@ __all__ = [
     "bessel_jn",
     "beta",
     "betainc",
+    "betaincinv",
     "betaln",
     "boxcox",
     "boxcox1p",
     "comb",
+    "cosm1",
     "dawsn",
     "digamma",
     "entr",
     "erf",
     "erfc",
+    "erfcinv",
     "erfcx",
     "erfinv",
     "exp1",
@@ -76,6 +81,8 @@ __all__ = [
     "gamma",
     "gammainc",
     "gammaincc",
+    "gammainccinv",
+    "gammaincinv",
     "gammaln",
     "gammasgn",
     "hyp1f1",
@@ -95,6 +102,7 @@ __all__ = [
     "multigammaln",
     "ndtr",
     "ndtri",
+    "ndtri_exp",
     "owens_t",
     "poch",
     "polygamma",

@@ -107,3 +107,9 @@ def boxcox(x: Value, lmbda: Value) -> Value:
 def boxcox1p(x: Value, lmbda: Value) -> Value:
     """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
     return _power_transform(1 + x, lax.log1p, x, lmbda)
+
+
+@promoting
+def cosm1(x: Value) -> Value:
+    """`cos(x) - 1`, accurate near 0."""
+    return -2 * jnp.sin(x / 2) ** 2

@@ -8,6 +8,7 @@ import spile.numpy as jnp
 from spile import nn
 from spile._impl.trace.core import Value
 from spile.lax._series import in_double
+from spile.numpy._operands import promote_inexact
 from spile.scipy import special
 from spile.scipy.stats._family import (
     defined_where,
@@ -18,7 +19,7 @@ from spile.scipy.stats._family import (
     log_density,
 )
 
-__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+__all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -78,6 +79,29 @@ def logcdf(x: Value, a: Value, b: Value) -> Value:
 @log_above
 def logsf(x: Value, a: Value, b: Value) -> Value:
     return logcdf(-x, -b, -a)
+
+
+@in_double
+def _quantile(q: Value, a: Value, b: Value) -> Value:
+    log_mass = _log_width(a, b) - _peak(a, b) ** 2 / 2 - math.log(2 * math.pi) / 2
+    below = jnp.logaddexp(special.log_ndtr(a), jnp.log(q) + log_mass)
+    above = jnp.logaddexp(special.log_ndtr(-b), jnp.log1p(-q) + log_mass)
+    # From the nearer tail of the normal distribution, whose mass keeps its digits.
+    x = jnp.where(below < above, 1, -1) * special.ndtri_exp(jnp.where(below < above, below, above))
+    x = jnp.where(q == 0, a, jnp.where(q == 1, b, x))
+    return jnp.where((a < b) & (q >= 0) & (q <= 1), x, math.nan)
+
+
+def ppf(q: Value, a: Value, b: Value, loc: Value = 0, scale: Value = 1) -> Value:
+    """The value below which the fraction `q` lies."""
+    q, a, b, loc, scale = promote_inexact("truncnorm.ppf", q, a, b, loc, scale)
+    return loc + scale * _quantile(q, a, b)
+
+
+def isf(q: Value, a: Value, b: Value, loc: Value = 0, scale: Value = 1) -> Value:
+    """The value above which the fraction `q` lies."""
+    q, a, b, loc, scale = promote_inexact("truncnorm.isf", q, a, b, loc, scale)
+    return loc - scale * _quantile(q, -b, -a)
 
 
 pdf = exp_of(logpdf)

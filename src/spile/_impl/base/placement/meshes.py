@@ -240,25 +240,26 @@ class set_mesh:
         config.override(spile_mesh=self._before)
 
 
+@renamed("axis_shapes")
 def make_mesh(
-    axis_shapes: Sequence[int],
+    axis_sizes: Sequence[int],
     axis_names: Sequence[str],
     axis_types: Any = None,
     *,
     devices: Sequence[Device] | None = None,
 ) -> Mesh:
     """A mesh of the first of `devices`, which are all of them by default."""
-    available, count = list(all_devices() if devices is None else devices), math.prod(axis_shapes)
+    available, count = list(all_devices() if devices is None else devices), math.prod(axis_sizes)
     if count > len(available):
         problem = (
             f"Number of devices {len(available)} must be >= the product of mesh_shape "
-            f"{tuple(axis_shapes)}."
+            f"{tuple(axis_sizes)}."
         )
         raise ValueError(
             explain(problem, f"Call jax.config.update('jax_num_cpu_devices', {count}).")
         )
     return Mesh(
-        np.array(available[:count], dtype=object).reshape(axis_shapes), axis_names, axis_types
+        np.array(available[:count], dtype=object).reshape(axis_sizes), axis_names, axis_types
     )
 
 
