@@ -61,8 +61,42 @@ def test_a_private_name_leads_to_the_real_thing():
 def test_no_private_name_is_spelled_wrongly_or_hidden():
     for module, names in _src.NAMES.items():
         assert _table.has_module(module)
-        for name in names:
+        for name in names if names is not _src.objects.LACKED_SCALAR_TYPES else ():
             assert not is_placeholder(getattr(importlib.import_module(spile_name(module)), name))
+
+
+def test_a_dtype_that_no_array_has_can_still_be_named():
+    assert jnp.dtype(jnp.int4).name == "int4" and jnp.iinfo(jnp.uint4).max == 15
+    assert is_placeholder(jnp.int4)
+    with pytest.raises(TypeError, match="spile lacks arrays of int4"):
+        jnp.zeros(2, jnp.int4)
+
+
+def test_inner_objects(oracle):
+    oracle.compare("""
+load = lambda name: __import__("importlib").import_module(f"{jax.__name__}.{name}")
+resources, registry = load("interpreters.pxla").thread_resources, jax.tree_util.default_registry
+outside = resources.env.physical_mesh
+with jax.sharding.Mesh(jax.devices()[:1], "a") as mesh:
+    is_current = resources.env.physical_mesh == mesh
+keys, v = load("_src.random.prng").PRNGKeyArray, load("_src.numpy.vectorize")
+inputs, outputs = v._parse_gufunc_signature("(m,n),()->(m)")
+f, args, kwargs = v._apply_excluded(lambda *a, **k: (a, k), {1, "k"}, (1, 2, 3), dict(k=4, j=5))
+[
+    outside.empty, outside.size, is_current, registry.flatten_one_level(1) is None,
+    list(registry.flatten_one_level({"a": 1})[0]), f(*args, **kwargs), args, kwargs,
+    [isinstance(x, keys) for x in (jax.random.key(0), jax.random.PRNGKey(0))],
+    v._parse_input_dimensions((np.ones((4, 2, 3)), np.ones((5, 1))), inputs),
+    v._check_output_dims(jnp.ones, {"m": 2}, outputs)(2),
+    load("dlpack").from_dlpack(np.arange(3, dtype="i4")),
+    load("dlpack").is_supported_dtype(np.int8),
+]
+""")
+
+
+def test_a_primitive_that_only_a_private_module_names():
+    [eqn] = jax.make_jaxpr(lambda x: jax.pure_callback(abs, x, x))(np.float32(1)).eqns
+    assert eqn.primitive is jax._src.callback.pure_callback_p
 
 
 def test_placeholders_serve_in_definitions():

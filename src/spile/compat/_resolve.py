@@ -17,11 +17,17 @@ from typing import Any
 from spile._impl.base.absent import MISSING, asking_frame, jax_name, spile_name
 from spile._impl.base.inert_options import find_option
 from spile._impl.base.source import PACKAGE_FOLDER
+from spile._impl.trace.declare import builtin_primitives
 from spile.compat import _table
 from spile.compat._placeholders import placeholder
 from spile.compat._table import Place
 
 _PLAIN_USES = {"IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
+# Elsewhere, as in Pallas, a primitive may have the name of one of these and be another.
+_OF_BUILT_IN_PRIMITIVES = (
+    "jax.extend.core.primitives",
+    *(f"jax._src.{x}" for x in "callback checkify custom_ debugging shard_map".split()),
+)
 _placeholders: dict[Place, Any] = {}
 
 
@@ -88,6 +94,8 @@ def _real(place: Place, home: Place) -> Any:
     for module, name in places:
         if (found := _private().NAMES.get(module, {}).get(name, MISSING)) is not MISSING:
             return found
+    if home[1].endswith("_p") and home[0].startswith(_OF_BUILT_IN_PRIMITIVES):
+        return builtin_primitives.get(home[1].removesuffix("_p"), MISSING)
     return (home[0] == "jax._src.config" and find_option(home[1])) or MISSING
 
 

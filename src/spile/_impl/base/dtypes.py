@@ -95,6 +95,9 @@ def canonicalize(dtype: Any) -> DType:
     if dtype not in ALL and dtype != float0:
         dtype = dtype.newbyteorder("=")
         if dtype not in ALL:
+            if dtype.type.__module__ == "ml_dtypes":
+                problem = f"spile lacks arrays of {dtype}, so it is not a valid JAX type here."
+                raise TypeError(explain(problem, SEE_DOCS))
             problem = f"Dtype {dtype} is not a valid JAX type for an array."
             raise TypeError(explain(problem, "Use a boolean, integer, float or complex dtype."))
     return dtype if settings().enable_x64 else _NARROWED.get(dtype, dtype)

@@ -20,9 +20,13 @@ from spile._impl.ir.avals import ShapedArray, type_handlers, value_handlers
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient_p
 from spile._impl.trace.core import to_array
+from spile._impl.trace.rules import AxisData
+from spile._impl.transforms.batching import BatchTrace, BatchTracer
 from spile._native import ArrayImpl
-from spile.compat._src import dtypes, operands, util
+from spile.compat._src import dtypes, objects, operands, util, vectorize
 from spile.experimental import checkify
+from spile.numpy import _at
+from spile.numpy.linalg import _decompositions, _inverses
 
 
 def _physical_aval(aval: ShapedArray) -> ShapedArray:
@@ -38,12 +42,6 @@ def _reconstruct_array(
     value.__setstate__(numpy_state)
     array = to_array(value)
     return convert_element_type(array, array.aval.dtype, type_state.get("weak_type", False))
-
-
-class _DistributedState:
-    client = None  # Processes meet through MPI, so there is no coordination service.
-    process_id = property(lambda self: spile.process_index())
-    num_processes = property(lambda self: spile.process_count())
 
 
 def _functions_of(module: ModuleType) -> dict[str, Any]:
@@ -78,7 +76,7 @@ NAMES: dict[str, dict[str, Any]] = {
         "trace_state_clean": trace_state_clean,
     },
     "jax._src.dispatch": {"wait_for_tokens": effects_barrier},
-    "jax._src.distributed": {"global_state": _DistributedState()},
+    "jax._src.distributed": {"global_state": objects.DistributedState()},
     "jax._src.dtypes": {
         **_functions_of(dtypes),
         "DType": spile.numpy.dtype,
@@ -86,6 +84,9 @@ NAMES: dict[str, dict[str, Any]] = {
         "register_canonicalize_value_handler": value_handlers.__setitem__,
     },
     "jax._src.interpreters.batching": {
+        "AxisData": AxisData,
+        "BatchTrace": BatchTrace,
+        "BatchTracer": BatchTracer,
         "is_vmappable": is_vmappable,
         "register_vmappable": register_vmappable,
     },
@@ -96,9 +97,21 @@ NAMES: dict[str, dict[str, Any]] = {
         "version": spile.__version_info__,
         "version_str": spile.__version__,
     },
+    "jax._src.mesh": {"thread_resources": objects.ThreadResources()},
+    "jax._src.numpy.array_methods": {
+        "_IndexUpdateHelper": _at.Indexer,
+        "_IndexUpdateRef": _at.IndexedArray,
+    },
+    "jax._src.numpy.index_tricks": dict.fromkeys(["CClass", "RClass"], type(spile.numpy.r_)),
+    "jax._src.numpy.linalg": {
+        name: cls
+        for name, cls in (vars(_decompositions) | vars(_inverses)).items()
+        if name.endswith("Result")
+    },
     "jax._src.numpy.scalar_types": {"_ScalarMeta": type(spile.numpy.float32)},
+    "jax._src.numpy.vectorize": _functions_of(vectorize),
     "jax._src.numpy.util": _functions_of(operands),
-    "jax._src.random.prng": {"KeyTy": _dtypes.KeyDType},
+    "jax._src.random.prng": {"KeyTy": _dtypes.KeyDType, "PRNGKeyArray": objects.PRNGKeyArray},
     "jax._src.traceback_util": {
         "_exclude_paths": source.library_paths,
         "api_boundary": lambda function, **_: function,
@@ -108,11 +121,13 @@ NAMES: dict[str, dict[str, Any]] = {
     "jax._src.tree_util": {
         "_registry": nodes._registry,
         "broadcast_prefix": _broadcast_prefix,
+        "default_registry": objects.PyTreeRegistry(),
         "prefix_errors": paths.prefix_errors,
     },
     "jax._src.util": _functions_of(util),
     # The back ends whose number of devices can no longer change. That is never so here.
     "jax._src.xla_bridge": {"_backends": {}},
+    "jax.numpy": objects.LACKED_SCALAR_TYPES,
     "jaxlib": _VERSION,
     "jaxlib._jax": {"PjitFunction": PjitFunction},
     "jaxlib.version": _VERSION,

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import spile.numpy as jnp
 from spile._impl.base.config import settings
 from spile._impl.transforms.tracing import function_name
 
@@ -92,6 +93,10 @@ def canonicalize_axis(axis: Any, num_dims: int) -> int:
     if not -num_dims <= (axis := operator.index(axis)) < num_dims:
         raise ValueError(f"axis {axis} is out of bounds for array of dimension {num_dims}")
     return int(axis % num_dims)
+
+
+def moveaxis(x: Any, src: Any, dst: Any) -> Any:
+    return jnp.moveaxis(x, src, dst)
 
 
 def curry(f: Function) -> Function:
