@@ -11,6 +11,7 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile import lax, nn
+from spile.scipy import special
 from spile.scipy.spatial.transform import Rotation, Slerp
 from tests.science.special_points import FUNCTIONS, MAY_BE_LOST
 
@@ -151,7 +152,44 @@ def test_a_sum_of_no_exponentials_spoils_nothing(jacobian):
 def test_a_zero_weight_hides_a_term_that_overflows():
     value = lambda b: nn.logsumexp(jnp.array([0.0, 500.0]), b=b)
     assert value(jnp.array([2.0, 0.0])) == np.log(np.float32(2))
-    assert jax.grad(value)(jnp.array([2.0, 0.0])).tolist() == [0.5, np.inf]
+    gradient = jax.grad(value)(jnp.array([2.0, 0.0]))
+    assert gradient[0] == 0.5 and gradient[1] > 1e28
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("hidden", [500.0, np.inf, np.nan])
+def test_a_masked_weight_spoils_nothing(jacobian, hidden):
+    value = lambda b: nn.logsumexp(jnp.array([0.0, hidden]), b=b * jnp.array([1, 0]))
+    assert jacobian(value)(jnp.full(2, 0.5)).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("divergence", [special.rel_entr, special.kl_div])
+def test_a_probability_that_underflows_spoils_nothing(jacobian, divergence):
+    q, one_hot = jnp.array([0.2, 0.3, 0.5]), jnp.array([0.0, 1, 0])
+    for loss in [
+        lambda p: divergence(p, q).sum(),
+        lambda p: divergence(p, p * p).at[2].set(0).sum(),
+        lambda p: divergence(one_hot, p).sum(),
+        lambda p: jnp.where(p > 0, divergence(q, p), 0)[:2].sum(),
+    ]:
+        gradient = jacobian(lambda z, loss=loss: loss(nn.softmax(z)))
+        expected = gradient(jnp.array([0.0, 1, -30]))
+        np.testing.assert_allclose(
+            gradient(jnp.array([0.0, 1, -200])), expected, atol=1e-6, equal_nan=False
+        )
+
+
+def test_slopes_of_rel_entr_at_zero():
+    by_p, by_q = jax.grad(special.rel_entr, (0, 1))(0.0, 0.5)
+    assert by_p == jax.grad(special.rel_entr)(np.finfo("f4").tiny, 0.5) and by_q == 0
+    assert jax.grad(jax.grad(special.rel_entr, 1))(0.0, 0.5) == -2
+
+
+def test_a_masked_power_of_zero_spoils_nothing():
+    x = jnp.array([0.0, 2.0])
+    gradient = jax.grad(lambda y: jnp.where(x > 0, x**y, 0).sum())(0.0)
+    np.testing.assert_allclose(gradient, np.log(2), 1e-6)
 
 
 def test_a_complex_magnitude_that_stays_zero_has_a_hessian():

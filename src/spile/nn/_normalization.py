@@ -87,11 +87,17 @@ def logsumexp(
 
 
 def _weighted_exp(a: Value, b: Value, is_empty: Value) -> Value:
-    """`b * exp(a)`, and 0 where `b` is, even if the derivative by `b` is infinite there."""
+    """`b * exp(a)`, and 0 where `b` is, whatever `a` holds there.
+
+    A weight of 0 is usually masked, so that its own derivative is 0 too. An infinite slope would
+    make their product NaN, so one that overflows is capped, with room left for sums of it.
+    """
     slope = exp(stop_gradient(a))
-    slope = jnp.where(is_empty & (a != -math.inf), math.inf, slope)
-    is_steep = (b == 0) & ~jnp.isfinite(slope)
-    return b * exp(jnp.where(is_steep, -math.inf, a)) + _zero(b, jnp.where(is_steep, slope, 0))
+    is_revived = is_empty & (a != -math.inf)
+    is_steep = (b == 0) & (is_revived | ~jnp.isfinite(slope))
+    slope = jnp.where(is_steep, float(jnp.finfo(a.dtype).max) ** 0.75, jnp.zeros_like(slope))
+    slope = jnp.where(is_revived, math.inf, slope)
+    return b * exp(jnp.where(is_steep, -math.inf, a)) + _zero(b, slope)
 
 
 @custom_jvp

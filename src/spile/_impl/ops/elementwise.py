@@ -109,18 +109,21 @@ div: Binary = binary(
 rem = binary(rem_p, "The remainder, with the sign of `x`. For integers `rem(x, 0)` is `x`.")
 
 
-def _undefined(x: np.ndarray, at: np.ndarray, *, is_tangent: bool) -> np.ndarray:
+def _undefined(x: np.ndarray, at: np.ndarray, *, is_tangent: bool, maskable: bool) -> np.ndarray:
     return np.where((at != 0) & (x != 0) & is_tangent, np.nan, 0).astype(x.dtype)
 
 
-def _expand_undefined(x: Value, at: Value, *, is_tangent: bool) -> Value:
+def _expand_undefined(x: Value, at: Value, *, is_tangent: bool, maskable: bool) -> Value:
     is_lost = bitwise_and(ne(at, 0), ne(x, 0))
     return select(is_lost, scalar_like(x, math.nan if is_tangent else 0), 0)
 
 
-def _transpose_undefined(cotangent: Value, x: Value, at: Value, *, is_tangent: bool) -> list[Value]:
+def _transpose_undefined(
+    cotangent: Value, x: Value, at: Value, *, is_tangent: bool, maskable: bool
+) -> list[Value]:
     # Even a cotangent of 0 gives NaN: it may be the other half of a 0 times infinity.
-    lost = select(ne(at, 0), scalar_like(cotangent, math.nan), 0)
+    is_lost = bitwise_and(ne(at, 0), ne(cotangent, 0)) if maskable else ne(at, 0)
+    lost = select(is_lost, scalar_like(cotangent, math.nan), 0)
     return [unbroadcast(broadcast_to(lost, get_aval(cotangent).shape), x.aval.shape), None]
 
 
@@ -128,7 +131,7 @@ undefined_p: Primitive = pointwise(
     "undefined",
     INEXACT,
     _undefined,
-    lambda t, out, x, at, is_tangent: undefined_p.bind(t, at, is_tangent=True),
+    lambda t, out, x, at, **params: undefined_p.bind(t, at, **params | {"is_tangent": True}),
     expand=_expand_undefined,
     transpose=_transpose_undefined,
 )
@@ -139,7 +142,12 @@ def no_derivative(x: Value, at: Value) -> Value:
 
     There the derivative becomes NaN, except in forward mode along a direction that keeps `x` still.
     """
-    return undefined_p.bind(x, select(at, scalar_like(x, 1), 0), is_tangent=False)
+    return undefined_p.bind(x, select(at, scalar_like(x, 1), 0), is_tangent=False, maskable=False)
+
+
+def lost_tangent(t: Value, at: Value) -> Value:
+    """`t` times a slope that is NaN where `at` holds, and else 0. A masked result stays clean."""
+    return undefined_p.bind(t, select(at, scalar_like(t, 1), 0), is_tangent=True, maskable=True)
 
 
 def _abs_partial(t: Value, out: Value, x: Value) -> Value:

@@ -24,6 +24,7 @@ from spile._impl.ops.elementwise import (
     complex,
     div,
     imag,
+    lost_tangent,
     max,
     min,
     mul,
@@ -127,9 +128,10 @@ def _pow_base_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
 
 def _pow_exponent_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
     is_zero = eq(x, 0)
-    slope = mul(out, log(select(bitwise_and(is_zero, eq(out, 0)), 1, x)))
-    # x log(x) is infinitely steep at 0.
-    return mul(t, add(slope, no_derivative(x, bitwise_and(is_zero, eq(y, 1)))))
+    # At 0, x log(x) is infinitely steep, and 0 ** y jumps.
+    steep = no_derivative(x, bitwise_and(is_zero, eq(y, 1)))
+    jump = lost_tangent(t, bitwise_and(is_zero, eq(y, 0)))
+    return add(mul(t, add(mul(out, log(select(is_zero, 1, x))), steep)), jump)
 
 
 def _bell(x: Value) -> Value:

@@ -64,12 +64,25 @@ def entr(x: Value) -> Value:
 
 def _log_ratio(p: Value, q: Value) -> Value:
     is_close = abs(p - q) < q / 2
-    close = lax.log1p(jnp.where(is_close, p - q, 0) / jnp.where(is_close, q, 1))
+    close = lax.log1p(jnp.where(is_close, p - q, 0) / q)
     return jnp.where(is_close, close, lax.log(p) - lax.log(q))
 
 
+def _rel_entr_by_p(_: Value, p: Value, q: Value) -> Value:
+    # A probability of 0 has usually underflowed or been masked, and its own derivative is 0. An
+    # infinite slope would make their product NaN, so it gets that of the smallest normal number.
+    is_inside = (p >= 0) & (q > 0)
+    x = jnp.where(is_inside & (p > 0), p, jnp.finfo(p.dtype).tiny)
+    return jnp.where(is_inside, _log_ratio(x, jnp.where(is_inside, q, 1)) + 1, 0)
+
+
+def _rel_entr_by_q(_: Value, p: Value, q: Value) -> Value:
+    is_inside = (p >= 0) & (q > 0)
+    return -jnp.where(is_inside, p, 0) / jnp.where(is_inside, q, 1)
+
+
 @promoting
-@with_slopes(lambda _, p, q: _log_ratio(p, q) + 1, lambda _, p, q: -_ratio(p, q))
+@with_slopes(_rel_entr_by_p, _rel_entr_by_q)
 def rel_entr(p: Value, q: Value) -> Value:
     """`p * log(p / q)`. It is 0 where `p` is, and infinite where either is not a probability."""
     require_real("rel_entr", p)
