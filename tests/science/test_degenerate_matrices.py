@@ -52,11 +52,18 @@ def polar(a):
     return jnp.concatenate([x.ravel() for x in (*linalg.polar(a), linalg.polar(a, "left")[1])])
 
 
+def corotated(a, volume=1):
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    return ((a - u @ vh) ** 2).sum() + (s.prod() - volume) ** 2
+
+
 nearest_unitary = of_svd(lambda u, s, vh: u @ vh)
 rebuilt = of_svd(lambda u, s, vh: (u * s) @ vh)
 root = of_eigh(lambda w, v: (v * jnp.sqrt(w)) @ v.conj().T)
 logarithm = of_eigh(lambda w, v: (v * jnp.log(w)) @ v.conj().T)
 lowest_pair = of_eigh(lambda w, v: w[0] * projector(v[:, :1]))
+rotation_and_volume = of_svd(lambda u, s, vh: u @ vh * s.prod())
+hencky = of_svd(lambda u, s, vh: (u * jnp.log(s)) @ vh)
 nuclear = lambda a: jnp.linalg.norm(a, "nuc")
 truncated = lambda a: jnp.linalg.pinv(a, rtol=0.3)
 
@@ -71,6 +78,15 @@ SMOOTH = {
     "u @ vh, complex": (nearest_unitary, UNITARY, "forward reverse"),
     "u @ vh, tall": (nearest_unitary, TALL, "forward reverse"),
     "u @ vh, wide": (nearest_unitary, WIDE, "forward reverse"),
+    "corotated at rest": (corotated, np.eye(3), "reverse"),
+    "corotated, turned": (corotated, ROTATION, "reverse"),
+    "corotated, under pressure": (lambda a: corotated(a, 2), np.eye(3), "reverse"),
+    "corotated, stretched": (corotated, TALL, "reverse"),
+    "u @ vh and s at the identity": (rotation_and_volume, np.eye(3), "reverse"),
+    "u @ vh and s, complex": (rotation_and_volume, 2 * UNITARY, "reverse"),
+    "Hencky energy at rest": (lambda a: (hencky(a) ** 2).sum(), np.eye(3), "reverse"),
+    "trace of a root": (lambda a: root(a).trace(), eigenvalues([1, 1, 3]), "reverse"),
+    "diagonal of a root": (lambda a: root(a).diagonal(), np.eye(3), "reverse"),
     "svd with no ties": (rebuilt, draw(0, (4, 3), complex), "forward reverse second"),
     "svd with no ties, wide": (rebuilt, draw(0, (2, 3)), "forward reverse second"),
     "svd rebuilt at the identity": (rebuilt, np.eye(3), ""),
@@ -106,6 +122,11 @@ SMOOTH = {
     "pinv, truncated": (
         truncated,
         singular_values([2, 1, 0.4], (3, 4), complex),
+        "forward reverse second",
+    ),
+    "pinv, two tolerances": (
+        lambda a: jnp.linalg.pinv(a, rtol=np.array([0.1, 0.3])),
+        singular_values([2, 1, 0.4]),
         "forward reverse second",
     ),
     "pinv at rank 1": (truncated, singular_values([1, 0, 0]), "forward reverse second"),
@@ -172,13 +193,49 @@ def test_smooth_functions(name, pytestconfig):
                 check(run(outer(inner(score)))(a), second, "second" not in finite, 1e-5)
 
 
-@pytest.mark.parametrize("function", [rebuilt, root, logarithm])
+@pytest.mark.parametrize("function", [rebuilt, root, logarithm, hencky])
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
 def test_single_elements_at_the_identity(function, jacobian):
     """Their cotangents are full of zeros, which must not pass for a derivative of zero."""
     t = np.array([[0.0, 1], [1, 0]])
     actual = (jacobian(function)(np.eye(2)) * t).sum((2, 3))
     check(actual, difference(function, np.eye(2), t, 1e-3), True, 1e-7)
+
+
+@pytest.mark.parametrize("function", [rebuilt, root, logarithm, hencky])
+@pytest.mark.parametrize("weights", [np.ones((2, 2)), 1 - np.eye(2), np.tri(2)])
+def test_symmetric_weights_do_not_hide_a_function_of_the_matrix(function, weights):
+    score, t = lambda a: (weights * function(a)).sum(), draw(0, (2, 2))
+    check((jax.grad(score)(np.eye(2)) * t).sum(), difference(score, np.eye(2), t, 1e-3), True, 1e-7)
+
+
+def test_stiffness_at_rest():
+    stress = lambda a: of_svd(lambda u, s, vh: a - u @ vh + (s.prod() - 1) * np.eye(3))(a)
+    t = draw(0, (3, 3))
+    actual = (jax.jit(jax.jacrev(stress))(np.eye(3)) * t).sum((2, 3))
+    np.testing.assert_allclose(actual, (t + t.T) / 2 + t.trace() * np.eye(3))
+
+
+def test_many_elements_at_rest_in_single_precision():
+    turned = np.linalg.qr(draw(2, (20000, 3, 3)))[0].astype("f4")
+    np.testing.assert_allclose(jax.vmap(jax.grad(corotated))(turned), 0, atol=1e-5)
+
+
+def test_compiled_forward_mode_of_the_values_alone():
+    volume = of_svd(lambda u, s, vh: s.prod())
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(volume))(np.eye(3)), np.eye(3), atol=1e-15)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_least_squares_at_extreme_scales(scale):
+    a, b = draw(0, (4, 2)).astype("f4"), draw(1, (4,)).astype("f4")
+    jacobian = lambda k: jax.jacfwd(lambda a: jnp.linalg.lstsq(a, b * k)[0])(a * k) * k
+    np.testing.assert_allclose(jacobian(scale), jacobian(1), atol=1e-5)
+
+
+def test_first_derivative_of_pinv_stages_no_branch():
+    gradient = jax.grad(lambda a: jnp.linalg.pinv(a).sum())
+    assert "cond" not in str(jax.make_jaxpr(gradient)(TALL))
 
 
 @pytest.mark.parametrize(

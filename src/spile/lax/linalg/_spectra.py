@@ -29,6 +29,7 @@ from spile.lax.linalg._perturbation import (
     eigh_tangents_p,
     gaps_of,
     nan_where,
+    off_the_axes,
     rounding,
     svd_tangents_p,
     value_changes,
@@ -113,6 +114,7 @@ def _eigh_jvp(primals: Any, tangents: Any, *, compute_vectors: bool, lower: bool
     if not compute_vectors:
         shifts = value_changes(vectors, tangents[0] @ vectors)
         return [vectors[..., :0], values], [zero_tangent(vectors[..., :0]), shifts]
+    (vectors,) = off_the_axes(values, vectors)
     return [vectors, values], eigh_tangents_p.bind(values, vectors, *tangents)[::-1]
 
 
@@ -158,8 +160,13 @@ def _svd_jvp(primals: Any, tangents: Any, *, full_matrices: bool, compute_uv: bo
     if not compute_uv:
         none = [u[..., :0], vh[..., :0, :]]
         return [s, *none], [value_changes(u, da @ adjoint(vh)), *map(zero_tangent, none)]
-    ds, du, dv = svd_tangents_p.bind(s, u, adjoint(vh), da)
-    return [s, u, vh], [ds, du, adjoint(dv)]
+    return svd_jvp_from_factors(s, u, vh, da)
+
+
+def svd_jvp_from_factors(s: Value, u: Value, vh: Value, da: Value) -> Any:
+    u, v = off_the_axes(s, u, adjoint(vh))
+    ds, du, dv = svd_tangents_p.bind(s, u, v, da)
+    return [s, u, adjoint(v)], [ds, du, adjoint(dv)]
 
 
 svd_p = lapack_primitive("svd", _svd_types, _vector_counts, jvp=_svd_jvp)

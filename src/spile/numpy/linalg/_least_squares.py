@@ -1,22 +1,27 @@
 """The pseudo-inverse and least squares.
 
-Both come from the singular value decomposition. Their derivatives are Golub and Pereyra's, which
-need no gaps between the singular values.
+Both come from the singular value decomposition. Their first derivative is a short formula in its
+factors. Higher ones differentiate Golub and Pereyra's, which needs no gaps between the values.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import spile.numpy as jnp
 from spile import custom_jvp, jit, jvp, lax
 from spile._impl.base.source import explain
+from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile._impl.trace.declare import Rules, primitive
+from spile._impl.transforms.jvp import jvp_call
 from spile.lax.linalg import svd
-from spile.lax.linalg._lapack import require_matrix
-from spile.lax.linalg._perturbation import divide_unless, resolution, svd_tangents_p
+from spile.lax.linalg._lapack import batch_first, require_matrix
+from spile.lax.linalg._perturbation import divide_unless, resolution
+from spile.lax.linalg._spectra import svd_jvp_from_factors
 from spile.numpy._operands import promote_inexact
 
 
@@ -40,8 +45,10 @@ def pinv(
     rtol = rcond if rtol is None else rtol
     rtol = 10 * max(a.shape[-2:]) * jnp.finfo(a.dtype).eps if rtol is None else rtol
     a = (a + adjoint(a)) / 2 if hermitian else a
+    rtol = jnp.asarray(rtol)[..., None]
+    a = jnp.broadcast_to(a, jnp.broadcast_shapes(a.shape, (*rtol.shape, 1)))
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
-    return _pinv(a, _Factors(u, s, vh, s > jnp.asarray(rtol)[..., None] * s[..., :1]))
+    return _pinv(a, _Factors(u, s, vh, s > rtol * s[..., :1]))
 
 
 @custom_jvp
@@ -52,12 +59,58 @@ def _pinv(a: Value, factors: _Factors) -> Value:
 
 @_pinv.defjvp
 def _pinv_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
-    (a, factors), da, p = primals, tangents[0], _pinv(*primals)
+    a, factors = primals
+    return _pinv(a, factors), pinv_tangent_p.bind(tangents[0], a, *factors)
+
+
+def _tangent_by_factors(da: Value, a: Value, u: Value, s: Value, vh: Value, kept: Value) -> Value:
+    if a.shape[-2] < a.shape[-1]:
+        return _tangent_by_factors(da.mT, a.mT, vh.mT, s, u.mT, kept).mT
+    moved, inverses = da @ adjoint(vh), 1 / jnp.where(kept, s, math.inf)
+    inner, row, column = adjoint(u) @ moved, s[..., None, :], s[..., None]
+    # Between a value that is kept and one that is not, the vectors turn.
+    is_alike = kept[..., None, :] == kept[..., None]
+    ratio = jnp.minimum(row, column) * jnp.maximum(inverses[..., None, :], inverses[..., None])
+    turn = divide_unless(is_alike, adjoint(inner) + ratio * inner, abs(row - column))
+    core = divide_unless(is_alike, turn, row + column)
+    result = (core - inverses[..., None] * inner * inverses[..., None, :]) @ adjoint(u)
+    if a.shape[-2] != a.shape[-1]:
+        result += inverses[..., None] * adjoint(moved - u @ inner) * inverses[..., None]
+    return adjoint(vh) @ result
+
+
+def _tangent_by_products(da: Value, a: Value, *parts: Value) -> list[Value]:
+    factors = _Factors(*parts)
+    p = _pinv(a, factors)
     if a.shape[-2] < a.shape[-1]:  # The products below are then the smaller ones.
         change = adjoint(_pinv_change(adjoint(a), adjoint(da), adjoint(p)))
     else:
         change = _pinv_change(a, da, p)
-    return p, change + _truncation_change(a, da, p, factors)
+    return [change + _truncation_change(a, da, p, factors)]
+
+
+@primitive("pinv_tangent")
+class pinv_tangent_p(Rules):
+    """The tangent of the pseudo-inverse, from `(da, a, *factors)`.
+
+    As a primitive it runs the short formula, and only a second derivative pays for the long one.
+    """
+
+    impl = expand = _tangent_by_factors
+
+    def result_type(da: ShapedArray, a: ShapedArray, *_: ShapedArray) -> ShapedArray:
+        return ShapedArray((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
+
+    def jvp(primals: Sequence[Value], tangents: Sequence[Value]) -> tuple[Value, Value]:
+        _, (change,) = jvp_call(_tangent_by_products, primals, tangents)
+        return pinv_tangent_p.bind(*primals), change
+
+    def transpose(cotangent: Value, da: Value, a: Value, *factors: Value) -> list[Value]:
+        u, s, vh, kept = factors
+        return [pinv_tangent_p.bind(cotangent, a.mT, vh.mT, s, u.mT, kept), *[None] * 5]
+
+    def batch(args: Sequence[Value], axes: Sequence[int | None]) -> tuple[Value, int]:
+        return pinv_tangent_p.bind(*batch_first(args, axes)), 0
 
 
 def _pinv_change(a: Value, da: Value, p: Value) -> Value:
@@ -75,8 +128,8 @@ def _moving(a: Value, factors: _Factors) -> tuple[Value, Value, Value]:
 @_moving.defjvp
 def _moving_jvp(primals: Any, tangents: Any) -> Any:
     u, s, vh = _moving(*primals)
-    ds, du, dv = svd_tangents_p.bind(s, u, adjoint(vh), tangents[0])
-    return (u, s, vh), (du, ds, adjoint(dv))
+    (s, u, vh), (ds, du, dvh) = svd_jvp_from_factors(s, u, vh, tangents[0])
+    return (u, s, vh), (du, ds, dvh)
 
 
 def _product(x: Value, y: Value, z: Value) -> Value:
@@ -150,8 +203,8 @@ def _shortest(a: Value, b: Value, factors: _Factors) -> tuple[Value, Value]:
 @_shortest.defjvp
 def _shortest_jvp(primals: Any, tangents: Any) -> Any:
     (a, b, factors), (da, db, _) = primals, tangents
-    (x, s), p = _shortest(*primals), _pinv(a, factors)
-    back = adjoint(da) @ (adjoint(p) @ x)
-    dx = back + p @ (db - da @ x - a @ back + adjoint(p) @ (adjoint(da) @ (b - a @ x)))
+    # The tangent of the pseudo-inverse goes as 1 / s², which could leave the range of floats.
+    unit = jnp.where(factors.kept.any(), factors.s.max(initial=0), 1)
+    dp = pinv_tangent_p.bind(da / unit, a / unit, *factors._replace(s=factors.s / unit))
     ds = jvp(lambda a: svd(a, compute_uv=False), [a], [da])[1]
-    return (x, s), (dx + _truncation_change(a, da, p, factors) @ b, ds)
+    return _shortest(*primals), (dp @ (b / unit) + _pinv(a, factors) @ db, ds)
