@@ -55,6 +55,6 @@ def read(name: str) -> _Any:
 def __getattr__(name: str) -> _Any:
     if name == "values":
         return {f"jax_{key}": option.value for key, option in _config.options.items()}
-    if name in ("FLAGS", "parse_flags_with_absl"):
-        return _old_spelling(name)
+    if name in ("FLAGS", "parse_flags_with_absl", "config_with_absl"):
+        return _old_spelling(name.replace("config_with", "parse_flags_with"))
     return read("jax_enable_x64" if name == "x64_enabled" else name)

@@ -139,6 +139,23 @@ jax.jit(checked)(2), isinstance(jnp.reshape(np.ones(2), (2, 1)), np.ndarray)
 """)
 
 
+def test_one_uniform_number_takes_the_shape_of_its_bounds(oracle):
+    oracle.compare("jax.random.uniform(jax.random.key(0), (), float, jnp.ones(1), jnp.full(1, 3))")
+
+
+def test_what_libraries_read_from_a_type(oracle):
+    oracle.compare("""
+t, mesh = jax.typeof(jnp.ones(2)), jax.sharding.Mesh(jax.devices()[:1], "a")
+kept = dict(memory_space=t.memory_space, manual_axis_type=t.manual_axis_type, sharding=t.sharding)
+[
+    jax.core.ShapedArray(t.shape, t.dtype, **kept) == t == t.to_ct_aval(),
+    t.memory_space is jax.memory.Space.Device, t.update_weak_type(True).weak_type,
+    len(t.mat.varying | t.sharding.spec.reduced | jax.P().update(unreduced=set()).unreduced),
+    mesh.update(axis_names=("b",)).shape["b"], jnp.ones(1).sharding.has_addressable_devices,
+]
+""")
+
+
 def test_typed_keys_pass_through_device_get():
     key, number = jax.device_get((jax.random.key(1), jnp.ones(1)))
     assert key == jax.random.key(1) and type(number) is np.ndarray

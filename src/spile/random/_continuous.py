@@ -62,7 +62,7 @@ def stretch(unit: Value, low: Value, high: Value) -> Value:
 
 def uniform(
     key: Value,
-    shape: Sequence[int] = (),
+    shape: Sequence[int] | None = (),
     dtype: Any = None,
     minval: Value = 0.0,
     maxval: Value = 1.0,
@@ -74,6 +74,8 @@ def uniform(
     if type(minval) in (int, float) and type(maxval) in (int, float) and (minval, maxval) == (0, 1):
         return unit_interval(pair, sample_shape("uniform", shape), dtype)
     low, high = (convert_element_type(x, dtype) for x in (minval, maxval))
+    if low.size == high.size == 1 and sample_shape("uniform", shape) == ():
+        shape = None  # One number, in the shape of the bounds.
     shape = sample_shape("uniform", shape, low.shape, high.shape)
     return stretch(unit_interval(pair, shape, dtype), low, high)
 

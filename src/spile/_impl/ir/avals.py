@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.placement.devices import Space
 from spile._impl.base.placement.meshes import AbstractMesh, PartitionSpec
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.source import explain
@@ -26,6 +27,14 @@ _interned: dict[tuple[Shape, DType, bool, Varying], ShapedArray] = {}
 
 class AbstractValue:
     __slots__ = ()
+
+
+class ManualAxisType(NamedTuple):
+    """How a value depends on the axes of the enclosing `shard_map`."""
+
+    varying: Varying = frozenset()
+    unreduced: Varying = frozenset()
+    reduced: Varying = frozenset()
 
 
 class ShapedArray(AbstractValue):
@@ -60,8 +69,12 @@ class ShapedArray(AbstractValue):
         varying: Varying = frozenset(),
         *,
         sharding: Any = None,
+        memory_space: Any = None,
+        manual_axis_type: ManualAxisType | None = None,
     ) -> ShapedArray:
         shape = tuple(shape)
+        if manual_axis_type is not None:
+            varying = manual_axis_type.varying
         known = _interned.get((shape, dtype, weak_type, varying))
         if known is not None:
             return known
@@ -101,6 +114,17 @@ class ShapedArray(AbstractValue):
         """Always over an empty mesh, since a sharding is no part of a type."""
         return NamedSharding(AbstractMesh((), ()), PartitionSpec(*[None] * self.ndim))
 
+    @property
+    def memory_space(self) -> Space:
+        """Always the device's, since where an array lies is no part of its type."""
+        return Space.Device
+
+    @property
+    def manual_axis_type(self) -> ManualAxisType:
+        return ManualAxisType(self.varying)
+
+    mat = manual_axis_type
+
     def update(
         self,
         shape: Iterable[Size] | None = None,
@@ -115,11 +139,16 @@ class ShapedArray(AbstractValue):
             self.varying if varying is None else varying,
         )
 
+    def update_weak_type(self, weak_type: bool) -> ShapedArray:
+        return self.update(weak_type=weak_type)
+
     def strip_weak_type(self) -> ShapedArray:
         return self.update(weak_type=False)
 
     def to_tangent_aval(self) -> ShapedArray:
         return self.update(dtype=dtypes.tangent_dtype(self.dtype))
+
+    to_ct_aval = to_tangent_aval
 
     def str_short(self, short_dtypes: bool = False) -> str:
         name = dtypes.short_name(self.dtype)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import config
-from spile._impl.base.absent import absent_attribute
+from spile._impl.base.absent import SEE_DOCS, absent_attribute
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.devices import devices as all_devices
 from spile._impl.base.renaming import renamed
@@ -42,7 +42,13 @@ class PartitionSpec:
     __slots__ = ("_parts",)
     UNCONSTRAINED = _Open.UNCONSTRAINED  # Leaves an axis to the compiler, which keeps it whole.
 
-    def __init__(self, *parts: Any) -> None:
+    reduced: frozenset[Hashable] = frozenset()  # These two belong to explicit sharding.
+    unreduced = reduced
+
+    def __init__(self, *parts: Any, reduced: Any = (), unreduced: Any = ()) -> None:
+        if reduced or unreduced:
+            problem = "spile lacks reduced and unreduced axes in a PartitionSpec."
+            raise NotImplementedError(explain(problem, SEE_DOCS))
         groups = (tuple(part) if isinstance(part, (tuple, list)) else (part,) for part in parts)
         self._parts = tuple(names[0] if len(names) == 1 else names or None for names in groups)
 
@@ -50,8 +56,8 @@ class PartitionSpec:
     def partitions(self) -> tuple[Any, ...]:
         return self._parts
 
-    def update(self, partitions: Sequence[Any] | None = None) -> PartitionSpec:
-        return PartitionSpec(*(self if partitions is None else partitions))
+    def update(self, partitions: Sequence[Any] | None = None, **axes: Any) -> PartitionSpec:
+        return PartitionSpec(*(self if partitions is None else partitions), **axes)
 
     @renamed("self", "value")
     def index(self, part: Any) -> int:
@@ -166,6 +172,10 @@ class Mesh(AbstractMesh):
             raise ValueError(explain(problem, "Reshape np.array(jax.devices()), or use make_mesh."))
         super().__init__(self.devices.shape, axis_names, axis_types)
         self._key = (*self._key, *self.flat_devices)
+
+    def update(self, devices: Any = None, axis_names: Any = None, axis_types: Any = None) -> Mesh:
+        names = self.axis_names if axis_names is None else axis_names
+        return Mesh(self.devices if devices is None else devices, names, axis_types)
 
     @property
     def local_devices(self) -> list[Device]:

@@ -45,6 +45,10 @@ class Sharding:
         return all(map(is_local, self._mesh.flat_devices))
 
     @property
+    def has_addressable_devices(self) -> bool:
+        return any(map(is_local, self._mesh.flat_devices))
+
+    @property
     def num_devices(self) -> int:
         return self._mesh.size
 
