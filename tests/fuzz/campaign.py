@@ -28,7 +28,7 @@ class Outcome:
 
 
 def _attempt(make_program):
-    outcome, process = Outcome(), rewrite.Graph.process_primitive
+    outcome, process = Outcome(), rewrite.Graph.process_native
 
     def counted(graph, primitive, args, params):
         outcome.primitives[primitive.name] += 1
@@ -37,7 +37,7 @@ def _attempt(make_program):
     rewrite.fired.clear()
     check.tally.clear()
     try:
-        with mock.patch.object(rewrite.Graph, "process_primitive", counted):
+        with mock.patch.object(rewrite.Graph, "process_native", counted):
             program = make_program()
             check.tally["programs with a symbolic axis"] += bool(program.symbol_sizes)
             check.check(program)

@@ -49,7 +49,7 @@ _ROWS = [
     *rows(
         F32,
         """
-        lax.reduce_precision_p.bind(x, exponent_bits=4, mantissa_bits=3), lax.igamma_grad_a_p.bind(p, q)
+        lax.reduce_precision_p.bind(x, exponent_bits=4, mantissa_bits=3), lax.igamma_grad_a_p.bind(p, q), lax.regularized_incomplete_beta_p.bind(p, q, abs(f))
         members(lambda row: [reducer.bind(row, axes=('a',), axis_index_groups=None) for reducer in (lax.pmax_p, lax.pmin_p)], x)
         L.ormqr_p.bind(m, v / 3, m.T, left=True, transpose=False), L.lu_pivots_to_permutation_p.bind(jnp.array([2, 1]) * k % 3, permutation_size=4)
         jax.random.random_gamma_p.bind(jax.random.key(1), p, log_space=False), jax.random.random_gamma_p.bind(jax.random.split(jax.random.key(1), 4), abs(m) + 1, log_space=True)

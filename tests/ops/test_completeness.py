@@ -10,9 +10,9 @@ import pytest
 
 import spile as jax
 from spile._impl.trace import rules
-from spile._impl.trace.composite import Composite
 from spile._impl.trace.core import Primitive
 from spile._impl.trace.declare import builtin_primitives
+from spile._impl.trace.dialect import Composite
 from tests.ops.table import LIBRARY_ROWS, ROWS
 from tests.oracle import function_of, to_library
 
@@ -124,7 +124,8 @@ def test_every_primitive_is_reached_by_a_row():
         if row.traceable:
             inputs = {name: to_library(x) for name, x in row.inputs(row.dtypes[0]).items()}
             reached |= {
-                eqn.primitive for eqn in jax.make_jaxpr(function_of(row.source))(**inputs).eqns
+                eqn.primitive
+                for eqn in jax.make_jaxpr(function_of(row.source))(**inputs).original().eqns
             }
     # No function stages these itself: they come from derivatives, symbolic sizes, or not at all.
     exempt = {"add_any", "dimension_value", "stage", "undefined"}

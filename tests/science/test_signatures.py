@@ -67,16 +67,18 @@ ABSENT = [
     # JAX refuses every value.
     r"(checkpoint|remat): concrete",
     # Made by the library alone, from its own inner state.
-    r"(Shard|ArgInfo|Exported|Compiled|Lowered|Traced|Tracer|JVPTrace|WrappedFun|PartialVal): .*",
+    r"(Shard|ArgInfo|Exported|Compiled|Lowered|Traced|JVPTrace|WrappedFun|PartialVal): .*",
+    r"(DynamicJaxpr)?Tracer: .*",
     r"(LoweringRuleContext|ModuleContext|Jaxpr|JaxprEqn|Var|Error.tree_unflatten): .*",
     # Options of that inner state.
-    r"(flatten_fun|flatten_fun_nokwargs|trace_to_jaxpr_dynamic|set_current_trace): .*",
-    r"(Closed)?Jaxpr.pretty_print: .*|JaxprEqn.replace: .*|Exported.mlir_module: serialized",
+    r"(flatten_fun|flatten_fun_nokwargs): .*",
+    r"(Closed)?Jaxpr.pretty_print: .*|Exported.mlir_module: serialized",
 ]
 # These take JAX's calls in another way, which the comparison cannot see.
 EQUIVALENT = [
     r"(array|random_gamma_grad|set_printoptions): (args|kwargs)",  # Spelled out here.
     r"(array|key).compress: .*|(debug_info|visualize_sharding): .*",  # Passed on in **kwargs.
+    r"transformation(_with_aux)?2?: .*",  # JAX's list the parameters of the result too.
     r"Partial: func",  # As in functools, it is taken by position alone.
     r"check_[jv][vj]p: eps",  # The default follows the dtype.
     r"expm: max_squarings",  # By default there is no limit.

@@ -144,7 +144,7 @@ def export(
 
     def trace(*args: Any, **kwargs: Any) -> Exported:
         traced = fun_jit.trace(*args, **kwargs)
-        name, closed = traced.fun_name, traced.jaxpr
+        name, closed = traced.fun_name, traced._closed
         stages.require_concrete(closed.consts)
         solve(closed.in_avals, closed.in_avals)  # Says now if some dimension cannot be found.
         trees = traced.in_tree, traced.out_tree

@@ -1,5 +1,25 @@
-"""Functions in the wrapper that `interpreters.partial_eval` expects."""
+"""Functions under a stack of transformations, as `interpreters.partial_eval` takes them."""
 
-from spile._impl.api.extension import WrappedFun, wrap_init
+from spile._impl.api.protocol.wrapped import (
+    StoreException,
+    WrappedFun,
+    cache,
+    merge_linear_aux,
+    transformation,
+    transformation2,
+    transformation_with_aux,
+    transformation_with_aux2,
+    wrap_init,
+)
 
-__all__ = ["WrappedFun", "wrap_init"]
+__all__ = [
+    "StoreException",
+    "WrappedFun",
+    "cache",
+    "merge_linear_aux",
+    "transformation",
+    "transformation2",
+    "transformation_with_aux",
+    "transformation_with_aux2",
+    "wrap_init",
+]

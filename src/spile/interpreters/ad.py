@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from spile._impl.api.protocol.tables import primitive_jvps, primitive_transposes
 from spile._impl.ir.avals import get_aval
 from spile._impl.trace.basic import add_any as add_jaxvals
 from spile._impl.trace.basic import add_any_p as add_jaxvals_p
@@ -15,8 +16,6 @@ from spile._impl.trace.rules import (
     UndefinedPrimal,
     Zero,
     is_undefined_primal,
-    primitive_jvps,
-    primitive_transposes,
 )
 from spile._impl.transforms.jvp import JVPTrace, JVPTracer
 

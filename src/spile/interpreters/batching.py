@@ -6,10 +6,10 @@ import functools
 from typing import Any
 
 from spile._impl.api.extension import axis_primitive_batchers, primitive_batchers
+from spile._impl.api.protocol.tables import fancy_primitive_batchers
 from spile._impl.ir.sizes import Size
 from spile._impl.trace.basic import batch_at, batch_elementwise, batch_reduction
 from spile._impl.trace.core import Primitive, Value
-from spile._impl.trace.rules import fancy_primitive_batchers
 
 __all__ = [
     "axis_primitive_batchers",

@@ -213,6 +213,7 @@ from spile._impl.ops.transcendental import (
 )
 from spile._impl.ops.windows import padtype_to_pads
 from spile._impl.trace.basic import broadcast_in_dim_p, reduce_sum_p, reshape_p, transpose_p
+from spile.lax import _dialect
 from spile.lax._arithmetic import (
     AccuracyMode,
     RoundingMethod,
@@ -277,6 +278,7 @@ from spile.lax._composites import (
     reduce_window_min_p,
     reduce_window_p,
     reduce_window_sum_p,
+    regularized_incomplete_beta_p,
     scatter_add_p,
     scatter_max_p,
     scatter_min_p,
@@ -362,7 +364,6 @@ from spile.lax._special import (
     polygamma,
     polygamma_p,
     random_gamma_grad,
-    regularized_incomplete_beta_p,
     zeta,
     zeta_p,
 )

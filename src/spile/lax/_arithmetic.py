@@ -20,6 +20,7 @@ from spile._impl.ops.convert import bitcast, unsigned_like
 from spile._impl.ops.pointwise import adapt
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value, to_array
+from spile._impl.trace.dialect import operation
 from spile._native import flatten
 
 
@@ -32,9 +33,14 @@ class RoundingMethod(enum.IntEnum):
 
 def round(x: Value, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Value:
     """Round to the nearest integer."""
-    x, nearest = to_array(x), elementwise.round_even(x)
     if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
-        return nearest
+        return elementwise.round_even(x)
+    return round_away(to_array(x))
+
+
+@operation
+def round_away(x: Value) -> Value:
+    nearest = elementwise.round_even(x)
     away = elementwise.stop_gradient(x + 0.5 * elementwise.sign(x))
     return select(eq(abs(x - nearest), 0.5), away, nearest)
 
@@ -59,6 +65,12 @@ def mulhi(x: Value, y: Value, /) -> Value:
     x, y = to_array(adapt(x, y)), to_array(adapt(y, x))
     dtype = checks.require_same_dtype("mulhi", x.aval, y.aval)
     checks.require_dtype("mulhi", dtype, dtypes.INTEGERS)
+    return high_half(x, y)
+
+
+@operation
+def high_half(x: Value, y: Value) -> Value:
+    dtype = x.dtype
     half = 4 * dtype.itemsize
     low = (1 << half) - 1
     a, b = (bitcast(operand, unsigned_like(dtype)) for operand in (x, y))
@@ -104,7 +116,12 @@ def reduce_precision(operand: Value, exponent_bits: int, mantissa_bits: int) -> 
         raise ValueError(
             explain(problem, "Give the exponent one or more, and the mantissa 0 or more.")
         )
-    return _reduce_precision(to_array(operand), exponent_bits, mantissa_bits)
+    return narrowed(to_array(operand), exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
+
+
+@operation
+def narrowed(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
+    return _reduce_precision(x, exponent_bits, mantissa_bits)
 
 
 class AccuracyMode(enum.Enum):

@@ -19,6 +19,7 @@ from spile._impl.ops import shape as rearrange
 from spile._impl.ops.arguments import as_shape, normalize_axis, requested_dtype
 from spile._impl.trace import basic
 from spile._impl.trace.core import Value
+from spile._impl.trace.dialect import operation
 from spile.numpy import _conversion, _creation, _dtypes, _shapes
 from spile.numpy._operands import as_array
 
@@ -120,8 +121,14 @@ def reshape(
     out_sharding: Any = None,
 ) -> Value:
     """The same elements in another shape, read with the axes in the order `dimensions`."""
-    ordered = operand if dimensions is None else basic.transpose(operand, dimensions)
-    return basic.reshape(ordered, as_shape(new_sizes))
+    if dimensions is None:
+        return rearrange.reshaped(operand, shape=as_shape(new_sizes))
+    return reordered(operand, new_sizes=as_shape(new_sizes), dimensions=as_shape(dimensions))
+
+
+@operation
+def reordered(operand: Value, *, new_sizes: Shape, dimensions: Sequence[int]) -> Value:
+    return basic.reshape(basic.transpose(operand, dimensions), new_sizes)
 
 
 def transpose(operand: Value, permutation: Sequence[int]) -> Value:
@@ -141,15 +148,14 @@ def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = 
 
 def stack(operands: Sequence[Value], axis: int = 0) -> Value:
     """Join arrays of one shape and dtype along a new axis."""
-    rows = [rearrange.expand_dims(x, [axis]) for x in operands]
-    return rearrange.concatenate(rows, normalize_axis(axis, rows[0].ndim) if rows else 0)
+    rank = get_aval(operands[0]).ndim + 1 if len(operands) else None
+    return rearrange.stacked(*operands, axis=normalize_axis(axis, rank) if rank else 0)
 
 
 def unstack(x: Value, axis: int = 0) -> tuple[Value, ...]:
     """The slices along `axis`."""
     x = as_array("unstack", x)
-    count = x.shape[normalize_axis(axis, x.ndim)]
-    return tuple(rearrange.index_in_dim(x, i, axis, keepdims=False) for i in range(count))
+    return tuple(rearrange.unstacked(x, axis=normalize_axis(axis, x.ndim)))
 
 
 def tile(operand: Value, reps: Sequence[int]) -> Value:

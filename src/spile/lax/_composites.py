@@ -10,13 +10,14 @@ from typing import Any
 from spile import numpy as jnp
 from spile._impl.api.differentiation.derivatives import jvp, vjp
 from spile._impl.api.placement.transfers import device_put, with_sharding_constraint
+from spile._impl.api.protocol.showing import eval_jaxpr
 from spile._impl.api.spmd import collectives
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops import compare, elementwise, reductions, shape
 from spile._impl.ops.convert import bitcast
-from spile._impl.trace.composite import Composite
-from spile._impl.trace.core import Value, eval_jaxpr, to_array
+from spile._impl.trace.core import Value, to_array
+from spile._impl.trace.dialect import Composite
 from spile.lax import (
     _arithmetic,
     _arrays,
@@ -31,10 +32,6 @@ from spile.lax import (
 )
 
 Function = Callable[..., Any]
-
-
-def _approx_top_k(x: Value, *, is_max_k: bool, **params: Any) -> Any:
-    return (_sorting.approx_max_k if is_max_k else _sorting.approx_min_k)(x, **params)
 
 
 def _in_total_order(name: str, relation: Function) -> Composite:
@@ -116,6 +113,7 @@ eq_to_p = _in_total_order("eq_to", operator.eq)
 le_to_p = _in_total_order("le_to", operator.le)
 lt_to_p = _in_total_order("lt_to", operator.lt)
 igamma_grad_a_p = Composite("igamma_grad_a", _special.igamma_grad_a)
+regularized_incomplete_beta_p = Composite("regularized_incomplete_beta", _special.betainc_p.bind)
 mulhi_p = Composite("mulhi", _arithmetic.mulhi)
 reduce_precision_p = Composite("reduce_precision", _arithmetic.reduce_precision)
 
@@ -143,9 +141,9 @@ scatter_min_p = _scatter("min", _gathering.scatter_min)
 scatter_mul_p = _scatter("mul", _gathering.scatter_mul)
 scatter_sub_p = _scatter("sub", _gathering.scatter_sub)
 
-approx_top_k_p = Composite("approx_top_k", _approx_top_k, multiple_results=True)
+approx_top_k_p = Composite("approx_top_k", _sorting.nearly_extreme, multiple_results=True)
 sort_p = Composite("sort", lambda *xs, **params: _sorting.sort(xs, **params), multiple_results=True)
-top_k_p = Composite("top_k", _sorting.top_k, multiple_results=True)
+top_k_p = Composite("top_k", _sorting.largest, multiple_results=True)
 
 cumlogsumexp_p = Composite("cumlogsumexp", _scans.cumlogsumexp)
 reduce_p = Composite("reduce", _reduce, multiple_results=True)

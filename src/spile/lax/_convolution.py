@@ -22,6 +22,7 @@ from spile._impl.ops.windows import padtype_to_pads, window_positions
 from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, inverse_permutation, move_axis, reshape, transpose
 from spile._impl.trace.core import Value
+from spile._impl.trace.dialect import operation
 
 Edges = tuple[tuple[Size, Size], ...]
 PaddingLike = str | Sequence[tuple[Size, Size]]
@@ -130,9 +131,38 @@ def conv_general_dilated(
 ) -> Value:
     """Correlate a padded, dilated input with a dilated kernel, in groups of features or samples."""
     checks.require_same_dtype("conv_general_dilated", get_aval(lhs), get_aval(rhs))
-    (n, c, *space), (o, i, *window), out_spec = conv_dimension_numbers(
-        get_aval(lhs).shape, get_aval(rhs).shape, dimension_numbers
+    left, right = get_aval(lhs).shape, get_aval(rhs).shape
+    numbers = conv_dimension_numbers(left, right, dimension_numbers)
+    space, window = (
+        tuple(shape[d] for d in spec[2:]) for shape, spec in zip((left, right), numbers)
     )
+    return convolved(
+        lhs,
+        rhs,
+        **_geometry(space, window, window_strides, padding, lhs_dilation, rhs_dilation),
+        dimension_numbers=numbers,
+        feature_group_count=feature_group_count,
+        batch_group_count=batch_group_count,
+        precision=precision_pair(precision),
+        preferred_element_type=requested_dtype(preferred_element_type),
+        out_sharding=None,
+    )
+
+
+@operation
+def convolved(
+    lhs: Value,
+    rhs: Value,
+    *,
+    dimension_numbers: ConvDimensionNumbers,
+    feature_group_count: int,
+    batch_group_count: int,
+    precision: Any,
+    preferred_element_type: Any,
+    out_sharding: Any,
+    **geometry: Any,
+) -> Value:
+    (n, c, *space), (o, i, *window), out_spec = dimension_numbers
     lhs, rhs = transpose(lhs, (n, *space, c)), transpose(rhs, (*window, i, o))
     groups, last = feature_group_count * batch_group_count, lhs.ndim - 1
     (batch, features), (inputs, outputs) = (lhs.shape[0], lhs.shape[-1]), rhs.shape[-2:]
@@ -149,21 +179,17 @@ def conv_general_dilated(
         raise ValueError(
             explain(problem, "Check the layouts. Groups must be of one kind and equal.")
         )
-    geometry = _geometry(
-        lhs.shape[1:-1], rhs.shape[:-2], window_strides, padding, lhs_dilation, rhs_dilation
-    )
     if feature_group_count == 1:
         lhs = split_axis(lhs, 0, groups, batch // groups)
     else:
         lhs = move_axis(split_axis(lhs, last, groups, inputs), last, 0)
     rhs = _groups_first(rhs, groups)
-    result = requested_dtype(preferred_element_type)
     out = bind_product(
         convolution.conv_general_dilated_p,
         lhs,
         rhs,
-        result,
-        precision=precision_pair(precision),
+        preferred_element_type,
+        precision=precision,
         **geometry,
     )
     out = reshape(out, out.shape[1:]) if groups == 1 else merge_into(out, 0, last)

@@ -10,13 +10,14 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
 from spile._impl.ops import indexing
-from spile._impl.ops.arguments import as_shape, gather_mode, scatter_mode
+from spile._impl.ops.arguments import GatherScatterMode, as_shape, gather_mode, scatter_mode
 from spile._impl.ops.elementwise import neg
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.shape import filled, positions_along
 from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, inverse_permutation, reshape, transpose, without
 from spile._impl.trace.core import Value, literal, to_array
+from spile._impl.trace.dialect import operation
 from spile.lax._arrays import unstack
 from spile.numpy._at import apply_repeatedly
 from spile.numpy._joining import stack
@@ -92,7 +93,30 @@ def gather(
     out_sharding: Any = None,
 ) -> Value:
     """Read windows of `slice_sizes`. The last axis of `start_indices` holds each one's start."""
-    aval, sizes = get_aval(operand), as_shape(slice_sizes)
+    return gathered(
+        operand,
+        start_indices,
+        dimension_numbers=GatherDimensionNumbers(*map(tuple, dimension_numbers)),
+        slice_sizes=as_shape(slice_sizes),
+        unique_indices=bool(unique_indices),
+        indices_are_sorted=bool(indices_are_sorted),
+        mode=GatherScatterMode.from_any(mode or "promise_in_bounds"),
+        fill_value=fill_value,
+    )
+
+
+@operation
+def gathered(
+    operand: Value,
+    start_indices: Value,
+    *,
+    dimension_numbers: GatherDimensionNumbers,
+    slice_sizes: Shape,
+    mode: Any = None,
+    fill_value: Any = None,
+    **hints: bool,
+) -> Value:
+    aval, sizes = get_aval(operand), tuple(slice_sizes)
     checks.require_one_per_axis("gather", aval.ndim, slice_sizes=sizes)
     layout = _Layout("gather", operand, start_indices, dimension_numbers)
     if any(sizes[axis] != 1 for axis in layout.dropped) and 0 not in layout.grid:
@@ -146,9 +170,23 @@ def _scatter(
     )
 
 
-def _scatter_function(
-    name: str, combine: str, verb: str, prepare: Callable[[Value], Value] = to_array
-) -> Callable[..., Value]:
+@operation
+def scattered(
+    operand: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    combine: str,
+    dimension_numbers: ScatterDimensionNumbers,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Any = None,
+) -> Value:
+    updates, combine = (neg(updates), "add") if combine == "sub" else (to_array(updates), combine)
+    return _scatter(operand, indices, updates, dimension_numbers, combine, mode, unique_indices)
+
+
+def _scatter_function(name: str, combine: str, verb: str) -> Callable[..., Value]:
     def function(
         operand: Value,
         scatter_indices: Value,
@@ -160,14 +198,15 @@ def _scatter_function(
         mode: Any = None,
         out_sharding: Any = None,
     ) -> Value:
-        return _scatter(
+        return scattered(
             operand,
             scatter_indices,
-            prepare(updates),
-            dimension_numbers,
-            combine,
-            mode,
-            unique_indices,
+            updates,
+            combine=combine,
+            dimension_numbers=ScatterDimensionNumbers(*map(tuple, dimension_numbers)),
+            indices_are_sorted=bool(indices_are_sorted),
+            unique_indices=bool(unique_indices),
+            mode=GatherScatterMode.from_any(mode),
         )
 
     return named(
@@ -177,7 +216,7 @@ def _scatter_function(
 
 scatter = _scatter_function("scatter", "set", "Replace")
 scatter_add = _scatter_function("scatter_add", "add", "Add to")
-scatter_sub = _scatter_function("scatter_sub", "add", "Subtract from", neg)
+scatter_sub = _scatter_function("scatter_sub", "sub", "Subtract from")
 scatter_mul = _scatter_function("scatter_mul", "mul", "Multiply")
 scatter_min = _scatter_function("scatter_min", "min", "Take the minimum with")
 scatter_max = _scatter_function("scatter_max", "max", "Take the maximum with")

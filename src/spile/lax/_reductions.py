@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from spile import numpy as jnp
@@ -12,6 +13,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
+from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops import bitwise, elementwise, reductions
 from spile._impl.ops.arguments import as_shape
 from spile._impl.ops.convert import convert_element_type
@@ -26,7 +28,10 @@ from spile._impl.ops.windows import padtype_to_pads, window_positions, windows
 from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, broadcast_to, reduce_sum, reshape
 from spile._impl.trace.core import Tracer, Value, to_array
-from spile._native import flatten
+from spile._impl.trace.dialect import operation
+from spile._impl.transforms.forms import call_jaxpr, stage
+from spile._impl.transforms.masks import cut
+from spile._native import current_trace, flatten
 from spile.lax import _arithmetic
 
 
@@ -94,27 +99,46 @@ def _with_initial(monoid: _Monoid, computation: Any, init: Value, out: Value) ->
     return computation(init, out)
 
 
-def _fold(arrays: list[Value], inits: list[Value], tree: Any, computation: Any, axes: Axes) -> Any:
-    """Reduce by a function of scalars, pairing neighbours so that it need not commute."""
+class _Combiner(NamedTuple):
+    """The user's function of two trees of scalars, as one of their leaves."""
 
-    def combine(left: list[Value], right: list[Value]) -> list[Value]:
-        return tree.flatten_up_to(computation(tree.unflatten(left), tree.unflatten(right)))
+    function: Callable[..., Sequence[Value]]
+    jaxpr: ClosedJaxpr | None  # What JAX's dialect shows of it, unless it closes over arrays.
 
+    @staticmethod
+    def of(computation: Any, tree: Any, arrays: list[Value], inits: list[Value]) -> _Combiner:
+        def function(*leaves: Value) -> list[Value]:
+            left, right = map(tree.unflatten, cut(leaves, len(arrays)))
+            return tree.flatten_up_to(computation(left, right))
+
+        if not current_trace().follows_operations:
+            return _Combiner(function, None)
+        avals = [
+            y.aval.update(weak_type=x.weak_type and y.weak_type) for x, y in zip(arrays, inits)
+        ]
+        jaxpr, consts = stage(function, avals * 2)
+        return _Combiner(function, None) if consts else _Combiner(partial(call_jaxpr, jaxpr), jaxpr)
+
+
+@operation
+def folded(*operands: Value, combine: _Combiner, axes: Axes) -> list[Value]:
+    """Reduce arrays, which their initial values follow. Neighbours pair, so it need not commute."""
+    (arrays, inits), function = cut(operands, len(operands) // 2), combine.function
     rows = [reductions.merge_axes(x, axes) for x in arrays]
     shape, last = rows[0].shape[:-1], rows[0].ndim - 1
     for _ in range(last + 1):
-        combine = vmap(combine)
+        function = vmap(function)
     rows = [
         concatenate([broadcast_to(init, (*shape, 1)), x], last)
         for init, x in zip(inits, rows, strict=True)
     ]
     while (count := rows[0].shape[-1]) > 1:
-        pairs = combine([x[..., : count - 1 : 2] for x in rows], [x[..., 1::2] for x in rows])
+        pairs = function(*[x[..., : count - 1 : 2] for x in rows], *[x[..., 1::2] for x in rows])
         rows = [
             concatenate([new, x[..., -1:]], last) if count % 2 else new
             for new, x in zip(pairs, rows, strict=True)
         ]
-    return tree.unflatten([reshape(x, shape) for x in rows])
+    return [reshape(x, shape) for x in rows]
 
 
 def reduce(
@@ -132,7 +156,8 @@ def reduce(
         return tree.unflatten(
             [_with_initial(monoid, computation, inits[0], monoid.reduce(arrays[0], axes))]
         )
-    return _fold(arrays, inits, tree, computation, axes)
+    combine = _Combiner.of(computation, tree, arrays, inits)
+    return tree.unflatten(folded(*arrays, *inits, combine=combine, axes=axes))
 
 
 def _window_geometry(
@@ -175,16 +200,28 @@ def reduce_window(
     """`reduce` over each sliding window. `init_value` should be the computation's identity."""
     arrays, inits, tree = _operands("reduce_window", operand, init_value, computation)
     first = arrays[0]
-    config, *geometry = _window_geometry(
+    geometry = _window_geometry(
         first.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
     )
-    axes = tuple(range(first.ndim, 2 * first.ndim))
     if len(arrays) == 1 and (monoid := _monoid(computation, first.dtype)):
-        identity = convert_element_type(monoid.identity(first.dtype), first.dtype, True)
-        out = monoid.pool(windows(pad(first, identity, config), *geometry), axes)
+        out = pooled(first, monoid=monoid, geometry=geometry)
         return tree.unflatten([_with_initial(monoid, computation, inits[0], out)])
-    seen = [windows(pad(x, init, config), *geometry) for x, init in zip(arrays, inits, strict=True)]
-    return _fold(seen, inits, tree, computation, axes)
+    combine = _Combiner.of(computation, tree, arrays, inits)
+    return tree.unflatten(folded_windows(*arrays, *inits, combine=combine, geometry=geometry))
+
+
+@operation
+def pooled(x: Value, *, monoid: _Monoid, geometry: Any) -> Value:
+    identity = convert_element_type(monoid.identity(x.dtype), x.dtype, True)
+    seen = windows(pad(x, identity, geometry[0]), *geometry[1:])
+    return monoid.pool(seen, tuple(range(x.ndim, 2 * x.ndim)))
+
+
+@operation
+def folded_windows(*operands: Value, combine: _Combiner, geometry: Any) -> list[Value]:
+    (arrays, inits), rank = cut(operands, len(operands) // 2), operands[0].ndim
+    seen = [windows(pad(x, init, geometry[0]), *geometry[1:]) for x, init in zip(arrays, inits)]
+    return folded(*seen, *inits, combine=combine, axes=tuple(range(rank, 2 * rank)))
 
 
 def reduce_window_shape_tuple(

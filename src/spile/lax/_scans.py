@@ -20,6 +20,7 @@ from spile._impl.ops.shape import (
 )
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value, to_array
+from spile._impl.trace.dialect import operation
 from spile._native import flatten
 
 
@@ -70,6 +71,13 @@ def _interleave(even: Value, odd: Value, axis: int) -> Value:
 def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
     """The running `log(sum(exp(x)))`, without overflow."""
     operand = to_array(operand)
+    return running_logsumexp(
+        operand, axis=normalize_axis(axis, operand.ndim), reverse=bool(reverse)
+    )
+
+
+@operation
+def running_logsumexp(operand: Value, *, axis: int, reverse: bool) -> Value:
     if is_static(operand.shape[axis]):
         return associative_scan(transcendental.logaddexp, operand, reverse, axis)
     rows = jnp.moveaxis(operand, axis, 0)

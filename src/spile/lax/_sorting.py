@@ -9,10 +9,16 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import as_size, normalize_axis
-from spile._impl.ops.sorting import largest_first, ordering_keys, permute, stable_order
+from spile._impl.ops.sorting import (
+    largest_first,
+    ordering_keys,
+    permute,
+    sorted_together,
+)
 from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis
 from spile._impl.trace.core import Value
+from spile._impl.trace.dialect import operation
 
 
 def sort(
@@ -28,15 +34,14 @@ def sort(
         problem = f"Arguments to sort must have equal shapes, got {sorted(shapes)}."
         raise TypeError(explain(problem, "Broadcast them first."))
     axis = normalize_axis(dimension, get_aval(operand[0]).ndim)
-    order = stable_order([key for x in operand[:num_keys] for key in ordering_keys(x)], axis)
-    return tuple(permute(x, order, axis) for x in operand)
+    return tuple(sorted_together(*operand, axis=axis, num_keys=num_keys, is_stable=is_stable))
 
 
 def sort_key_val(
     keys: Value, values: Value, dimension: int = -1, is_stable: bool = True
 ) -> tuple[Value, Value]:
     """Sort `keys`, and move `values` with them."""
-    return sort((keys, values), dimension)
+    return sort((keys, values), dimension, is_stable)
 
 
 def _extremes(operand: Value, k: int, axis: int, largest: bool) -> list[Value]:
@@ -51,9 +56,21 @@ def _extremes(operand: Value, k: int, axis: int, largest: bool) -> list[Value]:
     return [permute(operand, order, axis), order]
 
 
+@operation
+def largest(operand: Value, *, k: int, axis: int = -1) -> list[Value]:
+    return _extremes(operand, k, axis, largest=True)
+
+
+@operation
+def nearly_extreme(
+    operand: Value, *, k: int, reduction_dimension: int = -1, is_max_k: bool, **hints: Any
+) -> list[Value]:
+    return _extremes(operand, k, reduction_dimension, is_max_k)
+
+
 def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Value]:
     """The `k` largest elements in descending order, and their positions. Earlier ones win ties."""
-    return _extremes(operand, k, axis, largest=True)
+    return largest(operand, k=as_size(k), axis=normalize_axis(axis, get_aval(operand).ndim))
 
 
 def approx_max_k(
@@ -65,7 +82,15 @@ def approx_max_k(
     aggregate_to_topk: bool = True,
 ) -> list[Value]:
     """`top_k`. The result is exact, whatever recall is asked for."""
-    return _extremes(operand, k, reduction_dimension, largest=True)
+    return nearly_extreme(
+        operand,
+        k=k,
+        reduction_dimension=reduction_dimension,
+        recall_target=recall_target,
+        is_max_k=True,
+        reduction_input_size_override=reduction_input_size_override,
+        aggregate_to_topk=aggregate_to_topk,
+    )
 
 
 def approx_min_k(
@@ -77,4 +102,12 @@ def approx_min_k(
     aggregate_to_topk: bool = True,
 ) -> list[Value]:
     """The `k` smallest elements and their positions. The result is exact."""
-    return _extremes(operand, k, reduction_dimension, largest=False)
+    return nearly_extreme(
+        operand,
+        k=k,
+        reduction_dimension=reduction_dimension,
+        recall_target=recall_target,
+        is_max_k=False,
+        reduction_input_size_override=reduction_input_size_override,
+        aggregate_to_topk=aggregate_to_topk,
+    )

@@ -90,7 +90,7 @@ igammac_p = _declare(
     _slope("igammac", 0),
     lambda t, y, a, x: _gamma_density(neg(t), y, a, x),
 )
-regularized_incomplete_beta_p = _declare(
+betainc_p = _declare(
     "betainc",
     lambda s, a, b, x: s.betainc(a, b, x),
     _slope("betainc", 0),
@@ -127,7 +127,7 @@ igammac = renamed("a", "x")(
 def betainc(a: Value, b: Value, x: Value) -> Value:
     """The probability that a beta variable with parameters `a` and `b` is below `x`."""
     a, b = adapt(adapt(a, x), b), adapt(adapt(b, x), a)
-    return regularized_incomplete_beta_p.bind(a, b, adapt(x, a))
+    return betainc_p.bind(a, b, adapt(x, a))
 
 
 def igamma_grad_a(a: Value, x: Value) -> Value:

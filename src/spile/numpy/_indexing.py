@@ -26,6 +26,7 @@ from spile._impl.trace.basic import (
     transpose,
 )
 from spile._impl.trace.core import Value, concrete_value
+from spile._impl.trace.dialect import operation
 from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._operands import as_array, broadcast_shapes
@@ -106,6 +107,30 @@ def _axes_taken(entry: Any) -> int:
     return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
 
 
+@operation
+def read_windows(
+    x: Value, *starts: Value, axes: Any, sizes: Any, mode: str, fill_value: Any, shape: Shape
+) -> Value:
+    """`gather`, with the windows reshaped to `shape`."""
+    return reshape(gather(x, starts, axes, sizes, mode, fill_value), shape)
+
+
+@operation
+def write_windows(
+    x: Value,
+    values: Value,
+    *starts: Value,
+    axes: Any,
+    sizes: Any,
+    combine: str,
+    mode: str,
+    unique_indices: bool,
+) -> Value:
+    """`scatter`, with `values` reshaped to windows of `sizes`."""
+    values = reshape(values, (*starts[0].shape, *sizes))
+    return scatter(x, values, starts, axes, combine, mode, unique_indices)
+
+
 class Selection:
     """The elements of an array of some shape that an index expression names.
 
@@ -182,11 +207,19 @@ class Selection:
             problem = f"index is out of bounds for axis {self.source.index(0)} with size 0"
             raise IndexError(explain(problem, "An empty array has no element to take."))
         windows = _Windows(self, wrap)
-        out = gather(x, windows.starts, windows.axes, windows.sizes, mode, fill_value)
-        if not windows.is_in_order():
-            out = rearrange.rev(reshape(out, windows.compact), windows.backwards)
-            out = transpose(out, windows.order)
-        return reshape(out, self.shape)
+        is_in_order = windows.is_in_order()
+        out = read_windows(
+            x,
+            *windows.starts,
+            axes=windows.axes,
+            sizes=windows.sizes,
+            mode=mode,
+            fill_value=fill_value,
+            shape=self.shape if is_in_order else windows.compact,
+        )
+        if is_in_order:
+            return out
+        return reshape(transpose(rearrange.rev(out, windows.backwards), windows.order), self.shape)
 
     def write(
         self, x: Value, values: Value, combine: str, mode: Any, unique: bool, wrap: bool
@@ -206,9 +239,15 @@ class Selection:
             values = rearrange.rev(
                 transpose(values, inverse_permutation(windows.order)), windows.backwards
             )
-        values = reshape(values, (*windows.grid, *windows.sizes))
-        return scatter(
-            x, values, windows.starts, windows.axes, combine, mode, unique or not self.grid
+        return write_windows(
+            x,
+            values,
+            *windows.starts,
+            axes=windows.axes,
+            sizes=windows.sizes,
+            combine=combine,
+            mode=mode,
+            unique_indices=unique or not self.grid,
         )
 
     def _as_runs(self, wrap: bool) -> list[Run] | None:

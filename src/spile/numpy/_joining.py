@@ -49,14 +49,13 @@ def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: A
         problem = f"All input arrays must have the same shape, got {list(shapes)}."
         raise ValueError(explain(problem, "Broadcast them first, or use concatenate."))
     axis = normalize_axis(axis, arrays[0].ndim + 1)
-    return rearrange.concatenate([rearrange.expand_dims(x, [axis]) for x in arrays], axis)
+    return rearrange.stacked(*arrays, axis=axis)
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Value, ...]:
     """The slices along one axis."""
     x = as_array("unstack", x)
-    count = x.shape[normalize_axis(axis, x.ndim)]
-    return tuple(rearrange.index_in_dim(x, i, axis, keepdims=False) for i in range(count))
+    return tuple(rearrange.unstacked(x, axis=normalize_axis(axis, x.ndim)))
 
 
 def vstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Value:

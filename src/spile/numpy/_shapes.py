@@ -18,6 +18,7 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.indexing import gather
 from spile._impl.trace import basic
 from spile._impl.trace.core import Tracer, Value
+from spile._impl.trace.dialect import operation
 from spile.numpy import _operands
 from spile.numpy._conversion import array, asarray
 from spile.numpy._operands import ArrayLike, as_array
@@ -63,7 +64,12 @@ def reshape(
         shape = rearrange.replaced(shape, shape.index(-1), a.size // known)
     if is_numpy and a.size == math.prod(shape) and min(shape, default=0) >= 0:
         return a.reshape(shape, order=order).copy()
-    out = basic.reshape(a, shape) if order == "C" else basic.reshape(a.T, shape[::-1]).T
+    if order == "F":
+        out = basic.reshape(a.T, shape[::-1]).T
+    elif 1 in shape or 1 in a.shape:
+        out = rearrange.reshaped(a, shape=shape)
+    else:
+        out = basic.reshape(a, shape)
     return array(out) if copy else out
 
 
@@ -234,11 +240,14 @@ def tile(A: ArrayLike, reps: Any) -> Value:
     """Repeat the whole array, `reps` times along each axis."""
     A, reps = as_array("tile", A), as_shape(reps)
     sizes = (1,) * (len(reps) - A.ndim) + A.shape
-    pairs = list(zip((1,) * (A.ndim - len(reps)) + reps, sizes, strict=True))
+    return tiled(basic.reshape(A, sizes), reps=(1,) * (A.ndim - len(reps)) + reps)
+
+
+@operation
+def tiled(x: Value, *, reps: Shape) -> Value:
+    pairs = list(zip(reps, x.shape, strict=True))
     interleaved = [n for pair in pairs for n in pair]
-    copies = basic.broadcast_in_dim(
-        basic.reshape(A, sizes), interleaved, range(1, 2 * len(sizes), 2)
-    )
+    copies = basic.broadcast_in_dim(x, interleaved, range(1, 2 * x.ndim, 2))
     return basic.reshape(copies, [count * n for count, n in pairs])
 
 

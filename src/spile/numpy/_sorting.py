@@ -18,7 +18,11 @@ from spile._impl.ops.arguments import (
 from spile._impl.ops.compare import select
 from spile._impl.ops.indexing import gather
 from spile._impl.ops.shape import filled
-from spile._impl.ops.sorting import ordering_keys, permute, stable_order
+from spile._impl.ops.sorting import (
+    permute,
+    sorted_together,
+    sorting_order,
+)
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.checks import require_int32_positions
 from spile._impl.trace.core import Value
@@ -29,12 +33,11 @@ from spile.numpy._shapes import axis_or_flat
 from spile.numpy._taking import take, take_along_axis
 
 
-def _order(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any, descending: bool) -> Any:
+def _operand(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any) -> Any:
     if kind is not None or order is not None:
         problem = f"The 'kind' and 'order' arguments of {name} are not supported."
         raise TypeError(explain(problem, "Leave them out: every sort is stable."))
-    a, axis = axis_or_flat(as_array(name, a), axis)
-    return a, stable_order(ordering_keys(a), axis, descending), axis
+    return axis_or_flat(as_array(name, a), axis)
 
 
 def sort(
@@ -47,7 +50,8 @@ def sort(
     descending: bool = False,
 ) -> Value:
     """The values in order along `axis`."""
-    return permute(*_order("sort", a, axis, kind, order, descending))
+    a, along = _operand("sort", a, axis, kind, order)
+    return sorted_together(a, axis=along, descending=descending, is_stable=stable)[0]
 
 
 def argsort(
@@ -61,9 +65,8 @@ def argsort(
     dtype: Any = None,
 ) -> Value:
     """The positions that sort the array. Equal values keep their order."""
-    return strong(
-        _order("argsort", a, axis, kind, order, descending)[1], requested_dtype(dtype, int)
-    )
+    a, along = _operand("argsort", a, axis, kind, order)
+    return strong(sorting_order(a, axis=along, descending=descending), requested_dtype(dtype, int))
 
 
 def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Value:
@@ -75,10 +78,8 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) 
         raise ValueError(explain("all keys need to be the same shape", "Broadcast them first."))
     if arrays[0].ndim == 0:
         return asarray(0, int)
-    unsigned = [part for key in reversed(arrays) for part in ordering_keys(key)]
-    return strong(
-        stable_order(unsigned, normalize_axis(axis, arrays[0].ndim)), dtypes.canonicalize(int)
-    )
+    order = sorting_order(*reversed(arrays), axis=normalize_axis(axis, arrays[0].ndim))
+    return strong(order, dtypes.canonicalize(int))
 
 
 def sort_complex(a: ArrayLike) -> Value:
@@ -96,9 +97,9 @@ def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
     """The positions that `partition` the array."""
-    a, order, axis = _order("argpartition", a, axis, None, None, False)
+    a, axis = _operand("argpartition", a, axis, None, None)
     normalize_axis(kth, a.shape[axis])
-    return order
+    return sorting_order(a, axis=axis)
 
 
 def searchsorted(

@@ -11,8 +11,8 @@ import spile.numpy as jnp
 from spile import custom_jvp, jit, lax, nn, vmap
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, static_size
-from spile._impl.trace.composite import Composite
 from spile._impl.trace.core import Value
+from spile._impl.trace.dialect import Composite
 from spile.random._arguments import float_dtype, parameters, sample_shape
 from spile.random._continuous import exponential, normal, uniform
 from spile.random._keys import split, typed

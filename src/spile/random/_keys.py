@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,17 +15,15 @@ from spile._impl.base.placement.devices import default_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.arguments import as_shape
-from spile._impl.ops.convert import bitcast, convert_element_type
+from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.random import (
-    as_second_word,
-    blocks,
-    join_words,
-    older_words,
-    swap_words,
-    threefry2x32,
-    words,
+    cloned,
+    folded_in,
+    offspring,
+    seeded,
+    unwrapped,
+    wrapped,
 )
-from spile._impl.ops.shape import concatenate, expand_dims, index_in_dim
 from spile._impl.trace.core import Value, current_trace, to_array
 from spile._impl.trace.eager import eager_trace
 
@@ -36,7 +33,7 @@ _IMPLEMENTATION = "threefry2x32"
 def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Value:
     """A typed key from an integer seed."""
     _require_threefry(impl, dtype)
-    return bitcast(_seed("key", seed), dtypes.key)
+    return seeded(_seed("key", seed), is_typed=True)
 
 
 def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
@@ -44,23 +41,25 @@ def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
     if settings().enable_custom_prng:
         return key(seed, impl=impl)
     _require_threefry(impl, None)
-    return _to_raw(_seed("PRNGKey", seed))
+    return seeded(_seed("PRNGKey", seed), is_typed=False)
 
 
 def key_data(keys: Value) -> Value:
     """The words of each key, along a new last axis."""
-    return _to_raw(_to_pairs(keys))
+    _require_keys(keys)
+    return unwrapped(keys)
 
 
 def wrap_key_data(key_bits_array: Value, *, impl: Any = None, dtype: Any = None) -> Value:
     """The inverse of `key_data`."""
     _require_threefry(impl, dtype)
-    return bitcast(_from_raw(key_bits_array), dtypes.key)
+    _require_raw(key_bits_array)
+    return wrapped(key_bits_array)
 
 
 def key_impl(keys: Value) -> str:
     """The name of the generator that the keys belong to."""
-    _to_pairs(keys)
+    _require_keys(keys)
     return _IMPLEMENTATION
 
 
@@ -72,45 +71,47 @@ def key_dtype(impl_spec: Any = None) -> Any:
 
 def clone(key: Value) -> Value:
     """The same key, for a use that is meant to repeat its stream."""
-    return _like(key, _to_pairs(key))
+    _require_keys(key)
+    return cloned(key)
 
 
 def split(key: Value, num: int | Sequence[int] = 2) -> Value:
     """An array of independent keys, of shape `num`."""
     shape = as_shape(num)
-    if not settings().threefry_partitionable:
-        stream = older_words(single_key("split", key), 2 * math.prod(shape))
-        return _like(key, _from_raw(stream.reshape(*shape, 2)))
-    if type(key) is _native.ArrayImpl and current_trace() is eager_trace:
+    if (
+        type(key) is _native.ArrayImpl
+        and current_trace() is eager_trace
+        and settings().threefry_partitionable
+    ):
         aval = key.aval
         is_usual = key._placement is None and default_device.value is None
         if is_usual and (
             aval is _ONE_TYPED or (aval is _ONE_RAW and settings().legacy_prng_key == "allow")
         ):
             return _native.split_key(ShapedArray(shape + aval.shape, aval.dtype), key)
-    return _like(key, blocks(single_key("split", key), shape))
+    return offspring(single_key("split", key), shape=shape)
 
 
 def fold_in(key: Value, data: Value) -> Value:
     """A new key that depends on `key` and on a 32-bit integer."""
-    pair = single_key("fold_in", key)
+    single_key("fold_in", key)
     _require_scalar("fold_in", data)
     word = np.uint32(data) if type(data) is int else convert_element_type(data, dtypes.uint32)
-    return _like(key, threefry2x32(pair, as_second_word(word)))
+    return folded_in(key, word)
 
 
 def single_key(name: str, key: Value) -> Value:
-    """One key of either kind, as the uint64 that the generator takes."""
-    pair = _to_pairs(key)
-    if pair.ndim:
+    """`key`, which must be one key of either kind."""
+    _require_keys(key)
+    if get_aval(key).ndim > (get_aval(key).dtype is not dtypes.key):
         problem = f"{name} accepts a single key, and got a key array of shape {key.shape}."
         raise ValueError(explain(problem, "Use jax.vmap for a batch of keys."))
-    return pair
+    return key
 
 
 def typed(name: str, key: Value) -> Value:
     """One key of either kind, as a typed one."""
-    return bitcast(single_key(name, key), dtypes.key)
+    return key if single_key(name, key).dtype is dtypes.key else wrapped(key)
 
 
 _ONE_TYPED = ShapedArray((), dtypes.key)
@@ -139,35 +140,23 @@ def _seed(name: str, seed: Value) -> Value:
     if seed.dtype not in dtypes.INTEGERS:
         problem = f"PRNG key seed must be an integer, and got dtype {seed.dtype}."
         raise TypeError(explain(problem, "Pass an int. To derive keys from a key, use split."))
-    if seed.dtype.itemsize < 8:
-        return as_second_word(convert_element_type(seed, dtypes.uint32))
-    return swap_words(convert_element_type(seed, dtypes.uint64))
+    return seed
 
 
-def _to_pairs(keys: Value) -> Value:
+def _require_keys(keys: Value) -> None:
     if get_aval(keys).dtype is dtypes.key:
-        return bitcast(keys, dtypes.uint64)
-    pairs, policy = _from_raw(keys), settings().legacy_prng_key
-    if policy != "allow":
+        return
+    _require_raw(keys)
+    if (policy := settings().legacy_prng_key) != "allow":
         problem = f"A legacy uint32 key was used, and jax_legacy_prng_key is {policy!r}."
         message = explain(problem, "Make keys with jax.random.key.")
         if policy == "error":
             raise ValueError(message)
         warnings.warn(message, stacklevel=2)
-    return pairs
 
 
-def _from_raw(raw: Value) -> Value:
+def _require_raw(raw: Value) -> None:
     aval = get_aval(raw)
     if aval.dtype != dtypes.uint32 or aval.shape[-1:] != (2,):
         problem = f"Expected a PRNG key, or its data as uint32[..., 2], and got {aval.str_short()}."
         raise TypeError(explain(problem, "Make a key with jax.random.key(seed)."))
-    return join_words(*[index_in_dim(raw, word, -1, keepdims=False) for word in (0, 1)])
-
-
-def _to_raw(pairs: Value) -> Value:
-    return concatenate([expand_dims(word, [-1]) for word in words(pairs)], pairs.ndim)
-
-
-def _like(key: Value, pairs: Value) -> Value:
-    return bitcast(pairs, dtypes.key) if key.dtype is dtypes.key else _to_raw(pairs)

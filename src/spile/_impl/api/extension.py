@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spile._impl.api.arguments import Function
+from spile._impl.api.protocol.equations import jaxprs_in_params
+from spile._impl.api.protocol.showing import eval_jaxpr, is_native, prune_shown, show
+from spile._impl.api.protocol.wrapped import WrappedFun
 from spile._impl.api.shapes import close
 from spile._impl.base.errors import ConcretizationTypeError
 from spile._impl.base.pickling import Constant
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
+from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, constants_as_inputs
 from spile._impl.trace import rules
-from spile._impl.trace.core import Primitive, Rule, Trace, Tracer, Value, using_trace
+from spile._impl.trace.core import (
+    Primitive,
+    Rule,
+    Trace,
+    Tracer,
+    Value,
+    concrete_value,
+    suspended,
+    suspension,
+    using_trace,
+)
 from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.rules import AxisData
-from spile._impl.trace.staging import trace_to_jaxpr
+from spile._impl.trace.staging import StagingTrace, trace_to_jaxpr
+from spile._impl.transforms.batching import BatchTrace
 from spile._impl.transforms.dce import prune_jaxpr
-from spile._impl.transforms.forms import call_jaxpr
-from spile._impl.transforms.masks import merge
+from spile._impl.transforms.masks import chosen, cut, merge
 from spile._impl.transforms.partial_eval import partial_eval_call
-from spile._impl.transforms.tracing import function_name
-from spile._native import PyTreeDef, current_trace, flatten
+from spile._native import current_trace
 
 
 def find_top_trace(_: Any) -> Trace:
@@ -44,23 +54,83 @@ def trace_state_clean() -> bool:
 
 def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr, *args: Value) -> Function:
     """The function of flat arguments and results that a jaxpr stands for, with `args` bound."""
-    return lambda *rest: call_jaxpr(closed_jaxpr, *args, *rest)
+    return lambda *rest: eval_jaxpr(closed_jaxpr.jaxpr, closed_jaxpr.consts, *args, *rest)
 
 
-@contextlib.contextmanager
-def take_current_trace() -> Iterator[Trace]:
-    """Give the current trace. Within the block, operations run at once."""
+def take_current_trace() -> suspended:
+    """A block that gives the current trace. Within it, operations run at once."""
+    return suspended()
+
+
+def set_current_trace(trace: Trace, check_leaks: bool = False) -> using_trace:
+    """A block in which `trace` is current. A foreign one has the mapped axes that are in scope."""
+    if trace.is_foreign:
+        trace.axes = current_trace().axes or suspension.axes
+    return using_trace(trace)
+
+
+def eval_context() -> using_trace:
+    """A block in which operations run at once."""
+    return using_trace(eager_trace)
+
+
+class TraceTag:
+    """Marks the traces that belong to one transformation. All are equal, for the sake of caches."""
+
+    def __hash__(self) -> int:
+        return hash(TraceTag)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TraceTag)
+
+
+class TracingContext:
+    """What JAX keeps for each thread."""
+
+    trace = property(lambda self: current_trace())
+
+    def is_top_level(self) -> bool:
+        return trace_state_clean()
+
+
+trace_ctx = TracingContext()
+
+
+def unsafe_get_axis_names_DO_NOT_USE() -> list[Any]:
+    """The names of the mapped axes that are in scope."""
+    return [axis.name for axis in current_trace().axes]
+
+
+def nonempty_axis_env_DO_NOT_USE() -> bool:
+    """Whether a mapped axis with a name is in scope."""
+    return bool(current_trace().axes)
+
+
+def _is_under(kind: type[Trace]) -> bool:
     trace = current_trace()
-    with using_trace(eager_trace):
-        yield trace
+    while type(trace) is not kind and trace is not eager_trace and not trace.is_foreign:
+        trace = trace.parent
+    return type(trace) is kind
 
 
-def jaxprs_in_params(params: dict[str, Any]) -> Iterator[Jaxpr]:
-    """The jaxprs among the parameters of an equation."""
-    for value in params.values():
-        for item in value if isinstance(value, tuple) else (value,):
-            if isinstance(item, (Jaxpr, ClosedJaxpr)):
-                yield item.jaxpr if isinstance(item, ClosedJaxpr) else item
+def unsafe_am_i_under_a_jit_DO_NOT_USE() -> bool:
+    """Whether a function is being staged."""
+    return _is_under(StagingTrace)
+
+
+def unsafe_am_i_under_a_vmap_DO_NOT_USE() -> bool:
+    """Whether a function is being vectorized."""
+    return _is_under(BatchTrace)
+
+
+def is_concrete(x: Any) -> bool:
+    """Whether the value of `x` is known while tracing."""
+    return concrete_value(x) is not None
+
+
+def full_lower(val: Value) -> Value:
+    """`val`, without the tracers around it that add nothing."""
+    return val.full_lower() if isinstance(val, Tracer) else val
 
 
 def subjaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
@@ -86,11 +156,34 @@ def concrete_or_error(force: Function | None, val: Any, context: str = "") -> An
 
 
 def trace_to_jaxpr_dynamic(
-    fun: WrappedFun, in_avals: Sequence[ShapedArray]
+    fun: WrappedFun,
+    in_avals: Sequence[ShapedArray],
+    *,
+    keep_inputs: Sequence[bool] | None = None,
+    lower: bool = False,
+    auto_dce: bool = False,
 ) -> tuple[Jaxpr, list[ShapedArray], list[Value]]:
-    """Stage all that `fun` does. Gives the jaxpr, the types of its results, and its constants."""
-    jaxpr, consts = trace_to_jaxpr(fun.call_wrapped, in_avals)
-    return jaxpr, [var.aval for var in jaxpr.outvars], consts
+    """Stage all that `fun` does. Gives the jaxpr, the types of its results, and its constants.
+
+    `fun` gets only the inputs in `keep_inputs`. There are no higher types to `lower`.
+    """
+    keep = [True] * len(in_avals) if keep_inputs is None else keep_inputs
+    jaxpr, consts = trace_to_jaxpr(lambda *xs: fun.call_wrapped(*chosen(xs, keep)), in_avals)
+    shown = show(prune_jaxpr(jaxpr, [True] * len(jaxpr.outvars), True)[0] if auto_dce else jaxpr)
+    shown.debug_info = fun.debug_info
+    return shown, shown.out_avals, consts
+
+
+def convert_constvars_jaxpr(jaxpr: Jaxpr) -> Jaxpr:
+    """The same program, taking its constants as leading arguments."""
+    source = jaxpr.original()
+    moved = constants_as_inputs(source).jaxpr
+    return show(moved) if is_native(source) else moved
+
+
+def close_jaxpr(jaxpr: Jaxpr) -> ClosedJaxpr:
+    """A jaxpr without constants, as a closed one."""
+    return ClosedJaxpr(jaxpr)
 
 
 def dce_jaxpr(
@@ -98,8 +191,21 @@ def dce_jaxpr(
 ) -> tuple[Jaxpr, list[bool]]:
     """`jaxpr` with only the used outputs, and which inputs it keeps: at least `instantiate`."""
     used = [used_outputs] * len(jaxpr.outvars) if isinstance(used_outputs, bool) else used_outputs
-    pruned, used_inputs = prune_jaxpr(jaxpr, used, instantiate)
+    pruned, used_inputs = prune_shown(jaxpr, used, instantiate)
     return pruned, list(used_inputs)
+
+
+def dce_jaxpr_consts(
+    jaxpr: Jaxpr, used_outputs: bool | Sequence[bool], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[bool], list[bool]]:
+    """Like `dce_jaxpr`, and it drops constants too. Those that it keeps are the second result."""
+    count = len(jaxpr.constvars)
+    keep = [instantiate] * len(jaxpr.invars) if isinstance(instantiate, bool) else instantiate
+    pruned, used = dce_jaxpr(
+        convert_constvars_jaxpr(jaxpr), used_outputs, [False] * count + [*keep]
+    )
+    constvars, invars = cut(pruned.invars, sum(used[:count]))
+    return pruned.replace(constvars=constvars, invars=invars), used[:count], used[count:]
 
 
 class BatcherTable(Constant):
@@ -124,48 +230,6 @@ def _register_axis_batcher(primitive: Primitive, rule: Rule) -> None:
 
 primitive_batchers = BatcherTable(rules.register_batcher)
 axis_primitive_batchers = BatcherTable(_register_axis_batcher)
-
-
-@dataclasses.dataclass(frozen=True)
-class WrappedFun:
-    """A function, in the wrapper that JAX's tracing functions expect."""
-
-    call_wrapped: Function
-
-
-def wrap_init(
-    f: Function, params: dict[str, Any] | None = None, *, debug_info: Any = None
-) -> WrappedFun:
-    """`f`, wrapped, with `params` as its keyword arguments."""
-    return WrappedFun(lambda *args, **kwargs: f(*args, **params or {}, **kwargs))
-
-
-def debug_info(traced_for: str, fun: Function, args: Any, kwargs: Any, **details: Any) -> str:
-    """A label for a trace. JAX's further `details` do not show in it."""
-    return f"{function_name(fun)}, traced for {traced_for}"
-
-
-def _flattened(call: Function, in_tree: PyTreeDef) -> tuple[WrappedFun, Callable[[], PyTreeDef]]:
-    out_trees: list[PyTreeDef] = []
-
-    def flat(*leaves: Any) -> list[Any]:
-        results, tree = flatten(call(*in_tree.unflatten(leaves)))
-        out_trees[:] = [tree]
-        return results
-
-    return WrappedFun(flat), lambda: out_trees[0]
-
-
-def flatten_fun(fun: WrappedFun, in_tree: PyTreeDef) -> tuple[WrappedFun, Callable[[], PyTreeDef]]:
-    """`fun` on the leaves of `(args, kwargs)`, and a function that then gives its result's tree."""
-    return _flattened(lambda args, kwargs: fun.call_wrapped(*args, **kwargs), in_tree)
-
-
-def flatten_fun_nokwargs(
-    fun: WrappedFun, in_tree: PyTreeDef
-) -> tuple[WrappedFun, Callable[[], PyTreeDef]]:
-    """Like `flatten_fun`, where `in_tree` is the structure of the positional arguments."""
-    return _flattened(fun.call_wrapped, in_tree)
 
 
 class PartialVal(tuple[ShapedArray | None, Value]):
@@ -206,4 +270,4 @@ def trace_to_jaxpr_nounits(
     results = merge(
         unknown_out, map(PartialVal.unknown, closed.out_avals), map(PartialVal.known, values)
     )
-    return closed.jaxpr, results, closed.consts
+    return show(closed.jaxpr), results, closed.consts

@@ -13,16 +13,20 @@ from spile._impl.api.arguments import (
     Call,
     Function,
     as_positions,
+    leaf_names,
     require_hashable,
     split_call,
     wraps,
 )
+from spile._impl.api.protocol.showing import show_closed
+from spile._impl.api.protocol.wrapped import describe_function
 from spile._impl.base import dtypes
 from spile._impl.base.placement.layouts import Format
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.pytrees.leaves import broadcast_prefix
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
+from spile._impl.ir.debug_info import DebugInfo
 from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
@@ -148,9 +152,14 @@ def make_jaxpr(
     static = as_positions(static_argnums)
 
     def jaxpr_of(*args: Any, **kwargs: Any) -> Any:
+        call = split_call(args, kwargs, static)
         with with_axes(axes):
-            staged, out_tree = trace_call(fun, split_call(args, kwargs, static), typeof)
-        closed = close(staged)
+            staged, out_tree = trace_call(fun, call, typeof)
+        closed = show_closed(close(staged))
+        if closed.debug_info.arg_names is None:
+            results = leaf_names("result", out_tree.unflatten(closed.out_avals))
+            names = tuple(call.leaf_names(fun)), tuple(results)
+            closed.jaxpr.debug_info = DebugInfo("jit", describe_function(fun), *names)
         return (closed, describe_arrays(out_tree, closed.out_avals)) if return_shape else closed
 
     return wraps(jaxpr_of, fun)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.placement import backend
+from spile._impl.api.protocol.showing import show_closed
 from spile._impl.api.shapes import close, describe_arrays
 from spile._impl.base.absent import absent_attribute
 from spile._impl.base.collector import collector_paused
@@ -109,16 +110,20 @@ class Traced:
         self._given = tuple(map(placement_of, call.leaves))
 
     @functools.cached_property
-    def jaxpr(self) -> ClosedJaxpr:
+    def _closed(self) -> ClosedJaxpr:
         return close(self._staged)
+
+    @functools.cached_property
+    def jaxpr(self) -> ClosedJaxpr:
+        return show_closed(self._closed)
 
     @property
     def in_avals(self) -> Any:
-        return self.in_tree.unflatten(self.jaxpr.in_avals)
+        return self.in_tree.unflatten(self._closed.in_avals)
 
     @property
     def out_info(self) -> Any:
-        return describe_arrays(self.out_tree, self.jaxpr.out_avals)
+        return describe_arrays(self.out_tree, self._closed.out_avals)
 
     @property
     def donate_argnums(self) -> tuple[int, ...]:
@@ -127,7 +132,7 @@ class Traced:
 
     @property
     def args_info(self) -> Any:
-        avals = enumerate(self.jaxpr.in_avals)
+        avals = enumerate(self._closed.in_avals)
         return self.in_tree.unflatten(
             [ArgInfo(a.shape, a.dtype, i in self._donated) for i, a in avals]
         )
@@ -183,8 +188,8 @@ class Lowered(_Stage):
 
         if dialect not in (None, "stablehlo"):
             raise ValueError(explain(f"There is no dialect {dialect!r}.", "Use 'stablehlo'."))
-        require_concrete(self._traced.jaxpr.consts)
-        return to_stablehlo(self._traced.jaxpr, self._traced.fun_name, debug_info)
+        require_concrete(self._traced._closed.consts)
+        return to_stablehlo(self._traced._closed, self._traced.fun_name, debug_info)
 
     def compile(
         self, compiler_options: CompilerOptions | None = None, *, device_assignment: Any = None
@@ -235,7 +240,7 @@ class Compiled(_Stage):
         if tree != self.in_tree:
             problem = f"Function compiled with input pytree {self.in_tree}, and called with {tree}."
             raise TypeError(explain(problem, fix))
-        expected, given = self._traced.jaxpr.in_avals, [get_aval(x) for x in leaves]
+        expected, given = self._traced._closed.in_avals, [get_aval(x) for x in leaves]
         if not self._program.dimensions and not all(map(ShapedArray.matches, expected, given)):
             problem = (
                 "Argument types differ from the types for which this computation was compiled: "

@@ -22,13 +22,17 @@ def is_users_frame(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(tuple(library_paths))
 
 
+def line_of(location: tuple[CodeType, int]) -> int:
+    code, offset = location
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return next(lines, None) or code.co_firstlineno
+
+
 def describe(location: Location) -> str:
     """For example `train.py:41, in step:  return w, loss`."""
     if location is None:
         return "an unknown place"
-    code, offset = location
-    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-    line = next(lines, None) or code.co_firstlineno
+    code, line = location[0], line_of(location)
     text = linecache.getline(code.co_filename, line).strip()
     place = f"{os.path.basename(code.co_filename)}:{line}, in {code.co_name}"
     return f"{place}:  {text}" if text else place

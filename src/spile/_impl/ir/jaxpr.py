@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spile._impl.base.source import Location, explain
 from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.debug_info import DebugInfo
 
 MAX_EQUATIONS = 2_000_000
+_NO_DEBUG_INFO = DebugInfo("unknown", "<unknown>", None, None)
 
 
 class Effect:
@@ -35,8 +37,17 @@ class Var:
         return f"Var(id={id(self)}):{self.aval.str_short()}"
 
 
+class DropVar(Var):
+    """In an equation that another package builds, a result that nothing reads."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "_"
+
+
 class Literal:
-    """A scalar operand. `val` is an array made by `make_literal`."""
+    """A scalar operand. In a native jaxpr, `val` is an array made by `make_literal`."""
 
     __slots__ = ("aval", "val")
 
@@ -44,14 +55,15 @@ class Literal:
         self.val, self.aval = val, aval
 
     def __repr__(self) -> str:
-        return f"Literal({self.val._value})"
+        return f"Literal({self.val})"
 
 
 Operand = Var | Literal
 
 
 class Equation:
-    __slots__ = ("effects", "invars", "location", "outvars", "params", "primitive", "scope")
+    __slots__ = ("effects", "invars", "location", "outvars", "params", "primitive", "scope", "span")
+    span: Any  # Only some have one: see `staging.Span`.
 
     def __init__(
         self,
@@ -68,19 +80,35 @@ class Equation:
         self.scope = scope  # The enclosing named scopes, as in "outer/inner/".
 
     def replace(self, **changes: Any) -> Equation:
-        return Equation(**{name: getattr(self, name) for name in self.__slots__} | changes)
+        return Equation(**{name: getattr(self, name) for name in _EQUATION_FIELDS} | changes)
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {name: getattr(self, name) for name in _EQUATION_FIELDS}
 
     def subjaxprs(self) -> Iterator[ClosedJaxpr]:
         for value in self.params.values():
             for item in value if type(value) is tuple else (value,):
                 if type(item) is ClosedJaxpr:
-                    yield item
+                    yield item.original()
+
+
+_EQUATION_FIELDS = Equation.__slots__[:-1]
 
 
 class Jaxpr:
     """Never changed once built, and compared by identity, so that caches can key on it."""
 
-    __slots__ = ("__weakref__", "constvars", "effects", "eqns", "forms", "invars", "outvars")
+    __slots__ = (
+        "__weakref__",
+        "constvars",
+        "debug_info",
+        "effects",
+        "eqns",
+        "forms",
+        "invars",
+        "outvars",
+    )
+    is_high = False
 
     def __init__(
         self,
@@ -88,15 +116,36 @@ class Jaxpr:
         invars: Sequence[Var],
         outvars: Sequence[Operand],
         eqns: Sequence[Equation],
+        effects: Any = None,
+        debug_info: DebugInfo | None = None,
+        is_high: bool = False,
     ) -> None:
+        """JAX's `effects` and `is_high` say nothing that the equations do not."""
+        self.debug_info = debug_info or _NO_DEBUG_INFO
         self.constvars, self.invars = list(constvars), list(invars)
         self.outvars, self.eqns = list(outvars), list(eqns)
-        self.effects = no_effects.union(*[eqn.effects for eqn in eqns if eqn.effects])
+        self.effects = no_effects.union(*[eqn.effects for eqn in self.eqns if eqn.effects])
         self.forms: dict[Any, Any] = {}  # What was derived from this jaxpr, and dies with it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy leaves out `forms`, which holds machine code."""
         return Jaxpr, (self.constvars, self.invars, self.outvars, self.eqns)
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.outvars]
+
+    def replace(self, **changes: Any) -> Jaxpr:
+        names = ("constvars", "invars", "outvars", "eqns", "debug_info")
+        return Jaxpr(**{name: getattr(self, name) for name in names} | changes)
+
+    def original(self) -> Jaxpr:
+        """The native jaxpr that this one only shows in JAX's dialect, or else itself."""
+        return self
 
     def __repr__(self) -> str:
         return self.pretty_print()
@@ -134,6 +183,25 @@ class ClosedJaxpr:
     @property
     def forms(self) -> dict[Any, Any]:
         return self.jaxpr.forms
+
+    constvars = property(lambda self: self.jaxpr.constvars)
+    invars = property(lambda self: self.jaxpr.invars)
+    outvars = property(lambda self: self.jaxpr.outvars)
+    debug_info = property(lambda self: self.jaxpr.debug_info)
+    literals = property(lambda self: self.consts)
+    is_high = False
+
+    def replace(
+        self, *, jaxpr: Jaxpr | None = None, consts: Sequence[Any] | None = None
+    ) -> ClosedJaxpr:
+        return ClosedJaxpr(jaxpr or self.jaxpr, self.consts if consts is None else consts)
+
+    def map_jaxpr(self, f: Callable[[Jaxpr], Jaxpr]) -> ClosedJaxpr:
+        return self.replace(jaxpr=f(self.jaxpr))
+
+    def original(self) -> ClosedJaxpr:
+        jaxpr = self.jaxpr.original()
+        return self if jaxpr is self.jaxpr else self.replace(jaxpr=jaxpr)
 
     def __repr__(self) -> str:
         return repr(self.jaxpr)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spile._impl.base.source import describe
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 
@@ -98,7 +100,8 @@ class _Printer:
 
     def operand(self, operand: Operand) -> str:
         if isinstance(operand, Literal):
-            return f"{operand.val._value[()]}:{operand.aval.str_short(True)}"
+            value = np.asarray(getattr(operand.val, "_value", operand.val))[()]
+            return f"{value}:{operand.aval.str_short(True)}"
         return self.name(operand)
 
     def binders(self, variables: Sequence[Var], used: set[Operand] | None = None) -> _Document:
@@ -109,6 +112,8 @@ class _Printer:
     def parameter(self, value: Any) -> _Document:
         if isinstance(value, ClosedJaxpr):
             return self.jaxpr(value.jaxpr)
+        if isinstance(value, Jaxpr):
+            return self.jaxpr(value)
         if type(value) is tuple and value and all(isinstance(v, ClosedJaxpr) for v in value):
             items = [[_Break(""), self.jaxpr(v.jaxpr)] for v in value]
             return _Group(["(", _Indent(2, items), _Break(""), ")"])
@@ -117,8 +122,11 @@ class _Printer:
     def equation(self, eqn: Equation, used: set[Operand]) -> _Document:
         parts = [self.binders(eqn.outvars, used), " = "] if eqn.outvars else []
         parts.append(eqn.primitive.name)
-        if eqn.params:
-            pairs = [[f"{key}=", self.parameter(eqn.params[key])] for key in sorted(eqn.params)]
+        keys = [
+            k for k, x in eqn.params.items() if x is not None or k not in eqn.primitive.unprinted
+        ]
+        if keys:
+            pairs = [[f"{key}=", self.parameter(eqn.params[key])] for key in sorted(keys)]
             listed = _Indent(2, [_Break(""), _join(_Break(), pairs)])
             parts.append(_Group(["[", listed, _Break(""), "]"]))
         if eqn.invars:

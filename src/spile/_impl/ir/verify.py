@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from spile._impl.base.source import describe
+from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.printer import format_equation
 
@@ -38,14 +39,14 @@ def _verify_one_level(jaxpr: Jaxpr) -> None:
 
 
 def _define(var: Var, defined: set[Var]) -> None:
-    if type(var) is not Var or var in defined:
+    if not isinstance(var, Var) or var in defined:
         raise JaxprTypeError(f"{var} is bound twice, or is not a variable")
     defined.add(var)
 
 
 def _read(operand: Operand, defined: set[Var]) -> None:
     if type(operand) is Literal:
-        if operand.aval.shape or not operand.aval.matches(operand.val.aval):
+        if operand.aval.shape or not operand.aval.matches(get_aval(operand.val)):
             raise JaxprTypeError(f"{operand} is not a scalar of its type, {operand.aval}")
     elif operand not in defined:
         raise JaxprTypeError(f"{operand} is used before it is defined")
@@ -54,7 +55,7 @@ def _read(operand: Operand, defined: set[Var]) -> None:
 def _verify_equation(eqn: Equation, defined: set[Var]) -> None:
     for operand in eqn.invars:
         _read(operand, defined)
-    if any(sub.consts or sub.jaxpr.constvars for sub in eqn.subjaxprs()):
+    if type(eqn) is Equation and any(sub.jaxpr.constvars for sub in eqn.subjaxprs()):
         raise JaxprTypeError("A jaxpr that is a parameter has constants")
     result, effects = eqn.primitive.abstract_eval(*[v.aval for v in eqn.invars], **eqn.params)
     expected = list(result) if eqn.primitive.multiple_results else [result]

@@ -22,6 +22,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, linear, primitive
+from spile._impl.trace.dialect import operation
 from spile._impl.trace.lowering import RoutineCall
 
 _COMPLEX = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
@@ -44,13 +45,18 @@ def fft(x: Value, fft_type: Any, fft_lengths: Sequence[Size]) -> Value:
         raise ValueError(explain(problem, "Use fft, or take the real part."))
     if not lengths:
         return x
-    last = aval.ndim - 1
     expected = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == FftType.IRFFT else lengths
     if aval.shape[-len(lengths) :] != expected:
         problem = f"{kind.name} with lengths {lengths} cannot take an array of shape {aval.shape}."
         raise ValueError(explain(problem, f"Its last axes must have the sizes {expected}."))
     part = dtypes.float64 if dtypes.real_dtype(aval.dtype).itemsize == 8 else dtypes.float32
     x = convert_element_type(x, part if kind == FftType.RFFT else _COMPLEX[part])
+    return transformed(x, fft_type=kind, fft_lengths=lengths)
+
+
+@operation
+def transformed(x: Value, *, fft_type: FftType, fft_lengths: Sequence[Size]) -> Value:
+    kind, lengths, aval, last = fft_type, fft_lengths, x.aval, x.ndim - 1
     if kind != FftType.IRFFT:
         x = _along_last(x, kind, lengths[-1])
     for axis in range(aval.ndim - len(lengths), last):

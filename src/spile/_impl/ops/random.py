@@ -11,18 +11,25 @@ import math
 import numpy as np
 
 from spile import _native
-from spile._impl.base import config
+from spile._impl.base import config, dtypes
 from spile._impl.base.dtypes import DType, uint32, uint64
-from spile._impl.ir.avals import Shape
+from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.bitcast import bitcast_convert_type
 from spile._impl.ops.bitwise import bitwise_or, bitwise_xor, shift_left, shift_right_logical
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.convert import bitcast, convert_element_type
 from spile._impl.ops.elementwise import add, rem
 from spile._impl.ops.pointwise import binary, pointwise
-from spile._impl.ops.shape import broadcasted_iota, concatenate, slice_in_dim
+from spile._impl.ops.shape import (
+    broadcasted_iota,
+    concatenate,
+    expand_dims,
+    index_in_dim,
+    slice_in_dim,
+)
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
+from spile._impl.trace.dialect import operation
 
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 KEY_PARITY = 0x1BD11BDA
@@ -47,6 +54,17 @@ def join_words(first: Value, second: Value) -> Value:
 def swap_words(pair: Value) -> Value:
     """Converts between a pair and the number that has its first word as the high half."""
     return join_words(*reversed(words(pair)))
+
+
+def to_pairs(keys: Value) -> Value:
+    """Typed keys, or raw ones, as the uint64 that the generator takes."""
+    if get_aval(keys).dtype is dtypes.key:
+        return bitcast(keys, uint64)
+    return join_words(*[index_in_dim(keys, word, -1, keepdims=False) for word in (0, 1)])
+
+
+def to_raw(pairs: Value) -> Value:
+    return concatenate([expand_dims(word, [-1]) for word in words(pairs)], pairs.ndim)
 
 
 def blocks(key: Value, shape: Shape) -> Value:
@@ -81,9 +99,59 @@ def _older_bits(key: Value, shape: Shape, dtype: DType) -> Value:
 
 
 def random_bits(key: Value, shape: Shape, dtype: DType) -> Value:
-    """Uniformly distributed unsigned integers."""
+    """Uniformly distributed unsigned integers, from a key of either kind."""
+    return drawn_bits(key, shape=shape, dtype=dtype)
+
+
+@operation
+def drawn_bits(key: Value, *, shape: Shape, dtype: DType) -> Value:
+    key = to_pairs(key)
     if not config.settings().threefry_partitionable:
         return _older_bits(key, shape, dtype)
     if dtype == uint64:
         return swap_words(blocks(key, shape))
     return convert_element_type(bitwise_xor(*words(blocks(key, shape))), dtype)
+
+
+# Keys of either kind. The callers have checked them.
+
+
+def _like(key: Value, pairs: Value) -> Value:
+    return bitcast(pairs, dtypes.key) if key.dtype is dtypes.key else to_raw(pairs)
+
+
+@operation
+def seeded(seed: Value, *, is_typed: bool) -> Value:
+    if get_aval(seed).dtype.itemsize < 8:
+        pairs = as_second_word(convert_element_type(seed, uint32))
+    else:
+        pairs = swap_words(convert_element_type(seed, uint64))
+    return bitcast(pairs, dtypes.key) if is_typed else to_raw(pairs)
+
+
+@operation
+def wrapped(raw: Value) -> Value:
+    return bitcast(to_pairs(raw), dtypes.key)
+
+
+@operation
+def unwrapped(keys: Value) -> Value:
+    return to_raw(to_pairs(keys))
+
+
+@operation
+def cloned(keys: Value) -> Value:
+    return _like(keys, to_pairs(keys))
+
+
+@operation
+def offspring(key: Value, *, shape: Shape) -> Value:
+    if config.settings().threefry_partitionable:
+        return _like(key, blocks(to_pairs(key), shape))
+    stream = older_words(to_pairs(key), 2 * math.prod(shape))
+    return _like(key, to_pairs(stream.reshape(*shape, 2)))
+
+
+@operation
+def folded_in(key: Value, word: Value) -> Value:
+    return _like(key, threefry2x32(to_pairs(key), as_second_word(word)))

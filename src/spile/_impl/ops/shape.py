@@ -36,6 +36,7 @@ from spile._impl.trace.basic import (
 )
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, linear, primitive
+from spile._impl.trace.dialect import operation
 from spile._impl.trace.lowering import Element, ElementBuilder, Index
 from spile._impl.trace.rules import is_undefined_primal
 
@@ -59,7 +60,18 @@ def squeeze(array: Value, dimensions: Sequence[int]) -> Value:
     if any(shape[axis] != 1 for axis in dimensions):
         problem = f"cannot select an axis to squeeze out which has size not equal to one: {shape}"
         raise ValueError(explain(problem, f"The axes {dimensions} must all have size 1."))
-    return reshape(array, without(shape, dimensions))
+    return squeezed(array, dimensions=tuple(sorted(dimensions)))
+
+
+@operation
+def squeezed(array: Value, *, dimensions: Sequence[int]) -> Value:
+    return reshape(array, without(get_aval(array).shape, dimensions))
+
+
+@operation
+def reshaped(array: Value, *, shape: Sequence[Size]) -> Value:
+    """A reshape that the user asked for, which is not to be shown as adding or removing axes."""
+    return reshape(array, shape)
 
 
 def expand_dims(array: Value, dimensions: Sequence[int]) -> Value:
@@ -142,11 +154,27 @@ def split(operand: Value, sizes: Sequence[Size], axis: int = 0) -> list[Value]:
     """Cut one axis into pieces of the given sizes."""
     shape = get_aval(operand).shape
     axis = normalize_axis(axis, len(shape))
-    edges = list(itertools.accumulate(map(as_size, sizes), initial=0))
-    if edges[-1] != shape[axis] or any(size < 0 for size in sizes):
+    sizes = tuple(map(as_size, sizes))
+    if sum(sizes) != shape[axis] or any(size < 0 for size in sizes):
         problem = f"Cannot split an axis of size {shape[axis]} into pieces of sizes {sizes}."
         raise ValueError(explain(problem, "Use nonnegative sizes that add up to the axis."))
+    return pieces(operand, sizes=sizes, axis=axis)
+
+
+@operation
+def pieces(operand: Value, *, sizes: Sequence[Size], axis: int) -> list[Value]:
+    edges = itertools.accumulate(sizes, initial=0)
     return [slice_in_dim(operand, *piece, 1, axis) for piece in itertools.pairwise(edges)]
+
+
+@operation
+def stacked(*operands: Value, axis: int) -> Value:
+    return concatenate([expand_dims(x, [axis]) for x in operands], axis)
+
+
+@operation
+def unstacked(x: Value, *, axis: int) -> list[Value]:
+    return [index_in_dim(x, i, axis, keepdims=False) for i in range(get_aval(x).shape[axis])]
 
 
 def rev(operand: Value, dimensions: Sequence[int]) -> Value:

@@ -38,6 +38,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis, reshape
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.dialect import operation
 from spile._impl.trace.lowering import RoutineCall
 
 
@@ -118,6 +119,22 @@ def permute(x: Value, order: Value, axis: int) -> Value:
     if get_aval(order).size == 0:
         return filled(x, 0, get_aval(order).shape)
     return take_along(x, order, axis)
+
+
+@operation
+def sorted_together(
+    *arrays: Value, axis: int, num_keys: int = 1, descending: bool = False, is_stable: bool = True
+) -> list[Value]:
+    """The arrays in the order of the first `num_keys` of them. It is always stable."""
+    keys = [key for x in arrays[:num_keys] for key in ordering_keys(x)]
+    order = stable_order(keys, axis, descending)
+    return [permute(x, order, axis) for x in arrays]
+
+
+@operation
+def sorting_order(*arrays: Value, axis: int, descending: bool = False) -> Value:
+    """The int32 positions that sort by the arrays, of which the first matters most."""
+    return stable_order([key for x in arrays for key in ordering_keys(x)], axis, descending)
 
 
 @primitive("argsort")

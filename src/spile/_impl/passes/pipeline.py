@@ -21,7 +21,7 @@ Observer = Callable[[str, Jaxpr], None]
 
 def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     """The result has the same inputs and outputs, a complex one as pairs along a last axis."""
-    optimise = settings().spile_enable_passes
+    closed, optimise = closed.original(), settings().spile_enable_passes
     if active_checks():
         from spile._impl.passes.checks import add_checks  # Few programs need it.
 
@@ -48,6 +48,7 @@ def expand(closed: ClosedJaxpr, kept: frozenset[str] = frozenset({"while"})) -> 
 
     A `while` keeps a mapped test unless asked, since its expansion is private to the compiler.
     """
+    closed = closed.original()
     jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, Graph(False, kept))
     return ClosedJaxpr(jaxpr, [to_array(x) for x in consts])
 

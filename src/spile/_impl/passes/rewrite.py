@@ -86,14 +86,14 @@ class Graph(StagingTrace):
 
         for eqn in eqns:
             call = (eqn.primitive, read(eqn.invars), eqn.params)
-            results = on_behalf_of(eqn, self.process_primitive, call, {})
+            results = on_behalf_of(eqn, self.process_native, call, {})
             results = results if eqn.primitive.multiple_results else [results]
             if not eqn.primitive.is_builtin:
                 on_behalf_of(eqn, _require_declared_types, (eqn, results), {})
             env.update(zip(eqn.outvars, results, strict=True))
         return read(outvars)
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         if primitive.transparent:

@@ -1,9 +1,14 @@
-"""Primitives, and the traces that give them meaning. `bind` asks the current trace alone."""
+"""Primitives, and the traces that give them meaning. `bind` asks the current trace alone.
+
+There are two dialects. Spile's own traces and the compiler work on *native* primitives and
+parameters. What other packages see and say is in JAX's: see `dialect.py`.
+"""
 
 from __future__ import annotations
 
+import importlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +57,12 @@ class Primitive(Constant):
     guard: Rule | None = None
     vary: Rule | None = None
     place: Rule | None = None
+    # JAX's dialect, as `dialect.py` explains.
+    translate: Rule | None = None
+    spell: Rule | None = None
+    accept: Rule | None = None
+    unprinted: Collection[str] = ()  # Parameters that a jaxpr's text leaves out if they are None.
+    call_primitive = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -65,7 +76,18 @@ class Primitive(Constant):
         return self.result_type is not None
 
     def bind(self, *args: Value, **params: Any) -> Any:
-        return current_trace().process_primitive(self, args, params)
+        return current_trace().process_native(self, args, params)
+
+    def bind_with_trace(
+        self, trace: Trace, args: Sequence[Value], avals: Any, params: dict[str, Any], /
+    ) -> Any:
+        """`bind`, under a trace other than the current one."""
+        with using_trace(trace):
+            return self.bind(*args, **params)
+
+    def hand_to(self, trace: Trace, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        """Call the method that JAX's protocol has a foreign trace define for this primitive."""
+        return trace.process_primitive(self, args, params)
 
     def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
         return params
@@ -76,8 +98,17 @@ class Primitive(Constant):
     def abstract_eval(self, *avals: ShapedArray, **params: Any) -> tuple[Any, Effects]:
         raise NotImplementedError(f"Abstract evaluation for '{self.name}' not implemented")
 
+    # The traces call these two. A built-in primitive's take only native parameters.
+
+    def native_impl(self, /, *args: Value, **params: Any) -> Any:
+        return self.impl(*args, **params)
+
+    def native_abstract_eval(self, /, *avals: ShapedArray, **params: Any) -> tuple[Any, Effects]:
+        return self.abstract_eval(*avals, **params)
+
     @renamed("self", "impl")
     def def_impl(self, rule: Rule) -> Rule:
+        vars(self).pop("native_impl", None)
         self.impl = rule  # type: ignore[method-assign]
         return rule
 
@@ -88,29 +119,163 @@ class Primitive(Constant):
 
     @renamed("self", "effectful_abstract_eval")
     def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
+        vars(self).pop("native_abstract_eval", None)
         self.abstract_eval = rule  # type: ignore[method-assign]
         return rule
 
 
+def load_dialect() -> None:
+    """`lax` declares how primitives are written in JAX's dialect. Many programs never need it."""
+    importlib.import_module("spile.lax")
+
+
 class Trace:
-    """An interpretation of primitives. Its tracers are invalid once `ended` is set."""
+    """An interpretation of primitives. Its tracers are invalid once `ended` is set.
+
+    A subclass in another package is *foreign*. It defines `process_primitive`, and is handed JAX's
+    primitives and parameters. While that runs, operations run at once unless it sets a trace.
+    """
 
     ended = False
-    parent: Trace  # What was current when this trace began.
+    is_foreign = True
+    follows_operations = True  # See `dialect.operation`.
+    requires_low = True
+    parent: Trace  # What was current when a native trace began.
     axes: tuple[NamedAxis, ...] = ()
+
+    def __class_getitem__(cls, tracer_type: Any) -> type[Trace]:
+        return cls
 
     @property
     def main(self) -> Trace:
         """Libraries compare traces by this, since JAX once had several to a level."""
         return self
 
+    def invalidate(self) -> None:
+        self.ended = True
+
+    def is_valid(self) -> bool:
+        return not self.ended
+
+    def full_raise(self, x: Value) -> Value:
+        return x
+
+    def stage_value(self, val: Value) -> Value:
+        """What a constant becomes when the program converts it to an array."""
+        return to_array(val)
+
+    def process_primitive(
+        self, primitive: Primitive, tracers: Sequence[Value], params: dict[str, Any], /
+    ) -> Any:
+        raise self._lacks("process_primitive", primitive)
+
+    def process_call(self, primitive: Primitive, f: Any, tracers: Any, params: Any, /) -> Any:
+        raise self._lacks("process_call", primitive)
+
+    def process_custom_jvp_call(
+        self, primitive: Primitive, fun: Any, jvp: Any, tracers: Any, /, *, symbolic_zeros: bool
+    ) -> Any:
+        raise self._lacks("process_custom_jvp_call", primitive)
+
+    def process_custom_vjp_call(
+        self,
+        primitive: Primitive,
+        fun: Any,
+        fwd: Any,
+        bwd: Any,
+        tracers: Any,
+        /,
+        *,
+        out_trees: Any,
+        symbolic_zeros: bool,
+    ) -> Any:
+        raise self._lacks("process_custom_vjp_call", primitive)
+
+    def _lacks(self, method: str, primitive: Primitive) -> Exception:
+        problem = f"{type(self)} must override {method} to handle '{primitive}'."
+        return NotImplementedError(explain(problem, "Define that method."))
+
+    def process_native(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        """Apply a primitive that has native parameters."""
+        load_dialect()
+        if primitive.transparent:
+            with suspended(self):
+                return self.stage_value(*args)
+        if primitive.spell is not None:
+            with using_trace(self):
+                result = primitive.spell(*args, **params)
+            if result is not NotImplemented:
+                return result
+        if primitive.translate is not None:
+            params = primitive.get_bind_params(primitive.translate(len(args), **params))
+        return self.process_jax(primitive, args, params)
+
+    def process_jax(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        """Apply a primitive that has JAX's parameters."""
+        with suspended(self):
+            return primitive.hand_to(self, args, params)
+
+    def process_operation(self, operation: Any, args: Sequence[Value], params: Any) -> Any:
+        """Apply a function that is several native primitives, and something else in JAX."""
+        load_dialect()
+        result = operation.spelling(*args, **params)
+        return operation.compute(*args, **params) if result is NotImplemented else result
+
+
+class NativeTrace(Trace):
+    """One of spile's own. It defines `process_native`, and the rest leads there."""
+
+    is_foreign = False
+    follows_operations = False
+
     def nest_in(self, parent: Trace) -> None:
         self.parent, self.axes = parent, parent.axes
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         raise NotImplementedError
+
+    def process_jax(
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    ) -> Any:
+        assert primitive.accept is not None
+        return primitive.accept(*args, **params)
+
+    # A foreign trace may call these on its parent.
+
+    def process_primitive(
+        self, primitive: Primitive, tracers: Sequence[Value], params: dict[str, Any], /
+    ) -> Any:
+        return primitive.bind_with_trace(self, tracers, None, params)
+
+    def process_call(self, primitive: Primitive, f: Any, tracers: Any, params: Any, /) -> Any:
+        return self.process_primitive(primitive, tracers, params | {"subfuns": (f,)})
+
+    def process_custom_jvp_call(
+        self, primitive: Primitive, fun: Any, jvp: Any, tracers: Any, /, *, symbolic_zeros: bool
+    ) -> Any:
+        params = {"subfuns": (fun, jvp), "symbolic_zeros": symbolic_zeros}
+        return self.process_primitive(primitive, tracers, params)
+
+    def process_custom_vjp_call(
+        self,
+        primitive: Primitive,
+        fun: Any,
+        fwd: Any,
+        bwd: Any,
+        tracers: Any,
+        /,
+        *,
+        out_trees: Any,
+        symbolic_zeros: bool,
+    ) -> Any:
+        params = {"out_trees": out_trees, "symbolic_zeros": symbolic_zeros}
+        return self.process_primitive(primitive, tracers, params | {"subfuns": (fun, fwd, bwd)})
 
 
 class PartialArray(Array):
@@ -137,11 +302,37 @@ class using_trace:
         swap_trace(self.outer)
 
 
+class _Suspension(threading.local):
+    eager: Trace  # Set on the class by `eager.py`.
+    axes: tuple[NamedAxis, ...] = ()  # Those of the innermost trace that is suspended.
+
+
+suspension = _Suspension()
+
+
+class suspended:
+    """A block in which operations run at once. It gives the trace that it interrupts."""
+
+    __slots__ = ("outer", "outer_axes", "trace")
+
+    def __init__(self, trace: Trace | None = None) -> None:
+        self.trace = trace
+
+    def __enter__(self) -> Trace:
+        self.outer, self.outer_axes = swap_trace(suspension.eager), suspension.axes
+        suspension.axes = (self.trace or self.outer).axes
+        return self.outer
+
+    def __exit__(self, *exception: object) -> None:
+        suspension.axes = self.outer_axes
+        swap_trace(self.outer)
+
+
 def with_axes(axes: tuple[NamedAxis, ...]) -> using_trace:
     """A block in which what is staged has these axes in scope too. Nothing may be bound in it."""
     if not axes:
         return using_trace(current_trace())
-    scope = Trace()
+    scope = NativeTrace()
     scope.nest_in(current_trace())
     scope.axes += axes
     return using_trace(scope)
@@ -163,6 +354,17 @@ class Tracer(Array):
     __slots__ = ("_trace", "aval")
     _trace: Trace
     aval: ShapedArray
+
+    def __init__(self, trace: Trace, aval: ShapedArray | None = None) -> None:
+        self._trace = trace
+        if aval is not None and not isinstance(type(self).aval, property):
+            self.aval = aval
+
+    def full_lower(self) -> Value:
+        return self
+
+    def get_referent(self) -> Value:
+        return self
 
     def to_concrete_value(self) -> Value | None:
         """The value, if the transformation knows it."""
@@ -261,10 +463,8 @@ def on_behalf_of(eqn: Equation, function: Rule, args: Any, params: dict[str, Any
         provenance.location, provenance.scope = outer_location, outer_scope
 
 
-def eval_jaxpr(
-    jaxpr: Jaxpr, consts: Sequence[Value], *args: Value, propagate_source_info: bool = True
-) -> list[Value]:
-    """Replay a jaxpr under the current trace. Equations always keep their source locations."""
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Value], *args: Value) -> list[Value]:
+    """Replay a native jaxpr under the current trace. Equations keep their source locations."""
     env: dict[Var, Value] = dict(zip(jaxpr.constvars, consts, strict=True))
     env.update(zip(jaxpr.invars, args, strict=True))
 

@@ -85,6 +85,7 @@ def primitive(name: str) -> Callable[[type], Primitive]:
         )
         if "impl" not in fields:
             new.def_impl(_run_reference(new, fields["result_type"], fields["reference"]))
+        vars(new).update(native_impl=new.impl, native_abstract_eval=new.abstract_eval)
         if "jvp" in fields:
             jvp = fields.pop("jvp")
             rules.primitive_jvps[new] = _linear_jvp(new) if jvp is linear else jvp

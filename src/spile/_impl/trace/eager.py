@@ -13,6 +13,7 @@ from spile._impl.base.pickling import Constant
 from spile._impl.base.placement import shardings
 from spile._impl.base.placement.devices import default_device
 from spile._impl.trace.core import (
+    NativeTrace,
     PartialArray,
     Primitive,
     Trace,
@@ -20,16 +21,17 @@ from spile._impl.trace.core import (
     Value,
     leaked_tracer_error,
     provenance,
+    suspension,
     to_array,
     using_trace,
 )
 from spile._native import Array, ArrayImpl, current_trace
 
 
-class EagerTrace(Trace, Constant):
+class EagerTrace(NativeTrace, Constant):
     """Runs each primitive at once."""
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         options = settings()
@@ -46,7 +48,7 @@ class EagerTrace(Trace, Constant):
                 raise leaked_tracer_error(arg)  # type: ignore[arg-type]
         if is_placed and primitive.place is None:
             return _run_placed(primitive, args, params)
-        return primitive.impl(*args, **params)
+        return primitive.native_impl(*args, **params)
 
 
 def _run_checked(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
@@ -54,10 +56,10 @@ def _run_checked(primitive: Primitive, args: Sequence[Value], params: dict[str, 
     if primitive.reference is None and (primitive.multiple_results or not primitive.expand):
         if any(placement_of(x) for x in args) and primitive.place is None:
             return _run_placed(primitive, args, params)
-        return primitive.impl(*args, **params)
+        return primitive.native_impl(*args, **params)
     kinds = faults.active_checks()
     with faults.unchecked():
-        result = eager_trace.process_primitive(primitive, args, params)
+        result = eager_trace.process_native(primitive, args, params)
         if primitive.multiple_results or faults.is_within_library():
             return result
         operands = [to_array(x)._value for x in args]
@@ -84,10 +86,10 @@ def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, A
     if site is not None and (accelerator := site.sharding._accelerator):
         results = accelerator.run(primitive, args, params)
     elif home is None or primitive.reference is not None:
-        results = primitive.impl(*args, **params)
+        results = primitive.native_impl(*args, **params)
     else:
         with default_device(shardings.first_device(home.sharding)):  # For callbacks to see.
-            results = primitive.impl(*args, **params)
+            results = primitive.native_impl(*args, **params)
 
     def place(x: Value) -> Value:
         if type(x) is not ArrayImpl or (x._placement and x._placement.committed):
@@ -99,20 +101,21 @@ def _run_placed(primitive: Primitive, args: Sequence[Value], params: dict[str, A
 
 eager_trace = EagerTrace()
 _native.install(eager_trace=eager_trace)
+type(suspension).eager = eager_trace
 
 
-class _ConcreteFirstTrace(Trace):
+class _ConcreteFirstTrace(NativeTrace):
     """Runs at once what involves no tracer, and hands the rest to its parent."""
 
     def __init__(self, parent: Trace) -> None:
         self.nest_in(parent)
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         trace = self.parent if any(isinstance(x, Tracer) for x in args) else eager_trace
         with using_trace(trace):
-            return trace.process_primitive(primitive, args, params)
+            return trace.process_native(primitive, args, params)
 
 
 @contextlib.contextmanager
@@ -125,6 +128,6 @@ def ensure_compile_time_eval() -> Iterator[None]:
 
 def is_within(trace: Trace, outer: Trace) -> bool:
     """Whether `trace` is `outer`, or is nested in it."""
-    while trace is not outer and trace is not eager_trace:
+    while trace is not outer and trace is not eager_trace and not trace.is_foreign:
         trace = trace.parent
     return trace is outer

@@ -13,9 +13,9 @@ from spile._impl.base.source import Location, here
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var, no_effects
 from spile._impl.trace.core import (
+    NativeTrace,
     PartialArray,
     Primitive,
-    Trace,
     Tracer,
     Value,
     leaked_tracer_error,
@@ -42,7 +42,7 @@ def new_equation(
     primitive: Primitive, invars: Sequence[Operand], params: dict[str, Any]
 ) -> Equation:
     """An equation with fresh results, typed by the primitive's rule."""
-    avals, effects = primitive.abstract_eval(*[v.aval for v in invars], **params)
+    avals, effects = primitive.native_abstract_eval(*[v.aval for v in invars], **params)
     outvars = [Var(aval) for aval in avals] if primitive.multiple_results else [Var(avals)]
     effects = frozenset(effects) if effects else no_effects
     location = provenance.location or here()
@@ -82,7 +82,16 @@ class _Capture(NamedTuple):
     contents: bytes | None
 
 
-class StagingTrace(Trace):
+class Span(NamedTuple):
+    """One use of a `dialect.operation`. Each of the equations that it was staged as points here."""
+
+    operation: Any
+    invars: list[Operand]
+    params: dict[str, Any]
+    outvars: list[Operand]
+
+
+class StagingTrace(NativeTrace):
     def __init__(self) -> None:
         self.nest_in(current_trace())
         self.is_checked = any(axis.is_checked for axis in self.axes)
@@ -145,7 +154,7 @@ class StagingTrace(Trace):
             eqn.outvars = [Var(var.aval.update(varying=common)) for var in eqn.outvars]
         return eqn, args
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         if primitive.transparent:
@@ -155,6 +164,26 @@ class StagingTrace(Trace):
         if primitive.multiple_results:
             return [StagingTracer(self, var, eqn.location) for var in eqn.outvars]
         return StagingTracer(self, eqn.outvars[0], eqn.location)
+
+    def process_operation(self, operation: Any, args: Sequence[Value], params: Any) -> Any:
+        invars = [self.to_operand(x) for x in args]
+        # The operation might convert a NumPy array, and the copy would be a second constant.
+        args = [
+            StagingTracer(self, var, None) if isinstance(x, np.ndarray) else x
+            for x, var in zip(args, invars, strict=True)
+        ]
+        start = len(self.eqns)
+        self.follows_operations = False  # The outermost operation speaks for those inside it.
+        try:
+            result = operation.compute(*args, **params)
+        finally:
+            self.follows_operations = True
+        if len(self.eqns) > start:
+            results = result if isinstance(result, (list, tuple)) else [result]
+            span = Span(operation, invars, params, [self.to_operand(x) for x in results])
+            for eqn in self.eqns[start:]:
+                eqn.span = span
+        return result
 
     def to_jaxpr(self, inputs: Sequence[StagingTracer], outputs: Sequence[Value]) -> Jaxpr:
         outvars = [self.to_operand(x) for x in outputs]
@@ -168,6 +197,7 @@ def trace_to_jaxpr(
 ) -> tuple[Jaxpr, list[Value]]:
     """Stage a function of flat arguments and results. Also returns the values it closed over."""
     trace = StagingTrace()
+    trace.follows_operations = not trace.is_checked  # There, operands gain equations of their own.
     inputs = [trace.new_input(aval) for aval in in_avals]
     outer_scope, provenance.scope = provenance.scope, ""
     try:

@@ -10,7 +10,16 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval, mapped_aval, unmapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import batch_at
-from spile._impl.trace.core import NamedAxis, Primitive, Rule, Trace, Tracer, Value, using_trace
+from spile._impl.trace.core import (
+    NamedAxis,
+    NativeTrace,
+    Primitive,
+    Rule,
+    Trace,
+    Tracer,
+    Value,
+    using_trace,
+)
 from spile._impl.trace.rules import AxisData, fancy_primitive_batchers
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.masks import Mask, union
@@ -43,7 +52,7 @@ class BatchTracer(Tracer):
         return f"a batch of {self._trace.axis_data.size} values of type {self.aval.str_short()}"
 
 
-class BatchTrace(Trace):
+class BatchTrace(NativeTrace):
     """Traces with the very same `axis_data` share their tracers, which closures may hold."""
 
     def __init__(self, parent: Trace, axis_data: AxisData) -> None:
@@ -63,7 +72,7 @@ class BatchTrace(Trace):
             axes.append(x.batch_dim if ours else None)
         return values, axes
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         values, axes = self.unwrap(args)
@@ -76,7 +85,7 @@ class BatchTrace(Trace):
                 problem = f"Batching rule for '{primitive.name}' not implemented."
                 raise NotImplementedError(explain(problem, "Use lax.map, or register a rule."))
             else:
-                return self.parent.process_primitive(primitive, args, params)
+                return self.parent.process_native(primitive, args, params)
         finally:
             swap_trace(outer)
         if primitive.multiple_results:

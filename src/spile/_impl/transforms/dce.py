@@ -21,7 +21,8 @@ def prune_equations(
     for eqn in reversed(eqns):
         if not eqn.effects and live.isdisjoint(eqn.outvars):
             continue
-        if eqn.primitive.prune is not None:
+        # A built-in rule cannot read an equation in JAX's dialect.
+        if eqn.primitive.prune and (type(eqn) is Equation or eqn.primitive.accept is None):
             eqn = eqn.primitive.prune(eqn, tuple(var in live for var in eqn.outvars))
         kept.append(eqn)
         live.update(eqn.invars)

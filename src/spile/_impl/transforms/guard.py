@@ -13,7 +13,15 @@ from spile._impl.base import dtypes
 from spile._impl.base.faults import active_checks
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
-from spile._impl.trace.core import Primitive, Trace, Tracer, Value, literal, using_trace
+from spile._impl.trace.core import (
+    NativeTrace,
+    Primitive,
+    Trace,
+    Tracer,
+    Value,
+    literal,
+    using_trace,
+)
 from spile._impl.trace.declare import builtin_primitives
 from spile._impl.transforms.forms import FlatFunction, cached_form, call_jaxpr, jaxpr_has, stage
 from spile._native import current_trace
@@ -21,19 +29,19 @@ from spile._native import current_trace
 LIVE = ShapedArray((), dtypes.bool_)
 
 
-class _GuardTrace(Trace):
+class _GuardTrace(NativeTrace):
     def __init__(self, parent: Trace, live: Value) -> None:
         self.nest_in(parent)
         self.live = live
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         with using_trace(self.parent):
             if primitive.guard is None and active_checks():
                 return _bind_harmlessly(self.live, primitive, args, params)
             if primitive.guard is None:
-                return self.parent.process_primitive(primitive, args, params)
+                return self.parent.process_native(primitive, args, params)
             return primitive.guard(self.live, *args, **params)
 
 

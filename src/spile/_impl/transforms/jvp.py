@@ -10,7 +10,15 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import instantiate_zeros
-from spile._impl.trace.core import Primitive, Trace, Tracer, Value, concrete_value, using_trace
+from spile._impl.trace.core import (
+    NativeTrace,
+    Primitive,
+    Trace,
+    Tracer,
+    Value,
+    concrete_value,
+    using_trace,
+)
 from spile._impl.trace.rules import Zero, primitive_jvps, zero_tangent
 from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
@@ -32,7 +40,7 @@ class JVPTracer(Tracer):
         return concrete_value(self.primal)
 
 
-class JVPTrace(Trace):
+class JVPTrace(NativeTrace):
     def __init__(self, parent: Trace) -> None:
         self.nest_in(parent)
 
@@ -55,13 +63,13 @@ class JVPTrace(Trace):
             tangents.append(x.tangent if ours else zero_tangent(x))
         return primals, tangents
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         outer = swap_trace(self.parent)
         try:
             if not any(map(self.owns, args)):
-                return self.parent.process_primitive(primitive, args, params)
+                return self.parent.process_native(primitive, args, params)
             rule = primitive_jvps.get(primitive)
             if rule is None:
                 problem = f"Differentiation rule for '{primitive.name}' not implemented."

@@ -167,16 +167,16 @@ class PartialEvalTrace(StagingTrace):
     def owns(self, x: Value) -> bool:
         return type(x) is StagingTracer and x._trace is self
 
-    def process_primitive(
+    def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         if any(map(self.owns, args)) or _must_wait(primitive, params):
             if primitive.split is None:
-                return super().process_primitive(primitive, args, params)
+                return super().process_native(primitive, args, params)
             return self._split(primitive, args, params)
         outer = swap_trace(self.parent)
         try:
-            return self.parent.process_primitive(primitive, args, params)
+            return self.parent.process_native(primitive, args, params)
         finally:
             swap_trace(outer)
 

@@ -7,11 +7,13 @@ from types import ModuleType
 from typing import Any
 
 import spile
+from spile._impl.api import extension
 from spile._impl.api.arguments import resolve_arguments
 from spile._impl.api.extension import trace_state_clean
 from spile._impl.api.host.callbacks import effects_barrier
 from spile._impl.api.jit import PjitFunction
 from spile._impl.api.placement import backend
+from spile._impl.api.protocol import calls, source_info, wrapped
 from spile._impl.api.vmappable import is_vmappable, register_vmappable
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.base import source
@@ -25,6 +27,7 @@ from spile._impl.transforms.batching import BatchTrace, BatchTracer
 from spile._native import ArrayImpl
 from spile.compat._src import dtypes, objects, operands, util, vectorize
 from spile.experimental import checkify
+from spile.lax._dialect import keys
 from spile.numpy import _at
 from spile.numpy.linalg import _decompositions, _inverses
 
@@ -71,6 +74,7 @@ NAMES: dict[str, dict[str, Any]] = {
     "jax._src.array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
     "jax._src.checkify": {"JaxException": checkify.JaxException, "Out": checkify.Out},
     "jax._src.core": {
+        "full_lower": extension.full_lower,
         "physical_aval": _physical_aval,
         "pytype_aval_mappings": type_handlers,
         "trace_state_clean": trace_state_clean,
@@ -90,6 +94,10 @@ NAMES: dict[str, dict[str, Any]] = {
         "is_vmappable": is_vmappable,
         "register_vmappable": register_vmappable,
     },
+    "jax._src.interpreters.partial_eval": {
+        "close_jaxpr": extension.close_jaxpr,
+        "convert_constvars_jaxpr": extension.convert_constvars_jaxpr,
+    },
     "jax._src.lib": {
         "cuda_path": None,
         "cuda_versions": None,
@@ -97,6 +105,7 @@ NAMES: dict[str, dict[str, Any]] = {
         "version": spile.__version_info__,
         "version_str": spile.__version__,
     },
+    "jax._src.linear_util": {"Store": wrapped.Store},
     "jax._src.mesh": {"thread_resources": objects.ThreadResources()},
     "jax._src.numpy.array_methods": {
         "_IndexUpdateHelper": _at.Indexer,
@@ -111,7 +120,17 @@ NAMES: dict[str, dict[str, Any]] = {
     "jax._src.numpy.scalar_types": {"_ScalarMeta": type(spile.numpy.float32)},
     "jax._src.numpy.vectorize": _functions_of(vectorize),
     "jax._src.numpy.util": _functions_of(operands),
-    "jax._src.random.prng": {"KeyTy": _dtypes.KeyDType, "PRNGKeyArray": objects.PRNGKeyArray},
+    "jax._src.random.prng": {
+        "KeyTy": _dtypes.KeyDType,
+        "PRNGKeyArray": objects.PRNGKeyArray,
+        "random_unwrap_p": keys.random_unwrap_p,
+        "random_wrap_p": keys.random_wrap_p,
+    },
+    "jax._src.sharding_impls": {
+        "UNSPECIFIED": calls.UNSPECIFIED,
+        "UnspecifiedValue": calls.UnspecifiedValue,
+    },
+    "jax._src.source_info_util": {"user_frame": source_info.user_frame},
     "jax._src.traceback_util": {
         "_exclude_paths": source.library_paths,
         "api_boundary": lambda function, **_: function,

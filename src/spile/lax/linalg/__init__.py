@@ -1,7 +1,8 @@
 """Factorisations and solves, on the last two axes of their operands."""
 
 from spile._impl.ops.linalg import cholesky, cholesky_p, triangular_solve, triangular_solve_p
-from spile._impl.trace.composite import Composite as _Composite
+from spile._impl.trace.dialect import Composite as _Composite
+from spile.lax.linalg import _dialect  # noqa: F401
 from spile.lax.linalg._forms import (
     cholesky_update,
     hessenberg,

@@ -25,7 +25,13 @@ from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.pytrees.nodes import Partial
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ops.calls.custom import Values, custom_jvp_call_p, custom_lin_p, custom_vjp_call_p
+from spile._impl.ops.calls.custom import (
+    Derivative,
+    Values,
+    custom_jvp_call_p,
+    custom_lin_p,
+    custom_vjp_call_p,
+)
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.parallel.collectives import psum_over
 from spile._impl.trace.basic import add_any, instantiate_zeros
@@ -72,10 +78,10 @@ def custom_vjp_primal_tree_values(tree: Any) -> Any:
 def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
     """A zero tangent for each leaf of `val`."""
     leaves, tree = flatten(val)
-    return tree.unflatten(_show_zeros([zero_tangent(x) for x in leaves], symbolic_zeros))
+    return tree.unflatten(show_zeros([zero_tangent(x) for x in leaves], symbolic_zeros))
 
 
-def _show_zeros(tangents: Values, symbolic: bool) -> list[Value]:
+def show_zeros(tangents: Values, symbolic: bool) -> list[Value]:
     if symbolic:
         return [SymbolicZero(t.aval) if type(t) is Zero else t for t in tangents]
     return [instantiate_zeros(t) for t in tangents]
@@ -214,15 +220,14 @@ class custom_jvp(_CustomDerivative):
         if self.jvp is None:
             raise self._no_rule("JVP", "defjvp")
         call = self._call(args, kwargs)
-        return call.bind(
-            custom_jvp_call_p, functools.partial(_jvp_rule, call, self.jvp, self.symbolic_zeros)
-        )
+        rule = functools.partial(_jvp_rule, call, self.jvp, self.symbolic_zeros)
+        return call.bind(custom_jvp_call_p, Derivative(rule, self.symbolic_zeros))
 
 
 def _jvp_rule(
     call: _Call, jvp: Function, symbolic_zeros: bool, primals: Values, tangents: Values
 ) -> tuple[Values, Values]:
-    given = _show_zeros(tangents[call.num_traced :], symbolic_zeros)
+    given = show_zeros(tangents[call.num_traced :], symbolic_zeros)
     trees = map(call.in_tree.unflatten, (primals[call.num_traced :], given))
     result, derivative = call.require_pair(
         jvp(*call.nondiff_args(primals), *trees), jvp, "its tangent"
@@ -278,7 +283,7 @@ class custom_vjp(_CustomDerivative):
             raise self._no_rule("VJP", "defvjp")
         call = self._call(args, kwargs)
         rule = functools.partial(_vjp_rule, call, self.fwd, self.bwd, self.symbolic_zeros)
-        return call.bind(custom_vjp_call_p, rule)
+        return call.bind(custom_vjp_call_p, Derivative(rule, self.symbolic_zeros))
 
 
 def _vjp_rule(
@@ -301,7 +306,7 @@ def _vjp_rule(
     def backward(arrays: Values, cotangents: Values) -> Values:
         assert call.out_tree is not None
         residuals = saved_tree.unflatten(merge(is_array, arrays[call.num_traced :], python_values))
-        shown = _show_zeros(fill_zeros(inexact, cotangents, call.out_avals), symbolic_zeros)
+        shown = show_zeros(fill_zeros(inexact, cotangents, call.out_avals), symbolic_zeros)
         answer = bwd(*call.nondiff_args(arrays), residuals, call.out_tree.unflatten(shown))
         return chosen(_checked_cotangents(answer, call.in_tree, in_avals), perturbed)
 

@@ -9,9 +9,10 @@ be `Zero`. A reverse-mode rule is such a rule too, which gets its tangents from 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
@@ -37,6 +38,25 @@ JvpRule = Callable[[Values, Values], tuple[Values, Values]]
 Body = ClosedJaxpr | FlatFunction
 
 
+@dataclasses.dataclass(eq=False, slots=True)
+class Derivative:
+    """A rule, and what JAX's dialect says of it. Any other callable counts as `Derivative(it)`."""
+
+    rule: JvpRule
+    symbolic_zeros: bool = True  # Whether the user's own function takes them.
+    num_consts: int = 0  # The leading operands, which the function closed over.
+
+    def __call__(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        if any(nonzero_mask(tangents[: self.num_consts])):
+            problem = "A function with a custom derivative closes over a differentiated value."
+            raise TypeError(explain(problem, "Pass the value to it as an explicit argument."))
+        return self.rule(primals[self.num_consts :], tangents[self.num_consts :])
+
+
+def as_derivative(rule: JvpRule) -> Derivative:
+    return rule if type(rule) is Derivative else Derivative(rule)
+
+
 def _as_function(body: Body) -> FlatFunction:
     return functools.partial(forms.call_jaxpr, body) if isinstance(body, ClosedJaxpr) else body
 
@@ -49,15 +69,13 @@ def _stage(args: Values, params: dict[str, Any]) -> tuple[Values, dict[str, Any]
     if isinstance(params["call_jaxpr"], ClosedJaxpr):
         return args, params
     jaxpr, consts = forms.stage(params["call_jaxpr"], [get_aval(x) for x in args])
-    rule, count = params["rule"], len(consts)
-
-    def rule_without_consts(primals: Values, tangents: Values) -> tuple[Values, Values]:
-        if any(nonzero_mask(tangents[:count])):
-            problem = "A function with a custom derivative closes over a differentiated value."
-            raise TypeError(explain(problem, "Pass the value to it as an explicit argument."))
-        return rule(primals[count:], tangents[count:])
-
-    return [*consts, *args], {"call_jaxpr": jaxpr, "rule": rule_without_consts if count else rule}
+    rule = as_derivative(params["rule"])
+    rule = (
+        Derivative(rule.rule, rule.symbolic_zeros, len(consts) + rule.num_consts)
+        if consts
+        else rule
+    )
+    return [*consts, *args], {"call_jaxpr": jaxpr, "rule": rule}
 
 
 class _BatchedCall:
@@ -113,22 +131,6 @@ class _BatchedCall:
         return results, fill_zeros(tuple(nonzero_out), derivatives, [get_aval(x) for x in results])
 
 
-class _Subfunction(NamedTuple):
-    call_wrapped: FlatFunction
-
-
-def _show_function(declared: Primitive) -> None:
-    """Interpreters in other packages look for the function in a parameter `subfuns` of `bind`."""
-
-    def get_bind_params(params: dict[str, Any]) -> dict[str, Any]:
-        return params | {"subfuns": (_Subfunction(_as_function(params["call_jaxpr"])),)}
-
-    def bind(*args: Value, subfuns: Any = None, **params: Any) -> Any:
-        return Primitive.bind(declared, *args, **params)
-
-    vars(declared).update(get_bind_params=get_bind_params, bind=bind)
-
-
 def _declare(name: str, reverse: bool) -> Primitive:
     @primitive(name)
     class declared(Rules):
@@ -167,7 +169,6 @@ def _declare(name: str, reverse: bool) -> Primitive:
 
             return declared.bind(live, *args, call_jaxpr=function, rule=guarded_rule)
 
-    _show_function(declared)
     return declared
 
 

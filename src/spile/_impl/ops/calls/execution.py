@@ -158,7 +158,7 @@ class _ByIdentity:
 def _freeze(value: Any) -> Any:
     """A key that tells apart what `==` confuses: 1 from True, and 0.0 from -0.0."""
     if type(value) is ClosedJaxpr:
-        return _structure(value)
+        return _ByIdentity(value) if value.consts else _structure(value.original())
     if type(value) is dict:
         return tuple((key, _freeze(item)) for key, item in value.items())
     if isinstance(value, (tuple, list)):

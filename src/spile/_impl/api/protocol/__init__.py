@@ -1,0 +1,1 @@
+"""What other packages need to read, build and interpret programs, as they do with JAX."""

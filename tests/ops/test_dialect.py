@@ -1,0 +1,134 @@
+"""What other packages see of each operation is JAX's primitives, with JAX's parameters."""
+
+import random
+
+import numpy as np
+import pytest
+
+import spile as jax
+import spile.numpy as jnp
+from spile.extend import core
+from tests.ops.dialect import Untranslatable, as_source, equations, forwarded, rebuilt
+from tests.ops.rows import Row, needs_x64
+from tests.ops.table import ROWS
+from tests.oracle import assert_same, describe, function_of, run, to_library
+
+TRACEABLE = [row for row in ROWS if row.traceable and not needs_x64(row.dtypes[0])]
+TRANSFORMATIONS = ["plain", "vmap", "grad"]
+
+
+def pytest_generate_tests(metafunc):
+    """Without `--full`, each property gets a sample of the rows, under one transformation each."""
+    if "row" not in metafunc.fixturenames:
+        return
+    cases = [(row, kind) for row in TRACEABLE for kind in TRANSFORMATIONS if applies(kind, row)]
+    if not metafunc.config.getoption("full"):
+        cheap = [case for case in cases if not case[0].costly]
+        cases = random.Random(metafunc.function.__name__).sample(cheap, 60)
+    metafunc.parametrize("row, kind", cases, ids=[f"{row.source} {kind}" for row, kind in cases])
+
+
+def applies(kind, row):
+    has_floats = row.dtypes[0] == "float32" and not set(row.names) <= set("bijk")
+    is_smooth = has_floats and row.smooth and not set("nrz") & set(row.names)
+    return {"plain": True, "vmap": bool(row.names), "grad": is_smooth}[kind]
+
+
+def case(row, kind):
+    """A function from the row's inputs to a list of arrays, and those inputs."""
+    inputs = row.inputs(row.dtypes[0])
+
+    def plain(*values):
+        result = function_of(row.source)(**dict(zip(inputs, values)))
+        return [x for x in jax.tree.leaves(result) if isinstance(x, jax.Array)]
+
+    def total(*values):
+        floats = [x for x in plain(*values) if jnp.issubdtype(x.dtype, jnp.inexact)]
+        return sum((jnp.sin(x.real.astype("float32")).sum() for x in floats), 0.0)
+
+    if kind == "vmap":
+        other = row.inputs(row.dtypes[0], 1)
+        return jax.vmap(plain), {name: np.stack([x, other[name]]) for name, x in inputs.items()}
+    if kind == "grad":
+        floats = [i for i, x in enumerate(inputs.values()) if x.dtype == np.float32]
+        return lambda *values: list(jax.grad(total, floats)(*values)), inputs
+    return plain, inputs
+
+
+def test_a_jaxpr_means_the_same_to_jax(row, kind, oracle):
+    function, inputs = case(row, kind)
+    values = list(map(to_library, inputs.values()))
+    closed = jax.make_jaxpr(function)(*values)
+    try:
+        source = as_source(closed, inputs)
+    except Untranslatable:
+        assert {"reduce", "select_and_gather_add", "select_and_scatter_add"} & names_in(closed)
+        return
+    expected = oracle.run(source, x64=True, jit=True, **inputs)
+    assert_same(describe(function(*values)), expected, 10 * row.tolerance, weak_types=False)
+
+
+def names_in(closed):
+    return {eqn.primitive.name for eqn in equations(closed)}
+
+
+def test_a_rebuilt_jaxpr_and_a_foreign_trace_compute_the_same(row, kind):
+    function, inputs = case(row, kind)
+    values = list(map(to_library, inputs.values()))
+    expected, copy = describe(function(*values)), rebuilt(jax.make_jaxpr(function)(*values))
+    core.check_jaxpr(copy.jaxpr)
+    for again in (core.jaxpr_as_fun(copy), forwarded(function)):
+        assert_same(describe(again(*values)), expected, row.tolerance, weak_types=False)
+
+
+DESCRIBE = """
+def text(x):
+    if hasattr(x, "eqns"):
+        return hasattr(x, "consts"), summary(x)
+    if isinstance(x, (tuple, list)) and not hasattr(x, "name"):
+        return [text(item) for item in x]
+    return "..." if callable(x) or hasattr(x, "call_wrapped") else str(getattr(x, "name", x))
+def summary(jaxpr):
+    return [
+        (
+            eqn.primitive.name,
+            [v.aval.str_short() for v in (*eqn.invars, *eqn.outvars)],
+            {key: text(x) for key, x in eqn.params.items() if key != "ctx_mesh"},
+        )
+        for eqn in jaxpr.eqns
+    ]
+"""
+
+SAME_EQUATIONS = """
+lax.sin(x), lax.exp(x), lax.mul(x, y), lax.round(x), lax.conj(lax.complex(x, y))
+lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN), lax.reduce_precision(x, 5, 3), lax.mulhi(j, j)
+lax.reshape(x, (4, 3)), lax.reshape(x, (1, 3, 4)), lax.reshape(x, (12,), (1, 0)), x.reshape(3, 1, 4)
+lax.squeeze(lax.expand_dims(x, (1,)), (1,)), x[1], x[:, None], x[::2], x[1, 1:], x + v, x.sum(0)
+lax.split(x, (1, 3), 1), lax.stack([x, y], 1), lax.unstack(x), lax.tile(x, (2, 1))
+lax.sort(x), lax.sort((x, j, y), 0, False, 2), lax.top_k(x, 2), lax.approx_min_k(v, 2)
+lax.dynamic_slice(v, (k,), (2,), allow_negative_indices=False), lax.cumlogsumexp(x, 1, True)
+lax.dynamic_update_slice(u, v, (k,), allow_negative_indices=False), lax.iota("int32", 3)
+lax.gather(x, i[:, None], lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 4))
+lax.scatter_add(v, j[:, :1], v[:3], lax.ScatterDimensionNumbers((), (0,), (0,)))
+lax.scatter(v, j[:, :1], v[:3], lax.ScatterDimensionNumbers((), (0,), (0,)), mode="clip")
+lax.dot_general(x, y, (((1,), (1,)), ((), ()))), lax.betainc(p, q, f)
+lax.conv_general_dilated(image, kernel, (2, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+lax.reduce_window(x, -np.inf, lax.max, (2, 2), (1, 2), "SAME")
+lax.reduce_window(x, 0.0, lax.add, (2, 2), (1, 1), "VALID")
+lax.reduce(x, np.float32(0), lambda a, b: lax.atan2(a, b), (1,))
+lax.linalg.svd(x), lax.linalg.eig(m)
+lax.scan(lambda c, r: (lax.sin(c) + r, c), v, x), jax.jit(lax.sin)(x), jax.checkpoint(lax.sin)(x)
+lax.while_loop(lambda c: lax.lt(c, k), lambda c: lax.add(c, k), k)
+key = jax.random.key(k); jax.random.split(key), jax.random.bits(key, (2,)), jax.random.key_data(key)
+"""
+
+
+@pytest.mark.parametrize("source", SAME_EQUATIONS.strip().splitlines())
+def test_the_equations_are_those_of_jax(source, oracle):
+    row = Row(source, ("float32",))
+    *statements, last = source.split("; ")
+    names = ", ".join(row.names)
+    body = "; ".join([*statements, f"return {last}"])
+    program = f"{DESCRIBE}def g({names}): {body}\nsummary(jax.make_jaxpr(g)({names}))"
+    inputs = row.inputs("float32")
+    assert run(program, inputs) == oracle.run(program, **inputs)
