@@ -108,8 +108,13 @@ def divide_unless(skipped: Value, x: Value, divisor: Value) -> Value:
     return x * (1 / jnp.where(skipped, math.inf, divisor))
 
 
-def _column_sizes(x: Value) -> Value:
-    return abs(stop_gradient(x)).max(-2, initial=0)
+def _column_sizes(*matrices: Value) -> Value:
+    """About the largest magnitude in each column of them all."""
+    sums: dict[Any, Value] = {}  # Those of one shape share a reduction, which is slow to compile.
+    for x in matrices:
+        size = abs(stop_gradient(x))
+        sums[x.shape] = sums[x.shape] + size if x.shape in sums else size
+    return functools.reduce(jnp.add, [x.max(-2, initial=0) for x in sums.values()])
 
 
 def _constant_pairs(skew: Value) -> Value:
@@ -160,7 +165,7 @@ class _Demand:
     def __init__(self, values: Value, blur: Value, of_values: Value, *of_vectors: Value) -> None:
         self.values, self.blur = values, blur
         self.slopes: Value = None if type(of_values) is Zero else stop_gradient(of_values)
-        self.weights = functools.reduce(jnp.add, map(_column_sizes, of_vectors))
+        self.weights = _column_sizes(*of_vectors)
 
     def ignores_vectors(self) -> Value:
         """Weights of zero may only mean that `f` is zero at a tie, but not at both extremes."""
@@ -187,8 +192,8 @@ class _Demand:
         # A narrow gap would magnify what rounding has left of a torque that should be zero.
         is_narrow = width * math.sqrt(jnp.finfo(gaps.dtype).eps) <= blur
         torque -= jnp.where(is_blind & is_narrow, stop_gradient(torque), 0)
-        quotient = divide_unless(is_tied | skipped, torque, gaps)
-        return nan_where(is_tied & ~skipped & ~is_settled, quotient)
+        divisor = jnp.where(is_tied, jnp.where(is_settled, math.inf, math.nan), gaps)
+        return divide_unless(skipped, torque, divisor)
 
     def pull_outside(self, force: Value) -> Value:
         """`force / values`, for the part of each singular vector's cotangent outside their span."""
