@@ -42,6 +42,7 @@ HASTY = {
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
     "passes.in_place": {"_SMALL_SHARE": 2, "_LARGE": 0},
     "loops.lowering.crowding": {"_CROWD": 3, "_UPDATES_PER_COUNTER": 1},
+    "loops.scheduling.masks": {"_LEAST_STEPS": 0},
     "loops.costs": {"_COLD_SHARE": 0.2},
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
     "loops.scheduling.planes": {"_LEAST_STEPS": 0, "_LEAST_CELLS": 0, "_COMPONENTS": range(2, 99)},

@@ -20,6 +20,7 @@ NAMES = "n at0 at0 at1 i0 n0 tile chunk lane block first only steps while_steps 
 FOCUSES = [
     *[hazards.index] * 5,
     *[hazards.idle_members, hazards.long_chain] * 2,
+    hazards.reduce_masked,
     hazards.accumulate,
     hazards.foreign_primitive,
 ]
@@ -43,6 +44,8 @@ def generate(seed):
     ]
     is_symbolic = rng.random() < (0.3 if focus is hazards.index else 0 if focus else 0.12)
     symbol_sizes = (rng.choice([n for n in sizes if 1 < n < 400]), 1) if is_symbolic else ()
+    if focus is hazards.reduce_masked:
+        transforms = transforms[:1]
     if focus in (hazards.long_chain, hazards.foreign_primitive):
         transforms = rng.choice([[], ["grad"], ["grad"], [2], [2, "grad"]])
     x64 = rng.random() < 0.3
@@ -67,7 +70,7 @@ def generate(seed):
         b.new_input((N, rng.choice([1, 2, 3])) if symbol_sizes else b.shape(2), usual[0])
         if not is_plain:
             b.grow(OPERATIONS, rng.randint(1, 6 - depth))
-        count = 3 if focus is hazards.index else 1
+        count = 3 if focus in (hazards.index, hazards.reduce_masked) else 1
         b.grow({focus or (lambda b: from_template(b, *template)): 1}, count)
         watched = b.locals[-1:]
         b.grow(OPERATIONS, 1 if focus else rng.randint(1, 6 - depth))

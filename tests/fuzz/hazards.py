@@ -6,6 +6,8 @@ from tests.fuzz.builder import Kind, require
 from tests.fuzz.inputs import LINKS
 from tests.fuzz.operations import REALS, computed_index, gather, operation, scatter, window
 
+RELATIONS = "< <= > >= < >= == !=".split()
+
 
 @operation(0.5)
 def scatter_numbers(b):
@@ -26,6 +28,37 @@ def update_each_row(b):
     index = computed_index(b, x.shape[:1], x.shape[1])
     update = f"lambda row, i: (row + row).at[i].{b.choice('set', 'max')}(1)"
     b.let(f"jax.vmap({update})({x}, {index})", Kind.KINKED)
+
+
+@operation(1)
+def reduce_masked(b):
+    """Masks of several comparisons with iotas, which become the bounds of loops."""
+    x = b.pick(REALS, rank=1, kind=Kind.KINKED)
+
+    def iota():
+        counting = f"lax.broadcasted_iota('int32', {x}.shape, {b.axis(x)})"
+        return b.choice(
+            counting, counting, f"({counting} + 3)", f"(2 * {counting} - 5)", f"(99 - {counting})"
+        )
+
+    def comparison():
+        shape = b.choice((), (), tuple(b.choice(1, n) for n in x.shape))
+        data = f"{b.of_type(shape, int32)} * {b.choice(1, max(map(b.concrete, x.shape)) // 8)}"
+        sides = b.rng.sample([iota(), b.choice(data, data, iota(), "17")], 2)
+        return f"{b.choice('', '', '~')}({f' {b.choice(*RELATIONS)} '.join(sides)})"
+
+    mask = b.choice(" & ", " & ", " | ").join(comparison() for _ in range(b.choice(1, 1, 2, 3)))
+    mask, axes = b.let(f"jnp.broadcast_to({mask}, {x}.shape)"), b.axes(x)
+    kept = f"jnp.where({mask}, {x}, 0)"
+    lowest = "-np.inf" if x.dtype in FLOATS else f"np.iinfo({x}.dtype).min"
+    options = [
+        f"lax.reduce_sum({kept}, {axes})",
+        f"lax.reduce_sum(jnp.where({mask}, 0, {x}), {axes})",
+        f"lax.reduce_sum({kept} * {b.choice(x, kept, 2)} - {b.choice(kept, kept, x)}, {axes})",
+        f"lax.reduce_max(jnp.where({mask}, {x}, np.array({lowest}, {x}.dtype)), {axes})",
+        f"{mask}.{b.choice('sum', 'any', 'all')}({axes})",
+    ]
+    b.let(b.choice(*options), Kind.ROUNDED)
 
 
 def index(b):

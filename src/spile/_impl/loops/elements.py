@@ -86,7 +86,7 @@ class Elements:
         if name == "and" and dtype == dtypes.bool_ and type(first) is Constant:
             return operands[1] if first.value else first
         if FromIndex in map(type, operands):
-            known = self._on_indices(name, dtype, [_exact_index(x) for x in operands])
+            known = self._on_indices(name, dtype, [exact_index(x) for x in operands])
             if known is not None:
                 return known
         return self._node(Apply, dtype, name, operands)
@@ -111,7 +111,7 @@ class Elements:
         return self._node(FromIndex, dtype, index)
 
     def to_index(self, element: Node, high: Size) -> Size:
-        known = _exact_index(element)
+        known = exact_index(element)
         if known is not None:
             return sizes.minimum(sizes.maximum(known, 0), high)
         if high == 0:
@@ -123,7 +123,7 @@ class Elements:
         return self._indices[clamped]
 
     def in_range(self, element: Node, high: Size) -> Node:
-        known = _exact_index(element)
+        known = exact_index(element)
         if known is not None:
             yes, no = (self.constant(answer, dtypes.bool_) for answer in (True, False))
             return self.choose([known, high - known], lambda: yes, lambda: no)
@@ -171,7 +171,7 @@ def _fits(index: Size, dtype: DType) -> bool:
     return max(limits.min, -(2**62)) <= low and high <= min(limits.max, 2**62)
 
 
-def _exact_index(node: Node) -> Size | None:
+def exact_index(node: Node) -> Size | None:
     """The index that an integer node equals, if it cannot have wrapped around."""
     if node.dtype not in dtypes.INTEGERS:
         return None

@@ -169,4 +169,6 @@ class _Printer:
         yield f"for {', '.join(loops) or '()'}:"
         for variable, position in schedule.substitution.items():
             yield f"  {variable.partition('<')[0]} = {_size(position)}"
+        if schedule.live:
+            yield f"  # needed only if {' and '.join(f'{_size(x)} >= 0' for x in schedule.live)}"
         yield from _indent(self._assignments(schedule.nest))

@@ -200,6 +200,7 @@ class Schedule:
     lane: Atom | None = None
     width: int = 1
     block: int = 1
+    live: Sequence[Size] = ()  # Where one of these is negative, a step adds nothing.
     prefetched: Sequence[Load] = ()  # Each step asks for what the next block will read.
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
     cleared: Size = None  # The number of elements, if the body is a call that zeroes them.

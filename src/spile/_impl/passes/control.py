@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
@@ -15,11 +16,13 @@ from spile._impl.passes.fission import emit_scan
 from spile._impl.passes.rewrite import Graph, constant, rule
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Value
+from spile._impl.trace.staging import StagingTracer
 from spile._impl.transforms.dce import prune_equations
 from spile._impl.transforms.forms import equation_has
 from spile._native import make_literal
 
 _SMALL = 4096
+_COUNTING = frozenset("iota add sub mul convert_element_type broadcast_in_dim reshape rev".split())
 
 
 def _recipe(graph: Graph, x: Value, aval: ShapedArray) -> Callable[[], Value] | None:
@@ -29,8 +32,25 @@ def _recipe(graph: Graph, x: Value, aval: ShapedArray) -> Callable[[], Value] | 
     scalar = graph.scalar(x)
     if scalar is not None:
         return partial(broadcast_in_dim, make_literal(aval.update(()), scalar), aval.shape, ())
-    array = graph.array(x) if x.aval.shape == aval.shape else None
-    return None if array is None else partial(constant, aval, array)
+    if x.aval.shape != aval.shape:
+        return None
+    array = graph.array(x)
+    return _counting(graph, x) if array is None else partial(constant, aval, array)
+
+
+def _counting(graph: Graph, x: Value, depth: int = 3) -> Callable[[], Value] | None:
+    """How to make `x` from iotas, if that is short. A body then sees through its masks."""
+    if type(x) is not StagingTracer:
+        return lambda: x
+    eqn = graph.equation_of(x)
+    if eqn is None or not depth or x.aval.dtype not in dtypes.INTEGERS:
+        return None
+    if eqn.primitive.name not in _COUNTING:
+        return None
+    operands = [_counting(graph, y, depth - 1) for y in graph.operands_of(eqn)]
+    if None in operands:
+        return None
+    return lambda: eqn.primitive.bind(*[make() for make in operands if make], **eqn.params)
 
 
 def _rewrite_body(graph: Graph, body: ClosedJaxpr, operands: Sequence[Value | None]) -> Jaxpr:

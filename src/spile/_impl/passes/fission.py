@@ -83,6 +83,16 @@ class _Scan:
     def _fits(self, crossing: Iterable[Operand]) -> bool:
         return bool(self.length * _bytes(crossing) <= _MOST_BYTES)
 
+    def _stays_small(self, eqns: Sequence[Equation]) -> bool:
+        """Whether what they make on the way fits too. A loop may be there to bound that."""
+        stepwise = set(self._crossing(eqns))
+        for eqn in eqns:
+            if not stepwise.isdisjoint(eqn.invars):
+                stepwise.update(eqn.outvars)
+                if not self._fits(eqn.outvars):
+                    return False
+        return True
+
     def _crossing(self, eqns: Sequence[Equation]) -> list[Operand]:
         """What the equations read that changes from step to step, and that they do not make."""
         known = {*self.constants, *[var for eqn in eqns for var in eqn.outvars]}
@@ -120,9 +130,10 @@ class _Scan:
         rest = [eqn for eqn in self.eqns if after_dear.isdisjoint(eqn.outvars)]
         rest, read = prune_equations(rest, self.outputs)
         wanted: list[Any] = [x for x in moved if x in read]
-        if wanted and self._fits(wanted):
+        early = prune_equations(early, wanted)[0]
+        if wanted and self._fits(wanted) and self._stays_small(early):
             fired["move_before_scan"] += 1
-            results = self._for_all_steps(prune_equations(early, wanted)[0], self.values, wanted)
+            results = self._for_all_steps(early, self.values, wanted)
             self.values.update(zip(wanted, results, strict=True))
             self.eqns, self.slices = rest, [*self.slices, *wanted]
 
@@ -136,7 +147,7 @@ class _Scan:
             if is_free and (_is_wasteful(eqn) or not made.isdisjoint(eqn.invars)):
                 late.append(eqn)
                 made.update(eqn.outvars)
-        if not late or not self._fits(self._crossing(late)):
+        if not (late and self._fits(self._crossing(late)) and self._stays_small(late)):
             return []
         fired["move_after_scan"] += 1
         self.eqns = [eqn for eqn in self.eqns if made.isdisjoint(eqn.outvars)]

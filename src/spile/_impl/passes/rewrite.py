@@ -164,10 +164,16 @@ class Graph(StagingTrace):
 
     def producer(self, x: Value, name: str) -> Made | None:
         """The operands and parameters of the primitive that made `x`, if it has that name."""
-        eqn = self._producers.get(x._var) if type(x) is StagingTracer else None
+        eqn = self.equation_of(x)
         if eqn is None or eqn.primitive.name != name:
             return None
-        return Made([self._wrap(operand) for operand in eqn.invars], eqn.params)
+        return Made(self.operands_of(eqn), eqn.params)
+
+    def equation_of(self, x: Value) -> Equation | None:
+        return self._producers.get(x._var) if type(x) is StagingTracer else None
+
+    def operands_of(self, eqn: Equation) -> list[Value]:
+        return [self._wrap(operand) for operand in eqn.invars]
 
     def same(self, x: Value, y: Value) -> bool:
         return self.to_operand(x) is self.to_operand(y)

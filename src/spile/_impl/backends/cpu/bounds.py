@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import POINTER, Module, Value, int64, mangled
+from spile._impl.backends.cpu.ssa import POINTER, Module, Value, int64
 from spile._impl.base import dtypes
 
 _STRAY_ACCESS = 7  # The status in native/runtime/abi.h.
@@ -78,12 +78,7 @@ def checked_lanes(b: Builder, span: Span | None, lanes: Value, itemsize: int, ma
         return mask
     numbers = b.cast("ptrtoint", lanes, dtypes.int64)
     low, high = (
-        b.call(
-            f"llvm.vector.reduce.{name}.{mangled(dtypes.int64, lanes.lanes)}",
-            dtypes.int64,
-            1,
-            b.spread(b.select(mask, numbers, idle), lanes.lanes),
-        )
+        b.across_lanes(name, b.select(mask, numbers, idle))
         for name, idle in (("smin", _FAR), ("smax", -_FAR))
     )
     nbytes = b.binary("add", b.binary("sub", high, low), itemsize)

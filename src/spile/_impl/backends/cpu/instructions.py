@@ -137,10 +137,15 @@ class Builder(Function):
         return self.cast("sext" if x.dtype.kind == "i" else "zext", x, dtype)
 
     def any(self, mask: Value) -> Value:
-        if mask.lanes == 1:
-            return mask
-        name = f"llvm.vector.reduce.or.{mangled(mask.dtype, mask.lanes)}"
-        return self.call(name, dtypes.bool_, 1, mask)
+        return self.across_lanes("or", mask)
+
+    def across_lanes(self, operation: str, x: Value) -> Value:
+        """The lanes combined by an operation on integers, such as `smin`."""
+        if x.lanes == 1:
+            return x
+        return self.call(
+            f"llvm.vector.reduce.{operation}.{mangled(x.dtype, x.lanes)}", x.dtype, 1, x
+        )
 
     def extract(self, x: Value, lane: int) -> Value:
         if x.lanes == 1:

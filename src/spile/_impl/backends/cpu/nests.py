@@ -19,6 +19,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size, atoms, is_multiple, is_static
 from spile._impl.loops.nodes import estimate
 from spile._impl.loops.scheduling.interior import find_interior
+from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
 _COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
@@ -68,12 +69,29 @@ class NestEmitter:
             inner = self._vector_loop(level, place, inner)
         else:
             loop = schedule.loops[level]
-            count = self._point(place).integer(loop.extent)
-            inner = self._repeat(level, count, inner, lambda i: self._enter(place, loop, i))
+            first, count = self._live_range(loop, place, 0, loop.extent)
+            enter = lambda i: self._enter(place, loop, self.b.binary("add", i, first))
+            inner = self._repeat(level, count, inner, enter)
         for assignment in begun:
             if assignment.kind is Kind.REDUCE and assignment.is_stored:
                 self._finish(assignment, place, inner)
         return {slot: inner[slot] for slot in totals}
+
+    def _live_range(self, loop: Loop, place: Place, start: Size, end: Size) -> tuple[Value, Value]:
+        """The first step and the count of those from `start` to `end` that any lane needs."""
+        b, point, (firsts, ends) = self.b, self._point(place), live_steps(self.schedule, loop)
+        if not (firsts or ends):
+            return point.integer(start), point.integer(end - start)
+        points = [self._point(place, x, k) for x in self.copies for k in range(len(place.vectors))]
+
+        def extreme(name: str, size: Size) -> Value:
+            values = [b.across_lanes(name, point.integer(size)) for point in points]
+            return reduce(partial(b.intrinsic, name), dict.fromkeys(values))
+
+        first, last = point.integer(start), point.integer(end)
+        first = reduce(partial(b.intrinsic, "smax"), [extreme("smin", x) for x in firsts], first)
+        last = reduce(partial(b.intrinsic, "smin"), [extreme("smax", x) for x in ends], last)
+        return first, b.binary("sub", last, first)
 
     def _enter(self, place: Place, loop: Loop, counter: Number) -> Place:
         if type(counter) is Value and counter.constant is not None:
@@ -165,17 +183,25 @@ class NestEmitter:
         is_dear = (
             schedule.nest.cost * len(self.copies) > _COPIED_COST and not schedule.nest.blocking
         )
-        if is_dear and b.target.has_masks and has_tail and not answers and end != 0:
+        if (
+            is_dear
+            and b.target.has_masks
+            and has_tail
+            and not (answers or schedule.live)
+            and end != 0
+        ):
             end = 0
         elif is_static(start, end, steps) and 2 * (end - start) < steps and answers:
             start, end, answers = 0, loop.extent // block, {}
         first, inside = point.integer(start), place._replace(vectors=whole, answers=answers)
 
+        first_live, live_count = self._live_range(loop, place, start, end)
+
         def enter_interior(i: Value) -> Place:
-            return self._enter(inside, loop, b.binary("add", i, first))
+            return self._enter(inside, loop, b.binary("add", i, first_live))
 
         inner_steps = point.integer(end - start)
-        totals = self._repeat(level, inner_steps, totals, enter_interior)
+        totals = self._repeat(level, live_count, totals, enter_interior)
         if not (has_tail or answers):
             return totals
         if is_static(loop.extent, start, end) and start == 0 and steps - end == 1 and has_tail:

@@ -28,6 +28,7 @@ from spile._impl.loops.scheduling.groups import (
     most_chunks,
     start_group,
 )
+from spile._impl.loops.scheduling.masks import live_tests
 from spile._impl.loops.scheduling.overlap import ROWS_PER_MARGIN, overlap_groups
 from spile._impl.loops.scheduling.split import split_nest
 from spile._impl.loops.scheduling.vectorise import Tile, schedule_nest
@@ -106,6 +107,7 @@ class Tiler:
     def _schedule_piece(self, nest: Nest, tile: Tile | None) -> list[Schedule]:
         """The nest, after whatever it accumulates in memory has been given its starting value."""
         schedule = schedule_nest(nest, tile, self.laid_out, self.context.vector_bytes, self.runs)
+        schedule.live = live_tests(self.context.elements, nest)
         starts = [
             self._start_reduction(nest, a, tile)
             for a in nest.assignments
