@@ -159,6 +159,11 @@ char* ArrayImpl::read() const {
   return data;
 }
 
+bool ArrayImpl::is_sole_owner(int others) const {
+  if (!buffer || is_remote() || placement || Py_REFCNT(buffer.get()) != 1 + others) return false;
+  return !Boxed<Buffer>::of(buffer.get()).adopted;  // NumPy's memory may have views of its own.
+}
+
 void ArrayImpl::mark_deleted() {
   data = nullptr;
   buffer = {};

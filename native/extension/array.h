@@ -27,6 +27,8 @@ struct ArrayImpl : ArrayBase {
   char* read() const;
   // What keeps the elements alive, even if the array is deleted meanwhile.
   Ref owner() { return buffer ? buffer : Ref::share(this); }
+  // Whether nothing but this array, and `others` references of the caller's, can see the elements.
+  bool is_sole_owner(int others) const;
   void mark_deleted();
   void set_placement(PyObject* value) { placement = value == Py_None ? Ref() : Ref::share(value); }
 };

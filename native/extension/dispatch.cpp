@@ -30,6 +30,7 @@ struct Plan {
     out_tree = Ref::share(tree);
     const Ref donated_positions = to_tuple(positions);
     for (PyObject* position : items(donated_positions)) donated.push_back(to_size(position));
+    std::ranges::sort(donated);
     if (as_executable(program).results.size() != as_treedef(tree).num_leaves ||
         items(placements).size() > as_treedef(tree).num_leaves ||
         std::ranges::any_of(donated, [&](size_t position) { return position >= leaf_count; })) {
@@ -39,7 +40,7 @@ struct Plan {
 
   Ref run(const RefList& leaves) const {
     RefList outputs;
-    as_executable(executable).run(leaves, outputs);
+    as_executable(executable).run(leaves, outputs, {}, donated);
     for (size_t i = 0; i < items(placements).size(); ++i) {
       as_array(outputs[i])->set_placement(items(placements)[i]);
     }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "extension/array.h"
@@ -146,12 +147,13 @@ class PythonCall final : public Call {
 
 Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
   static const char* names[] = {"address",   "owner",     "in_avals",    "constants",
-                                "out_avals", "callbacks", "release_gil", nullptr};
+                                "out_avals", "callbacks", "release_gil", "donors",
+                                nullptr};
   unsigned long long address;
-  PyObject *owner, *in_avals, *constants, *out_avals, *callbacks;
+  PyObject *owner, *in_avals, *constants, *out_avals, *callbacks, *donors = nullptr;
   int release_gil;
-  parse(args, kwargs, "KOOOOOp:Executable", names, &address, &owner, &in_avals, &constants,
-        &out_avals, &callbacks, &release_gil);
+  parse(args, kwargs, "KOOOOOp|O:Executable", names, &address, &owner, &in_avals, &constants,
+        &out_avals, &callbacks, &release_gil, &donors);
   if (!address) fail(PyExc_ValueError, "An entry point cannot be at address 0.");
   Executable executable{reinterpret_cast<Entry>(address),
                         Ref::share(owner),
@@ -163,6 +165,18 @@ Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
                         release_gil != 0};
   for (PyObject* callback : items(executable.callbacks)) {
     if (!is_callback(callback)) fail(PyExc_TypeError, "%R is not a HostCallback.", callback);
+  }
+  executable.donors.assign(executable.results.size(), -1);
+  const Ref pairs = donors ? to_tuple(donors) : pack();
+  for (PyObject* pair : items(pairs)) {
+    Py_ssize_t argument, result;
+    parse(to_tuple(pair), "nn:donor", &argument, &result);
+    if (size_t(argument) >= executable.arguments.size() ||
+        size_t(result) >= executable.results.size() ||
+        executable.arguments[argument]->bytes != executable.results[result]->bytes) {
+      fail(PyExc_ValueError, "The argument and the result %R cannot share memory.", pair);
+    }
+    executable.donors[result] = argument;
   }
   const Ref arrays = to_tuple(constants);
   for (PyObject* constant : items(arrays)) {
@@ -187,7 +201,8 @@ Ref py_call(PyObject* self, PyObject* args, PyObject* kwargs) {
 
 }  // namespace
 
-bool Executable::run(std::span<const Ref> inputs, RefList& outputs, Member member) const {
+bool Executable::run(std::span<const Ref> inputs, RefList& outputs, Member member,
+                     std::span<const size_t> donated) const {
   if (inputs.size() != arguments.size()) {
     fail(PyExc_TypeError, "This program was compiled for %zu arguments, and got %zu.",
          arguments.size(), inputs.size());
@@ -204,10 +219,19 @@ bool Executable::run(std::span<const Ref> inputs, RefList& outputs, Member membe
     owners.push_back(std::move(elements.owner));
   }
   for (const Elements& constant : constants) buffers.push_back(constant.data);
-  for (const ArrayType& type : results) {
-    outputs.push_back(allocate_array(type));
+  SmallVector<ArrayImpl*, 8> spent;
+  for (size_t k = 0; k < results.size(); ++k) {
+    const bool is_donated = donors[k] >= 0 && std::ranges::binary_search(donated, size_t(donors[k]));
+    ArrayImpl* donor = is_donated ? as_array(inputs[donors[k]]) : nullptr;
+    if (donor && donor->is_sole_owner(1)) {  // The other reference is in `owners`.
+      outputs.push_back(new_array(results[k], donor->data, donor->buffer));
+      spent.push_back(donor);
+    } else {
+      outputs.push_back(allocate_array(results[k]));
+    }
     buffers.push_back(as_array(outputs.back())->data);
   }
+  for (ArrayImpl* donor : spent) donor->mark_deleted();  // Not before the last allocation is made.
   const int32_t status = kGuardPages ? enter_guarded(*this, member, buffers.data())
                                      : PythonCall(*this, member).enter(buffers.data());
   if (status == kAbandoned && !PyErr_Occurred()) return false;

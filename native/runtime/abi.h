@@ -23,7 +23,8 @@ enum Status : int32_t {
 struct Context;
 
 // `buffers` holds the arguments, then the constants, then the results: dense, row-major, and
-// aligned to their element. Results overlap nothing. Only results are written.
+// aligned to their element. Only results are written. A result overlaps nothing, or else has the
+// very address of the one argument that the program names as its donor.
 using Entry = int32_t (*)(Context*, void** buffers);
 
 // One share of a parallel loop. `scratch` is private to the thread and aligned to 64 bytes.

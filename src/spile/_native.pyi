@@ -152,7 +152,9 @@ class Executable:
         out_avals: Sequence[Any],
         callbacks: Sequence[HostCallback],
         release_gil: bool,
-    ) -> None: ...
+        donors: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        """`donors` pairs arguments with the results that may have their memory, if donated."""
     def __call__(self, *args: Any) -> list[ArrayImpl]:
         """Run on arrays, NumPy values or Python scalars, which are checked against `in_avals`."""
 

@@ -67,6 +67,50 @@ def test_static_and_donated_arguments_by_name_and_by_position():
         f(jnp.ones(3), 2, y)
 
 
+def address(x):
+    return np.asarray(x).ctypes.data
+
+
+@pytest.mark.parametrize(
+    "function, reuses",
+    [
+        (lambda x, y: x.at[3].add(y[5]), True),
+        (lambda x, y: x.at[3].set(x[7] + 1), True),
+        (lambda x, y: jax.lax.fori_loop(0, 3, lambda _, x: jnp.roll(x, 1) + y, x), True),
+        (lambda x, y: x, True),
+        (lambda x, y: x.at[3].add(1) + x[::-1], False),
+        (lambda x, y: y.at[3].add(x[0]), False),
+    ],
+)
+def test_a_result_takes_over_the_memory_of_a_donated_argument(function, reuses):
+    fresh, donating = jax.jit(lambda: jnp.arange(1000.0)), jax.jit(function, donate_argnums=0)
+    expected, y = donating(fresh(), fresh()), fresh()
+    before = address(x := fresh())
+    result = donating(x, y)
+    assert (address(result) == before) == reuses and x.is_deleted()
+    np.testing.assert_array_equal(result, expected)
+    np.testing.assert_array_equal(y, np.arange(1000))
+
+
+def test_a_donated_argument_that_anything_else_can_see_is_copied():
+    fresh = jax.jit(lambda: jnp.zeros(1000))
+    update = jax.jit(lambda x, y: x.at[3].add(1).at[4].set(y[3:].sum()), donate_argnums=0)
+    update(fresh(), fresh())
+    view = np.asarray(x := fresh())
+    assert update(x, fresh())[3] == 1 and not view.any()
+    x = fresh()
+    assert update(x, x)[4] == 0
+    reshaped = (x := fresh()).reshape(10, 100)
+    assert update(x, fresh())[3] == 1 and not reshaped.any()
+
+
+def test_parallelism_is_the_work_over_its_longest_chain():
+    def parallelism(function):
+        return jax.jit(function).lower(jnp.ones(2**21)).compile().cost_analysis()["parallelism"]
+
+    assert parallelism(jnp.sin) > 48 and parallelism(lambda x: x[:99].cumsum()) == 1
+
+
 def test_methods_and_pickling():
     @jax.tree_util.register_static
     class Scale:

@@ -18,6 +18,7 @@ from spile._impl.backends.cpu.target import Target, current_target
 from spile._impl.loops.nodes import Apply
 from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.scheduling import tiling
+from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Kernel, all_steps
 from spile._impl.passes import rewrite
 from tests.fuzz.inputs import stencil_stages
@@ -47,6 +48,7 @@ def checked(function, *args, tolerance=2e-5):
     """
     closed, plans = jax.make_jaxpr(function)(*args), []
     compiler.compile_jaxpr(closed, "test")(*jax.tree.leaves(args))
+    rewrite.fired.clear()
     spy = lambda *args: plans.append(to_loops(*args)) or plans[-1]
     with jax.enable_checks(False), mock.patch.object(generate, "to_loops", spy):
         program = compiler.compile_jaxpr(closed, "test")
@@ -398,7 +400,6 @@ def test_keys_are_split_before_a_scan():
         step = lambda x, key: (x / 2 + random.uniform(random.split(key)[1]), None)
         return lax.scan(step, 0.0, keys)[0]
 
-    rewrite.fired.clear()
     checked(walk, random.split(random.PRNGKey(0), 100))
     assert rewrite.fired["move_before_scan"] == 1
 
@@ -408,7 +409,6 @@ def test_the_gradient_of_a_bias_is_summed_after_the_scan():
         step = lambda h, x: (jnp.tanh(h @ w + bias + x), None)
         return lax.scan(step, xs[0], xs)[0].sum()
 
-    rewrite.fired.clear()
     checked(jax.grad(loss, (0, 1)), data(24, 24) / 5, data(24), data(40, 6, 24))
     assert rewrite.fired["sum_products_after_scan"] == 2
 
@@ -433,6 +433,82 @@ def test_a_scatter_into_a_small_array_is_shared_out(combine):
     assert program.arena_bytes < 4 * 100_000
 
 
+@pytest.mark.parametrize("start", [1, -3, 5000])
+def test_an_update_of_one_window_is_in_place_and_shared_out(any_target, start):
+    def sweep(u, v, start):
+        around = jnp.sin(u[2:, 1:-1] + u[:-2, 1:-1])
+        return lax.dynamic_update_slice(lax.optimization_barrier(2 * v), around, (start, 1))
+
+    program = checked(sweep, data(403, 301), data(403, 301), np.int32(start))
+    (update,) = [kernel for kernel in kernels(program) if kernel.consumes]
+    assert update.tiling and update.tiling.chunks > 1
+    assert program.arena_bytes == 0 and program.step_counts["Copy"] == 0
+
+
+def test_two_grids_that_update_each_other_need_no_third(any_target):
+    def twice(_, grids):
+        sweep = lambda u, into: into.at[1:-1, 1:].set((u[2:, 1:] + u[:-2, :-1]) / 2)
+        odd = sweep(*grids)
+        return sweep(odd, grids[0]), odd
+
+    run = lambda *grids: lax.fori_loop(0, 3, twice, grids)
+    program = checked(run, data(70, 131), data(70, 131))
+    assert program.arena_bytes == 0 and all(kernel.consumes for kernel in kernels(program))
+
+
+def test_setting_all_of_an_array_copies_nothing():
+    program = checked(lambda out, x: out.at[:, :].set(jnp.sin(x)), data(70, 131), data(70, 131))
+    assert program.step_counts["Copy"] == 0
+
+
+def test_tiles_that_are_laid_out_as_an_image_are_copied_row_by_row(any_target):
+    render = lambda tiles: tiles.transpose(0, 1, 3, 2, 4, 5).reshape(-1, 32, 32, 3)
+    (kernel,) = kernels(checked(render, data(9, 4, 4, 8, 8, 3)))
+    assert kernel.body[0].vector.extent >= 24 and len(kernel.body[0].nest.variables) == 6
+
+
+def test_a_long_loop_that_members_share_is_not_repeated_by_each_tile():
+    def step(x, t):
+        return x + lax.fori_loop(0, 400, lambda _, e: t + 0.9 * jnp.sin(e), t) / 99, None
+
+    run = lambda x, times: lax.scan(step, x, times)[0]
+    assert checked(run, data(4096), data(20)).step_counts["Fork"] == 0
+
+
+def test_a_map_that_bounds_memory_stays_a_loop():
+    sweep = lambda scales, x: lax.map(
+        lambda s: jnp.log(((x @ jnp.exp(-x * x / s)) ** 2).sum()), scales
+    )
+    assert checked(sweep, 1 + data(64) ** 2, data(200, 200)).arena_bytes < 4 * data(200, 200).nbytes
+
+
+def live_sums(starts, values):
+    at = jnp.arange(len(values))
+    one = lambda low, high: jnp.where((at >= low) & (at < high), values, 0).sum()
+    return lax.map(lambda x: one(*x), (starts[:-1], starts[1:])), jax.vmap(one)(
+        starts[:-1], starts[1:]
+    )
+
+
+def test_a_masked_sum_is_right_for_any_bounds(any_target):
+    starts = np.array(
+        [-5, 0, 1, 17, 17, 16, 640, 999, 1001, 5000, -(2**31), 2**31 - 1, 3], np.int32
+    )
+    checked(live_sums, starts, data(1001))
+
+
+def test_a_masked_sum_runs_only_its_live_range(any_target):
+    starts = np.arange(0, 1001, 50, dtype=np.int32)
+    plans = [x for kernel in kernels(checked(live_sums, starts, data(1001))) for x in kernel.body]
+    bounds = [[live_steps(plan, loop) for loop in plan.loops] for plan in plans if plan.live]
+    assert len(bounds) == 2 and all(any(map(all, loops)) for loops in bounds)
+
+
+def test_a_masked_factor_does_not_hide_an_infinite_one():
+    dot = jax.jit(lambda k, x, y: jnp.where(jnp.arange(len(x)) < k, x, 0) @ y)
+    assert np.isnan(dot(5, data(1000), np.where(np.arange(1000) == 900, np.inf, 1)))
+
+
 def test_work_leaves_a_scan():
     def loss(w, xs, keys):
         def step(h, inputs):
@@ -441,7 +517,6 @@ def test_work_leaves_a_scan():
 
         return lax.scan(step, jnp.zeros(12), (xs, keys))[1].sum()
 
-    rewrite.fired.clear()
     args = data(12, 12) / 4, data(40, 12), random.split(random.PRNGKey(0), 40)
     checked(jax.value_and_grad(loss), *args)
     assert {"move_before_scan", "move_after_scan", "sum_products_after_scan"} <= set(rewrite.fired)

@@ -100,6 +100,24 @@ SWITCHES = {
         off("loops.scheduling.groups._MAX_COPIES", 1),
         "add",
     ],
+    "an_update_of_one_window_is_in_place_and_shared_out": [
+        off("loops.scheduling.groups._tile_variable"),
+        1,
+    ],
+    "two_grids_that_update_each_other_need_no_third": [
+        off("loops.lowering.lower.Lowering.is_last_reader")
+    ],
+    "setting_all_of_an_array_copies_nothing": [without_rule("scatter", "update_everything")],
+    "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [
+        off("loops.scheduling.factor._divided_variable")
+    ],
+    "a_long_loop_that_members_share_is_not_repeated_by_each_tile": [
+        off("loops.steps.Repeat.trips", property(lambda loop: 20 if loop.length == 20 else 1))
+    ],
+    "a_map_that_bounds_memory_stays_a_loop": [
+        off("passes.fission._Scan._stays_small", lambda *args: True)
+    ],
+    "a_masked_sum_runs_only_its_live_range": [off("passes.control._counting")],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
         off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),

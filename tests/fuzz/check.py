@@ -193,7 +193,11 @@ def _call_donating(function, case):
     """Through `jit`. Donated arguments are gone afterwards, and nothing else has changed."""
     args, donated = [jax.numpy.asarray(x) for x in case.args], range(0, len(case.args), 2)
     views = [np.asarray(x) for x in args]
-    case.require("with donation", jax.jit(function, donate_argnums=tuple(donated))(*args))
+    donating = jax.jit(function, donate_argnums=tuple(donated))
+    case.require("with donation", donating(*args))
+    # Results of compiled code that nothing else can see, whose memory a second call may reuse.
+    private = jax.jit(lambda *xs: xs)(*case.args)
+    case.require("with reused memory", donating(*private))
     tally["programs called with donation"] += 1
     for k, (x, view, before) in enumerate(zip(args, views, case.args)):
         if x.is_deleted() != (k in donated):

@@ -31,6 +31,8 @@ class Facts(NamedTuple):
     symbolic_extents: tuple[Size, ...]  # In bytes.
     routines: tuple[str, ...]
     step_counts: tuple[tuple[str, int], ...]
+    donors: tuple[tuple[int, int], ...]  # An argument, and a result that may be at its address.
+    parallelism: float
     operations: int
     transcendentals: int
     bytes_accessed: int

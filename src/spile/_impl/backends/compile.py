@@ -63,7 +63,8 @@ class Program(Resource):
     def costs(self) -> dict[str, float]:
         facts = self.code.facts
         counts = facts.operations, facts.transcendentals, facts.bytes_accessed
-        return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, counts)))
+        costs = dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, counts)))
+        return costs | {"parallelism": facts.parallelism}
 
     def memory_sizes(self) -> dict[str, int]:
         arguments, results = (
@@ -86,8 +87,10 @@ class Program(Resource):
             in_avals, out_avals, slots = fill_in((in_avals, out_avals, slots), values)
         library, callbacks = self._library, [_callback(slot) for slot in slots]
         is_long = self.code.facts.is_long
+        # A callback may raise, and then the caller keeps its arguments as they were.
+        donors = [x for x in self.code.facts.donors if x[0] < len(in_avals) and not callbacks]
         return _native.Executable(
-            library.address, library, in_avals, constants, out_avals, callbacks, is_long
+            library.address, library, in_avals, constants, out_avals, callbacks, is_long, donors
         )
 
 

@@ -16,7 +16,8 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, refuse_if_long
 from spile._impl.ir.sizes import Size, is_static
-from spile._impl.loops.costs import count_work
+from spile._impl.loops.costs import count_work, parallelism
+from spile._impl.loops.memory import find_donors
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.sites import Sites
 from spile._impl.loops.steps import Call, Repeat, all_steps, block_cost
@@ -79,5 +80,7 @@ def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:
         tuple(dict.fromkeys(n for n in extents if not is_static(n))),
         tuple(sorted({step.routine for step in steps if isinstance(step, Call)})),
         tuple(Counter(type(step).__name__ for step in steps).items()),
+        find_donors(loops.block),
+        parallelism(loops.block),
         *count_work(loops.block),
     )

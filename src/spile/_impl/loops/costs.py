@@ -6,8 +6,12 @@ from spile._impl.loops.nodes import TRANSCENDENTAL_COST, Apply, estimate, operat
 from spile._impl.loops.steps import (
     Block,
     Call,
+    ControlFlow,
+    Kernel,
     Nest,
+    Step,
     block_cost,
+    forks_of,
     nested_blocks,
     nests_of,
     step_cost,
@@ -26,6 +30,26 @@ def cold_nests(program: Block) -> set[Nest]:
         for nest in nests_of(step)
         if runs * step_cost(nest) < limit
     }
+
+
+def parallelism(program: Block) -> float:
+    """The work over its longest chain, which bounds what any number of cores can gain."""
+    return max(block_cost(program), 1) / max(_longest_chain(program), 1)
+
+
+def _longest_chain(block: Block) -> float:
+    """A routine counts as serial, since only the runtime knows how it divides."""
+
+    def length(step: Step) -> float:
+        if isinstance(step, Kernel) and step.tiling:
+            return step_cost(step) / step.tiling.chunks
+        if forks := forks_of(step):
+            return max(block_cost(fork.block) for fork in forks)
+        if isinstance(step, ControlFlow):
+            return step.trips * (1 + sum(map(_longest_chain, step.blocks)))
+        return step_cost(step)
+
+    return sum(map(length, block.steps))
 
 
 def count_work(program: Block) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.steps import Block, Copy, Kernel, Nest, Repeat, Step, Switch, forks_of
+from spile._impl.loops.steps import Block, Copy, Kernel, Repeat, Step, Switch, forks_of, nests_of
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +42,22 @@ def assign_memory(program: Block) -> Size:
     return _pack(lifetimes.buffers)
 
 
+def find_donors(program: Block) -> tuple[tuple[int, int], ...]:
+    """The parameters that are read last to be copied into a result, each with that result.
+
+    If the caller gives one up, the result can have its memory, and the copy is skipped.
+    """
+    parameters = {tensor: k for k, tensor in enumerate(program.parameters)}
+    results = {x.buffer.home: k for k, x in enumerate(program.results) if x.buffer}
+    donors = {
+        parameters[step.source]: results[step.target.buffer.home]
+        for step in program.steps
+        if isinstance(step, Copy) and step.is_last_read
+        if step.source in parameters and step.target.buffer.home in results
+    }
+    return tuple(donors.items())
+
+
 class _Planner:
     """Plans the steps of a block, whose parameters have their buffers."""
 
@@ -65,9 +81,12 @@ class _Planner:
             self.fresh.add(tensor.buffer)
         return tensor
 
-    def _copy(self, source: Tensor, reason: str, buffer: Buffer | None = None) -> Tensor:
+    def _copy(
+        self, source: Tensor, reason: str, buffer: Buffer | None = None, is_last_read: bool = False
+    ) -> Tensor:
         target = replace(source, buffer=buffer, value=None)
-        self.block.steps.append(Copy(source, target if buffer else self._allocate(target), reason))
+        target = target if buffer else self._allocate(target)
+        self.block.steps.append(Copy(source, target, reason, is_last_read))
         return target
 
     def _obstacle(self, tensor: Tensor, step: Step, reads: Sequence[Tensor]) -> str | None:
@@ -80,28 +99,36 @@ class _Planner:
 
     def _take(self, tensor: Tensor, step: Step, reads: Sequence[Tensor]) -> Tensor:
         obstacle = None if tensor.in_registers else self._obstacle(tensor, step, reads)
-        return self._copy(tensor, f"updated, but {obstacle}") if obstacle else tensor
+        if not obstacle:
+            return tensor
+        is_last_read = self.last_reader[tensor] is step and reads.count(tensor) == 1
+        return self._copy(tensor, f"updated, but {obstacle}", is_last_read=is_last_read)
 
     def _plan(self, step: Step) -> None:
         if isinstance(step, Repeat):
             self._plan_loop(step)
         elif isinstance(step, Switch):
             self._plan_switch(step)
-        elif step.consumes:
-            assert isinstance(step, (Nest, Kernel))
-            nest = step if isinstance(step, Nest) else step.body[0].nest
-            (update,) = nest.assignments
-            assert update.base
-            reads = [update.base, *[load.tensor for load in nest.loads]]
-            update.base = self._take(update.base, step, reads)
-            update.target.buffer = update.base.buffer
         else:
+            updated = self._plan_updates(step) if step.consumes else set()
             for tensor in step.writes:
-                self._allocate(tensor)
+                if tensor not in updated:
+                    self._allocate(tensor)
             if isinstance(step, Kernel):
                 step.scratch_bytes = _pack_locals(step)
             for fork in forks_of(step):
                 fork.scratch_bytes = assign_memory(fork.block)
+
+    def _plan_updates(self, step: Step) -> set[Tensor]:
+        """Returns their targets, each of which now has the memory of what it starts as."""
+        nests, updated = nests_of(step), set()
+        reads = [*step.consumes, *[load.tensor for nest in nests for load in nest.loads]]
+        for update in [a for nest in nests for a in nest.assignments]:
+            if update.base:
+                update.base = self._take(update.base, step, reads)
+                update.target.buffer = update.base.buffer
+                updated.add(update.target)
+        return updated
 
     def _plan_loop(self, loop: Repeat) -> None:
         first, body, reads = loop.first_carry, loop.blocks[-1], list(loop.reads)
@@ -169,7 +196,7 @@ class _Planner:
             if results[k].buffer in overwritten:
                 results[k] = self._copy(results[k], "results trade places")
         for k, destination in moves:
-            results[k] = self._copy(results[k], "a result is held elsewhere", destination)
+            results[k] = self._copy(results[k], "a result is held elsewhere", destination, True)
 
 
 class _Lifetimes:

@@ -116,6 +116,11 @@ class Nest(Step):
     def consumes(self) -> Sequence[Tensor]:
         return [a.base for a in self.assignments if a.base]
 
+    @property
+    def updates_one_window(self) -> bool:
+        """Each point then has an element of its own, so that the domain can be cut anywhere."""
+        return bool(self.consumes) and not self.sequential
+
     @cached_property
     def points(self) -> int:
         return math.prod(estimate(v.limit) for v in self.variables)
@@ -216,6 +221,7 @@ class Schedule:
         assert self.vector
         return all(
             a.kind is Kind.STORE
+            or (self.nest.updates_one_window and not a.combine)
             or (a.kind is Kind.REDUCE and a.combine in ("max", "min"))
             or (
                 a.kind is not Kind.UPDATE
@@ -300,6 +306,7 @@ class Copy(Step):
     source: Tensor
     target: Tensor
     reason: str
+    is_last_read: bool = False  # Of the source, which may then be at the target's address.
 
     def __post_init__(self) -> None:
         self.reads, self.writes = [self.source], [self.target]

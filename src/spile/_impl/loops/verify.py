@@ -216,9 +216,7 @@ class Verifier:
         """Whether they differ along some axis, if `later` is in a later chunk, and so tile."""
         names = frozenset().union(*map(sizes.variables, (*later.at, *later.facts, *counters)))
         primed = {
-            v: sizes.variable(f"{v}'", v.low, v.high, v.limit)
-            for v in names
-            if v.limit is not None  # All but the dimensions, which threads share.
+            v: sizes.variable(f"{v}'", v.low, v.high, v.limit) for v in names if not _is_shared(v)
         }
         facts = earlier.facts | {sizes.substitute(fact, primed) for fact in later.facts}
         facts |= {sizes.substitute(counter, primed) - counter - 1 for counter in counters}
@@ -251,6 +249,13 @@ class Verifier:
                 is_safe = a.kind is Kind.STORE and (is_own or a.target not in varying)
                 if a.target in shared and a.target.size != 0 and not is_safe:
                     self._fail("Tiles write different values to one element")
+
+
+def _is_shared(variable: Atom) -> bool:
+    """Whether it is the same in all threads: a dimension, or an index from one number."""
+    if variable.payload:
+        return all(map(_is_shared, variable.payload.node.variables))
+    return sizes.is_dimension(variable)
 
 
 def _bounds(tensor: Tensor, index: Index) -> list[Size]:

@@ -13,6 +13,7 @@ from spile._impl.passes.algebra import is_zero
 from spile._impl.passes.rewrite import Graph, rule
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value, literal
+from spile._impl.trace.declare import builtin_primitives
 
 _SMALL_SHARE = 32  # With fewer pieces than this, one fused pass over the whole array is faster.
 _LARGE = 1024  # Elements.
@@ -48,6 +49,18 @@ def accumulate_slice_in_place(graph: Graph, x: Value, y: Value) -> Value:
             starts = [literal(low, dtype) for low, _, _ in config]
             return scatter(other, piece, starts, range(len(shape)), "add")
     return None
+
+
+@rule("scatter")
+def update_everything(
+    graph: Graph, x: Value, updates: Value, *starts: Value, **params: Any
+) -> Value:
+    """`x.at[:].set(y)` is `y`, which needs no copy of `x`."""
+    is_inside = params["mode"] == "clip" or all(is_zero(graph, start) for start in starts)
+    if starts[0].aval.ndim or updates.aval.shape != x.aval.shape or not is_inside:
+        return None
+    combine = params["combine"]
+    return updates if combine == "set" else builtin_primitives[combine].bind(x, updates)
 
 
 @rule("select_n")

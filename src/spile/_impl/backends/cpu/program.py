@@ -172,6 +172,10 @@ class _Emitter:
         self.b.call_for_effect("llvm.memcpy.p0.p0.i64", target, source, self.size(nbytes), volatile)
         return []
 
+    def _copy_unless_there(self, target: Value, source: Value, nbytes: Size) -> list[Value]:
+        differ = self.b.impure(f"icmp ne {source}, {target.text}", dtypes.bool_)
+        return self.b.branch(differ, [list, partial(self._copy, target, source, nbytes)])
+
     # Steps
 
     def run_into(self, block: Block, destinations: Sequence[tuple[Tensor, Value]]) -> None:
@@ -206,7 +210,8 @@ class _Emitter:
         elif isinstance(step, Call):
             self._call(step)
         elif isinstance(step, Copy):
-            self._copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
+            copy = self._copy_unless_there if step.is_last_read else self._copy
+            copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
         elif isinstance(step, Fork):
             self._fork(step)
         elif isinstance(step, Together):
@@ -330,9 +335,7 @@ class _Emitter:
         if loop in self.counters:
             self.counters[loop].send(Action.ADVANCE, b.binary("and", steps, self._period(loop) - 1))
         for k, current in zip(loop.moving, final, strict=False):
-            due = self.address(loop.writes[k])
-            moved = b.impure(f"icmp ne {current}, {due.text}", dtypes.bool_)
-            b.branch(moved, [list, partial(self._copy, due, current, carries[k].nbytes)])
+            self._copy_unless_there(self.address(loop.writes[k]), current, carries[k].nbytes)
         self._define_results(loop.writes[: loop.carries], iter(final[len(addresses) :]))
 
     def _enter(

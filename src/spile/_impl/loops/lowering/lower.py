@@ -119,6 +119,10 @@ class Lowering:
         self._location: Location = None
         self._arrays: dict[Var, Array] = {}
         self._readers: Counter[Operand] = Counter(jaxpr.outvars)
+        self._last_readers: dict[Operand, Equation | None] = {
+            x: eqn for eqn in jaxpr.eqns for x in eqn.invars
+        }
+        self._last_readers.update(dict.fromkeys(jaxpr.outvars))
         self._reduced: set[Operand] = set()
         self._updated: set[Operand] = set()
         for eqn in jaxpr.eqns:
@@ -218,6 +222,9 @@ class Lowering:
         # A small slice taken before an update is stored now. Read later, it would force a copy.
         is_part = bool(operands) and 2 * count <= estimate(math.prod(operands[0].shape))
         self.bind(var, result, store=result.reads_updated and is_part)
+
+    def is_last_reader(self, eqn: Equation, operand: Operand) -> bool:
+        return self._last_readers[operand] is eqn
 
     def is_updated(self, operand: Operand) -> bool:
         """Whether reading the operand reads memory that something wants to overwrite."""

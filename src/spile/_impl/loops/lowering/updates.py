@@ -14,7 +14,17 @@ from spile._impl.ir.jaxpr import Equation
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred, Elements
 from spile._impl.loops.lowering.crowding import may_be_crowded, widen_if_crowded
-from spile._impl.loops.nodes import Clamped, Index, Node, domain_index, estimate
+from spile._impl.loops.nodes import (
+    Clamped,
+    Constant,
+    Index,
+    Load,
+    Node,
+    Tensor,
+    domain_index,
+    estimate,
+    walk,
+)
 from spile._impl.loops.steps import Assignment, Kind, variables_of
 
 if TYPE_CHECKING:
@@ -50,7 +60,23 @@ def _locate(
         checks.append(b.in_range(*start))
     if eqn.params["mode"] == "clip" or not checks:
         return corner, None
-    return corner, reduce(partial(b.apply, "and", dtypes.bool_), checks)
+    condition = reduce(partial(b.apply, "and", dtypes.bool_), checks)
+    return corner, None if type(condition) is Constant and condition.value else condition
+
+
+def _must_be_computed_first(lowering: Lowering, eqn: Equation, updates: Array) -> bool:
+    """Whether the updates may read the very memory that they are to overwrite."""
+    if not (isinstance(updates, Deferred) and updates.reads_updated):
+        return False
+    operand = lowering[eqn.invars[0]]
+    base = operand if isinstance(operand, Tensor) else operand.stored
+    is_one_window = math.prod(eqn.invars[2].aval.shape) == 1
+    if base is None or not is_one_window or not lowering.is_last_reader(eqn, eqn.invars[0]):
+        return True
+    if lowering.context.fits_registers(updates.shape, updates.dtype):
+        return True  # It costs nothing.
+    nodes = walk([lowering.elements.read(updates, domain_index(updates.shape))])
+    return any(type(node) is Load and node.tensor is base for node in nodes)
 
 
 def _lower_as_select(
@@ -65,7 +91,7 @@ def _lower_as_select(
     window = updates.shape[rank:]
     is_computed = isinstance(operand, Deferred) and operand.stored is None
     count, written = (estimate(math.prod(x.shape)) for x in (operand, updates))
-    is_stencil = isinstance(updates, Deferred) and updates.reads_updated and 2 * written > count
+    is_stencil = 2 * written > count and _must_be_computed_first(lowering, eqn, updates)
     if not (
         is_computed or is_stencil or lowering.context.fits_registers(operand.shape, operand.dtype)
     ):
@@ -115,13 +141,18 @@ def _lower_in_place(
     b, rank = lowering.elements, len(updates.shape) - len(operand.shape)
     window = updates.shape[rank:]
 
-    def prepare(x: Array, is_scalar: bool) -> Array:
-        if isinstance(x, Deferred) and (x.reads_updated or (is_scalar and x.cost > _SCALAR_COST)):
-            return lowering.stored(x)
-        return x
+    def is_expensive(x: Array) -> bool:
+        return isinstance(x, Deferred) and x.cost > _SCALAR_COST
 
-    updates = prepare(updates, math.prod(window) == 1)
-    starts = [prepare(start, True) for start in starts]
+    is_scalar = math.prod(window) == 1
+    if _must_be_computed_first(lowering, eqn, updates) or (is_scalar and is_expensive(updates)):
+        updates = lowering.stored(updates)
+    starts = [
+        lowering.stored(x)
+        if isinstance(x, Deferred) and (x.reads_updated or is_expensive(x))
+        else x
+        for x in starts
+    ]
     domain = domain_index(updates.shape)
     corner, condition = _locate(b, eqn, starts, domain[:rank])
     index = tuple(at + i for at, i in zip(corner, domain[rank:], strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
@@ -32,8 +33,10 @@ def _tile_variable(nest: Nest) -> Atom | None:
     """The outermost variable whose range can be cut into independent pieces."""
     if nest.blocking:
         return _product_tile_variable(nest, nest.blocking)
-    if nest.consumes:
+    if nest.consumes and not nest.updates_one_window:
         return nest.variables[0] if most_chunks(nest) > 1 else None
+    if nest.consumes and nest.writes[0].in_registers:
+        return None
     seams = find_seams(nest)
     for variable in nest.variables:
         is_inner = variable != nest.variables[0]
@@ -51,10 +54,10 @@ def most_chunks(nest: Nest) -> int:
     """A scatter into a small array runs as a reduction does, on one copy of it for each chunk."""
     if nest.blocking and nest.blocking.splits_sum:  # Each chunk clears a copy of the result.
         return max(nest.points // estimate(nest.writes[0].size) // _PRODUCT_TERMS, 4)
-    if not nest.consumes:
+    if not nest.sequential:
         return _MAX_CHUNKS
     (update,) = nest.assignments
-    if update.combine is None or not nest.sequential or nest.points < TILE_POINTS:
+    if update.combine is None or nest.points < TILE_POINTS:
         return 1
     # Numbers are scattered one at a time, and so cost far more than their share of a copy does.
     updates_per_element = 2 if nest.sequential.issuperset(nest.variables) else 4
@@ -77,6 +80,8 @@ def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
 
 
 def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
+    if nest.updates_one_window:
+        return True
     if variable not in assignment.reduced:
         return _axis(assignment, variable) is not None
     partials = estimate(assignment.target.size) * min(estimate(variable.limit), MAX_PARTIALS)
@@ -120,7 +125,9 @@ class Group:
         variable = None if self.is_closed else _tile_variable(step)
         if variable is None or variable.limit != self.extent:
             return False
-        if not self.axes.keys().isdisjoint(step.consumes):
+        if not self.axes.keys().isdisjoint(step.consumes) or overwrite_each_other(
+            [*self.nests, step]
+        ):
             return False
         for load in step.loads:
             if load.tensor in self.axes:
@@ -129,6 +136,12 @@ class Group:
                     return False
         self._add(step, variable)
         return True
+
+
+def overwrite_each_other(nests: Sequence[Nest]) -> bool:
+    """Whether one is to update in place what another reads, which sharing tiles would prevent."""
+    updates = [nest for nest in nests if nest.updates_one_window]
+    return any(x is not y and x.consumes[0] in y.reads for x in updates for y in nests)
 
 
 def start_group(step: Step) -> Group | None:

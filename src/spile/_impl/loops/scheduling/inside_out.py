@@ -32,7 +32,7 @@ from spile._impl.loops.steps import (
     Nest,
     Repeat,
     Step,
-    all_steps,
+    nested_blocks,
     step_cost,
     variables_of,
 )
@@ -79,10 +79,14 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
 
 def _choose_tile(loop: Repeat, members: Members, lanes: int) -> tuple[int, bool] | None:
     """How many members run together, and whether each has a lane. None if it would not pay."""
-    nests = [step for block in loop.blocks for step in all_steps(block) if isinstance(step, Nest)]
+    blocks = [found for block in loop.blocks for found in nested_blocks(block)]
+    nests = {x: runs for block, runs, _ in blocks for x in block.steps if isinstance(x, Nest)}
     own = [nest for nest in nests if nest in members.variables]
     per_vector = sum(nest.cost * nest.points for nest in own) / members.count
-    repeated = sum(step_cost(nest) for nest in nests if nest not in members.variables)
+    # What the members share is repeated by each tile, with all the steps of its inner loops.
+    most_runs = max([nests[nest] for nest in own], default=1) or 1
+    shared = [nest for nest in nests if nest not in members.variables]
+    repeated = sum(step_cost(nest) * max(nests[nest] // most_runs, 1) for nest in shared)
     member_bytes = max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in members.axes)
     member_bytes //= members.count
     has_product = any(nest.blocking for nest in nests)

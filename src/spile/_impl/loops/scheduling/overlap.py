@@ -10,7 +10,7 @@ from collections import Counter
 
 from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Tensor, estimate
-from spile._impl.loops.scheduling.groups import MAX_COST, Group, Margins
+from spile._impl.loops.scheduling.groups import MAX_COST, Group, Margins, overwrite_each_other
 from spile._impl.loops.steps import Step
 
 ROWS_PER_MARGIN = 8  # A tile has this many rows for each that is made twice.
@@ -36,6 +36,8 @@ def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[
                 later.margins |= dict.fromkeys(earlier.nests, margins)
                 later.cost += earlier.cost
                 del pending[k]
+            elif any(nest.updates_one_window for nest in earlier.nests):
+                break
     return done[::-1]
 
 
@@ -44,7 +46,9 @@ def _margins(earlier: Group, later: Group, readers: Counter[Tensor]) -> Margins 
     nests = [*earlier.nests, *later.nests]
     if (
         None in earlier.axes.values()
-        or any(nest.blocking or nest.consumes for nest in nests)
+        or any(nest.blocking or nest.sequential for nest in nests)
+        or overwrite_each_other(nests)
+        or any(base in earlier.axes for nest in nests for base in nest.consumes)
         or earlier.cost + later.cost > MAX_COST
         or not sizes.is_static(earlier.extent, later.extent)
     ):

@@ -17,6 +17,7 @@ from spile._impl.ir.sizes import Atom, Poly, Size
 from spile._impl.loops.lowering.lower import Context
 from spile._impl.loops.nodes import Tensor, domain_index, estimate, loop_variable
 from spile._impl.loops.scheduling.cluster import cluster
+from spile._impl.loops.scheduling.factor import factor_variables
 from spile._impl.loops.scheduling.groups import (
     MAX_PARTIALS,
     MIN_ROWS,
@@ -31,7 +32,7 @@ from spile._impl.loops.scheduling.groups import (
 from spile._impl.loops.scheduling.masks import live_tests
 from spile._impl.loops.scheduling.overlap import ROWS_PER_MARGIN, overlap_groups
 from spile._impl.loops.scheduling.split import split_nest
-from spile._impl.loops.scheduling.vectorise import Tile, schedule_nest
+from spile._impl.loops.scheduling.vectorise import Tile, cost_per_point, schedule_nest
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -100,9 +101,19 @@ class Tiler:
     def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
         schedules = []
         for piece in split_nest(self.context.elements, nest, tile and tile.variable):
-            schedules += self._schedule_piece(piece, tile)
+            schedules += self._schedule_piece(self._factored(piece, tile), tile)
             self.laid_out.update(piece.writes)  # The first piece has settled their layouts.
         return schedules
+
+    def _factored(self, nest: Nest, tile: Tile | None) -> Nest:
+        factored = factor_variables(self.context.elements, nest, tile and tile.variable)
+        if factored is nest:
+            return nest
+        before, after = (cost_per_point(x, self.context.vector_bytes) for x in (nest, factored))
+        if 1.5 * after > before:
+            return nest
+        self.laid_out.update(nest.writes)  # An axis of these now has two variables.
+        return factored
 
     def _schedule_piece(self, nest: Nest, tile: Tile | None) -> list[Schedule]:
         """The nest, after whatever it accumulates in memory has been given its starting value."""
@@ -142,7 +153,9 @@ class Tiler:
 
         count = (group.extent + rows - 1) // rows
         chunks = min(estimate(count), work * 4 // _PARALLEL_WORK) if is_parallel else 1
-        chunks = min(chunks, MAX_PARTIALS) if None in group.axes.values() else chunks
+        windows = {nest.writes[0] for nest in group.nests if nest.updates_one_window}
+        if any(axis is None and tensor not in windows for tensor, axis in group.axes.items()):
+            chunks = min(chunks, MAX_PARTIALS)
         chunks = min(chunks, *map(most_chunks, group.nests))
         chunks = max(chunks, _chunks_for_accuracy(group, estimate(count)))
         tile, chunk = loop_variable("tile", count), loop_variable("chunk", chunks)
@@ -163,7 +176,7 @@ class Tiler:
             for k in partials if chunks > 1 else ():
                 assignments[k], total = self._split_reduction(assignments[k], chunk, chunks)
                 totals.append(total)
-            if nest.consumes:
+            if nest.sequential:
                 assignments[0], fill, total = self._split_update(assignments[0], chunk, chunks)
                 prologue += self._schedule(fill)
                 totals.append(total)
@@ -221,7 +234,7 @@ def _chunks_for_accuracy(group: Group, tiles: int) -> int:
     """Enough chunks that no partial sum is added to very often, since that is done one by one."""
     additions, nbytes = 0, 0
     for nest, variable in group.nests.items():
-        if nest.consumes:
+        if nest.sequential:
             return 1  # Its copies are combined in straight-line code.
         # Sums along different axes cannot all stay in registers, and go to memory at each step.
         is_mixed = len({a.reduced for a in nest.assignments if a.reduced}) > 1

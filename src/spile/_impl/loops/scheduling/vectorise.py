@@ -110,6 +110,11 @@ def _schedule_loops(
     return schedule
 
 
+def cost_per_point(nest: Nest, vector_bytes: int) -> float:
+    extents = {v: v.limit for v in nest.variables}
+    return _choose(nest, list(extents), extents, _accesses(nest, ()), vector_bytes).cost
+
+
 def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tuple[int, ...]]:
     """The operands that are worth copying before the nest runs, with the order for each."""
     if len(nest.variables) < 2 or runs * nest.points * nest.cost < _VERY_HOT_COST:
