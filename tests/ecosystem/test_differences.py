@@ -21,7 +21,7 @@ from spile.experimental.layout import Format, Layout
         (AttributeError, "nor JAX 0.10.2 has jax._src.core.no", "jax._src.core.no"),
         (ImportError, "nor JAX 0.10.2 has jax.tree_util.no", "from spile.tree_util import no"),
         (ModuleNotFoundError, "experimental.no", "import spile.experimental.no"),
-        (AttributeError, "spile lacks AxisType.Explicit", "jax.sharding.AxisType.Explicit"),
+        (ValueError, "spile lacks", "jax.make_mesh((1,), 'a', jax.sharding.AxisType.Explicit)"),
         (AttributeError, "spile lacks Lowered.compiler_ir", "jax.jit(abs).lower(1).compiler_ir()"),
     ],
 )
@@ -57,6 +57,7 @@ def test_a_format_serves_as_a_sharding():
 def test_specs_and_meshes():
     mesh = jax.sharding.Mesh(mesh_utils.create_device_mesh((1, 1), jax.devices()[:1]), ("a", "b"))
     spec = jax.P("a") + jax.P(jax.P.UNCONSTRAINED)
+    assert jax.sharding.AxisType.Explicit not in mesh.axis_types
     assert tuple(spec) == ("a", jax.P.UNCONSTRAINED) and mesh.abstract_mesh.are_all_axes_auto
     with jax.set_mesh(mesh):
         assert jax.jit(lambda x: lax.with_sharding_constraint(x, spec))(np.eye(2)).trace() == 2

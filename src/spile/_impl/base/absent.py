@@ -78,9 +78,16 @@ def absent_name(module: str, name: str) -> Any:
 
 
 def absent_attribute(owner: Any, name: str) -> NoReturn:
-    """The `__getattr__` of a class, or of its metaclass, where JAX's has more attributes."""
-    kind = owner if isinstance(owner, type) else type(owner)
-    raise AttributeError(f"spile lacks {kind.__name__}.{name}. {SEE_DOCS}")
+    """The `__getattr__` of a class where JAX's has more attributes."""
+    raise AttributeError(f"spile lacks {type(owner).__name__}.{name}. {SEE_DOCS}")
+
+
+def absent_member(cls: type, module: str, name: str) -> Any:
+    """A placeholder for a member that an enum has only in JAX. Libraries compare with those."""
+    found = MISSING if name.startswith("_") else _resolver().member(module, cls.__name__, name)
+    if found is MISSING:
+        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+    return found
 
 
 class Loader:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import config
-from spile._impl.base.absent import SEE_DOCS, absent_attribute
+from spile._impl.base.absent import SEE_DOCS, absent_member
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.devices import devices as all_devices
 from spile._impl.base.renaming import renamed
@@ -102,7 +102,8 @@ def spec_of(split: Split) -> PartitionSpec:
 
 
 class _PartialEnum(enum.EnumType):
-    __getattr__ = absent_attribute
+    def __getattr__(cls, name: str) -> Any:
+        return absent_member(cls, "jax.sharding", name)
 
 
 class AxisType(enum.Enum, metaclass=_PartialEnum):
