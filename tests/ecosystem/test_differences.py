@@ -12,6 +12,7 @@ import spile.numpy as jnp
 from spile import _src, lax
 from spile.experimental import mesh_utils
 from spile.experimental.layout import Format, Layout
+from tests.oracle import run
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,22 @@ kept = dict(memory_space=t.memory_space, manual_axis_type=t.manual_axis_type, sh
     mesh.update(axis_names=("b",)).shape["b"], jnp.ones(1).sharding.has_addressable_devices,
 ]
 """)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "jax.jit(f)(x, like)",
+        "jax.jit(lambda x: jax.checkpoint(f)(x, like))(x)",
+        "jax.jit(lambda x: lax.cond(x > 0, f, f, x, like))(x)",
+        "jax.grad(lambda x: jax.jit(f)(x, like))(x)",
+    ],
+)
+def test_a_description_serves_as_an_operand_that_is_never_read(oracle, call):
+    source = "like, x = jax.ShapeDtypeStruct((3,), 'f4'), jnp.ones(())\n"
+    oracle.compare(f"{source}f = lambda x, like: x * like.size\n{call}")
+    with pytest.raises(TypeError, match="ShapeDtypeStruct"):
+        run(f"{source}f = lambda x, like: x * like.sum()\n{call}", {})
 
 
 def test_typed_keys_pass_through_device_get():

@@ -22,6 +22,7 @@ _LOADED_WITH_JAX = """
     experimental export flatten_util image interpreters interpreters.ad interpreters.batching
     interpreters.mlir interpreters.partial_eval interpreters.xla lax lax.linalg monitoring nn
     nn.initializers numpy.fft numpy.linalg ops profiler random scipy sharding stages typing version
+    dlpack ffi lib ref _src _src.core _jaxlib
 """
 
 

@@ -34,15 +34,13 @@ from spile._impl.base.placement.devices import Device, devices
 from spile._impl.base.placement.shardings import Sharding, SingleDeviceSharding, placement
 from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
-from spile._impl.ir.avals import Description, ShapedArray, get_aval
+from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, refuse_if_long
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
 from spile._impl.ops.placement import device_put_p
-from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.eager import eager_trace
-from spile._impl.transforms.dce import prune_jaxpr
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, detached, stage
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable
 from spile._native import PyTreeDef
@@ -74,17 +72,6 @@ def _shardings(
         if sharding is not None:
             sharding.shard_shape(aval.shape, name)
     return shardings
-
-
-def _operands(closed: ClosedJaxpr, values: list[Value]) -> list[Value]:
-    """A ShapeDtypeStruct has no value, which does not matter to a function that never reads it."""
-    if not any(isinstance(x, Description) for x in values):
-        return values
-    _, used = prune_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), False)
-    return [
-        zeros(get_aval(x)) if isinstance(x, Description) and not is_used else x
-        for x, is_used in zip(values, used, strict=True)
-    ]
 
 
 class _Jitted(NamedTuple):
@@ -156,7 +143,7 @@ class _Jitted(NamedTuple):
         )
         if not is_eager:
             jaxpr, consts = traced._staged
-            operands = _operands(jaxpr, [*consts, *call.leaves])
+            operands = stages.fill_unread(jaxpr, [*consts, *call.leaves])
             results = jit_p.bind(*operands, jaxpr=jaxpr, name=traced.fun_name)
             return traced.out_tree.unflatten(results), None
         stages.require_concrete(call.leaves)
@@ -165,7 +152,9 @@ class _Jitted(NamedTuple):
         is_logged = from_host and check_host_to_device(explicit=False)
         launch = traced._launch(traced._given)
         if from_host and not all(isinstance(x, _NATIVE_OPERANDS) for x in call.leaves):
-            return traced._run(launch, list(map(to_array, call.leaves))), None
+            jaxpr, consts = traced._staged
+            leaves = stages.fill_unread(jaxpr, [*consts, *call.leaves])[len(consts) :]
+            return traced._run(launch, list(map(to_array, leaves))), None
         plan = (
             launch.program.executable_for(call.leaves),
             traced.out_tree,

@@ -22,13 +22,15 @@ from spile._impl.base.placement.devices import (
 )
 from spile._impl.base.placement.shardings import Placement, common_home
 from spile._impl.base.source import explain
-from spile._impl.ir.avals import ShapedArray, get_aval
+from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch
 from spile._impl.ops.parallel.replication import replicated_if_tapped
 from spile._impl.ops.placement import Placements
+from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Tracer, Value, leaked_tracer_error, to_array
 from spile._impl.trace.eager import placement_of
+from spile._impl.transforms.dce import prune_jaxpr
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.masks import Mask, others
 from spile._native import ArrayImpl, PyTreeDef
@@ -66,12 +68,23 @@ def require_concrete(values: list[Value]) -> None:
             raise leaked_tracer_error(x)
 
 
+def fill_unread(closed: ClosedJaxpr, values: list[Value]) -> list[Value]:
+    """A ShapeDtypeStruct has no value, which does not matter to a function that never reads it."""
+    if not any(isinstance(x, Description) for x in values):
+        return values
+    _, used = prune_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), False)
+    return [
+        zeros(get_aval(x)) if isinstance(x, Description) and not is_used else x
+        for x, is_used in zip(values, used)  # The values may be only the first operands.
+    ]
+
+
 def program_of(staged: Staged, name: str) -> Program:
     """The machine code of a traced function, which lives as long as the trace does."""
     forms, key = staged.jaxpr.forms, (program_of, settings())
     if key not in forms:
         require_concrete(staged.consts)
-        constants = [to_array(x) for x in staged.consts]
+        constants = [to_array(x) for x in fill_unread(staged.jaxpr, staged.consts)]
         forms[key] = compile_jaxpr(close(Staged(staged.jaxpr, constants)), name)
     return forms[key]
 
