@@ -67,12 +67,12 @@ def test_a_sum_is_within_a_dozen_ulps(count):
     np.testing.assert_allclose(jax.jit(jnp.sum)(x), x.astype(float).sum(), rtol=1.5e-6)
 
 
-@pytest.mark.parametrize("name", ["sum", "cumsum", "dot", "segment_sum"])
-def test_a_symbolic_length_does_not_drift(name):
+@pytest.mark.parametrize("name", ["sum", "sums both ways", "cumsum", "dot", "segment_sum"])
+@pytest.mark.parametrize("constraints", [[], ["n <= 100000000"]])
+def test_a_symbolic_length_does_not_drift(name, constraints):
     function, shape, expected = ROWS[name]
-    exported = export.export(jax.jit(function))(
-        jax.ShapeDtypeStruct(export.symbolic_shape("n"), np.float32)
-    )
+    (n,) = export.symbolic_shape("n", constraints=constraints)
+    exported = export.export(jax.jit(function))(jax.ShapeDtypeStruct((n, *shape[1:]), np.float32))
     np.testing.assert_allclose(exported.call(jnp.full(shape, TERM)), expected, rtol=5e-6)
 
 

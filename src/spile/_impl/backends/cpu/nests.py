@@ -107,11 +107,11 @@ class NestEmitter:
         Kahan's summation. The error then does not grow with the length.
         """
         b, loop = self.b, self.schedule.loops[level]
-        steps = estimate(loop.extent) // (
-            self.schedule.block if loop is self.schedule.vector else 1
-        )
-        steps = steps if count.constant is None else int(count.constant[0])
-        is_short = sizes.bounds(loop.extent)[1] < math.inf and steps <= 2 * _SHORTEST_RUN
+        block = self.schedule.block if loop is self.schedule.vector else 1
+        steps, most_steps = estimate(loop.extent) // block, sizes.bounds(loop.extent)[1] / block
+        if count.constant is not None:
+            steps = most_steps = int(count.constant[0])
+        is_short = most_steps <= 2 * _SHORTEST_RUN
         summed = [slot for slot in totals if self._is_rounded_sum(slot[0]) and steps > 4]
         running = [slot for slot in summed if slot[0].kind is Kind.CUMULATE]
         summed = [slot for slot in summed if not (is_short and slot in running)]
@@ -133,9 +133,8 @@ class NestEmitter:
             begun = {slot: zeros[slot] for slot in summed if totals[slot].constant is None}
             after = run(int64(0), count, totals, begun)
             return after | {s: b.arithmetic("add", totals[s], after[s]) for s in begun}
-        is_long = steps > (2 * _SHORTEST_RUN) ** 2 or sizes.bounds(loop.extent)[1] == math.inf
         length = max(min(next_power_of_two(math.isqrt(steps)), 2 * _SHORTEST_RUN), _SHORTEST_RUN)
-        compensated = zeros if is_long else {}
+        compensated = zeros if most_steps > (2 * _SHORTEST_RUN) ** 2 else {}
 
         def one_run(number: Value, state: list[Value]) -> list[Value]:
             before, first = dict(zip(totals, state, strict=False)), b.binary("mul", number, length)

@@ -54,10 +54,12 @@ class _Merger:
     def _can_mix(self, reduction: Assignment) -> bool:
         """Beside one along other axes, a sum is added to in memory, term by term, and so drifts.
 
-        Along the outermost axis, tiling gives it enough partial sums. The innermost is in vectors.
+        Along an outermost axis of known length, tiling gives it enough partial sums. The innermost
+        is in vectors.
         """
         is_sum = reduction.combine == "add" and reduction.target.dtype.kind == "f"
-        inner = [v.limit for v in self.variables[1:-1] if v in reduction.reduced]
+        first = 1 if sizes.is_static(self.variables[0].limit) else 0
+        inner = [v.limit for v in self.variables[first:-1] if v in reduction.reduced]
         is_short = sizes.bounds(math.prod(inner))[1] <= _MOST_TERMS_IN_MEMORY
         return reduction.kind is not Kind.CUMULATE and (is_short or not is_sum)
 
