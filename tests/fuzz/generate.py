@@ -57,6 +57,7 @@ def generate(seed):
         transforms, symbol_sizes = [], ()
     # An exact one is best seen alone, on inputs with special values.
     is_plain = template[1] is not Kind.ROUNDED and rng.random() < 0.7
+    is_plain |= focus is hazards.long_chain  # It takes long enough by itself.
 
     with config.enable_x64(x64):
         available = sorted({dtypes.canonicalize(dtype) for dtype in PROMOTABLE}, key=str)
@@ -73,7 +74,8 @@ def generate(seed):
         count = 3 if focus in (hazards.index, hazards.reduce_masked) else 1
         b.grow({focus or (lambda b: from_template(b, *template)): 1}, count)
         watched = b.locals[-1:]
-        b.grow(OPERATIONS, 1 if focus else rng.randint(1, 6 - depth))
+        if focus is not hazards.long_chain:
+            b.grow(OPERATIONS, 1 if focus else rng.randint(1, 6 - depth))
 
     outputs = [x for x in b.locals if x.name not in b.read or x in watched or rng.random() < 0.08]
     outputs += rng.choices(b.inputs + b.locals, k=rng.random() < 0.1 or not outputs)
