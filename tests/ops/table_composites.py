@@ -51,6 +51,7 @@ _ROWS = [
         """
         lax.reduce_precision_p.bind(x, exponent_bits=4, mantissa_bits=3), lax.igamma_grad_a_p.bind(p, q), lax.regularized_incomplete_beta_p.bind(p, q, abs(f))
         members(lambda row: [reducer.bind(row, axes=('a',), axis_index_groups=None) for reducer in (lax.pmax_p, lax.pmin_p)], x)
+        lax.linalg.householder_product_p.bind(m, v), lax.linalg.tridiagonal_solve_p.bind(v.at[0].set(0), abs(w) + 7, w.at[3].set(0), m, perturb_singular=False)
         L.ormqr_p.bind(m, v / 3, m.T, left=True, transpose=False), L.lu_pivots_to_permutation_p.bind(jnp.array([2, 1]) * k % 3, permutation_size=4)
         jax.random.random_gamma_p.bind(jax.random.key(1), p, log_space=False), jax.random.random_gamma_p.bind(jax.random.split(jax.random.key(1), 4), abs(m) + 1, log_space=True)
         lax.scaled_dot(x, m, lhs_scale=p[:, :2], rhs_scale=m[:2]), lax.scaled_dot(t, t.mT)

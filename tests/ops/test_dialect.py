@@ -8,7 +8,7 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile.extend import core
-from tests.ops.dialect import Untranslatable, as_source, equations, forwarded, rebuilt
+from tests.ops.dialect import Forwarding, Untranslatable, as_source, equations, forwarded, rebuilt
 from tests.ops.rows import Row, needs_x64
 from tests.ops.table import ROWS
 from tests.oracle import assert_same, describe, function_of, run, to_library
@@ -111,12 +111,12 @@ lax.dynamic_update_slice(u, v, (k,), allow_negative_indices=False), lax.iota("in
 lax.gather(x, i[:, None], lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 4))
 lax.scatter_add(v, j[:, :1], v[:3], lax.ScatterDimensionNumbers((), (0,), (0,)))
 lax.scatter(v, j[:, :1], v[:3], lax.ScatterDimensionNumbers((), (0,), (0,)), mode="clip")
-lax.dot_general(x, y, (((1,), (1,)), ((), ()))), lax.betainc(p, q, f)
+lax.dot_general(x, y, (((1,), (1,)), ((), ()))), lax.betainc(p, q, f), j @ v
 lax.conv_general_dilated(image, kernel, (2, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
 lax.reduce_window(x, -np.inf, lax.max, (2, 2), (1, 2), "SAME")
 lax.reduce_window(x, 0.0, lax.add, (2, 2), (1, 1), "VALID")
 lax.reduce(x, np.float32(0), lambda a, b: lax.atan2(a, b), (1,))
-lax.linalg.svd(x), lax.linalg.eig(m)
+lax.linalg.qr(x), lax.linalg.householder_product(m, v), lax.linalg.svd(x), lax.linalg.eig(m)
 lax.scan(lambda c, r: (lax.sin(c) + r, c), v, x), jax.jit(lax.sin)(x), jax.checkpoint(lax.sin)(x)
 lax.while_loop(lambda c: lax.lt(c, k), lambda c: lax.add(c, k), k)
 key = jax.random.key(k); jax.random.split(key), jax.random.bits(key, (2,)), jax.random.key_data(key)
@@ -132,3 +132,27 @@ def test_the_equations_are_those_of_jax(source, oracle):
     program = f"{DESCRIBE}def g({names}): {body}\nsummary(jax.make_jaxpr(g)({names}))"
     inputs = row.inputs("float32")
     assert run(program, inputs) == oracle.run(program, **inputs)
+
+
+def test_each_primitive_has_the_name_and_the_kind_of_result_that_it_has_in_jax(oracle):
+    source = """{
+        name: (p.name, p.multiple_results)
+        for module in (lax, lax.linalg, jax.random)
+        for name in dir(module)
+        if name.endswith("_p") and hasattr(p := getattr(module, name), "bind")
+    }"""
+    source = f"import importlib; importlib.import_module(lax.__name__ + '.linalg')\n{source}"
+    ours, theirs = run(source, {}), oracle.run(source)
+    assert len(ours) > 150 and ours == {name: theirs.get(name) for name in ours}
+
+
+def test_a_foreign_trace_gets_numbers_as_they_were_written():
+    class Noting(Forwarding):
+        def process_primitive(self, primitive, args, params):
+            self.seen.append(args[1])
+            return args[0]
+
+    x = jnp.ones(2)
+    with core.set_current_trace(trace := Noting(None)):
+        jax.lax.add(x, 2.0), jax.lax.add(x, np.float32(3))
+    assert [type(number) for number in trace.seen] == [float, np.float32]

@@ -33,6 +33,7 @@ from spile._impl.trace.basic import (
 )
 from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.dialect import operation
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
 _LONGEST_CHAIN = 512
@@ -71,9 +72,16 @@ def dot_general(
     if isinstance(precision, DotAlgorithm):
         return _by_algorithm(lhs, rhs, numbers, precision, preferred)
     params = {"dimension_numbers": numbers, "precision": precision_pair(precision)}
-    return bind_product(
-        dot_general_p, lhs, rhs, preferred, preferred_element_type=preferred, **params
-    )
+    dtype = get_aval(lhs).dtype
+    if dtype == get_aval(rhs).dtype != dtypes.bool_ and (preferred is None or preferred == dtype):
+        return dot_general_p.bind(lhs, rhs, preferred_element_type=preferred, **params)
+    return mixed_product(lhs, rhs, preferred_element_type=preferred, **params)
+
+
+@operation
+def mixed_product(lhs: Value, rhs: Value, **params: Any) -> Value:
+    """A product whose operands are converted first. JAX's primitive takes them as they are."""
+    return bind_product(dot_general_p, lhs, rhs, params["preferred_element_type"], **params)
 
 
 def _by_algorithm(

@@ -217,13 +217,21 @@ class Trace:
     ) -> Any:
         """Apply a primitive that has JAX's parameters."""
         with suspended(self):
-            return primitive.hand_to(self, args, params)
+            return primitive.hand_to(self, [_as_number(x) for x in args], params)
 
     def process_operation(self, operation: Any, args: Sequence[Value], params: Any) -> Any:
         """Apply a function that is several native primitives, and something else in JAX."""
         load_dialect()
         result = operation.spelling(*args, **params)
         return operation.compute(*args, **params) if result is NotImplemented else result
+
+
+def _as_number(x: Value) -> Value:
+    """A literal as the Python number that it was, which is how JAX hands it to a trace."""
+    if type(x) is ArrayImpl and x.is_literal and x.aval.weak_type:
+        number = x._value.item()
+        return number if get_aval(number) == x.aval else x
+    return x
 
 
 class NativeTrace(Trace):

@@ -126,6 +126,14 @@ NAMES: dict[str, dict[str, Any]] = {
         "random_unwrap_p": keys.random_unwrap_p,
         "random_wrap_p": keys.random_wrap_p,
     },
+    "jax._src.random.threefry2x32": {
+        "threefry_fold_in": lambda key, data: spile.random.fold_in(key, data),
+        "threefry_random_bits": lambda key, bit_width, shape: spile.random.bits(
+            key, shape, f"uint{bit_width}"
+        ),
+        "threefry_seed": lambda seed: spile.random.key_data(spile.random.key(seed)),
+        "threefry_split": lambda key, shape: spile.random.split(key, shape),
+    },
     "jax._src.sharding_impls": {
         "UNSPECIFIED": calls.UNSPECIFIED,
         "UnspecifiedValue": calls.UnspecifiedValue,

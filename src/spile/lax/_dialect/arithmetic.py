@@ -5,12 +5,13 @@
 from __future__ import annotations
 
 from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
+from spile._impl.base import dtypes
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops import elementwise, fft, transcendental
 from spile._impl.ops.compare import select_n_p
 from spile._impl.ops.convert import convert_element_type_p
 from spile._impl.ops.convolution import conv_general_dilated_p, merge_into, split_axis
-from spile._impl.ops.dot import dot_general_p
+from spile._impl.ops.dot import dot_general_p, mixed_product
 from spile._impl.ops.elementwise import conj_p, mul_p, round_p
 from spile._impl.trace.basic import broadcast_to, move_axis
 from spile._impl.trace.dialect import accepts, has_hints, spelling_of, spells
@@ -69,6 +70,17 @@ spelling_of(_arithmetic.narrowed)(_composites.reduce_precision_p.bind)
 
 has_hints(dot_general_p, out_sharding=None)
 accepts(dot_general_p, "out_sharding")(_products.dot_general)
+
+
+@spelling_of(mixed_product)
+def _product_of_any_dtypes(lhs, rhs, *, preferred_element_type, **params):
+    if preferred_element_type is None:
+        types = [(x.dtype, x.weak_type) for x in map(get_aval, (lhs, rhs))]
+        preferred_element_type, _ = dtypes.promote(*types)
+    return dot_general_p.bind(
+        lhs, rhs, preferred_element_type=preferred_element_type, out_sharding=None, **params
+    )
+
 
 accepts(conv_general_dilated_p, "dimension_numbers")(_convolution.conv_general_dilated)
 spelling_of(_convolution.convolved)(conv_general_dilated_p.bind)

@@ -2,7 +2,7 @@
 
 from spile._impl.ops.linalg import cholesky, cholesky_p, triangular_solve, triangular_solve_p
 from spile._impl.trace.dialect import Composite as _Composite
-from spile.lax.linalg import _dialect  # noqa: F401
+from spile.lax.linalg._dialect import householder_product_p, tridiagonal_solve_p
 from spile.lax.linalg._forms import (
     cholesky_update,
     hessenberg,
@@ -13,11 +13,10 @@ from spile.lax.linalg._forms import (
     tridiagonal,
     tridiagonal_p,
     tridiagonal_solve,
-    tridiagonal_solve_p,
 )
 from spile.lax.linalg._lu import lu, lu_p, lu_pivots_to_permutation
 from spile.lax.linalg._polar import qdwh
-from spile.lax.linalg._qr import householder_product, householder_product_p, ormqr, qr, qr_p
+from spile.lax.linalg._qr import householder_product, ormqr, qr, qr_p
 from spile.lax.linalg._spectra import (
     EighImplementation,
     EigImplementation,

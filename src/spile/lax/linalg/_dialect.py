@@ -11,7 +11,7 @@ from spile._impl.trace.basic import zeros
 from spile._impl.trace.declare import builtin_primitives
 from spile._impl.trace.dialect import Composite, accepts, has_hints, spells
 from spile.lax.linalg import _forms, _qr, _spectra
-from spile.lax.linalg._forms import schur_p, tridiagonal_solve_p
+from spile.lax.linalg._forms import schur_p
 from spile.lax.linalg._qr import qr_p
 from spile.lax.linalg._spectra import eig_p, eigh_p, svd_p
 
@@ -69,20 +69,18 @@ def _spell_eig(x, **params):
 has_hints(schur_p, compute_schur_vectors=True, sort_eig_vals=False, select_callable=None)
 accepts(schur_p, "compute_schur_vectors")(_forms.schur)
 
-has_hints(tridiagonal_solve_p, perturb_singular=False)
-
-
-@accepts(tridiagonal_solve_p, "perturb_singular")
-def _tridiagonal_solve(*args, perturb_singular):
-    return [_forms.tridiagonal_solve(*args, perturb_singular=perturb_singular)]
-
+# Every native routine gives a list, and these two of JAX's give one array.
+householder_product_p = Composite("householder_product", _qr.householder_product)
+tridiagonal_solve_p = Composite("tridiagonal_solve", _forms.tridiagonal_solve)
+spells(_qr.householder_product_p)(lambda *args: [householder_product_p.bind(*args)])
+spells(_forms.tridiagonal_solve_p)(
+    lambda *args: [tridiagonal_solve_p.bind(*args, perturb_singular=False)]
+)
 
 geqrf_p = Composite("geqrf", lambda x: qr_p.bind(x, pivoting=False)[:2], multiple_results=True)
 
 
-@accepts(qr_p, "full_matrices")
-def _factorise(x, **params):
-    return list(_qr.qr(x, **params))
+accepts(qr_p, "full_matrices")(_qr.factors)
 
 
 @spells(qr_p)

@@ -17,6 +17,7 @@ from spile._impl.ops.linalg import adjoint, triangular_solve
 from spile._impl.ops.shape import NO_PADDING
 from spile._impl.trace.basic import broadcast_to, zeros
 from spile._impl.trace.core import Value
+from spile._impl.trace.dialect import operation
 from spile.lax.linalg._lapack import each, lapack_primitive, on_diagonal, require_matrix
 
 
@@ -89,7 +90,21 @@ def qr(
 
     With `pivoting` that is `x[:, p]`, and `p` comes third. `use_magma` concerns only GPUs.
     """
-    return _qr(x, bool(pivoting), bool(full_matrices))[: 2 + bool(pivoting)]
+    return tuple(
+        factors(
+            jnp.asarray(x),
+            pivoting=bool(pivoting),
+            full_matrices=bool(full_matrices),
+            use_magma=None,
+        )
+    )
+
+
+@operation
+def factors(
+    x: Value, *, pivoting: bool, full_matrices: bool, use_magma: bool | None = None
+) -> list[Value]:
+    return list(_qr(x, pivoting, full_matrices)[: 2 + pivoting])
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(1, 2))
