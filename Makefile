@@ -31,7 +31,8 @@ UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_T
   TSAN_OPTIONS=$(LIMITS):halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modules=1
 
 .PHONY: $(INSTRUMENTED) test-packages
-.PHONY: names demo test fuzz test-ecosystem lint bench bench-libraries install clean
+.PHONY: names library-table test-newest
+.PHONY: demo test fuzz test-ecosystem lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -52,6 +53,14 @@ test-ecosystem: $(WITHOUT_JAX)/.installed .peers/libraries-0.10.2/.installed
 	JAX_PYTHON=.peers/libraries-0.10.2/bin/python \
 	  $(WITHOUT_JAX)/bin/python -m pytest --full tests/ecosystem/test_libraries.py $(PYTEST_ARGS)
 
+# The same jobs and the same reference, with spile beside today's newest JAX and libraries.
+test-newest: .peers/libraries-0.10.2/.installed
+	$(BIN)/uv venv --quiet --clear --python 3.13 .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest --editable . \
+	  $$(sed 's/[= ].*//' $(LIBRARIES))
+	JAX_PYTHON=.peers/libraries-0.10.2/bin/python \
+	  .venv-newest/bin/python -m pytest --full tests/ecosystem/test_libraries.py $(PYTEST_ARGS)
+
 # The libraries bring the packages without which some of JAX's modules do not load.
 NAMES := src/spile/compat/_names
 names: $(LIBRARY_PEERS:%=.peers/libraries-%/.installed)
@@ -71,10 +80,19 @@ bench: install $(PEERS:%=.peers/%/.installed)
 bench-libraries: $(WITHOUT_JAX)/.installed $(LIBRARY_PEERS:%=.peers/libraries-%/.installed)
 	$(BIN)/python benchmarks/run.py --dir benchmarks/library_jobs $(LIBRARY_CONTENDERS) $(BENCH_ARGS)
 
+# Libraries whose pins clash have a folder of jobs, and an environment, of their own.
+JOB_FOLDERS := $(patsubst benchmarks/%/requirements.txt,%,$(wildcard \
+  benchmarks/library_jobs/requirements.txt benchmarks/library_jobs/*/requirements.txt))
+library-table: install $(JOB_FOLDERS:%=.peers/%/env/.jobs)
+	for script in benchmarks/library_jobs/scripts/*.py; do \
+	  .peers/library_jobs/learning/env/bin/python -m spile run $$script || exit 1; done
+	$(BIN)/python benchmarks/library_table.py $(BENCH_ARGS) \
+	  $(foreach f,$(JOB_FOLDERS),benchmarks/$(f)=.peers/$(f)/env/bin/python)
+
 install: $(VENV)/.installed
 
 clean:
-	rm -rf build .venv $(INSTRUMENTED:test-%=.venv-%) $(WITHOUT_JAX) .peers
+	rm -rf build .venv $(INSTRUMENTED:test-%=.venv-%) $(WITHOUT_JAX) .venv-newest .peers
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -120,6 +138,11 @@ $(BIN)/uv: | $(BIN)/python
 	$(BIN)/uv venv --quiet --clear --python $(PEER_PYTHON_$*) $(@D)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) jax==$* jaxlib==$* \
 	  "ml_dtypes<0.7" -r $(LIBRARIES)
+	@touch $@
+
+.peers/%/env/.jobs: benchmarks/%/requirements.txt $(NATIVE) | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable . jax==0.10.2 -r $<
 	@touch $@
 
 # The libraries require JAX, so it is installed and then taken out.

@@ -67,7 +67,21 @@ class _Concatenator(Constant):
         return moveaxis(piece, range(spare, ndmin), range(start, start + own.ndim))
 
 
+class RClass(_Concatenator):
+    """Joins along the first axis."""
+
+    def __init__(self) -> None:
+        super().__init__(0, 1, -1)
+
+
+class CClass(_Concatenator):
+    """Joins along the last axis, and takes vectors for columns."""
+
+    def __init__(self) -> None:
+        super().__init__(-1, 2, 0)
+
+
 mgrid = _Grid(sparse=False)
 ogrid = _Grid(sparse=True)
-r_ = _Concatenator(0, 1, -1)
-c_ = _Concatenator(-1, 2, 0)
+r_ = RClass()
+c_ = CClass()

@@ -111,7 +111,7 @@ NAMES: dict[str, dict[str, Any]] = {
         "_IndexUpdateHelper": _at.Indexer,
         "_IndexUpdateRef": _at.IndexedArray,
     },
-    "jax._src.numpy.index_tricks": dict.fromkeys(["CClass", "RClass"], type(spile.numpy.r_)),
+    "jax._src.numpy.index_tricks": {"CClass": type(spile.numpy.c_), "RClass": type(spile.numpy.r_)},
     "jax._src.numpy.linalg": {
         name: cls
         for name, cls in (vars(_decompositions) | vars(_inverses)).items()
