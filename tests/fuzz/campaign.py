@@ -15,7 +15,7 @@ from tests.fuzz import check
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
-TIME_LIMIT = 120  # Seconds for one program.
+TIME_LIMIT = 120  # Seconds of the processor for one program, so that a busy machine fails none.
 
 
 @dataclass
@@ -55,7 +55,8 @@ def _attempt(make_program):
 def _serve(connection, makers):
     warnings.simplefilter("ignore")
     for make_program in makers:
-        signal.alarm(TIME_LIMIT)
+        signal.setitimer(signal.ITIMER_PROF, TIME_LIMIT)
+        signal.alarm(5 * TIME_LIMIT)  # A deadlock takes no time of the processor.
         connection.send(_attempt(make_program))
 
 

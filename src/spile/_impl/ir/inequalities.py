@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Poly, Size
@@ -121,7 +121,8 @@ def _is_contradictory(inequalities: list[Size]) -> bool:
         unknowns = sorted({atom for x in inequalities for atom in sizes.atoms(x)})
         if not unknowns:
             break
-        eliminations = [_Elimination(atom, inequalities) for atom in unknowns]
+        nonnegative = {sizes.as_atom(rest) for rest, constant in strongest.items() if constant <= 0}
+        eliminations = [_Elimination(atom, inequalities, nonnegative) for atom in unknowns]
         inequalities = min(eliminations, key=_Elimination.cost).result()
     return False
 
@@ -129,12 +130,14 @@ def _is_contradictory(inequalities: list[Size]) -> bool:
 class _Elimination:
     """The inequalities as bounds on one unknown: `factor * unknown + rest >= 0`."""
 
-    def __init__(self, unknown: Atom, inequalities: list[Poly]) -> None:
+    def __init__(
+        self, unknown: Atom, inequalities: list[Poly], nonnegative: Container[Atom | None]
+    ) -> None:
         self.lower: list[tuple[Size, Size]] = []
         self.upper: list[tuple[Size, Size]] = []
         self.others: list[Size] = []
         self.lost = 0  # Those that say nothing plain about it, and are dropped.
-        self.is_factor = False  # It multiplies other unknowns, as a symbolic dimension does.
+        self.is_factor = False  # It multiplies other unknowns, as the extent of an axis does.
         for inequality in inequalities:
             own = {m: c for m, c in inequality.terms.items() if unknown in m}
             if not own:
@@ -142,12 +145,15 @@ class _Elimination:
                 continue
             factor = sizes.from_terms({tuple(a for a in m if a != unknown): own[m] for m in own})
             low, high = sizes.bounds(factor)
+            if low < 0 < high and all(a.low >= 0 or a in nonnegative for a in sizes.atoms(factor)):
+                low, high = min(own.values()), max(own.values())  # Only their signs matter.
             if any(m.count(unknown) > 1 for m in own) or low < 0 < high:
                 self.lost += 1
             else:
                 rest = inequality - Poly(own)
                 (self.lower if low >= 0 else self.upper).append((factor, rest))
-            self.is_factor |= type(factor) is Poly and sizes.is_dimension(unknown)
+            is_extent = sizes.is_dimension(unknown) or unknown.operation in ("min", "max")
+            self.is_factor |= type(factor) is Poly and is_extent
 
     def cost(self) -> tuple[int, ...]:
         """With factors of 1 on either side, nothing is lost by reasoning over the reals."""
