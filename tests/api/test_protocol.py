@@ -267,3 +267,21 @@ def test_bind_still_takes_native_parameters():
     for call_p in (core.primitives.call_p, core.primitives.closed_call_p):
         assert call_p.bind(X, jaxpr=jaxpr)[0].tolist() == [1, 2, 3]
     assert core.primitives.jit_p.bind(X, jaxpr=jaxpr, name="f")[0].tolist() == [1, 2, 3]
+
+
+def test_operations_are_shown_whole_under_a_derivative():
+    def loss(w):
+        y = lax.conv_general_dilated(
+            X[None, :, None], w, [1], "SAME", None, None, ("NHC", "HIO", "NHC")
+        )
+        return lax.top_k(y.ravel(), 2)[0].sum()
+
+    w = X.reshape(3, 1, 1)
+    for f in (jax.value_and_grad(loss), lambda w: jax.jvp(loss, [w], [w])):
+        closed = jax.make_jaxpr(f)(w)
+        value_only, _ = pe.dce_jaxpr(closed.jaxpr, [True, False])
+        assert [eqn.primitive.name for eqn in value_only.eqns][
+            -4:
+        ] == "conv_general_dilated reshape top_k reduce_sum".split()
+        for got, want in zip(core.jaxpr_as_fun(rebuilt(closed))(w), f(w)):
+            np.testing.assert_allclose(got, want)

@@ -67,9 +67,11 @@ def forwarded(function, seen=None):
 
 
 class Untranslatable(Exception):
-    """A parameter is a Python function, or the like."""
+    """The jaxpr holds one of the primitives in `DIFFERENT`."""
 
 
+# These have spile's own parameters, which docs/compatibility.md says, or a function among them.
+DIFFERENT = {"custom_linear_solve", "linear_call", "device_put", "reduce"}
 _INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _PRELUDE = """
 from jax._src import core
@@ -106,6 +108,8 @@ def as_source(closed, names):
             return closed if isinstance(x, core.ClosedJaxpr) else f"{closed}.jaxpr"
         if hasattr(x, "key_shape"):
             return "threefry_prng_impl"
+        if isinstance(x, core.Primitive):
+            return f"P[{x.name!r}]"
         if isinstance(x, enum.Enum):
             return f"lax.{type(x).__name__}.{x.name}"
         if isinstance(x, (tuple, list)):
@@ -117,7 +121,7 @@ def as_source(closed, names):
             return f"{type(x).__name__}('{x}')"
         if x is None or isinstance(x, (int, np.integer, str)):
             return repr(x)
-        raise Untranslatable(repr(x))
+        raise TypeError(f"JAX has no parameter such as {x!r}")
 
     def function(jaxpr, indent):
         name, inner = f"f{next(numbers)}", indent + " "
@@ -125,6 +129,8 @@ def as_source(closed, names):
         read = lambda xs: "".join(f"{env[x] if x in env else array(x.val)}, " for x in xs)
         lines.append(f"{indent}def {name}({', '.join(env.values())}):")
         for eqn in jaxpr.eqns:
+            if eqn.primitive.name in DIFFERENT:
+                raise Untranslatable(eqn.primitive.name)
             if key := _INLINED.get(eqn.primitive.name):
                 call = f"{function(eqn.params[key], inner)}({read(eqn.invars)})"
             else:

@@ -34,7 +34,7 @@ def operation(compute: F) -> F:
 
     It takes arrays by position and all else by keyword, and gives an array or a sequence of them.
     A foreign trace gets the spelling. Staging records the native equations, with a note of where
-    they came from. Other traces see only those equations.
+    they came from, under a derivative too. Batching sees only those equations.
     """
 
     @functools.wraps(compute)

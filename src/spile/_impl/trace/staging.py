@@ -165,31 +165,45 @@ class StagingTrace(NativeTrace):
             return [StagingTracer(self, var, eqn.location) for var in eqn.outvars]
         return StagingTracer(self, eqn.outvars[0], eqn.location)
 
+    def staged_values(self, values: Sequence[Value]) -> tuple[StagingTrace, Sequence[Value]] | None:
+        return self, values
+
     def process_operation(self, operation: Any, args: Sequence[Value], params: Any) -> Any:
-        invars = [self.to_operand(x) for x in args]
-        # The operation might convert a NumPy array, and the copy would be a second constant.
-        args = [
-            StagingTracer(self, var, None) if isinstance(x, np.ndarray) else x
-            for x, var in zip(args, invars, strict=True)
-        ]
-        start = len(self.eqns)
-        self.follows_operations = False  # The outermost operation speaks for those inside it.
-        try:
-            result = operation.compute(*args, **params)
-        finally:
-            self.follows_operations = True
-        if len(self.eqns) > start:
-            results = result if isinstance(result, (list, tuple)) else [result]
-            span = Span(operation, invars, params, [self.to_operand(x) for x in results])
-            for eqn in self.eqns[start:]:
-                eqn.span = span
-        return result
+        return note_operation(self, operation, args, params)
 
     def to_jaxpr(self, inputs: Sequence[StagingTracer], outputs: Sequence[Value]) -> Jaxpr:
         outvars = [self.to_operand(x) for x in outputs]
         for capture in self._captures.values():
             self._settle_if_changed(capture)
         return Jaxpr(self.constvars, [x._var for x in inputs], outvars, self.eqns)
+
+
+def note_operation(trace: Any, operation: Any, args: Sequence[Value], params: Any) -> Any:
+    """Run an operation under `trace`, and point the equations that are staged meanwhile to a span.
+
+    `trace.staged_values` gives the staging trace, and what stands there for each of some values.
+    """
+    found = trace.staged_values(args)
+    if found is None:
+        return operation.compute(*args, **params)
+    staging, invars = found[0], [found[0].to_operand(x) for x in found[1]]
+    # The operation might convert a NumPy array, and the copy would be a second constant.
+    args = [
+        StagingTracer(staging, var, None) if isinstance(x, np.ndarray) else x
+        for x, var in zip(args, invars, strict=True)
+    ]
+    start = len(staging.eqns)
+    trace.follows_operations = False  # The outermost operation speaks for those inside it.
+    try:
+        result = operation.compute(*args, **params)
+    finally:
+        trace.follows_operations = True
+    found = trace.staged_values(result if isinstance(result, (list, tuple)) else [result])
+    if found and len(staging.eqns) > start:
+        span = Span(operation, invars, params, [staging.to_operand(x) for x in found[1]])
+        for eqn in staging.eqns[start:]:
+            eqn.span = span
+    return result
 
 
 def trace_to_jaxpr(

@@ -20,6 +20,7 @@ from spile._impl.trace.core import (
     using_trace,
 )
 from spile._impl.trace.rules import Zero, primitive_jvps, zero_tangent
+from spile._impl.trace.staging import note_operation
 from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.masks import Mask
@@ -43,6 +44,13 @@ class JVPTracer(Tracer):
 class JVPTrace(NativeTrace):
     def __init__(self, parent: Trace) -> None:
         self.nest_in(parent)
+        self.follows_operations = parent.follows_operations and not parent.is_foreign
+
+    process_operation = note_operation
+
+    def staged_values(self, values: Sequence[Value]) -> Any:
+        parent: Any = self.parent
+        return parent.staged_values([x.primal if self.owns(x) else x for x in values])
 
     def owns(self, x: Value) -> bool:
         return type(x) is JVPTracer and x._trace is self

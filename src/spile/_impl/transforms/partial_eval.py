@@ -164,6 +164,14 @@ def forward_residuals(
 class PartialEvalTrace(StagingTrace):
     """Stages what depends on its own tracers, and hands everything else to its parent."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.follows_operations = self.parent.follows_operations and not self.parent.is_foreign
+
+    def staged_values(self, values: Sequence[Value]) -> Any:
+        parent: Any = self.parent
+        return None if any(map(self.owns, values)) else parent.staged_values(values)
+
     def owns(self, x: Value) -> bool:
         return type(x) is StagingTracer and x._trace is self
 

@@ -100,7 +100,7 @@ def _spell_bits(key, *, shape, dtype):
     return random_bits_p.bind(_typed(key), bit_width=8 * dtype.itemsize, shape=tuple(shape))
 
 
-# Under `vmap` and derivatives the operations come apart, and these two are left.
+# Under `vmap` the operations come apart, and these two are left.
 
 
 @spells(generator.threefry2x32_p)

@@ -6,6 +6,7 @@ when they are first read, and a jaxpr that nobody has changed runs as the native
 
 from __future__ import annotations
 
+import collections
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
@@ -157,38 +158,53 @@ def _translate_equation(eqn: Equation) -> list[Equation]:
     return [JaxprEqn(primitive, list(eqn.invars), list(eqn.outvars), params, *rest)]
 
 
+def _spell_span(span: Span, parts: list[Equation], defined: set[Operand]) -> list[Equation] | None:
+    """The operation as a whole. Pruning and splitting may have taken some of its `parts` away."""
+    made = {var for eqn in parts for var in eqn.outvars}
+    if (
+        made.isdisjoint(span.outvars)
+        or any(eqn.effects for eqn in parts)
+        or not all(type(x) is Literal or x in defined for x in span.invars)
+        or len(set(span.outvars)) < len(span.outvars)
+    ):
+        return None
+    outvars: list[Any] = [x if x in made else Var(x.aval) for x in span.outvars]
+    return _spell(span.operation.spelling, span.invars, span.params, outvars, parts[0])
+
+
 def _translate(jaxpr: Jaxpr) -> list[Equation]:
+    """An operation takes the place of its first equation. The others stay only if something else
+    reads them, as a derivative may.
+    """
     core.load_dialect()
-    last_read = {x: place for place, eqn in enumerate(jaxpr.eqns) for x in eqn.invars}
-    last_read |= dict.fromkeys(jaxpr.outvars, len(jaxpr.eqns))
+    parts = collections.defaultdict(list)
+    for eqn in jaxpr.eqns:
+        parts[id(getattr(eqn, "span", None))].append(eqn)
     defined: set[Operand] = {*jaxpr.constvars, *jaxpr.invars}
+    wholes: dict[Equation, list[Equation]] = {}
+    replaced: set[Equation] = set()
+    results: set[Operand] = set()
+    for eqn in jaxpr.eqns:
+        span = getattr(eqn, "span", None)
+        if span and parts[id(span)][0] is eqn:
+            if whole := _spell_span(span, parts[id(span)], defined):
+                wholes[eqn] = whole
+                replaced.update(parts[id(span)])
+                results.update(x for part in whole for x in part.outvars)
+        defined.update(eqn.outvars)
 
-    def as_a_whole(span: Span, run: list[Equation], end: int) -> list[Equation] | None:
-        """Pruning and splitting may have taken equations away, or exposed their results."""
-        made = {var for eqn in run for var in eqn.outvars}
-        if (
-            any(eqn.effects for eqn in run)
-            or any(last_read.get(var, -1) >= end for var in made.difference(span.outvars))
-            or not all(type(x) is Literal or x in defined for x in span.invars)
-            or len(set(span.outvars)) < len(span.outvars)
-        ):
-            return None
-        outvars: list[Any] = [x if x in made else Var(x.aval) for x in span.outvars]
-        eqns = _spell(span.operation.spelling, span.invars, span.params, outvars, run[0])
-        if eqns is not None:
-            defined.update(outvars)
-        return eqns
-
-    eqns: list[Equation] = []
-    end = 0
-    for _, group in itertools.groupby(jaxpr.eqns, lambda eqn: id(getattr(eqn, "span", None))):
-        run = list(group)
-        end, span = end + len(run), getattr(run[0], "span", None)
-        whole = span and as_a_whole(span, run, end)
-        eqns += whole or [shown for eqn in run for shown in _translate_equation(eqn)]
-        if not whole:
-            defined.update(var for eqn in run for var in eqn.outvars)
-    return eqns
+    read, groups = set(jaxpr.outvars), []
+    for eqn in reversed(jaxpr.eqns):
+        group = list(wholes.get(eqn, ()))
+        if eqn not in replaced:
+            group += _translate_equation(eqn)
+        else:
+            outvars = [Var(x.aval) if x in results else x for x in eqn.outvars]
+            if not read.isdisjoint(outvars):
+                group += _translate_equation(eqn.replace(outvars=outvars))
+        read.update(x for shown in group for x in shown.invars)
+        groups.append(group)
+    return [eqn for group in reversed(groups) for eqn in group]
 
 
 def is_native(jaxpr: Jaxpr) -> bool:
