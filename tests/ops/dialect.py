@@ -129,7 +129,7 @@ def as_source(closed, names):
         read = lambda xs: "".join(f"{env[x] if x in env else array(x.val)}, " for x in xs)
         lines.append(f"{indent}def {name}({', '.join(env.values())}):")
         for eqn in jaxpr.eqns:
-            if eqn.primitive.name in DIFFERENT:
+            if eqn.primitive.name in DIFFERENT or eqn.params.keys() == {"pivoting"}:
                 raise Untranslatable(eqn.primitive.name)
             if key := _INLINED.get(eqn.primitive.name):
                 call = f"{function(eqn.params[key], inner)}({read(eqn.invars)})"

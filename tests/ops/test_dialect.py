@@ -7,6 +7,7 @@ import pytest
 
 import spile as jax
 import spile.numpy as jnp
+from spile._impl.trace.declare import builtin_primitives
 from spile.extend import core
 from tests.ops.dialect import Forwarding, Untranslatable, as_source, forwarded, rebuilt
 from tests.ops.rows import Row, needs_x64
@@ -29,6 +30,9 @@ def pytest_generate_tests(metafunc):
 
 
 def applies(kind, row):
+    # The sign of an eigenvector is arbitrary, and the gradient of a total density is noise.
+    if {"vmap": "la.eig(", "grad": "density=True"}.get(kind, "\0") in row.source:
+        return False
     has_floats = row.dtypes[0] == "float32" and not set(row.names) <= set("bijk")
     is_smooth = has_floats and row.smooth and not set("nrz") & set(row.names)
     return {"plain": True, "vmap": bool(row.names), "grad": is_smooth}[kind]
@@ -151,3 +155,16 @@ def test_a_foreign_trace_gets_numbers_as_they_were_written():
     with core.set_current_trace(trace := Noting(None)):
         jax.lax.add(x, 2.0), jax.lax.add(x, np.float32(3))
     assert [type(number) for number in trace.seen] == [float, np.float32]
+
+
+def test_every_primitive_of_our_own_has_a_spelling():
+    jax.lax.linalg, jnp.linalg, jax.scipy.linalg, jax.scipy.special  # noqa: B018
+    modules = jax.lax, jax.lax.linalg, core.primitives
+    public = {x.name for m in modules for x in vars(m).values() if isinstance(x, core.Primitive)}
+    own = {name for name, p in builtin_primitives.items() if not p.spell and name not in public}
+    homes = {builtin_primitives[name].result_type.__module__ for name in own}
+    # Calls, callbacks and collectives keep spile's parameters, as docs/compatibility.md says.
+    assert not {
+        home for home in homes if home.startswith(("spile.numpy", "spile.lax", "spile.scipy"))
+    }
+    assert {name for name in own if builtin_primitives[name].elementwise} == set()

@@ -4,12 +4,15 @@
 
 from __future__ import annotations
 
+from spile import numpy as jnp
 from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
 from spile._impl.ir.avals import get_aval
+from spile._impl.ops.linalg import cholesky_p
 from spile._impl.ops.shape import broadcasted_iota
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.declare import builtin_primitives
 from spile._impl.trace.dialect import Composite, accepts, has_hints, spells
+from spile._native import current_trace
 from spile.lax.linalg import _forms, _qr, _spectra
 from spile.lax.linalg._forms import schur_p
 from spile.lax.linalg._qr import qr_p
@@ -17,6 +20,12 @@ from spile.lax.linalg._spectra import eig_p, eigh_p, svd_p
 
 for _name in ("eigh_tangents", "lu_solve", "svd_tangents"):
     spell_as_custom_jvp(builtin_primitives[_name])
+
+
+@spells(cholesky_p)
+def _spell_cholesky(x):
+    """JAX's primitive leaves the upper triangle as it was."""
+    return jnp.tril(current_trace().process_jax(cholesky_p, [x], {}))
 
 
 def _with_empty(primitive, x, params, wanted, results):

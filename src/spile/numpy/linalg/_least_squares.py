@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import spile.numpy as jnp
 from spile import custom_jvp, jit, jvp, lax
+from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.linalg import adjoint
@@ -111,6 +112,9 @@ class pinv_tangent_p(Rules):
 
     def batch(args: Sequence[Value], axes: Sequence[int | None]) -> tuple[Value, int]:
         return pinv_tangent_p.bind(*batch_first(args, axes)), 0
+
+
+spell_as_custom_jvp(pinv_tangent_p)
 
 
 def _pinv_change(a: Value, da: Value, p: Value) -> Value:
