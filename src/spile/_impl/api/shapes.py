@@ -30,7 +30,8 @@ from spile._impl.ir.debug_info import DebugInfo
 from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
-from spile._impl.trace.core import NamedAxis, with_axes
+from spile._impl.trace.core import NamedAxis
+from spile._impl.trace.native import with_axes
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.tracing import Traced, require_callable, trace_function
 from spile._native import Array, PyTreeDef, flatten

@@ -13,7 +13,6 @@ from spile._impl.base.pickling import Constant
 from spile._impl.base.placement import shardings
 from spile._impl.base.placement.devices import default_device
 from spile._impl.trace.core import (
-    NativeTrace,
     PartialArray,
     Primitive,
     Trace,
@@ -25,6 +24,7 @@ from spile._impl.trace.core import (
     to_array,
     using_trace,
 )
+from spile._impl.trace.native import NativeTrace
 from spile._native import Array, ArrayImpl, current_trace
 
 

@@ -13,7 +13,6 @@ from spile._impl.base.source import Location, here
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var, no_effects
 from spile._impl.trace.core import (
-    NativeTrace,
     PartialArray,
     Primitive,
     Tracer,
@@ -24,6 +23,7 @@ from spile._impl.trace.core import (
     using_trace,
 )
 from spile._impl.trace.eager import eager_trace, is_within
+from spile._impl.trace.native import NativeTrace
 from spile._impl.trace.varying import vary_alike, varying_of
 from spile._native import ArrayImpl, adopt, current_trace
 

@@ -10,16 +10,8 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval, mapped_aval, unmapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import batch_at
-from spile._impl.trace.core import (
-    NamedAxis,
-    NativeTrace,
-    Primitive,
-    Rule,
-    Trace,
-    Tracer,
-    Value,
-    using_trace,
-)
+from spile._impl.trace.core import NamedAxis, Primitive, Rule, Trace, Tracer, Value, using_trace
+from spile._impl.trace.native import NativeTrace
 from spile._impl.trace.rules import AxisData, fancy_primitive_batchers
 from spile._impl.transforms.forms import FlatFunction, Staged, cached_form, call_jaxpr, stage
 from spile._impl.transforms.masks import Mask, union

@@ -13,16 +13,9 @@ from spile._impl.base import dtypes
 from spile._impl.base.faults import active_checks
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
-from spile._impl.trace.core import (
-    NativeTrace,
-    Primitive,
-    Trace,
-    Tracer,
-    Value,
-    literal,
-    using_trace,
-)
+from spile._impl.trace.core import Primitive, Trace, Tracer, Value, literal, using_trace
 from spile._impl.trace.declare import builtin_primitives
+from spile._impl.trace.native import NativeTrace
 from spile._impl.transforms.forms import FlatFunction, cached_form, call_jaxpr, jaxpr_has, stage
 from spile._native import current_trace
 

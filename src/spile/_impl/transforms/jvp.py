@@ -10,15 +10,8 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.trace.basic import instantiate_zeros
-from spile._impl.trace.core import (
-    NativeTrace,
-    Primitive,
-    Trace,
-    Tracer,
-    Value,
-    concrete_value,
-    using_trace,
-)
+from spile._impl.trace.core import Primitive, Trace, Tracer, Value, concrete_value, using_trace
+from spile._impl.trace.native import NativeTrace
 from spile._impl.trace.rules import Zero, primitive_jvps, zero_tangent
 from spile._impl.trace.staging import note_operation
 from spile._impl.trace.varying import pvary

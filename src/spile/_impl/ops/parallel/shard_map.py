@@ -21,8 +21,9 @@ from spile._impl.ops.parallel.launch import (
 )
 from spile._impl.ops.placement import with_placements
 from spile._impl.trace.basic import inserted, reshape
-from spile._impl.trace.core import NamedAxis, Value, literal, using_trace, with_axes
+from spile._impl.trace.core import NamedAxis, Value, literal, using_trace
 from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.native import with_axes
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms import retype
 from spile._impl.transforms.batching import Axis, batch_jaxpr, register_nested_batcher
