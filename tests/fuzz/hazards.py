@@ -116,5 +116,5 @@ def long_chain(b):
 
 def foreign_primitive(b):
     x = b.pick(FLOATS)
-    body = "lambda _, v: foreign_half(v)"
+    body = "lambda _, v: jnp.sin(foreign_half(v))"
     b.let(f"lax.fori_loop(0, {b.of_type((), int32)} % 5, {body}, {x})", Kind.ROUNDED)

@@ -44,5 +44,5 @@ def test_stand_ins_cost_nothing_without_a_derivative():
 
 
 def test_a_foreign_primitive_is_not_taken_for_a_collective():
-    shrink = lambda x: lax.while_loop(lambda v: v > 1, foreign_half, x)
+    shrink = lambda x: lax.while_loop(lambda v: v > 1, lambda v: abs(foreign_half(v)), x)
     assert jax.grad(shrink)(7.0) == 1 / 8
