@@ -77,7 +77,8 @@ def test_a_rebuilt_jaxpr_and_a_foreign_trace_compute_the_same(row, kind):
     expected, copy = describe(function(*values)), rebuilt(jax.make_jaxpr(function)(*values))
     core.check_jaxpr(copy.jaxpr)
     for again in (core.jaxpr_as_fun(copy), forwarded(function)):
-        assert_same(describe(again(*values)), expected, row.tolerance, weak_types=False)
+        results = list(map(jnp.asarray, again(*values)))  # A constant comes back as NumPy has it.
+        assert_same(describe(results), expected, row.tolerance, weak_types=False)
 
 
 DESCRIBE = """
