@@ -74,6 +74,7 @@ ROWS = [
         x.at[1].set(v), x.at[:, 1:3].set(s), x.at[k, k].set(1), x.at[i[:3] - 1, 0].get(mode='fill', fill_value=1)
         jnp.pad(x, 1), jnp.pad(x, ((1, 2), (0, 3)), constant_values=s), jnp.pad(x, (2, 1), constant_values=((1, 0), (0, 1)))
         jnp.apply_along_axis(lambda a: a[::2, None], 1, t), jnp.apply_over_axes(jnp.max, t, (0, 2))
+        jnp.apply_over_axes(lambda a, along: a.sum(along), t, (1,))
         """,
     ),
     *each(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -148,10 +149,12 @@ def apply_along_axis(
 def apply_over_axes(
     func: Callable[[Value, int], Value], a: ArrayLike, axes: Sequence[int]
 ) -> Value:
-    """Apply `func(a, axis=axis)` for each axis in turn, and put back any axis that it removes."""
+    """Apply `func(a, axis)` for each axis in turn, and put back any axis that it removes."""
     a = as_array("apply_over_axes", a)
+    parameters = inspect.signature(func).parameters.values()
+    is_named = any(p.name == "axis" or p.kind is p.VAR_KEYWORD for p in parameters)
     for axis in as_shape(axes):
-        out = func(a, axis=axis)  # type: ignore[call-arg]
+        out = func(a, axis=axis) if is_named else func(a, axis)  # type: ignore[call-arg]
         if out.ndim not in (a.ndim, a.ndim - 1):
             raise ValueError(
                 explain(
