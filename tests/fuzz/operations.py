@@ -539,8 +539,9 @@ def call_lapack(b):
         f"jnp.linalg.norm(lax.linalg.schur({a})[0], axis=(-2, -1))",
         f"jnp.linalg.norm(jnp.triu(lax.linalg.hessenberg({a})[0], -1), axis=(-2, -1))",
         f"lax.linalg.tridiagonal({a})[1].sum(-1)",
+        f"jax.jvp(jnp.linalg.pinv, [{a}], [{a}])[1]",
     ]
-    for option in b.rng.sample(options + unrepeatable * (not b.is_differentiated), 3):
+    for option in b.rng.sample(options, 2) + unrepeatable * (not b.is_differentiated):
         b.let(option, ROUNDED)
 
 

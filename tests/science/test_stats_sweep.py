@@ -124,7 +124,7 @@ def test_gradients_of_log_densities(name, dtype, pytestconfig):
     "name", [n for n in DISTRIBUTIONS if n != "bernoulli" and "ppf" in methods(n)]
 )
 def test_quantiles_invert_the_tails(name, dtype):
-    own, shapes = DISTRIBUTIONS[name], (2.5,) * (name == "pareto")
+    own, shapes = DISTRIBUTIONS[name], {"pareto": (2.5,), "truncnorm": (-0.5, 2)}.get(name, ())
     levels = np.array([1e-35, 1e-9, 0.01, 0.4999, 0.7, 1 - 1e-7], dtype)
     for method, tail in [("ppf", own.below), ("isf", own.above)]:
         if function := methods(name).get(method):

@@ -8,7 +8,6 @@ import spile.numpy as jnp
 from spile import nn
 from spile._impl.trace.core import Value
 from spile.lax._series import in_double
-from spile.numpy._operands import promote_inexact
 from spile.scipy import special
 from spile.scipy.stats._family import (
     defined_where,
@@ -17,6 +16,8 @@ from spile.scipy.stats._family import (
     log_above,
     log_below,
     log_density,
+    quantile,
+    upper_quantile,
 )
 
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
@@ -92,16 +93,14 @@ def _quantile(q: Value, a: Value, b: Value) -> Value:
     return jnp.where((a < b) & (q >= 0) & (q <= 1), x, math.nan)
 
 
-def ppf(q: Value, a: Value, b: Value, loc: Value = 0, scale: Value = 1) -> Value:
-    """The value below which the fraction `q` lies."""
-    q, a, b, loc, scale = promote_inexact("truncnorm.ppf", q, a, b, loc, scale)
-    return loc + scale * _quantile(q, a, b)
+@quantile
+def ppf(q: Value, a: Value, b: Value) -> Value:
+    return _quantile(q, a, b)
 
 
-def isf(q: Value, a: Value, b: Value, loc: Value = 0, scale: Value = 1) -> Value:
-    """The value above which the fraction `q` lies."""
-    q, a, b, loc, scale = promote_inexact("truncnorm.isf", q, a, b, loc, scale)
-    return loc - scale * _quantile(q, -b, -a)
+@upper_quantile
+def isf(q: Value, a: Value, b: Value) -> Value:
+    return -_quantile(q, -b, -a)
 
 
 pdf = exp_of(logpdf)
