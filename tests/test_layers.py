@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import spile
 
 SOURCE = Path(spile.__file__).parent
@@ -51,3 +53,21 @@ def test_the_compiler_and_slow_libraries_load_on_first_use():
     late = {"scipy", "llvmlite", "opt_einsum", "scipy_openblas32"}
     late |= {f"spile._impl.{name}" for name in ("passes", "loops", "backends")}
     assert late.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("sign", ["spile.jit(lambda x: x)", "time.sleep(0.2)"])
+def test_the_compiler_loads_while_a_program_gets_ready_and_a_fork_finds_it_whole(sign):
+    program = f"""if True:
+        import os, sys, time, spile
+        {sign}
+        for _ in range(2000):
+            if "spile._impl.backends" in sys.modules:
+                break
+            time.sleep(0.01)
+        else:
+            sys.exit("not loaded")
+        if os.fork() == 0:
+            os._exit(int(spile.jit(lambda x: x + 1)(6)))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=100) == b"7\n"

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <thread>
 
 #include "runtime/memory.h"
@@ -68,125 +69,235 @@ long cpus_in_affinity() {
   return std::thread::hardware_concurrency();
 }
 
+const int cpus = std::clamp(std::min(cpus_in_affinity(), cpus_in_quota()), 1L, kMostThreads);
+
 int default_thread_count() {
   const char* text = std::getenv("SPILE_NUM_THREADS");
   const long chosen = text ? std::strtol(text, nullptr, 10) : 0;
-  return std::clamp(chosen > 0 ? chosen : std::min(cpus_in_affinity(), cpus_in_quota()), 1L,
-                    kMostThreads);
+  return chosen > 0 ? std::min(chosen, kMostThreads) : cpus;
 }
 
 std::atomic<int> thread_limit{default_thread_count()};
 
 struct Loop {
+  Context* context;
   Chunk chunk;
   void** arguments;
   int64_t count, scratch_bytes;
 };
 
-// Runs one loop at a time. A thread first claims a chunk by lowering `unclaimed_`, and only then
-// looks at the loop, which cannot end before that chunk does. So a worker that wakes late finds
-// nothing to claim, and nobody waits for it.
+// The chunks that are meant for one thread. It takes them from the front, so that in repeated loops
+// the same data meets the same cache. Threads with nothing left steal from the back.
+class alignas(kAlignment) Range {
+ public:
+  static constexpr int64_t kLongest = UINT32_MAX;
+
+  // Releases the loop's description to whoever takes a chunk.
+  void set(uint64_t first, uint64_t end) {
+    bounds_.store(first << 32 | end, std::memory_order_release);
+  }
+
+  bool is_empty() const { return length(bounds_.load(std::memory_order_relaxed)) == 0; }
+
+  // A chunk, or -1.
+  int64_t take(bool from_front) {
+    uint64_t seen = bounds_.load(std::memory_order_relaxed);
+    while (length(seen) > 0) {
+      const uint64_t rest = from_front ? seen + (uint64_t{1} << 32) : seen - 1;
+      if (bounds_.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+        return from_front ? seen >> 32 : rest & kLongest;
+      }
+    }
+    return -1;
+  }
+
+  int64_t take_all() { return length(bounds_.exchange(0, std::memory_order_relaxed)); }
+
+ private:
+  static int64_t length(uint64_t bounds) { return (bounds & kLongest) - (bounds >> 32); }
+
+  std::atomic<uint64_t> bounds_{0};
+};
+
+// A loop in progress. Jobs are reused and never freed, so a thread may look at their ranges at any
+// time. It first takes a chunk, and only then reads `loop`, which cannot end before that chunk is
+// reported. So a worker that wakes late finds nothing to take, and nobody waits for it.
+struct Job {
+  static constexpr int kMostRanges = 256;
+
+  bool has_work() const {
+    const Range* end = ranges + used.load(std::memory_order_relaxed);
+    return !std::all_of(ranges, end, [](const Range& range) { return range.is_empty(); });
+  }
+
+  // Runs chunks until none is left to take. Returns whether there were any.
+  bool help(int number, Block& scratch) {
+    const int count = used.load(std::memory_order_relaxed);
+    bool has_helped = false;
+    for (int k = 0; k < count; ++k) {
+      const int owner = (number + k) % count;
+      int64_t done = 0;
+      for (int64_t index; (index = ranges[owner].take(owner == number)) >= 0; ++done) {
+        const size_t bytes = loop.scratch_bytes;
+        if (!scratch || scratch.capacity() < bytes) scratch = Block(bytes);
+        if (scratch) {
+          loop.chunk(loop.arguments, index, scratch.data());
+        } else {
+          out_of_memory.store(true, std::memory_order_relaxed);
+        }
+      }
+      if (done) unfinished.fetch_sub(done, std::memory_order_release);
+      has_helped |= done > 0;
+    }
+    return has_helped;
+  }
+
+  alignas(kAlignment) std::atomic<bool> is_reserved{false};
+  alignas(kAlignment) Loop loop{};
+  std::atomic<int> used{0};  // Of `ranges`.
+  std::atomic<bool> out_of_memory{false};
+  alignas(kAlignment) std::atomic<int64_t> unfinished{0};  // Only helpers lower it.
+  Range ranges[kMostRanges];
+};
+
+// A stack of jobs, so that loops within loops, and those of several callers, share the workers.
 class Pool {
  public:
-  bool try_reserve() { return !reserved_.exchange(true, std::memory_order_acquire); }
+  // A job that is not in use, or null if there are too many.
+  Job* reserve() {
+    for (std::atomic<Job*>& slot : jobs_) {
+      Job* job = slot.load(std::memory_order_acquire);
+      if (!job) {
+        Job* const made = new (std::nothrow) Job;
+        if (!made) return nullptr;
+        if (slot.compare_exchange_strong(job, made, std::memory_order_acq_rel)) job = made;
+        if (job != made) delete made;
+      }
+      if (!job->is_reserved.exchange(true, std::memory_order_acquire)) return job;
+    }
+    return nullptr;
+  }
 
-  // Ends the reservation.
-  int32_t run(Context* context, const Loop& loop, void* scratch) {
-    start_workers();
-    loop_ = loop;
-    out_of_memory_.store(false, std::memory_order_relaxed);
-    back_.store(loop.count, std::memory_order_relaxed);
-    unfinished_.store(loop.count, std::memory_order_relaxed);
-    unclaimed_.store(loop.count);
-    wake_workers();
+  // Shares a loop among up to `threads`, and ends the reservation.
+  int32_t run(Job& job, const Loop& loop, int threads, void* scratch) {
+    start_workers(threads);
+    const int count = std::min<int64_t>({loop.count, threads, Job::kMostRanges});
+    job.loop = loop;
+    job.used.store(count, std::memory_order_relaxed);
+    job.out_of_memory.store(false, std::memory_order_relaxed);
+    job.unfinished.store(loop.count, std::memory_order_relaxed);
+    for (int k = 0; k < count; ++k) {
+      job.ranges[k].set(loop.count * k / count, loop.count * (k + 1) / count);
+    }
+    // Beside another job, the first workers may be busy, and any may be needed.
+    const bool is_first = &job == jobs_[0].load(std::memory_order_relaxed);
+    wanted_.store(is_first && count < Job::kMostRanges ? count : threads, std::memory_order_relaxed);
+    announcements_.fetch_add(1);
+    wake_two();
 
-    // The caller goes up from the first chunk and the workers down from the last, so that in
-    // repeated loops the same data meets the same cache.
     int32_t status = kOk;
     int64_t settled = 0;
-    while (status == kOk && claim()) {
-      loop.chunk(loop.arguments, settled++, scratch);
-      status = context->poll(context);
+    for (int k = 0; k < count; ++k) {
+      for (int64_t index; status == kOk && (index = job.ranges[k].take(k == 0)) >= 0; ++settled) {
+        loop.chunk(loop.arguments, index, scratch);
+        status = loop.context->poll(loop.context);
+      }
+      if (status != kOk) settled += job.ranges[k].take_all();
     }
-    if (status != kOk) settled += std::max<int64_t>(unclaimed_.exchange(0), 0);
-    const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == settled; };
+    const auto finished = [&] { return job.unfinished.load(std::memory_order_acquire) == settled; };
     while (!spin_until(finished)) {
-      status = context->poll(context);  // The workers learn of a signal from this thread.
+      status = loop.context->poll(loop.context);  // The workers learn of a signal from this thread.
       std::this_thread::yield();
     }
 
-    if (status == kOk && out_of_memory_.load(std::memory_order_relaxed)) status = kOutOfMemory;
-    reserved_.store(false, std::memory_order_release);
+    if (status == kOk && job.out_of_memory.load(std::memory_order_relaxed)) status = kOutOfMemory;
+    job.is_reserved.store(false, std::memory_order_release);
     return status;
   }
 
  private:
-  bool claim() { return unclaimed_.fetch_sub(1, std::memory_order_acquire) > 0; }
+  static constexpr int kMostJobs = 64;
 
-  void start_workers() {
-    if (workers_ + 1 >= thread_count()) return;
+  struct Sleeper {
+    std::atomic<bool> is_asleep{false};
+    std::mutex mutex;
+    std::condition_variable alarm;
+  };
+
+  void start_workers(int threads) {
+    if (started_.load(std::memory_order_acquire) >= threads) return;
+    std::lock_guard lock(starting_);
     sigset_t all, previous;  // Workers inherit the mask, so signals go to the host's threads.
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
+    int number = started_.load(std::memory_order_relaxed);
     try {
-      for (; workers_ + 1 < thread_count(); ++workers_) {
-        std::thread(&Pool::work, this, workers_ + 1).detach();
+      for (; number < threads; started_.store(++number)) {
+        if (!sleepers_[number]) sleepers_[number] = new Sleeper;
+        std::thread(&Pool::work, this, number).detach();
       }
     } catch (const std::exception&) {
-      set_thread_count(workers_ + 1);  // The system allows no more.
+      set_thread_count(number);  // The system allows no more.
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  void wake_workers() {
-    if (!has_sleepers_.load()) return;
-    {
-      std::lock_guard lock(mutex_);
-      has_sleepers_.store(false);
+  // Each worker that wakes and finds work calls this too, so that many wake in logarithmic time.
+  void wake_two() {
+    if (asleep_.load() == 0) return;
+    const int end = std::min(wanted_.load(std::memory_order_relaxed), started_.load());
+    for (int number = 1, woken = 0; number < end && woken < 2; ++number) {
+      Sleeper& sleeper = *sleepers_[number];
+      if (!sleeper.is_asleep.load() || !sleeper.is_asleep.exchange(false)) continue;
+      asleep_.fetch_sub(1);
+      std::lock_guard lock(sleeper.mutex);  // It is waiting, or has yet to look at its flag.
+      sleeper.alarm.notify_one();
+      ++woken;
     }
-    wakeup_.notify_all();
+  }
+
+  // The flags are set before the announcements are read, and a caller does the reverse. All four
+  // are sequentially consistent, so at least one of the two sees the other.
+  void sleep(Sleeper& self, uint64_t seen) {
+    std::unique_lock lock(self.mutex);
+    asleep_.fetch_add(1);
+    self.is_asleep.store(true);
+    if (announcements_.load() != seen && self.is_asleep.exchange(false)) asleep_.fetch_sub(1);
+    self.alarm.wait(lock, [&] { return !self.is_asleep.load(); });
   }
 
   void work(int number) {
     Block scratch;
-    const auto allowed = [&] { return number < thread_count(); };
-    const auto has_work = [&] { return unclaimed_.load() > 0 && allowed(); };
-    while (true) {
-      if (allowed() && spin_until(has_work)) {
-        if (claim()) run_last_chunk(scratch);
-        continue;
+    for (bool has_slept = false;;) {
+      const uint64_t seen = announcements_.load();
+      const bool is_allowed = number < thread_count();
+      bool has_helped = false;
+      for (int k = 0; is_allowed && k < kMostJobs; ++k) {
+        Job* const job = jobs_[k].load(std::memory_order_acquire);
+        if (!job) break;
+        if (has_slept && job->has_work()) wake_two();
+        has_helped |= job->help(number, scratch);
       }
-      scratch = Block();
-      std::unique_lock lock(mutex_);
-      has_sleepers_.store(true);
-      if (!has_work()) wakeup_.wait(lock);
+      // A worker that the last loop did not want, or that has no core of its own, stops spinning.
+      const bool may_spin = is_allowed && number < cpus &&
+                            (has_helped || number < wanted_.load(std::memory_order_relaxed));
+      has_slept = !(may_spin && spin_until([&] { return announcements_.load() != seen; }));
+      if (has_slept) {
+        scratch = Block();
+        sleep(*sleepers_[number], seen);
+      }
     }
   }
 
-  void run_last_chunk(Block& scratch) {
-    const size_t bytes = loop_.scratch_bytes;
-    if (!scratch || scratch.capacity() < bytes) scratch = Block(bytes);
-    const int64_t index = back_.fetch_sub(1, std::memory_order_relaxed) - 1;
-    if (scratch) {
-      loop_.chunk(loop_.arguments, index, scratch.data());
-    } else {
-      out_of_memory_.store(true, std::memory_order_relaxed);
-    }
-    unfinished_.fetch_sub(1, std::memory_order_release);
-  }
+  // What spinning workers watch.
+  alignas(kAlignment) std::atomic<uint64_t> announcements_{0};
+  std::atomic<int> wanted_{0};  // Only workers with lower numbers are woken.
 
-  // One cache line carries all that a hand-off needs.
-  alignas(kAlignment) std::atomic<int64_t> unclaimed_{0};
-  std::atomic<int64_t> back_{0};
-  std::atomic<int64_t> unfinished_{0};  // Only workers lower it.
-  Loop loop_{};
-  std::atomic<bool> out_of_memory_{false};
-
-  alignas(kAlignment) std::atomic<bool> reserved_{false};
-  std::atomic<bool> has_sleepers_{false};
-  int workers_ = 0;
-  std::mutex mutex_;
-  std::condition_variable wakeup_;
+  alignas(kAlignment) std::atomic<int> asleep_{0};
+  std::atomic<int> started_{1};  // Threads. A caller is number 0.
+  std::atomic<Job*> jobs_[kMostJobs]{};
+  std::mutex starting_;
+  Sleeper* sleepers_[kMostThreads]{};
 };
 
 // Whether a short loop that repeats is worth sharing out. That depends on how far apart the cores
@@ -201,16 +312,19 @@ class Habit {
     return habit;
   }
 
-  bool should_share() {
-    if (shared_ > kShort) return true;
+  // Threads beyond the cores take turns on them, which only a long loop can afford.
+  int threads() {
+    if (shared_ > kLong) return thread_count();
     const bool is_trial = calls_++ % kTrialPeriod < 2;  // The first of the two warms the caches.
-    return (shared_ < alone_) != is_trial;
+    const bool should_share = shared_ > kShort || (shared_ < alone_) != is_trial;
+    return should_share ? std::min(thread_count(), cpus) : 1;
   }
 
   void record(bool was_shared, Clock::duration time) { (was_shared ? shared_ : alone_) = time; }
 
  private:
   static constexpr auto kShort = std::chrono::microseconds(40);
+  static constexpr auto kLong = std::chrono::milliseconds(10);
   static constexpr unsigned kTrialPeriod = 128;
 
   uintptr_t key_ = 0;
@@ -218,10 +332,10 @@ class Habit {
   Clock::duration shared_ = Clock::duration::max(), alone_ = Clock::duration::max();
 };
 
-int32_t run_alone(Context* context, const Loop& loop, void* scratch) {
+int32_t run_alone(const Loop& loop, void* scratch) {
   for (int64_t index = 0; index < loop.count; ++index) {
     loop.chunk(loop.arguments, index, scratch);
-    if (const int32_t status = context->poll(context)) return status;
+    if (const int32_t status = loop.context->poll(loop.context)) return status;
   }
   return kOk;
 }
@@ -243,13 +357,13 @@ int32_t run_parallel(Context* context, Chunk chunk, void** arguments, int64_t co
   Scratch scope;
   void* scratch = scope.acquire(scratch_bytes);
   if (!scratch) return kOutOfMemory;
-  const Loop loop{chunk, arguments, count, scratch_bytes};
-  if (count <= 1 || thread_count() == 1) return run_alone(context, loop, scratch);
-  const bool is_shared = Habit::of(loop).should_share() && pool->try_reserve();
+  const Loop loop{context, chunk, arguments, count, scratch_bytes};
+  if (count <= 1 || count > Range::kLongest || thread_count() == 1) return run_alone(loop, scratch);
+  const int threads = Habit::of(loop).threads();
+  Job* const job = threads > 1 ? pool->reserve() : nullptr;
   const auto start = Clock::now();
-  const int32_t status =
-      is_shared ? pool->run(context, loop, scratch) : run_alone(context, loop, scratch);
-  Habit::of(loop).record(is_shared, Clock::now() - start);  // An inner loop may have displaced it.
+  const int32_t status = job ? pool->run(*job, loop, threads, scratch) : run_alone(loop, scratch);
+  Habit::of(loop).record(job, Clock::now() - start);  // An inner loop may have displaced it.
   return status;
 }
 

@@ -12,7 +12,7 @@ namespace spile {
 int thread_count();
 void set_thread_count(int count);
 
-// `Context::parallel`. If another loop has the pool, the caller runs this one alone.
+// `Context::parallel`. Any thread may call it, from within a chunk too.
 int32_t run_parallel(Context* context, Chunk chunk, void** arguments, int64_t count,
                      int64_t scratch_bytes);
 

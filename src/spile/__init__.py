@@ -10,6 +10,7 @@ from spile._impl.base import absent as _absent  # noqa: F401  Public modules loa
 
 # isort: split
 from spile import config, errors, numpy, tree, tree_util
+from spile._impl.api import preload as _preload
 from spile._impl.api.differentiation.checkpoint import checkpoint
 from spile._impl.api.differentiation.checkpoint import checkpoint as remat
 from spile._impl.api.differentiation.custom import (
@@ -192,6 +193,8 @@ __getattr__ = _submodule_loader(
     "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",
     old="mask xla_computation",
 )
+
+_preload.start()
 
 if config.read("spile_profile"):
     from spile.watch import _whole_run  # noqa: F401

@@ -17,7 +17,7 @@ from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target, current_target
 from spile._impl.loops.nodes import Apply
 from spile._impl.loops.pipeline import to_loops
-from spile._impl.loops.scheduling import tiling
+from spile._impl.loops.scheduling import tile_plans
 from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Kernel, all_steps
 from spile._impl.passes import rewrite
@@ -258,15 +258,74 @@ def test_products_need_no_blas(any_target, subscripts, left, right):
     assert program.step_counts["Call"] == 0
 
 
-@pytest.mark.parametrize("extent, row", [(6, (700, 40)), (100, (400,)), (150, (900,))])
+@pytest.mark.parametrize("extent, row", [(6, (60, 40)), (100, (400,)), (150, (900,))])
 def test_a_few_tiles_share_out_evenly(any_target, monkeypatch, extent, row):
-    heights, choose = [], tiling._choose_rows
+    heights, choose = [], tile_plans._choose_rows
     monkeypatch.setattr(
-        tiling, "_choose_rows", lambda *x: heights.append(choose(*x)) or heights[-1]
+        tile_plans, "_choose_rows", lambda *x: heights.append(choose(*x)) or heights[-1]
     )
     checked(lambda x, w: jnp.tanh(x @ w), data(extent, *row), data(row[-1], 400) / 60)
     tiles = np.diff([*range(0, extent, heights[-1]), extent])
     assert len(tiles) > 1 and max(tiles[::2].sum(), tiles[1::2].sum()) <= 0.6 * extent
+
+
+def attention(q, k, v):
+    return jax.nn.softmax(q @ k.mT / 8) @ v
+
+
+@pytest.mark.parametrize(
+    "function, shapes",
+    [
+        (lambda x: jnp.sin(jnp.exp(x)), [(5, 501, 700)]),
+        (lambda x: jnp.sin(jnp.exp(x)), [(4, 4, 400_003)]),
+        (lambda x: jnp.sin(jnp.exp(x)).sum((1, 2)), [(4, 501, 1100)]),
+        (lambda x: jnp.exp(jnp.sin(x)).sum(), [(4, 501, 1100)]),
+        (lambda x: x.at[1:, 1:-1].add(jnp.sin(jnp.exp(x[1:, 2:]))), [(5, 501, 700)]),
+        (attention, [(8, 520, 32)] * 3),
+    ],
+)
+def test_a_short_first_axis_is_cut_with_the_next(function, shapes):
+    program = checked(function, *[data(*shape) for shape in shapes], tolerance=1e-4)
+    assert program.costs()["parallelism"] > 24
+
+
+@pytest.mark.parametrize("shape", [(300_007,), (8099, 35)])
+@pytest.mark.parametrize("name, reverse", [("cumsum", False), ("cumsum", True), ("cummax", True)])
+def test_a_long_cumulation_is_shared_out(name, reverse, shape):
+    program = checked(lambda x: getattr(lax, name)(jnp.exp(x), 0, reverse), data(*shape))
+    assert program.costs()["parallelism"] > 48 and program.arena_bytes < 50_000
+
+
+@pytest.mark.parametrize("method, operand", [("divide", 3.0), ("power", 2.0), ("apply", jnp.sin)])
+def test_each_kind_of_update_touches_only_its_window(method, operand):
+    step = lambda i, x: getattr(x.at[7 * i - 3, 2:5], method)(operand)  # The last is out of range.
+    program = checked(lambda x: lax.fori_loop(0, 45, step, x), data(300, 200))
+    assert program.costs()["flops"] + program.costs()["transcendentals"] < 5000
+
+
+def test_a_function_that_is_called_many_times_is_compiled_once():
+    @jax.jit
+    def relax(x, rate):
+        for k in range(12):
+            x = jnp.sin(x) * (1 + k / 50) + rate * x.mean(0) / 9
+        return x, rate * 0.99
+
+    def run(x):
+        rate = 1.0
+        for _ in range(70):
+            x, rate = relax(x, rate)
+        return x.sum()
+
+    assert checked(jax.value_and_grad(run), data(20, 9)).step_counts["Invoke"] >= 138
+
+
+def test_many_small_calls_need_no_stack():
+    def factor(a):
+        for _ in range(50):
+            a = lax.linalg.cholesky(2 * a, symmetrize_input=False)
+        return a
+
+    assert checked(factor, np.eye(11, dtype=np.float32)).text.count("alloca") < 10
 
 
 def test_a_product_with_long_sums_and_a_large_result_goes_to_blas():

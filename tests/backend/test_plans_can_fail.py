@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import spile.numpy as jnp
 from spile._impl.passes import rewrite
 from tests.api import test_limits
 from tests.backend import test_plans
@@ -118,6 +119,25 @@ SWITCHES = {
         off("passes.fission._Scan._stays_small", lambda *args: True)
     ],
     "a_masked_sum_runs_only_its_live_range": [off("passes.control._counting")],
+    "a_short_first_axis_is_cut_with_the_next": [
+        off("loops.scheduling.tile_plans._cut_next_axis"),
+        lambda x: jnp.sin(jnp.exp(x)),
+        [(5, 501, 700)],
+    ],
+    "a_long_cumulation_is_shared_out": [
+        off("loops.scheduling.tiling.cumulation_tiles"),
+        "cumsum",
+        False,
+        (300_007,),
+    ],
+    "each_kind_of_update_touches_only_its_window": [
+        without_rule(rewrite.ELEMENTWISE, "operate_on_window"),
+        "divide",
+        3.0,
+    ],
+    "a_function_that_is_called_many_times_is_compiled_once": [
+        off("passes.functions._LEAST_SAVED", math.inf)
+    ],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
         off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),

@@ -16,6 +16,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.loops import verify
+from spile._impl.loops.machine import Machine
 from spile._impl.trace.core import to_array
 from spile._impl.trace.staging import trace_to_jaxpr
 from tests.fuzz import wide
@@ -34,12 +35,26 @@ TARGETS = {
     "wide": {"vector_bytes": 64, "has_masks": True},
     "narrow": {"vector_bytes": 16, "has_masks": False},
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class TinyMachine(Machine):
+    l1_bytes: int = 192
+    l2_bytes: int = 256
+    line_cost: int = 0
+    hand_off: int = 1
+    wake_up: int = 0
+    compile_cost: int = 0
+    cores: int = 8
+
+
 # With the passes "hasty", small programs get the plans that only large ones otherwise repay.
 HASTY = {
+    "backends.generate": {"Machine": TinyMachine},
     "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
-    "loops.scheduling.inside_out": {"_LEAST_COST": 0},
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
+    "passes.functions": {"_LEAST_SAVED": 0, "_SHORTEST": 0, "_IN_A_LOOP": 1},
     "passes.in_place": {"_SMALL_SHARE": 2, "_LARGE": 0},
     "loops.lowering.crowding": {"_CROWD": 3, "_UPDATES_PER_COUNTER": 1},
     "loops.scheduling.masks": {"_LEAST_STEPS": 0},
@@ -47,16 +62,10 @@ HASTY = {
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
     "loops.scheduling.planes": {"_LEAST_STEPS": 0, "_LEAST_CELLS": 0, "_COMPONENTS": range(2, 99)},
     "loops.scheduling.split": {"_SHORTEST": 2},
-    "loops.scheduling.groups": {"TILE_POINTS": 64, "PRODUCT_ROWS": 4},
-    "loops.scheduling.overlap": {"ROWS_PER_MARGIN": 0, "_LEAST_BYTES": 0},
-    "loops.scheduling.tiling": {"_PARALLEL_WORK": 8, "TILE_POINTS": 64, "PRODUCT_ROWS": 4},
-    "loops.scheduling.together": {"_LEAST_COST": 0},
-    "loops.scheduling.vectorise": {
-        "_HOT_COST": 0,
-        "_VERY_HOT_COST": 0,
-        "_LEAST_REUSE": 1,
-        "_LARGE_BYTES": 0,
-    },
+    "loops.scheduling.groups": {"PRODUCT_ROWS": 4},
+    "loops.scheduling.overlap": {"ROWS_PER_MARGIN": 0},
+    "loops.scheduling.tile_plans": {"PRODUCT_ROWS": 4},
+    "loops.scheduling.vectorise": {"_LEAST_REUSE": 1},
     "loops.scheduling.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},
     "backends.cpu.nests": {"_SHORTEST_RUN": 2, "_LONGEST_BLOCKED_SUM": 8},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,18 @@ def update(
     return convert_element_type(out, own.dtype, own.weak_type)
 
 
+class _Place(NamedTuple):
+    """Where an update goes. Calling it makes the update."""
+
+    where: Any
+    mode: Any
+    unique: bool
+    wrap: bool
+
+    def __call__(self, x: Value, values: ArrayLike, combine: str) -> Value:
+        return update(x, self.where, values, combine, self.mode, self.unique, self.wrap)
+
+
 def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., Value]:
     def method(
         self: IndexedArray,
@@ -75,12 +87,8 @@ def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., V
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Value:
-        def scatter(x: Value, values: ArrayLike, combine: str) -> Value:
-            return update(
-                x, self.index, values, combine, mode, unique_indices, wrap_negative_indices
-            )
-
-        return apply(scatter, self.array, values)
+        place = _Place(self.index, mode, unique_indices, wrap_negative_indices)
+        return apply(place, self.array, values)
 
     return named(method, name, doc)
 
@@ -108,8 +116,12 @@ def apply_repeatedly(function: Callable[[Value], Value], x: Value, times: Value)
     return while_loop(lambda state: (state[1] > 0).any(), once_more, (x, times))[0]
 
 
-def _apply(scatter: Any, x: Value, function: Callable[[Value], Value]) -> Value:
-    return apply_repeatedly(function, x, scatter(filled(np.int32(0), 0, x.shape), 1, "add"))
+def _apply(place: _Place, x: Value, function: Callable[[Value], Value]) -> Value:
+    selection = Selection(x.shape, place.where)
+    if selection.grid or 0 in x.shape:  # A position may be repeated.
+        return apply_repeatedly(function, x, place(filled(np.int32(0), 0, x.shape), 1, "add"))
+    applied = function(selection.read(x, "clip", None, place.wrap))
+    return place(x, convert_element_type(applied, x.dtype, x.weak_type), "set")
 
 
 class IndexedArray:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spile import _native
-from spile._impl.api import stages
+from spile._impl.api import preload, stages
 from spile._impl.api.arguments import (
     Argnames,
     Argnums,
@@ -243,6 +243,7 @@ def jit(
     if fun is _MISSING:
         return functools.partial(jit, **{k: v for k, v in locals().items() if k != "fun"})
     require_callable(fun, "the function of jit")
+    preload.expect_compilation(fun)
     if backend not in (None, "cpu"):
         device = device or devices(backend)[0]
     static = resolve_arguments(fun, "static", static_argnums, static_argnames)

@@ -17,6 +17,7 @@ from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, refuse_if_long
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.loops.costs import count_work, parallelism
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.memory import find_donors
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.sites import Sites
@@ -34,7 +35,8 @@ def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -
     simplified = simplify(closed, dump.jaxpr)
     refuse_if_huge(_least_bytes(simplified.jaxpr))
     observe = dump.loops(simplified.jaxpr, dimensions)
-    loops = to_loops(simplified.jaxpr, target.vector_bytes, target.vector_registers, observe)
+    machine = Machine(target.vector_bytes, target.vector_registers)
+    loops = to_loops(simplified.jaxpr, machine, observe)
     facts = _facts(loops, is_symbolic=bool(dimensions))
     build = Build(target, settings().enable_checks, prefix)
     options, sites = settings(), None
@@ -63,10 +65,12 @@ def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -
 
 def _least_bytes(jaxpr: Jaxpr) -> list[Size]:
     """Of arrays that are never stored too, since their elements are counted all the same."""
-    counts = [v.aval.size for eqn in jaxpr.eqns for v in eqn.outvars]
-    return counts + [
-        n for eqn in jaxpr.eqns for x in eqn.subjaxprs() for n in _least_bytes(x.jaxpr)
-    ]
+    jaxprs, seen = [jaxpr], set[Jaxpr]()
+    for outer in jaxprs:
+        inner = {x.jaxpr for eqn in outer.eqns for x in eqn.subjaxprs()} - seen
+        seen |= inner
+        jaxprs += inner
+    return [v.aval.size for x in jaxprs for eqn in x.eqns for v in eqn.outvars]
 
 
 def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:

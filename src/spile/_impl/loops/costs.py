@@ -7,6 +7,7 @@ from spile._impl.loops.steps import (
     Block,
     Call,
     ControlFlow,
+    Invoke,
     Kernel,
     Nest,
     Step,
@@ -34,10 +35,10 @@ def cold_nests(program: Block) -> set[Nest]:
 
 def parallelism(program: Block) -> float:
     """The work over its longest chain, which bounds what any number of cores can gain."""
-    return max(block_cost(program), 1) / max(_longest_chain(program), 1)
+    return max(block_cost(program), 1) / max(_longest_chain(program, {}), 1)
 
 
-def _longest_chain(block: Block) -> float:
+def _longest_chain(block: Block, known: dict[Block, float]) -> float:
     """A routine counts as serial, since only the runtime knows how it divides."""
 
     def length(step: Step) -> float:
@@ -46,10 +47,14 @@ def _longest_chain(block: Block) -> float:
         if forks := forks_of(step):
             return max(block_cost(fork.block) for fork in forks)
         if isinstance(step, ControlFlow):
-            return step.trips * (1 + sum(map(_longest_chain, step.blocks)))
+            return step.trips * (1 + sum(_longest_chain(x, known) for x in step.blocks))
+        if isinstance(step, Invoke):
+            return _longest_chain(step.function.block, known)
         return step_cost(step)
 
-    return sum(map(length, block.steps))
+    if block not in known:
+        known[block] = sum(map(length, block.steps))
+    return known[block]
 
 
 def count_work(program: Block) -> tuple[int, int, int]:

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.steps import Block, Copy, Kernel, Repeat, Step, Switch, forks_of, nests_of
+from spile._impl.loops.steps import (
+    Block,
+    Call,
+    Copy,
+    Invoke,
+    Kernel,
+    Repeat,
+    Step,
+    Switch,
+    forks_of,
+    nests_of,
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -118,6 +133,17 @@ class _Planner:
                 step.scratch_bytes = _pack_locals(step)
             for fork in forks_of(step):
                 fork.scratch_bytes = assign_memory(fork.block)
+            for tensor in step.writes if isinstance(step, (Call, Invoke)) else ():
+                if tensor.in_registers and tensor.size != 0:
+                    tensor.spill = Buffer(tensor.nbytes)
+            if isinstance(step, Invoke):
+                function = step.function
+                if function.scratch_bytes is None:
+                    function.scratch_bytes = assign_memory(function.block)
+                if function.scratch_bytes != 0:
+                    step.scratch = self._allocate(
+                        Tensor((function.scratch_bytes,), dtypes.uint8, False)
+                    )
 
     def _plan_updates(self, step: Step) -> set[Tensor]:
         """Returns their targets, each of which now has the memory of what it starts as."""
@@ -206,7 +232,7 @@ class _Lifetimes:
 
     def touch(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            buffer = tensor.buffer and tensor.buffer.home
+            buffer = tensor.buffer.home if tensor.buffer else tensor.spill
             if buffer and not buffer.given:
                 if buffer.first < 0:
                     buffer.first = self.time
@@ -219,11 +245,14 @@ class _Lifetimes:
             used = [*step.reads, *step.writes]
             if isinstance(step, Repeat):
                 used += step.spares.values()
+            elif isinstance(step, Invoke) and step.scratch:
+                used.append(step.scratch)
             self.touch(used)
             if isinstance(step, (Repeat, Switch)):
                 for inner in step.blocks:
                     self.visit(inner)
                 self.touch(used)
+        self.touch([x for x in block.results if x.spill])
 
 
 def _pack_locals(kernel: Kernel) -> Size:
@@ -239,27 +268,34 @@ def _pack_locals(kernel: Kernel) -> Size:
 @dataclass(eq=False, repr=False)
 class _Slot:
     nbytes: Size
-    busy_until: int
 
 
 def _pack(buffers: list[Buffer]) -> Size:
     """Give offsets to buffers, which come in order of first use. Returns the bytes needed."""
     slots: list[_Slot] = []
+    busy: list[tuple[int, int]] = []  # A heap of the slots' numbers, by when each comes free.
+    idle: defaultdict[Size, list[int]] = defaultdict(list)  # By size.
+    idle_sizes: list[int] = []  # Those that are static, in order.
     chosen = []
     for buffer in buffers:
-        need = buffer.nbytes
-        idle = [slot for slot in slots if slot.busy_until < buffer.first]
-        if sizes.is_static(need):
-            idle = [slot for slot in idle if sizes.is_static(slot.nbytes)]
-            idle.sort(key=lambda slot: (slot.nbytes < need, abs(slot.nbytes - need)))
-        else:
-            idle = [slot for slot in idle if slot.nbytes == need]
-        if not idle:
-            idle.append(_Slot(need, 0))
-            slots += idle
-        slot = idle[0]
-        slot.nbytes, slot.busy_until = sizes.maximum(slot.nbytes, need), buffer.last
-        chosen.append(slot)
+        while busy and busy[0][0] < buffer.first:
+            number = heapq.heappop(busy)[1]
+            size = slots[number].nbytes
+            if not idle[size] and sizes.is_static(size):
+                bisect.insort(idle_sizes, size)
+            heapq.heappush(idle[size], number)
+        size = need = buffer.nbytes
+        if sizes.is_static(need) and idle_sizes:  # The smallest that fits, or else the largest.
+            place = min(bisect.bisect_left(idle_sizes, need), len(idle_sizes) - 1)
+            size = idle_sizes[place]
+            if len(idle[size]) == 1:
+                del idle_sizes[place]
+        number = heapq.heappop(idle[size]) if idle[size] else len(slots)
+        if number == len(slots):
+            slots.append(_Slot(need))
+        slots[number].nbytes = sizes.maximum(slots[number].nbytes, need)
+        heapq.heappush(busy, (buffer.last, number))
+        chosen.append(slots[number])
     total: Size = 0
     offsets = {}
     for slot in slots:

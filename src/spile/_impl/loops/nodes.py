@@ -55,6 +55,7 @@ class Tensor:
     origin: Index | None = None
     value: np.ndarray | None = None  # Known to the compiler; only for those in registers.
     buffer: Any = None
+    spill: Any = None  # For one in registers, the buffer in which a call leaves it.
 
     @property
     def size(self) -> Size:

@@ -11,6 +11,7 @@ from spile._impl.base.source import Location
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.scheduling.inside_out import turn_inside_out
@@ -36,24 +37,23 @@ class LoopProgram:
     sources: dict[Tensor, Counter[Location]]
 
 
-def to_loops(
-    jaxpr: Jaxpr, vector_bytes: int, vector_registers: int, observe: Observer
-) -> LoopProgram:
-    context = Context(vector_bytes, vector_registers)
+def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
+    context = Context(machine)
     context.origins = {} if settings().spile_profile else None
     program = context.lower(jaxpr)
     for block, _, _ in nested_blocks(program):
         remove_unread(block)
     observe("lower", program)
-    turn_inside_out(context, program)
+    for block in (program, *[function.block for function in context.functions.values()]):
+        turn_inside_out(context, block)
     observe("inside_out", program)
-    run_together(program)
+    run_together(machine, program)
     observe("together", program)
     # Each takes a block, about how often that runs in a call, and whether it is within a fork.
     block_passes: dict[str, Callable[[Block, int, bool], None]] = {
         "planes": lambda block, runs, is_forked: keep_in_planes(context, block),
         "repack": lambda block, runs, is_forked: repack_operands(context, block, runs),
-        "merge": lambda block, runs, is_forked: merge_nests(block),
+        "merge": lambda block, runs, is_forked: merge_nests(machine, block),
         "tile": lambda block, runs, is_forked: Tiler(context, block, runs).run(is_forked),
         "outline": lambda block, runs, is_forked: outline(block),
     }

@@ -14,6 +14,8 @@ from spile._impl.loops.steps import (
     ControlFlow,
     Copy,
     Fork,
+    Function,
+    Invoke,
     Kernel,
     Loop,
     Nest,
@@ -52,6 +54,7 @@ def _indent(lines: Iterable[str]) -> Iterator[str]:
 class _Printer:
     def __init__(self) -> None:
         self._names: dict[Tensor, str] = {}
+        self._shown: set[Function] = set()
 
     def names(self, tensors: Iterable[Tensor]) -> str:
         return ", ".join(map(self._name, tensors))
@@ -81,7 +84,9 @@ class _Printer:
         elif isinstance(step, Kernel):
             tiling = step.tiling
             yield (
-                f"kernel, {tiling.tiles} tiles in {tiling.chunks} chunks:" if tiling else "kernel:"
+                f"kernel, {tiling.all_tiles} tiles in {tiling.chunks} chunks:"
+                if tiling
+                else "kernel:"
             )
             yield from _indent(x for s in (*step.prologue, *step.body) for x in self._schedule(s))
         elif isinstance(step, Segment):
@@ -92,6 +97,12 @@ class _Printer:
         elif isinstance(step, Call):
             results, operands = self.names(step.writes), self.names(step.reads)
             yield f"{results} = {step.routine}({operands}) {step.parameters}"
+        elif isinstance(step, Invoke):
+            name = f"function{step.function.rank}"
+            yield f"{self.names(step.writes)} = {name}({self.names(step.reads)})"
+            if step.function not in self._shown:
+                self._shown.add(step.function)
+                yield from _indent(self.block(step.function.block))
         elif isinstance(step, Together):
             yield "together:"
             yield from _indent(line for fork in step.forks for line in self.step(fork))

@@ -14,6 +14,7 @@ from spile._impl.loops.steps import (
     ControlFlow,
     Copy,
     Fork,
+    Invoke,
     Kernel,
     Repeat,
     Step,
@@ -63,6 +64,8 @@ class Sites:
             return Site("scans side by side", tuple(x.loop.location for x in step.forks), parent)
         if isinstance(step, Call):
             return Site(step.routine, (step.location,), parent)
+        if isinstance(step, Invoke):
+            return Site("function", (step.location,), parent)
         if isinstance(step, Copy):
             return Site("copy", self._lines([step.source]), parent)
         if isinstance(step, Kernel):

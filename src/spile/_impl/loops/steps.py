@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -104,6 +105,7 @@ class Nest(Step):
     is_inline: bool = False  # Unrolled into straight-line code on registers.
     sequential: frozenset[Atom] = frozenset()  # Their steps may write the same element.
     blocking: Blocking | None = None
+    outer: tuple[Atom, ...] = ()  # More of the domain. Each tile of a kernel has one step of these.
 
     def __post_init__(self) -> None:
         self.nodes = list(walk([root for a in self.assignments for root in a.roots]))
@@ -123,7 +125,7 @@ class Nest(Step):
 
     @cached_property
     def points(self) -> int:
-        return math.prod(estimate(v.limit) for v in self.variables)
+        return math.prod(estimate(v.limit) for v in (*self.outer, *self.variables))
 
     @cached_property
     def cost(self) -> int:
@@ -245,12 +247,20 @@ class Schedule:
 
 
 class Tiling(NamedTuple):
-    """Tile number `tile` runs over range(tiles). Each of the `chunks` is one thread's share."""
+    """`tile` runs over range(tiles) for each value of the `outer` counters, in row-major order.
+
+    Each of the `chunks` is a run of those, which one thread takes.
+    """
 
     tile: Size
     tiles: Size
     chunk: Size
     chunks: int
+    outer: tuple[Atom, ...] = ()
+
+    @property
+    def all_tiles(self) -> Size:
+        return math.prod(counter.limit for counter in self.outer) * self.tiles
 
 
 @dataclass(eq=False, repr=False)
@@ -418,6 +428,28 @@ class Together(Step):
         self.writes = [tensor for fork in forks for tensor in fork.writes]
 
 
+@dataclass(eq=False, repr=False)
+class Function:
+    """A block that is planned and emitted once, as a program of its own, and run by many steps."""
+
+    block: Block
+    cost: int
+    is_ordered: bool
+    rank: int  # It calls only functions of a lower rank.
+    scratch_bytes: Size = None  # Known once its memory is assigned.
+
+
+@dataclass(eq=False, repr=False)
+class Invoke(Step):
+    """Calls a function. Once memory is assigned, `scratch` is the function's arena."""
+
+    function: Function
+    reads: list[Tensor]
+    writes: list[Tensor]
+    is_ordered: bool = field()
+    scratch: Tensor | None = None
+
+
 def forks_of(step: Step) -> list[Fork]:
     return [step] if isinstance(step, Fork) else step.forks if isinstance(step, Together) else []
 
@@ -439,6 +471,8 @@ def step_cost(step: Step) -> int:
         return sum(map(step_cost, step.nests))
     if isinstance(step, Call):
         return step.cost
+    if isinstance(step, Invoke):
+        return step.function.cost
     if forks := forks_of(step):
         return sum(fork.tiles * block_cost(fork.block) for fork in forks)
     if isinstance(step, Copy):
@@ -454,14 +488,19 @@ def block_cost(block: Block) -> int:
 
 def nested_blocks(program: Block) -> list[tuple[Block, int, bool]]:
     """Each block, about how often it runs in a call, and whether it is within a fork."""
-    found = [(program, 1, False)]
-    for block, runs, is_forked in found:
+    found, calls = [(program, 1, False)], Counter[Function]()
+    for number, (block, runs, is_forked) in enumerate(found, 1):
         for step in block.steps:
+            if isinstance(step, Invoke):
+                calls[step.function] += runs
             if isinstance(step, ControlFlow):
                 found += [
                     (x, 0 if x.is_rare else runs * step.trips, is_forked) for x in step.blocks
                 ]
             found += [(fork.block, runs * fork.tiles, True) for fork in forks_of(step)]
+        if calls and number == len(found):  # All the calls of the highest rank have been seen.
+            function = max(calls, key=lambda function: function.rank)
+            found.append((function.block, calls.pop(function), False))
     return found
 
 

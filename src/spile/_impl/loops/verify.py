@@ -32,6 +32,8 @@ from spile._impl.loops.steps import (
     Call,
     ControlFlow,
     Fork,
+    Function,
+    Invoke,
     Kernel,
     Kind,
     Nest,
@@ -66,8 +68,10 @@ class Verifier:
         self._dimensions, self._assumed = frozenset(dimensions), frozenset(assumed)
         self._proved: set[tuple[Nest, Facts]] = set()
         self._step: Step | None = None
+        self._functions: set[Function] = set()  # Those checked in this stage.
 
     def __call__(self, program: Block) -> None:
+        self._functions.clear()
         self._block(program, self._dimensions)
 
     def _fail(self, problem: str) -> NoReturn:
@@ -112,6 +116,18 @@ class Verifier:
                 facts = self._assumed | {x.size - 1 for x in (*step.reads, *step.writes)}
                 for offset in span:
                     self._require_within(facts, offset, tensor.size, "A routine reads too far")
+        elif isinstance(step, Invoke):
+            block = step.function.block
+            pairs = zip(
+                [*step.reads, *step.writes], [*block.parameters, *block.results], strict=True
+            )
+            if any(
+                (x.shape, x.dtype) != (y.shape, y.dtype) and x.size * y.size != 0 for x, y in pairs
+            ):
+                self._fail("A function is called with other types than it has")
+            if step.function not in self._functions:
+                self._functions.add(step.function)
+                self._block(block, self._dimensions)
         elif isinstance(step, ControlFlow):
             for source, target, skipped in _transfers(step):
                 if (source.shape[skipped[0] :], source.dtype) != (
@@ -134,7 +150,7 @@ class Verifier:
         self._proved.add((nest, facts))
         used = frozenset().union(*[root.variables for a in nest.assignments for root in a.roots])
         used = used.union(*[sizes.variables(i) for a in nest.assignments for i in a.index])
-        if unbound := [v for v in used - scope - {*nest.variables} if not v.payload]:
+        if unbound := [v for v in used - scope - {*nest.outer, *nest.variables} if not v.payload]:
             self._fail(f"Nothing binds {unbound}")
         facts |= {v.limit - 1 for v in nest.variables if not sizes.is_static(v.limit)}
         if any(v.limit == 0 for v in nest.variables):
@@ -173,11 +189,13 @@ class Verifier:
         if schedule.tiled is None:
             return self._assumed
         offset = sizes.from_terms({(schedule.tiled,): 1}) - schedule.tile_start
-        return self._assumed | {offset, schedule.tile_height - 1 - offset}
+        gaps = [sizes.from_terms({(v,): 1}) - schedule.substitution[v] for v in schedule.nest.outer]
+        fixed = {sign * gap for gap in gaps for sign in (1, -1)}
+        return self._assumed | {offset, schedule.tile_height - 1 - offset} | fixed
 
     def _schedule(self, schedule: Schedule) -> None:
         """The loops stay within the nest's domain, for which its accesses have been proved."""
-        ranges = {v: (0, v.limit) for v in schedule.nest.variables}
+        ranges = {v: (0, v.limit) for v in (*schedule.nest.outer, *schedule.nest.variables)}
         if schedule.tiled is not None:
             start, height = ranges[schedule.tiled] = schedule.tile_start, schedule.tile_height
             for edge in (start, start + height - 1):
@@ -205,16 +223,22 @@ class Verifier:
                 if a.is_stored and a.target not in kernel.locals:
                     writes[a.target].add(_Access(a.target, a.index, facts))
             touches.update(_Access(load.tensor, load.index, facts) for load in nest.loads)
-        counters = kernel.tiling.chunk, kernel.tiling.tile
+        tiling = kernel.tiling
+        order = [*[sizes.from_terms({(x,): 1}) for x in tiling.outer], tiling.tile]
+        # A later tile differs first in one of its counters.
+        cases = [([tiling.chunk, x], order[:k]) for k, x in enumerate(order) if x != 0]
         for access in touches.union(*writes.values()):
             for write in writes.get(access.tensor, ()):
                 for earlier, later in {(write, access), (access, write)}:
-                    if not self._are_apart(earlier, later, counters):
+                    if not all(self._are_apart(earlier, later, *case) for case in cases):
                         self._fail(f"Threads may meet in {list(write.at)}, {list(access.at)}")
 
-    def _are_apart(self, earlier: _Access, later: _Access, counters: Sequence[Size]) -> bool:
-        """Whether they differ along some axis, if `later` is in a later chunk, and so tile."""
+    def _are_apart(
+        self, earlier: _Access, later: _Access, counters: Sequence[Size], same: Sequence[Size]
+    ) -> bool:
+        """Whether they differ along some axis, if `later` has larger `counters`, and the `same`."""
         names = frozenset().union(*map(sizes.variables, (*later.at, *later.facts, *counters)))
+        names -= frozenset().union(*map(sizes.variables, same))
         primed = {
             v: sizes.variable(f"{v}'", v.low, v.high, v.limit) for v in names if not _is_shared(v)
         }

@@ -20,7 +20,7 @@ def joint_shape(*operands: Value) -> tuple[Any, ...]:
     return tuple(next((n for n in axis if n != 1), 1) for axis in zip(*shapes, strict=True))
 
 
-def _equals(graph: Graph, x: Value, number: float) -> bool:
+def equals(graph: Graph, x: Value, number: float) -> bool:
     """Whether `x` is real and known to be exactly `number`, with the same sign if that is zero."""
     value = graph.scalar(x)
     if value is None or x.aval.dtype not in dtypes.FLOATS | dtypes.INTEGERS or value != number:
@@ -54,9 +54,9 @@ def compute_before_broadcast(
 @rule("mul")
 def multiply_by_one(graph: Graph, x: Value, y: Value) -> Value:
     for factor, other in ((x, y), (y, x)):
-        if _equals(graph, factor, 1):
+        if equals(graph, factor, 1):
             return other
-        if _equals(graph, factor, -1):
+        if equals(graph, factor, -1):
             return neg(other)
     return None
 
@@ -78,7 +78,7 @@ def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
     if not settings().spile_fast_math or x.aval.dtype not in dtypes.FLOATS:
         return None
     is_shared = y.aval.size == 1 and (x.aval.size != 1 or graph.scalar(y) is not None)
-    if _equals(graph, x, 1) or not (is_shared or (y.aval.shape != joint_shape(x, y))):
+    if equals(graph, x, 1) or not (is_shared or (y.aval.shape != joint_shape(x, y))):
         return None
     return mul(x, div(literal(1, y.aval.dtype), y))
 
@@ -86,12 +86,12 @@ def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
 @rule("add")
 def add_zero(graph: Graph, x: Value, y: Value) -> Value:
     """Adding 0.0 would turn -0.0 into 0.0, so among floats only -0.0 can be dropped."""
-    return x if _equals(graph, y, -0.0) else y if _equals(graph, x, -0.0) else None
+    return x if equals(graph, y, -0.0) else y if equals(graph, x, -0.0) else None
 
 
 @rule("sub")
 def subtract_zero(graph: Graph, x: Value, y: Value) -> Value:
-    return x if _equals(graph, y, 0.0) else None
+    return x if equals(graph, y, 0.0) else None
 
 
 @rule("add_any")

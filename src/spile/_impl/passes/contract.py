@@ -7,7 +7,8 @@ from typing import Any
 
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand
-from spile._impl.passes.primitives import fma_p, fms_p, fnma_p
+from spile._impl.passes.primitives import fma_p, fms_p, fnma_p, invoke_p
+from spile._impl.transforms.forms import cached_form
 
 # By the sum, and by which of its operands is the product.
 _FUSED = {"add": (fma_p, fma_p), "add_any": (fma_p, fma_p), "sub": (fms_p, fnma_p)}
@@ -37,8 +38,15 @@ def contract(jaxpr: Jaxpr) -> Jaxpr:
                 )
         elif eqn.primitive.name in ("scan", "while", "cond"):
             eqn = eqn.replace(params={key: _in_bodies(x) for key, x in eqn.params.items()})
+        elif eqn.primitive is invoke_p:
+            eqn = eqn.replace(params={"jaxpr": _function(eqn.params["jaxpr"])})
         eqns.append(eqn)
     return Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, [eqn for eqn in eqns if eqn])
+
+
+@cached_form
+def _function(closed: ClosedJaxpr) -> ClosedJaxpr:
+    return ClosedJaxpr(contract(closed.jaxpr))
 
 
 def _in_bodies(parameter: Any) -> Any:

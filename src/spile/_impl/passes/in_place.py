@@ -9,14 +9,15 @@ from spile._impl.ops.compare import select_n
 from spile._impl.ops.convert import position_dtype
 from spile._impl.ops.elementwise import add
 from spile._impl.ops.indexing import gather, scatter, scatter_p
-from spile._impl.passes.algebra import is_zero
-from spile._impl.passes.rewrite import Graph, rule
+from spile._impl.passes.algebra import equals, is_zero
+from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
 from spile._impl.trace.basic import broadcast_to
-from spile._impl.trace.core import Value, literal
+from spile._impl.trace.core import Primitive, Value, literal
 from spile._impl.trace.declare import builtin_primitives
 
 _SMALL_SHARE = 32  # With fewer pieces than this, one fused pass over the whole array is faster.
 _LARGE = 1024  # Elements.
+_RIGHT_IDENTITIES = {"mul": 1, "div": 1, "pow": 1, "sub": 0}
 
 
 @rule("add_any")
@@ -61,6 +62,28 @@ def update_everything(
         return None
     combine = params["combine"]
     return updates if combine == "set" else builtin_primitives[combine].bind(x, updates)
+
+
+@rule(ELEMENTWISE)
+def operate_on_window(graph: Graph, primitive: Primitive, *args: Value, **params: Any) -> Value:
+    """`x / ones.at[i].multiply(y)`, as `x.at[i].divide(y)` is traced, changes only `x[i]`."""
+    if primitive.name not in _RIGHT_IDENTITIES:
+        return None
+    neutral, made = _RIGHT_IDENTITIES[primitive.name], graph.producer(args[1], "scatter")
+    if made is None or not equals(graph, made.args[0], neutral):
+        return None
+    x, (filler, updates, *starts) = args[0], made.args
+    if (
+        starts[0].aval.ndim
+        or x.aval.shape != filler.aval.shape
+        or x.aval.dtype != filler.aval.dtype
+    ):
+        return None
+    combine, axes = made.params["combine"], made.params["axes"]
+    if combine != "set":
+        updates = builtin_primitives[combine].bind(literal(neutral, x.aval.dtype), updates)
+    new = primitive.bind(gather(x, starts, axes, updates.aval.shape), updates, **params)
+    return scatter(x, new, starts, axes, "set", made.params["mode"])
 
 
 @rule("select_n")

@@ -10,6 +10,7 @@ from spile._impl.base.faults import active_checks
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr
 from spile._impl.passes import accumulation, algebra, control, in_place, views  # noqa: F401 (rules)
 from spile._impl.passes.contract import contract
+from spile._impl.passes.functions import shared_functions
 from spile._impl.passes.primitives import is_small
 from spile._impl.passes.rewrite import Graph, constant
 from spile._impl.trace.core import Value, to_array, using_trace
@@ -27,7 +28,9 @@ def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
 
         closed = add_checks(expand(closed, kept=frozenset()))
         observe("checks", closed.jaxpr)
-    jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, Graph(optimise))
+    jaxpr = _without_dead_code(closed.jaxpr)
+    graph = Graph(optimise, functions=dict.fromkeys(shared_functions(jaxpr) if optimise else ()))
+    jaxpr, consts = _rewrite(jaxpr, closed.consts, graph)
     observe("rewrite", jaxpr)
     jaxpr = _without_dead_code(jaxpr)
     observe("prune", jaxpr)

@@ -38,6 +38,12 @@ known_array_p = Primitive("known_array")
 known_array_p.def_abstract_eval(lambda *, value: value.aval)
 
 
+# A call that stays one in machine code. Calls of one function have the very same `jaxpr`.
+invoke_p = Primitive("invoke")
+invoke_p.multiple_results = True
+invoke_p.def_abstract_eval(lambda *avals, jaxpr: jaxpr.out_avals)
+
+
 def _fused(name: str) -> Primitive:
     def result_type(*avals: ShapedArray, like: Any) -> ShapedArray:
         return like

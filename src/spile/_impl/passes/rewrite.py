@@ -14,12 +14,14 @@ import numpy as np
 
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
-from spile._impl.passes.primitives import Known, is_small, known_array_p
+from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
+from spile._impl.ops.calls.call import jit_p
+from spile._impl.passes.primitives import Known, invoke_p, is_small, known_array_p
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Primitive, Rule, Value, on_behalf_of, using_trace
 from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.staging import StagingTrace, StagingTracer, new_equation
+from spile._impl.transforms.dce import prune_jaxpr
 from spile._native import adopt, make_literal
 
 ELEMENTWISE = "<elementwise>"
@@ -53,16 +55,24 @@ class Made(NamedTuple):
 class Graph(StagingTrace):
     """The jaxpr being built."""
 
-    def __init__(self, optimise: bool, kept: frozenset[str] = frozenset()) -> None:
-        """Primitives with the names in `kept` are not expanded."""
+    def __init__(
+        self,
+        optimise: bool,
+        kept: frozenset[str] = frozenset(),
+        functions: dict[Jaxpr, ClosedJaxpr | None] | None = None,
+    ) -> None:
+        """Primitives with the names in `kept` are not expanded, and `functions` are not inlined.
+
+        Each of those maps to its rewritten body, once there is one.
+        """
         super().__init__()
-        self.optimise, self.kept = optimise, kept
+        self.optimise, self.kept, self.functions = optimise, kept, functions or {}
         self._producers: dict[Operand, Equation] = {}
         self._common: dict[Any, Any] = {}
 
     def rewrite(self, jaxpr: Jaxpr, known: Sequence[Callable[[], Value] | None] = ()) -> Jaxpr:
         """A rewritten copy, in a graph of its own. `known` may give the values of some inputs."""
-        graph = Graph(self.optimise, self.kept)
+        graph = Graph(self.optimise, self.kept, self.functions)
         inputs = [graph.new_input(var.aval) for var in jaxpr.invars]
         with using_trace(graph):
             args: list[Value] = list(inputs)
@@ -101,6 +111,12 @@ class Graph(StagingTrace):
         if primitive.stage is not None:
             args, params = primitive.stage(args, params)
         args = [self._wrap(self.to_operand(x)) for x in args]
+        if primitive is jit_p and (body := params["jaxpr"].jaxpr) in self.functions:
+            if self.functions[body] is None:
+                rewritten = self.rewrite(body)
+                used = [True] * len(body.outvars)
+                self.functions[body] = ClosedJaxpr(prune_jaxpr(rewritten, used, True)[0])
+            return self.emit(invoke_p, args, {"jaxpr": self.functions[body]})
         if primitive.expand and not (primitive.name in self.kept and primitive.is_builtin):
             result = primitive.expand(*args, **params)
             if result is not NotImplemented:

@@ -4,14 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from spile import _native
 from spile._impl.backends.cpu import access
 from spile._impl.backends.cpu.frame import Frame
-from spile._impl.backends.cpu.ssa import POINTER, Value, constant
+from spile._impl.backends.cpu.instructions import Builder
+from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 
 OK, OUT_OF_MEMORY = (constant(status, dtypes.int32) for status in range(2))
 _ACQUIRE, _PARALLEL, _POLL, _ROUTINES = range(4)
+
+
+def _filler(module: Module) -> str:
+    """A function that sets `table[k] = base + offsets[k]` for each k below a count."""
+    if _filler not in module.helpers:
+        b = Builder(module)
+        table, base, offsets = (b.parameter(POINTER) for _ in range(3))
+
+        def fill(k: Value, _: list[Value]) -> list[Value]:
+            offset = b.impure(
+                f"load i64, {access.advance(b, offsets, dtypes.int64, k)}", dtypes.int64
+            )
+            address = access.advance(b, base, dtypes.uint8, offset)
+            b.statement(f"store {address}, {access.advance(b, table, POINTER, k)}")
+            return []
+
+        b.repeat(b.parameter(dtypes.int64), [], fill, is_positive=True)
+        module.helpers[_filler] = module.define(b)
+    return module.helpers[_filler]
 
 
 class Runtime:
@@ -19,23 +41,36 @@ class Runtime:
         self._frame, self._b, self.context = frame, frame.b, context
         self._tables: dict[tuple[str, int], Value] = {}
 
-    def table(self, values: Sequence[Value]) -> Value:
-        """An array of pointers or of int64s on the stack, good until the next one like it."""
+    def table(
+        self, values: Sequence[Value], base: Value | None = None, offsets: Sequence[int | None] = ()
+    ) -> Value:
+        """An array of pointers or of int64s on the stack, good until the next one like it.
+
+        `offsets` may say how far some values are from `base`. A loop then fills those in, since
+        LLVM takes more than linear time on a store for each.
+        """
         b, size = self._b, access.next_power_of_two(max(len(values), 8))
         key = (values[0].type if values else "ptr", size)
         if key not in self._tables:
             self._tables[key] = b.stack(8 * size)
+        table, filled = self._tables[key], {k for k, x in enumerate(offsets) if x is not None}
+        if base is None or len(filled) < 8:
+            filled = set()
+        else:
+            known = b.module.global_constant(np.array([x or 0 for x in offsets], np.int64))
+            b.call_for_effect(_filler(b.module), table, base, known, int64(len(offsets)))
         for k, value in enumerate(values):
-            slot = b.impure(f"getelementptr i64, {self._tables[key]}, i64 {k}", POINTER)
-            b.statement(f"store {value}, {slot}")
-        return self._tables[key]
+            if k not in filled:
+                slot = b.impure(f"getelementptr i64, {table}, i64 {k}", POINTER)
+                b.statement(f"store {value}, {slot}")
+        return table
 
     def _field(self, table: Value, position: int) -> Value:
         """Loaded at each use, rather than held in a register through the loops around it."""
         slot = self._b.impure(f"getelementptr ptr, {table}, i64 {position}", POINTER)
         return self._b.impure(f"load ptr, {slot}", POINTER)
 
-    def _call(self, function: Value, *args: Value) -> None:
+    def call(self, function: Value, *args: Value) -> None:
         arguments = ", ".join(map(str, (self.context, *args)))
         status = self._b.impure(f"call i32 {function.text}({arguments})", dtypes.int32)
         self._b.leave_if(self._b.compare("ne", status, 0), status)
@@ -47,12 +82,12 @@ class Runtime:
         return memory
 
     def parallel(self, function: Value, arguments: Value, chunks: Value, scratch: Value) -> None:
-        self._call(self._field(self.context, _PARALLEL), function, arguments, chunks, scratch)
+        self.call(self._field(self.context, _PARALLEL), function, arguments, chunks, scratch)
 
     def poll(self) -> list[Value]:
-        self._call(self._field(self.context, _POLL))
+        self.call(self._field(self.context, _POLL))
         return []
 
     def routine(self, name: str, buffers: Sequence[Value], parameters: Sequence[Value]) -> None:
         function = self._field(self._field(self.context, _ROUTINES), _native.ROUTINES.index(name))
-        self._call(function, self.table(buffers), self.table(parameters))
+        self.call(function, self.table(buffers), self.table(parameters))

@@ -52,14 +52,20 @@ def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value
 def _emit_tiles(frame: Frame, kernel: Kernel, chunk: Value) -> None:
     b, tiling = frame.b, kernel.tiling
     assert tiling
-    counters, count = {sizes.as_atom(tiling.chunk): chunk}, frame.size(tiling.tiles)
+    counters, count = {sizes.as_atom(tiling.chunk): chunk}, frame.size(tiling.all_tiles)
     emit_nests(frame, kernel.prologue, counters)
 
     def run(tile: Value) -> list[Value]:
-        emit_nests(frame, kernel.body, counters | {sizes.as_atom(tiling.tile): tile})
+        axes: list[tuple[Any, Any]] = [(counter, counter.limit) for counter in tiling.outer]
+        axes.append((sizes.as_atom(tiling.tile), tiling.tiles))
+        place, ((outermost, _), *rest) = dict(counters), axes
+        for counter, extent in reversed(rest):
+            place[counter] = b.binary("urem", tile, frame.size(extent))
+            tile = b.binary("udiv", tile, frame.size(extent))
+        emit_nests(frame, kernel.body, place | {outermost: tile})
         return []
 
-    if tiling.tiles == tiling.chunks:
+    if tiling.all_tiles == tiling.chunks:
         run(chunk)
         return
     first, end = (

@@ -17,6 +17,7 @@ from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 from spile import _native
+from spile._impl.base import forks
 from spile._impl.base.pickling import Resource
 
 
@@ -63,9 +64,7 @@ _IMPORTS = (_Symbol * len(_native.SYMBOLS))(
 
 # Guards loading and linking. Held across a fork, so that a child never finds them half done.
 _lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+forks.guards.append(forks.Guard(_lock.acquire, lambda is_child: _lock.release()))
 _functions: dict[str, Any] = {}
 _library_numbers = itertools.count()
 

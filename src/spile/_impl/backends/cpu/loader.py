@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from spile._impl.backends.cpu import llvm
 from spile._impl.backends.cpu.target import Target, current_target
+from spile._impl.base import forks
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _SEATS = min(_CORES, 8)
@@ -51,11 +52,7 @@ def _free_seats(is_new: bool) -> None:
 
 
 _free_seats(is_new=True)
-os.register_at_fork(
-    before=_take_seats,
-    after_in_parent=lambda: _free_seats(is_new=False),
-    after_in_child=lambda: _free_seats(is_new=True),
-)
+forks.guards.append(forks.Guard(_take_seats, _free_seats))
 
 
 @contextlib.contextmanager

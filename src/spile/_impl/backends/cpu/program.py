@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
@@ -18,7 +19,7 @@ from spile._impl.backends.cpu.points import new_frame
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
-from spile._impl.ir.sizes import Atom, Size, maximum
+from spile._impl.ir.sizes import Atom, Size, is_static, maximum
 from spile._impl.loops.costs import cold_nests
 from spile._impl.loops.memory import Buffer
 from spile._impl.loops.nodes import Tensor
@@ -29,6 +30,7 @@ from spile._impl.loops.steps import (
     Call,
     Copy,
     Fork,
+    Invoke,
     Kernel,
     Nest,
     Repeat,
@@ -88,6 +90,23 @@ def _define_fork(parent: _Emitter, fork: Fork) -> str:
     return b.module.define(b, abi.OK)
 
 
+def _define_function(parent: _Emitter, block: Block) -> str:
+    """It takes the context, a table laid out as an entry point's, and its arena."""
+    b = Builder(parent.b.module)
+    context, table, arena = (b.parameter(POINTER) for _ in range(3))
+    frame = new_frame(b)
+    frame.read_dimensions(list(parent.frame.dimensions), table, len(block.parameters))
+    emitter = _Emitter(frame, abi.Runtime(frame, context), arena, None, parent.meter_slot)
+    emitter.run_program(block, table, len(block.parameters) + len(frame.dimensions))
+    return b.module.define(b, abi.OK)
+
+
+def _offset(tensor: Tensor) -> int | None:
+    """Where the tensor is in the arena, if it is there and that is known now."""
+    buffer = tensor.buffer.home if tensor.buffer else tensor.spill
+    return buffer.offset if buffer and not buffer.given and is_static(buffer.offset) else None
+
+
 class _Emitter:
     def __init__(
         self, frame: Frame, runtime: abi.Runtime, arena: Value, sites: Sites | None, meter_slot: int
@@ -95,6 +114,7 @@ class _Emitter:
         self.frame, self.b, self.runtime, self.arena = frame, frame.b, runtime, arena
         self.size = frame.size
         self.given: dict[Buffer, Value] = {}
+        self._slots: dict[tuple[int, int], Value] = {}
         self.sites, self.meter_slot = sites, meter_slot
         self.counters: dict[Step, Channel] = {}  # Of the loops whose progress is shown.
 
@@ -163,6 +183,9 @@ class _Emitter:
 
     def _prepare(self, tensor: Tensor) -> Value:
         """Memory for a tensor that is about to be written."""
+        if tensor.spill:
+            address = self._advance(self.arena, self.size(tensor.spill.offset))
+            return self.frame.place(tensor, address).address
         if tensor.in_registers:
             return self.frame.place_on_stack(tensor).address
         return self.frame.place(tensor, self.address(tensor)).address
@@ -212,6 +235,8 @@ class _Emitter:
         elif isinstance(step, Copy):
             copy = self._copy_unless_there if step.is_last_read else self._copy
             copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
+        elif isinstance(step, Invoke):
+            self._invoke(step)
         elif isinstance(step, Fork):
             self._fork(step)
         elif isinstance(step, Together):
@@ -230,9 +255,35 @@ class _Emitter:
             elif not update.target.in_registers:
                 self._prepare(update.target)
 
-    def _table_of(self, fork: Fork) -> list[Value]:
-        reads = [self.frame.memory(tensor).address for tensor in fork.reads]
-        writes = [self._prepare(tensor) for tensor in fork.writes]
+    def _invoke(self, step: Invoke) -> None:
+        defined = self.b.module.helpers
+        if step.function not in defined:
+            defined[step.function] = _define_function(self, step.function.block)
+        function = Value("@" + defined[step.function], POINTER, 1, 0)
+        reads, writes = self._operands(step), map(self._prepare, step.writes)
+        entries = [*reads, *self.frame.dimensions.values(), *writes]
+        offsets = [*map(_offset, step.reads), *[None] * len(self.frame.dimensions)]
+        table = self.runtime.table(entries, self.arena, [*offsets, *map(_offset, step.writes)])
+        self.runtime.call(function, table, self.address(step.scratch) if step.scratch else _NULL)
+
+    def _operands(self, call: Call | Invoke) -> list[Value]:
+        """Registers pass through slots that all calls share, so the stack does not grow."""
+        frame, used, addresses = self.frame, Counter[int](), []
+        for tensor in call.reads:
+            if tensor.value is not None or tensor.size == 0 or frame.held[tensor].memory:
+                addresses.append(frame.memory(tensor).address)
+                continue
+            size = access.next_power_of_two(tensor.nbytes)
+            used[size] += 1
+            if (size, used[size]) not in self._slots:
+                self._slots[size, used[size]] = self.b.stack(size)
+            addresses.append(self._slots[size, used[size]])
+            frame.write(tensor, addresses[-1])
+        return addresses
+
+    def _table_of(self, step: Fork) -> list[Value]:
+        reads = [self.frame.memory(tensor).address for tensor in step.reads]
+        writes = [self._prepare(tensor) for tensor in step.writes]
         return [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
 
     def _fork(self, fork: Fork) -> None:
@@ -283,8 +334,10 @@ class _Emitter:
 
     def _call(self, call: Call) -> None:
         operands = [
-            self._advance(self.frame.memory(x).address, self.size(offset * x.dtype.itemsize))
-            for x, offset in zip(call.reads, call.offsets, strict=True)
+            self._advance(address, self.size(offset * x.dtype.itemsize))
+            for x, address, offset in zip(
+                call.reads, self._operands(call), call.offsets, strict=True
+            )
         ]
         buffers = operands + [self._prepare(tensor) for tensor in call.writes]
         self.runtime.routine(call.routine, buffers, [self.size(x) for x in call.parameters])

@@ -1,4 +1,4 @@
-"""Lowers scan, while and cond."""
+"""Lowers scan, while, cond and calls."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.steps import Nest, Repeat, Switch
+from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Switch, block_cost
 
 if TYPE_CHECKING:
     from spile._impl.loops.lowering.lower import Lowering
@@ -69,3 +69,15 @@ def lower_cond(lowering: Lowering, eqn: Equation) -> None:
     reads = _operands(lowering, eqn, range(0))
     blocks = [lowering.context.lower(branch.jaxpr) for branch in eqn.params["branches"]]
     lowering.steps.append(Switch(blocks, reads, lowering.define(eqn.outvars), bool(eqn.effects)))
+
+
+def lower_invoke(lowering: Lowering, eqn: Equation) -> None:
+    jaxpr, functions = eqn.params["jaxpr"].jaxpr, lowering.context.functions
+    if jaxpr not in functions:
+        block = lowering.context.lower(jaxpr)
+        is_ordered = any(step.is_ordered for step in block.steps)
+        functions[jaxpr] = Function(block, block_cost(block), is_ordered, len(functions))
+    reads, function = _operands(lowering, eqn, range(0)), functions[jaxpr]
+    lowering.steps.append(
+        Invoke(function, reads, lowering.define(eqn.outvars), function.is_ordered)
+    )

@@ -19,6 +19,7 @@ from spile._impl.ir.jaxpr import Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.elements import Array, Deferred, Elements
 from spile._impl.loops.lowering import control, products, updates
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (
     Apply,
     Index,
@@ -33,12 +34,14 @@ from spile._impl.loops.steps import (
     Block,
     Call,
     Fence,
+    Function,
     Kind,
     Nest,
     Step,
     identity,
     variables_of,
 )
+from spile._impl.passes.primitives import invoke_p
 from spile._impl.trace.lowering import HostCall
 
 _REGISTER_VECTORS = 8  # Arrays of up to this many vectors live in registers.
@@ -59,14 +62,22 @@ _OWN_LOWERINGS = {
 class Context:
     """What the blocks of one program share."""
 
-    vector_bytes: int
-    vector_registers: int
+    machine: Machine
     elements: Elements = field(default_factory=Elements)
     packed: set[Tensor] = field(default_factory=set)
+    functions: dict[Jaxpr, Function] = field(default_factory=dict)
     # For the profiler: where each operation is written, and the cost by place of each tensor.
     origins: dict[Node, Location] | None = None
     sources: dict[Tensor, Counter[Location]] = field(default_factory=dict)
     host_calls: list[tuple[HostCall, Equation]] = field(default_factory=list)
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.machine.vector_bytes
+
+    @property
+    def vector_registers(self) -> int:
+        return self.machine.vector_registers
 
     def fits_registers(self, shape: Sequence[Size], dtype: DType) -> bool:
         limit = _REGISTER_VECTORS * self.vector_bytes // max(dtype.itemsize, 4)
@@ -166,6 +177,8 @@ class Lowering:
             self.define(eqn.outvars)
         elif primitive.name in _OWN_LOWERINGS and primitive.is_builtin:
             _OWN_LOWERINGS[primitive.name](self, eqn)
+        elif primitive is invoke_p:
+            control.lower_invoke(self, eqn)
         elif primitive.name == "optimization_barrier":
             self._barrier(eqn)
         elif primitive.name == "known_array":

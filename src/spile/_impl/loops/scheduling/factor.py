@@ -32,7 +32,8 @@ def factor_variables(elements: Elements, nest: Nest, tiled: Atom | None) -> Nest
             for a in map(rebuilder.assignment, nest.assignments)
         ]
         at = nest.variables.index(variable)
-        nest = Nest((*nest.variables[:at], *parts, *nest.variables[at + 1 :]), assignments)
+        variables = (*nest.variables[:at], *parts, *nest.variables[at + 1 :])
+        nest = Nest(variables, assignments, outer=nest.outer)
     return nest
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.independence import axis_of
 from spile._impl.loops.scheduling.split import find_seams
@@ -18,23 +21,18 @@ from spile._impl.loops.steps import (
     Step,
 )
 
-TILE_POINTS = 16 * 1024
-MIN_ROWS = 4
-ROW_PIECE = 16  # Tiles that cut through rows take whole cache lines of each.
+MIN_ROWS = 4  # Fewer are better unrolled than cut.
 PRODUCT_ROWS = 64  # Enough to pay for bringing the other operand into cache.
-_MAX_CHUNKS = 128
-MAX_PARTIALS = 32
-_MAX_COPIES = 8
-MAX_COST = 3000
-_PRODUCT_TERMS = 256
+MAX_COST = 3000  # Of a group's bodies together, which should stay in the cache of instructions.
+_MAX_COPIES = 8  # Of a scatter's result, which are combined in straight-line code.
 
 
-def _tile_variable(nest: Nest) -> Atom | None:
+def _tile_variable(machine: Machine, nest: Nest) -> Atom | None:
     """The outermost variable whose range can be cut into independent pieces."""
     if nest.blocking:
         return _product_tile_variable(nest, nest.blocking)
     if nest.consumes and not nest.updates_one_window:
-        return nest.variables[0] if most_chunks(nest) > 1 else None
+        return nest.variables[0] if most_chunks(machine, nest) != 1 else None
     if nest.consumes and nest.writes[0].in_registers:
         return None
     seams = find_seams(nest)
@@ -42,27 +40,27 @@ def _tile_variable(nest: Nest) -> Atom | None:
         is_inner = variable != nest.variables[0]
         if is_inner and seams and variable == seams[0]:
             continue
-        least = 4 * ROW_PIECE if is_inner and variable == nest.variables[-1] else MIN_ROWS
+        least = 4 * machine.row_piece if is_inner and variable == nest.variables[-1] else MIN_ROWS
         if estimate(variable.limit) >= least and all(
-            _can_cut(nest, a, variable) for a in nest.assignments
+            _can_cut(machine, nest, a, variable) for a in nest.assignments
         ):
             return variable
     return None
 
 
-def most_chunks(nest: Nest) -> int:
+def most_chunks(machine: Machine, nest: Nest) -> int | None:
     """A scatter into a small array runs as a reduction does, on one copy of it for each chunk."""
     if nest.blocking and nest.blocking.splits_sum:  # Each chunk clears a copy of the result.
-        return max(nest.points // estimate(nest.writes[0].size) // _PRODUCT_TERMS, 4)
+        return max(nest.points // estimate(nest.writes[0].size) // (4 * PRODUCT_ROWS), 4)
     if not nest.sequential:
-        return _MAX_CHUNKS
+        return None
     (update,) = nest.assignments
-    if update.combine is None or nest.points < TILE_POINTS:
+    if update.combine is None or nest.points < machine.tile_points:
         return 1
     # Numbers are scattered one at a time, and so cost far more than their share of a copy does.
     updates_per_element = 2 if nest.sequential.issuperset(nest.variables) else 4
     copies = nest.points // (updates_per_element * estimate(update.target.size))
-    return min(copies - copies % 2, _MAX_COPIES)
+    return max(min(copies - copies % 2, _MAX_COPIES), 1)
 
 
 def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
@@ -79,12 +77,12 @@ def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
     return None
 
 
-def _can_cut(nest: Nest, assignment: Assignment, variable: Atom) -> bool:
+def _can_cut(machine: Machine, nest: Nest, assignment: Assignment, variable: Atom) -> bool:
     if nest.updates_one_window:
         return True
     if variable not in assignment.reduced:
         return _axis(assignment, variable) is not None
-    partials = estimate(assignment.target.size) * min(estimate(variable.limit), MAX_PARTIALS)
+    partials = estimate(assignment.target.size) * min(estimate(variable.limit), machine.cores // 2)
     return assignment.kind is Kind.REDUCE and 4 * partials <= nest.points
 
 
@@ -104,8 +102,14 @@ class Margins(NamedTuple):
 
 
 class Group:
-    def __init__(self, nest: Nest, variable: Atom) -> None:
-        self.extent = variable.limit
+    """Nests that can run tile by tile, each with the variable that is cut."""
+
+    def __init__(self, machine: Machine, nest: Nest, variable: Atom) -> None:
+        self.machine, self.extent = machine, variable.limit
+        self.outer = [v.limit for v in nest.outer]
+        self.repeats = math.prod(self.outer)
+        # For each tensor, the axes that the outer variables run along.
+        self.outer_axes: dict[Tensor, list[int | None]] = defaultdict(list)
         self.nests: dict[Nest, Atom] = {}
         self.axes: dict[Tensor, int | None] = {}  # None for what is whole only after the last tile.
         self.margins: dict[Nest, Margins] = {}  # Of the nests whose tiles overlap.
@@ -122,7 +126,7 @@ class Group:
     def admit(self, step: Step) -> bool:
         if not isinstance(step, Nest) or step.is_inline or self.cost + step.cost > MAX_COST:
             return False
-        variable = None if self.is_closed else _tile_variable(step)
+        variable = None if self.is_closed else _tile_variable(self.machine, step)
         if variable is None or variable.limit != self.extent:
             return False
         if not self.axes.keys().isdisjoint(step.consumes) or overwrite_each_other(
@@ -144,8 +148,8 @@ def overwrite_each_other(nests: Sequence[Nest]) -> bool:
     return any(x is not y and x.consumes[0] in y.reads for x in updates for y in nests)
 
 
-def start_group(step: Step) -> Group | None:
+def start_group(machine: Machine, step: Step) -> Group | None:
     if not isinstance(step, Nest) or step.is_inline:
         return None
-    variable = _tile_variable(step)
-    return None if variable is None else Group(step, variable)
+    variable = _tile_variable(machine, step)
+    return None if variable is None else Group(machine, step, variable)

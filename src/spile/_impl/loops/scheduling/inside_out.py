@@ -14,6 +14,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
 from spile._impl.loops.lowering.lower import Context
 from spile._impl.loops.lowering.products import block_shape
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (
     Index,
     Tensor,
@@ -37,11 +38,6 @@ from spile._impl.loops.steps import (
     variables_of,
 )
 
-_LEAST_COST = 20_000
-_CACHED_BYTES = 16 * 1024  # What a tile's largest array should fit in.
-_MOST_BYTES = 128 * 1024
-_SHORT_BODY = 300  # Instructions. A shorter step waits on latency, unless several vectors overlap.
-
 
 def turn_inside_out(context: Context, block: Block) -> None:
     for k, step in enumerate(block.steps):
@@ -55,12 +51,11 @@ def turn_inside_out(context: Context, block: Block) -> None:
 
 def _fork(context: Context, loop: Repeat) -> Fork | None:
     carries = loop.blocks[-1].parameters[loop.constants :][: loop.carries]
-    if not carries or loop.has_effects or step_cost(loop) < _LEAST_COST:
+    if not carries or loop.has_effects or step_cost(loop) < 2 * context.machine.hand_off:
         return None
     largest = max(carries, key=lambda tensor: estimate(tensor.nbytes))
     if not estimate(largest.nbytes):
         return None
-    lanes = context.vector_bytes // 4
     axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= 4]
     graph = LoopGraph(loop) if axes else None
     for axis in axes if graph and graph.has_only_nests else ():
@@ -71,14 +66,16 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
             if members and carry not in members.axes and members.count in carry.shape:
                 seeds.append((carry, carry.shape.index(members.count)))
                 members = graph.members(seeds)
-        tile = members and _choose_tile(loop, members, lanes)
+        tile = members and _choose_tile(context.machine, loop, members)
         if members and tile:
             return _Rewriter(context, members, *tile).fork(loop)
     return None
 
 
-def _choose_tile(loop: Repeat, members: Members, lanes: int) -> tuple[int, bool] | None:
+def _choose_tile(machine: Machine, loop: Repeat, members: Members) -> tuple[int, bool] | None:
     """How many members run together, and whether each has a lane. None if it would not pay."""
+    lanes = machine.lanes()
+    room = machine.l1_bytes // 3  # For the largest array, since a step has a few.
     blocks = [found for block in loop.blocks for found in nested_blocks(block)]
     nests = {x: runs for block, runs, _ in blocks for x in block.steps if isinstance(x, Nest)}
     own = [nest for nest in nests if nest in members.variables]
@@ -95,7 +92,7 @@ def _choose_tile(loop: Repeat, members: Members, lanes: int) -> tuple[int, bool]
     in_lanes = members.count >= lanes and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
     if not in_lanes:
         least = 12 if has_product else 2
-        tile = min(-(-members.count // 4), max(_CACHED_BYTES // member_bytes, least))
+        tile = min(-(-members.count // 4), max(room // member_bytes, least))
         tile = max(tile, 2)
         if tile >= members.count or max(rows) < lanes:
             return None
@@ -104,15 +101,17 @@ def _choose_tile(loop: Repeat, members: Members, lanes: int) -> tuple[int, bool]
         # Each step's share of a long row of a stacked array should be many cache lines.
         is_streaming = any(estimate(math.prod(x.shape[1:])) >= 1024 for x in streams)
         tile = lanes
-        while 4 * tile <= members.count and 2 * tile * member_bytes <= _CACHED_BYTES:
+        while 4 * tile <= members.count and 2 * tile * member_bytes <= room:
             work = per_vector * tile / lanes
-            is_short = tile < 4 * lanes and 2 * work <= _SHORT_BODY
+            is_short = tile < 4 * lanes and 2 * work <= machine.window
             if not (
                 is_short or is_streaming or 8 * repeated > work or (has_product and tile == lanes)
             ):
                 break
             tile *= 2
-    is_worthwhile = repeated <= per_vector * tile / lanes and tile * member_bytes <= _MOST_BYTES
+    is_worthwhile = (
+        repeated <= per_vector * tile / lanes and tile * member_bytes <= machine.cached_bytes
+    )
     return (tile, in_lanes) if is_worthwhile else None
 
 

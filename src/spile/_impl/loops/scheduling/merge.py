@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from functools import partial
 
 from spile._impl.ir import sizes
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
 
 _MAX_COST = 500  # Larger bodies spill registers, and take LLVM more than linear time.
-_MAX_STREAMS = 24
-_MOST_TERMS_IN_MEMORY = 1024
+_MOST_TERMS_IN_MEMORY = 1024  # They are added one by one, and more would drift.
 
 
 class _Merger:
-    def __init__(self, nest: Nest) -> None:
-        self.variables = nest.variables
+    def __init__(self, machine: Machine, nest: Nest) -> None:
+        self.machine, self.variables = machine, nest.variables
         self.nests: list[Nest] = []
         self.assignments: dict[Tensor, Assignment] = {}
         self.streams: set[Tensor] = set()
@@ -39,7 +40,7 @@ class _Merger:
         streams = _streams(step)
         if streams.isdisjoint(self.streams):
             return False
-        if len((streams | self.streams) - self.assignments.keys()) > _MAX_STREAMS:
+        if len((streams | self.streams) - self.assignments.keys()) > self.machine.streams:
             return False
         for load in step.loads:
             made = self.assignments.get(load.tensor)
@@ -78,8 +79,8 @@ def _streams(nest: Nest) -> set[Tensor]:
     return {load.tensor for load in nest.loads if load.variables} | set(nest.writes)
 
 
-def _start(step: Step) -> _Merger | None:
-    return _Merger(step) if isinstance(step, Nest) and _can_merge(step) else None
+def _start(machine: Machine, step: Step) -> _Merger | None:
+    return _Merger(machine, step) if isinstance(step, Nest) and _can_merge(step) else None
 
 
 def remove_unread(block: Block) -> None:
@@ -92,8 +93,8 @@ def remove_unread(block: Block) -> None:
     block.steps = kept[::-1]
 
 
-def merge_nests(block: Block) -> None:
-    groups = cluster(block.steps, _start)
+def merge_nests(machine: Machine, block: Block) -> None:
+    groups = cluster(block.steps, partial(_start, machine))
     block.steps = [x.merged() if isinstance(x, _Merger) else x for x in groups]
     readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])
     for step in block.steps:

@@ -10,12 +10,16 @@ from collections import Counter
 
 from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Tensor, estimate
-from spile._impl.loops.scheduling.groups import MAX_COST, Group, Margins, overwrite_each_other
+from spile._impl.loops.scheduling.groups import (
+    MAX_COST,
+    MIN_ROWS,
+    Group,
+    Margins,
+    overwrite_each_other,
+)
 from spile._impl.loops.steps import Step
 
 ROWS_PER_MARGIN = 8  # A tile has this many rows for each that is made twice.
-_LEAST_TILES = 4
-_LEAST_BYTES = 128 * 1024  # Less than this stays in cache anyway.
 _REACH = 12  # Groups that are looked at, so that the work is linear.
 
 
@@ -65,7 +69,7 @@ def _margins(earlier: Group, later: Group, readers: Counter[Tensor]) -> Margins 
                     return None
                 shifts += [shift + margin for margin in later.margins.get(nest, Margins())]
                 passed.add(load.tensor)
-    if not shifts or sum(estimate(tensor.nbytes) for tensor in passed) < _LEAST_BYTES:
+    if not shifts or sum(estimate(tensor.nbytes) for tensor in passed) < later.machine.cached_bytes:
         return None
     margins = Margins(min(shifts), max(shifts))
-    return margins if margins.rows * ROWS_PER_MARGIN * _LEAST_TILES <= later.extent else None
+    return margins if margins.rows * ROWS_PER_MARGIN * MIN_ROWS <= later.extent else None

@@ -22,7 +22,7 @@ def repack_operands(context: Context, block: Block, runs: int) -> None:
             steps.append(step)
             continue
         assert isinstance(step, Nest)
-        layouts = better_layouts(step, context.vector_bytes, runs)
+        layouts = better_layouts(step, context.machine, runs)
         for tensor, order in layouts.items():
             if (tensor, order) not in copies:
                 copies[tensor, order] = copy = Tensor(tensor.shape, tensor.dtype, False, order)

@@ -54,5 +54,6 @@ def split_nest(elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]
         rebuilder = Rebuilder(elements, {variable: start + position}, lambda *access: access)
         kept = [sizes.as_atom(position) if v == variable else v for v in nest.variables]
         variables = [v for v in kept if v is not None]
-        pieces.append(Nest(tuple(variables), [rebuilder.assignment(a) for a in nest.assignments]))
+        assignments = [rebuilder.assignment(a) for a in nest.assignments]
+        pieces.append(Nest(tuple(variables), assignments, outer=nest.outer))
     return pieces

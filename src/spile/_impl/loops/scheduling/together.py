@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from spile._impl.ir import sizes
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.steps import (
     Block,
     Call,
     Fork,
+    Invoke,
     Repeat,
     Step,
     Together,
@@ -18,26 +21,28 @@ from spile._impl.loops.steps import (
     step_cost,
 )
 
-_LEAST_COST = 200_000  # Instructions, worth several times the waking of a thread.
-_MOST_STEP_COST = 10_000  # A dearer step may be shared among threads by itself.
 
-
-def _can_move(step: Step) -> bool:
-    if not isinstance(step, Repeat) or step.is_ordered or step_cost(step) < _LEAST_COST:
+def _can_move(machine: Machine, step: Step) -> bool:
+    if not isinstance(step, Repeat) or step.is_ordered or step_cost(step) < 4 * machine.wake_up:
         return False
     (body,) = step.blocks
-    is_serial = not any(isinstance(inner, (Call, Fork)) for inner in all_steps(body))
+    is_serial = not any(isinstance(inner, (Call, Fork, Invoke)) for inner in all_steps(body))
     is_small = all(carry.in_registers for carry in step.consumes)
-    return is_serial and is_small and block_cost(body) <= _MOST_STEP_COST
+    # A longer step may be shared among threads by itself.
+    return is_serial and is_small and block_cost(body) <= machine.hand_off
 
 
 class _Group:
-    def __init__(self, loop: Repeat) -> None:
-        self.loops = [loop]
+    def __init__(self, machine: Machine, loop: Repeat) -> None:
+        self.machine, self.loops = machine, [loop]
 
     def admit(self, step: Step) -> bool:
         made = {tensor for loop in self.loops for tensor in loop.writes}
-        if not isinstance(step, Repeat) or not _can_move(step) or not made.isdisjoint(step.reads):
+        if (
+            not isinstance(step, Repeat)
+            or not _can_move(self.machine, step)
+            or not made.isdisjoint(step.reads)
+        ):
             return False
         self.loops.append(step)
         return True
@@ -55,11 +60,11 @@ def _alone(loop: Repeat) -> Fork:
     return Fork(block, loop, reads, writes, 1, 1, next(sizes.atoms(sizes.variable("only", 0, 0))))
 
 
-def _start(step: Step) -> _Group | None:
-    return _Group(step) if isinstance(step, Repeat) and _can_move(step) else None
+def _start(machine: Machine, step: Step) -> _Group | None:
+    return _Group(machine, step) if isinstance(step, Repeat) and _can_move(machine, step) else None
 
 
-def run_together(program: Block) -> None:
-    if sum(map(_can_move, program.steps)) > 1:
-        groups = cluster(program.steps, _start)
+def run_together(machine: Machine, program: Block) -> None:
+    if sum(_can_move(machine, step) for step in program.steps) > 1:
+        groups = cluster(program.steps, partial(_start, machine))
         program.steps = [x.step() if isinstance(x, _Group) else x for x in groups]

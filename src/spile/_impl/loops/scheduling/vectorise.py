@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Choose, Index, Load, Tensor, estimate, loop_variable, unflatten
 from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
@@ -16,13 +17,7 @@ from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
 _UNROLLED_EXTENT = 4
 _UNROLLED_COST = 400
 _BODY_COST = 24  # Cheaper bodies handle several vectors a step, to hide latency and loop overhead.
-_MAX_VECTORS = 4
-_HOT_COST = 40_000  # Instructions in a call. Unrolling anything less only slows compilation.
-_VERY_HOT_COST = 400_000
-_INTERLEAVED_COST = 32  # A body up to this cost has registers enough for four chains.
-_LEAST_REUSE = 4
-_LARGE_BYTES = 256 * 1024
-LONG_ROW_BYTES = 512
+_LEAST_REUSE = 4  # Reads of each element, for which a copy in a better layout pays.
 
 
 class Tile(NamedTuple):
@@ -31,6 +26,7 @@ class Tile(NamedTuple):
     variable: Atom
     start: Size
     height: Size
+    outer: tuple[Size, ...] = ()  # The values of the nest's outer variables.
 
 
 class _Access(NamedTuple):
@@ -56,7 +52,7 @@ class _Choice(NamedTuple):
 
 
 def schedule_nest(
-    nest: Nest, tile: Tile | None, laid_out: Container[Tensor], vector_bytes: int, runs: int
+    nest: Nest, tile: Tile | None, laid_out: Container[Tensor], machine: Machine, runs: int
 ) -> Schedule:
     """`runs` is about how often the nest runs in a call, which says if unrolling is worth it."""
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
@@ -66,9 +62,10 @@ def schedule_nest(
         schedule = schedule or _schedule_product(nest, nest.blocking, tiled, extents)
     else:
         schedule = schedule_clearing(nest, tiled, extents)
-        schedule = schedule or _schedule_loops(nest, tiled, extents, laid_out, vector_bytes, runs)
+        schedule = schedule or _schedule_loops(nest, tiled, extents, laid_out, machine, runs)
     if tile:
         schedule.substitution[tile.variable] += tile.start
+        schedule.substitution.update(zip(nest.outer, tile.outer, strict=True))
         schedule.tile_start, schedule.tile_height = tile.start, tile.height
     return schedule
 
@@ -78,7 +75,7 @@ def _schedule_loops(
     tiled: Atom | None,
     extents: dict[Atom, Size],
     laid_out: Container[Tensor],
-    vector_bytes: int,
+    machine: Machine,
     runs: int,
 ) -> Schedule:
     variables = [v for v in nest.variables if extents[v] != 1]
@@ -89,20 +86,20 @@ def _schedule_loops(
         and not (a.target.in_registers or a.target in laid_out or a.target.order or a.base)
     }
     accesses = _accesses(nest, free)
-    best = _choose(nest, variables, extents, accesses, vector_bytes)
+    best = _choose(nest, variables, extents, accesses, machine)
     for tensor, index in free.items():
         tensor.order = _order_along(index, best.variables)
 
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tiled)
-    is_hot = runs * nest.points * best.cost >= _HOT_COST
-    if runs * nest.points * best.cost >= _VERY_HOT_COST:
+    is_hot = runs * nest.points * best.cost >= machine.compile_cost
+    if runs * nest.points * best.cost >= 10 * machine.compile_cost:
         best = _interleave(nest, best, extents)
     copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents, is_hot)
     if best.variables:
-        _add_vector_loop(schedule, best, extents, copies, is_hot)
+        _add_vector_loop(schedule, best, extents, copies, machine.chains if is_hot else 1)
     _order_loops(schedule)
     if is_hot and schedule.vector and schedule.vector is not schedule.loops[-1]:
-        schedule.prefetched = _read_by_columns(nest, best.variables, schedule.loops[-1])
+        schedule.prefetched = _read_by_columns(machine, nest, best.variables, schedule.loops[-1])
     has_tests = any(type(node) is Choose for node in nest.nodes)
     is_linear = not has_tests and not any(a.is_curved(best.variables) for a in accesses)
     if best.variables and best.period == 1 and is_linear and schedule.may_repeat:
@@ -110,14 +107,14 @@ def _schedule_loops(
     return schedule
 
 
-def cost_per_point(nest: Nest, vector_bytes: int) -> float:
+def cost_per_point(nest: Nest, machine: Machine) -> float:
     extents = {v: v.limit for v in nest.variables}
-    return _choose(nest, list(extents), extents, _accesses(nest, ()), vector_bytes).cost
+    return _choose(nest, list(extents), extents, _accesses(nest, ()), machine).cost
 
 
-def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tuple[int, ...]]:
+def better_layouts(nest: Nest, machine: Machine, runs: int) -> dict[Tensor, tuple[int, ...]]:
     """The operands that are worth copying before the nest runs, with the order for each."""
-    if len(nest.variables) < 2 or runs * nest.points * nest.cost < _VERY_HOT_COST:
+    if len(nest.variables) < 2 or runs * nest.points * nest.cost < 10 * machine.compile_cost:
         return {}
     counts = Counter(load.tensor for load in nest.loads)
     reused = {
@@ -132,8 +129,8 @@ def better_layouts(nest: Nest, vector_bytes: int, runs: int) -> dict[Tensor, tup
     if not reused:
         return {}
     variables, extents = list(nest.variables), {v: v.limit for v in nest.variables}
-    given = _choose(nest, variables, extents, _accesses(nest, nest.writes), vector_bytes)
-    accesses, lanes = _accesses(nest, {*nest.writes, *reused}), vector_bytes // nest.lane_bytes
+    given = _choose(nest, variables, extents, _accesses(nest, nest.writes), machine)
+    accesses, lanes = _accesses(nest, {*nest.writes, *reused}), machine.lanes(nest.lane_bytes)
     best, least = dict[Tensor, tuple[int, ...]](), 0.85 * given.cost * nest.points
     for choice in _choices(nest, variables, extents, accesses, lanes):
         layouts = _layouts_along(nest, reused, choice.variables)
@@ -181,9 +178,9 @@ def _choose(
     variables: list[Atom],
     extents: dict[Atom, Size],
     accesses: list[_Access],
-    vector_bytes: int,
+    machine: Machine,
 ) -> _Choice:
-    choices = _choices(nest, variables, extents, accesses, vector_bytes // nest.lane_bytes)
+    choices = _choices(nest, variables, extents, accesses, machine.lanes(nest.lane_bytes))
     return min(choices, key=lambda choice: choice.cost)
 
 
@@ -204,24 +201,26 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
     ):
         return choice
     count = math.prod(estimate(extents[v]) for v in choice.variables)
-    for factor in (4, 2) if nest.cost <= _INTERLEAVED_COST else (2,):
+    for factor in (4, 2) if nest.cost <= 32 else (2,):  # Longer bodies lack registers for four.
         width = factor * choice.width
         if count % width == 0 or count >= 8 * width:
             return choice._replace(width=width)
     return choice
 
 
-def _read_by_columns(nest: Nest, run: tuple[Atom, ...], inner: Loop) -> list[Load]:
+def _read_by_columns(
+    machine: Machine, nest: Nest, run: tuple[Atom, ...], inner: Loop
+) -> list[Load]:
     """The loads that take a piece of each long row of a large array, which no cache foresees."""
     return [
         load
         for load in nest.loads
         if load.variables
         and not load.children
-        and estimate(load.tensor.nbytes) > _LARGE_BYTES
+        and estimate(load.tensor.nbytes) > 2 * machine.cached_bytes
         and load.tensor.order in (None, tuple(range(len(load.index))))
         and sizes.as_atom(load.index[-1]) == run[-1]
-        and estimate(load.tensor.shape[-1]) * load.dtype.itemsize >= LONG_ROW_BYTES
+        and estimate(load.tensor.shape[-1]) * load.dtype.itemsize >= 8 * machine.line_bytes
         and not inner.covers.isdisjoint(load.variables)
     ]
 
@@ -368,7 +367,7 @@ def _unroll(
 
 
 def _add_vector_loop(
-    schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int, is_hot: bool
+    schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int, most_vectors: int
 ) -> None:
     run_extents = [extents[v] for v in choice.variables]
     extent, block = math.prod(run_extents), math.lcm(choice.width, choice.period)
@@ -376,8 +375,7 @@ def _add_vector_loop(
     # With one accumulator, each step of a sum would wait for the one before.
     is_chained = copies == 1 and any(a.kind is Kind.REDUCE for a in schedule.nest.assignments)
     while (
-        is_hot
-        and 2 * block <= _MAX_VECTORS * choice.width
+        2 * block <= most_vectors * choice.width
         and 2 * block // choice.width * cost <= _BODY_COST
         and (count % (2 * block) == 0 or count >= (4 if is_chained else 16) * block)
     ):

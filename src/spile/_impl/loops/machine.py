@@ -1,0 +1,54 @@
+"""What the scheduler knows of the processor, and the limits that follow from it.
+
+Time is counted in vector instructions. The number of threads is left out on purpose: a plan, and
+so the order of each sum, is the same however many run it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    vector_registers: int
+    line_bytes: int = 64
+    l1_bytes: int = 48 * 1024
+    l2_bytes: int = 1024 * 1024
+    line_cost: int = 16  # To move a line between a core's own caches and the shared ones.
+    streams: int = 24  # Sequences of addresses that the prefetcher follows at once.
+    chains: int = 4  # Independent operations that hide the latency of one.
+    window: int = 300  # Instructions that run out of order.
+    hand_off: int = 9_000  # To share a loop with workers that are spinning.
+    wake_up: int = 50_000  # The same, if they sleep.
+    compile_cost: int = 40_000  # What a nest must run in a call for a longer body to pay.
+    moment: int = 50_000_000  # A wait that nobody notices, after Ctrl-C.
+    cores: int = 64  # The most that a plan provides pieces for.
+
+    def lanes(self, itemsize: int = 4) -> int:
+        return self.vector_bytes // itemsize
+
+    def traffic(self, nbytes: int) -> int:
+        """The time to write so much beyond a core's caches, and to read it back."""
+        return 2 * self.line_cost * nbytes // self.line_bytes
+
+    @property
+    def parallel_work(self) -> int:
+        """The least work for which a hand-off is a small part of the time."""
+        return 4 * self.hand_off
+
+    @property
+    def tile_points(self) -> int:
+        """The points of a tile, which then reads and writes about what the first cache holds."""
+        return self.l1_bytes // 3
+
+    @property
+    def cached_bytes(self) -> int:
+        """An array of this size stays in the second cache, beside several others."""
+        return self.l2_bytes // 8
+
+    @property
+    def row_piece(self) -> int:
+        """The 4-byte elements of a cache line. Threads that write to one line slow each other."""
+        return self.line_bytes // 4

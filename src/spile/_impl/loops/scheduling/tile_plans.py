@@ -1,0 +1,241 @@
+"""Chooses how a group of nests is cut: along which axes, into what tiles, and into how many chunks.
+
+Nothing here changes the program. `tiling.py` carries a plan out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from spile._impl.ir.sizes import Atom, Poly, is_static
+from spile._impl.loops.machine import Machine
+from spile._impl.loops.nodes import Tensor, estimate
+from spile._impl.loops.scheduling.cluster import cluster
+from spile._impl.loops.scheduling.groups import (
+    MIN_ROWS,
+    PRODUCT_ROWS,
+    Group,
+    most_chunks,
+    start_group,
+)
+from spile._impl.loops.scheduling.overlap import ROWS_PER_MARGIN
+from spile._impl.loops.steps import Kind, Nest
+
+_TILE_OVERHEAD = 0.015  # Of a product's time, for each tile that reads the other operand anew.
+_MOST_ADDITIONS = 128  # To one partial sum, which are made one by one and so drift.
+
+
+class TilePlan(NamedTuple):
+    """Tiles have `rows` along the group's axis, and one step along each of its outer axes."""
+
+    group: Group
+    rows: int
+    chunks: int
+    temporaries: list[Tensor]  # Only the group reads these, so a tile's part of each is enough.
+
+
+def plan_tiles(group: Group, readers: Counter[Tensor]) -> list[TilePlan | Nest]:
+    """The group's work in order. A nest stands for itself if it is not worth cutting."""
+    if parts := _cut_next_axis(group, readers):
+        return [
+            plan
+            for part in parts
+            for plan in (plan_tiles(part, readers) if isinstance(part, Group) else [part])
+        ]
+    temporaries = _temporaries(group, readers)
+    rows = _choose_rows(group, temporaries)
+    if rows >= estimate(group.extent) and not group.outer:
+        return list(group.nests)
+    tiles = group.repeats * estimate((group.extent + rows - 1) // rows)
+    return [TilePlan(group, rows, _choose_chunks(group, tiles), temporaries)]
+
+
+def work(nest: Nest) -> int:
+    if nest.sequential.issuperset(nest.variables):  # It runs one element at a time.
+        return nest.points * nest.cost // 2
+    return nest.points * (1 if nest.blocking else nest.cost) * nest.itemsize // 64
+
+
+def _work(group: Group) -> int:
+    return sum(map(work, group.nests))
+
+
+def _temporaries(group: Group, readers: Counter[Tensor]) -> list[Tensor]:
+    inner_readers = Counter(tensor for nest in group.nests for tensor in nest.reads)
+    stored = [a.target for nest in group.nests for a in nest.assignments if a.is_stored]
+    return [tensor for tensor in stored if inner_readers[tensor] == readers[tensor]]
+
+
+def _bytes(tensors: list[Tensor]) -> int:
+    return sum(estimate(tensor.nbytes) for tensor in tensors)
+
+
+def _cut_next_axis(group: Group, readers: Counter[Tensor]) -> list[Group | Nest] | None:
+    """The nests grouped along their next axis too, if one row is too much for a tile.
+
+    It is if the rows are too few to occupy all cores, take long, or overflow the cache. Nests that
+    do not share the next axis are parted, so what passes between them then goes through memory.
+    """
+    machine, total = group.machine, _work(group)
+    if group.margins or not is_static(group.extent) or any(x.sequential for x in group.nests):
+        return None
+    rows, kept = group.repeats * group.extent, _bytes(_temporaries(group, readers))
+    is_cached = kept <= rows * machine.l2_bytes
+    is_coarse = rows < machine.cores and total >= 4 * rows * machine.parallel_work
+    if is_cached and not is_coarse and total <= rows * machine.moment:
+        return None
+    whole = {}
+    for nest, variable in group.nests.items():
+        if nest.blocking and variable in (nest.blocking.down, nest.blocking.across):
+            return None
+        whole[_one_row(nest, variable)] = nest
+    parts: list[Group | Nest] = []
+    spilled, serial = kept * is_cached, 0
+    for part in cluster(list(whole), partial(start_group, machine)):
+        if isinstance(part, Group) and all(map(_sums_within_tiles, part.nests.items())):
+            part.outer_axes = {t: [*group.outer_axes[t], group.axes[t]] for t in part.axes}
+            parts.append(part)
+            spilled -= _bytes(_temporaries(part, readers)) * is_cached
+            continue
+        for row in part.nests if isinstance(part, Group) else [part]:
+            assert isinstance(row, Nest)
+            parts.append(replace(whole[row], variables=(*row.outer, *row.variables), outer=()))
+            serial += work(row)
+    loss = machine.traffic(spilled) + machine.hand_off * (len(parts) - 1)
+    return parts if 8 * loss <= total and machine.cores * serial <= total else None
+
+
+def _one_row(nest: Nest, variable: Atom) -> Nest:
+    variables = tuple(v for v in nest.variables if v != variable)
+    blocking = nest.blocking
+    blocking = blocking and blocking._replace(sharing=blocking.sharing - {variable})
+    return replace(nest, variables=variables, outer=(*nest.outer, variable), blocking=blocking)
+
+
+def _sums_within_tiles(member: tuple[Nest, Atom]) -> bool:
+    """Whether each reduction along an outer axis is along the tiled one too, and so by chunks."""
+    nest, variable = member
+    return all(a.reduced.isdisjoint(nest.outer) or variable in a.reduced for a in nest.assignments)
+
+
+def _choose_chunks(group: Group, tiles: int) -> int:
+    machine, total = group.machine, _work(group)
+    if total < machine.parallel_work:
+        return max(_chunks_for_accuracy(group, tiles), 1)
+    partial_bytes = _partial_bytes(group)
+    # Each chunk has a copy of each partial result, which is cleared and later added up.
+    most = 2 * machine.cores
+    if partial_bytes:
+        most = machine.cores if machine.cores * partial_bytes <= machine.l1_bytes else most // 4
+    chunks = min(total // machine.hand_off, most)
+    limits = [n for nest in group.nests if (n := most_chunks(machine, nest))]
+    # Ctrl-C is noticed between chunks.
+    room = 4 * machine.l2_bytes // partial_bytes if partial_bytes else tiles
+    chunks = min(max(chunks, min(total // machine.moment, room)), tiles, *limits)
+    return max(chunks, _chunks_for_accuracy(group, tiles), 1)
+
+
+def _partial_bytes(group: Group) -> int:
+    return _bytes(
+        [
+            a.target
+            for nest, variable in group.nests.items()
+            for a in nest.assignments
+            if variable in a.reduced or nest.sequential
+        ]
+    )
+
+
+def _chunks_for_accuracy(group: Group, tiles: int) -> int:
+    """Enough chunks that no partial sum is added to very often."""
+    additions = 0
+    for nest, variable in group.nests.items():
+        if nest.sequential:
+            return 1  # Its copies are combined in straight-line code.
+        # Sums along different axes cannot all stay in registers, and go to memory at each step.
+        is_mixed = len({a.reduced for a in nest.assignments if a.reduced}) > 1
+        for a in nest.assignments:
+            if variable in a.reduced and a.combine == "add" and a.target.dtype.kind == "f":
+                steps = group.repeats * estimate(variable.limit) if is_mixed else tiles
+                additions = max(additions, steps)
+    room = max(4 * group.machine.l2_bytes // max(_partial_bytes(group), 1), 1)
+    return min(additions // _MOST_ADDITIONS, room, tiles)
+
+
+def _grain(machine: Machine, nest: Nest, variable: Atom) -> tuple[int, int]:
+    """What a tile's rows should be a multiple of, and how many it should have to run well."""
+    if nest.blocking is None:
+        is_across_rows = variable == nest.variables[-1] and len(nest.variables) > 1
+        return (machine.row_piece, 1) if is_across_rows else (1, 1)
+    if variable == nest.blocking.across:
+        return nest.blocking.vectors * nest.blocking.width, 1
+    if variable == nest.blocking.down:
+        return nest.blocking.rows, PRODUCT_ROWS
+    (product,) = nest.assignments
+    along = product.reduced if variable in product.reduced else nest.blocking.sharing
+    others = math.prod(estimate(v.limit) for v in along - {variable, *nest.outer})
+    return 1, -(-PRODUCT_ROWS // others) if variable in along else 1
+
+
+def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
+    machine, extent, repeats = group.machine, estimate(group.extent), group.repeats
+    is_parallel = _work(group) >= machine.parallel_work
+    row_bytes = _bytes(temporaries) // (extent * repeats)
+    row_points = max(max(nest.points for nest in group.nests) // (extent * repeats), 1)
+    if not is_parallel and row_bytes * extent <= 4 * machine.l1_bytes:
+        return extent
+    rows = max(machine.l1_bytes // max(row_bytes, 1), MIN_ROWS)
+    rows = min(rows, machine.tile_points // row_points)
+    if is_parallel:
+        rows = min(rows, extent * repeats // 16)
+    grains = [_grain(machine, *member) for member in group.nests.items()]
+    multiples, wanted = zip(*grains, strict=True)
+    overlaps = [ROWS_PER_MARGIN * margins.rows for margins in group.margins.values()]
+    rows = max(rows, min(max([*wanted, *overlaps]), extent * repeats // 4))
+    # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
+    step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
+    grained = [(nest.points, n) for nest, n in zip(group.nests, multiples, strict=True) if n > 1]
+    step = max(grained)[1] if grained else step  # The heaviest nest has its way.
+    rows = max(rows // step, 1) * step
+    if type(group.extent) is Poly:
+        return rows
+    if rows >= extent:
+        return extent
+    if is_parallel and extent * repeats < 16 * rows:  # A few tiles must share out evenly.
+        count = 4 * -(-extent // (4 * rows + 2 * step))
+        heights = [-(-extent // (n * step)) * step for n in range(count, 2 * count + 1)]
+        return min(heights, key=lambda height: _shared_time(extent, height))
+    candidates = range(rows, rows // 2, -step)
+    # A last tile that is whole, or at least holds a vector, needs less code.
+    return max(candidates, key=lambda n: (extent % n == 0, min(extent % n, 16)))
+
+
+def _shared_time(extent: int, rows: int) -> float:
+    """The rows that the busiest of two threads takes, and of four, with a little for each tile."""
+    whole, rest = divmod(extent, rows)
+    two, four = (max(-(-whole // n) * rows, whole // n * rows + rest) for n in (2, 4))
+    return (two + four / 2) * (1 + _TILE_OVERHEAD * (whole + bool(rest)))
+
+
+def cumulation_tiles(machine: Machine, nest: Nest) -> int | None:
+    """The rows of a tile, if the nest is one long cumulation that is worth doing in two passes.
+
+    Each element is then computed twice, so that must leave a gain on two cores.
+    """
+    cumulation, *others = nest.assignments
+    if (
+        others
+        or cumulation.kind is not Kind.CUMULATE
+        or cumulation.reduced != {*nest.variables[:1]}
+    ):
+        return None
+    extent = nest.variables[0].limit
+    if not is_static(extent, cumulation.target.size) or cumulation.combine == "mul":
+        return None  # A product of a tile may overflow where the running product does not.
+    if cumulation.target.nbytes < machine.l2_bytes or extent < 2 * machine.cores:
+        return None
+    return -(-extent // (2 * machine.cores * machine.row_piece)) * machine.row_piece
