@@ -81,6 +81,9 @@ struct Context {
 //     Among the devices whose ranks differ only in `rank / stride % size`, their position. The
 //     patterns: y[k] is device k's x; y[k] is its x[position]; y is the source's x, or 0 for -1.
 // device_rank(-> int32)
+// sparse_product(values, indices, [starts,] x -> y)   bytes in a value, bytes in an index, whether
+//     rows are compressed, whether the matrix is transposed, entries, rows of y, rows of x, width,
+//     and the batch sizes of y, of the values, of the indices and of x, each that of y or 1.
 // callback(operands -> results)  slot
 
 }  // namespace spile

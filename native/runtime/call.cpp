@@ -14,7 +14,8 @@ int32_t callback(Context* context, void** buffers, const int64_t* parameters) {
 }
 
 constexpr std::array<Routine, kRoutineNames.size()> kRoutines = {
-    gemm, cholesky, triangular_solve, factorise, fft, argsort, callback, exchange, device_rank};
+    gemm, cholesky, triangular_solve, factorise, fft, argsort, callback, exchange, device_rank,
+    sparse_product};
 
 }  // namespace
 

@@ -230,14 +230,14 @@ import jax, jax._src.state.types, pytest
 from jax._src.tree_util import _registry
 from jax._src import core
 from jax.config import config
-from jax.experimental import hijax, sparse
+from jax.experimental import hijax, pallas
 
 assert dict in _registry and jax._src.core is core and config is jax.config
 assert core.trace_state_clean() and not jax.jit(core.trace_state_clean)()
 class Derived(hijax.MutableHiType): pass
 assert not isinstance(1, (Derived, jax.Ref, jax._src.state.types.AbstractRef))
-with pytest.raises(NotImplementedError, match="spile lacks jax.experimental.sparse.BCOO"):
-    sparse.BCOO(1)
+with pytest.raises(NotImplementedError, match="spile lacks jax.experimental.pallas.BlockSpec"):
+    pallas.BlockSpec(1)
 assert not hasattr(jax, "ArrayRef")
 """
     subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], check=True)

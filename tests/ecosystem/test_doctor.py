@@ -27,8 +27,8 @@ def test_each_way_to_take_a_name(examine):
     script = """\
     import jax, jax.numpy as jnp
     from jax._src.lax.control_flow import scan
-    from jax.experimental.sparse import (
-        BCOO as Matrix,
+    from jax.experimental.jet import (
+        jet as taylor,
     )
     def f(jax):
         return jax.new_ref, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
@@ -41,7 +41,7 @@ def test_each_way_to_take_a_name(examine):
     assert examine("a.py", {"a.py": script})[:2] == (
         1,
         [
-            "a.py:4: jax.experimental.sparse.BCOO",
+            "a.py:4: jax.experimental.jet.jet",
             "a.py:7: jax.experimental.pallas.pallas_call",
             "a.py:7: jax.numpy.sum(colour=)",
             "a.py:8: jax.experimental.pallas",

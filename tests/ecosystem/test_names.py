@@ -101,10 +101,10 @@ def test_a_primitive_that_only_a_private_module_names():
 
 
 def test_placeholders_serve_in_definitions():
-    from spile.experimental import pallas, sparse
+    from spile.experimental import pallas
 
     @dataclasses.dataclass
-    class Derived(sparse.JAXSparse, typing.Generic[typing.AnyStr]):
+    class Derived(pallas.GridSpec, typing.Generic[typing.AnyStr]):
         size: int
         other: pallas.BlockSpec | None = None
 
@@ -112,11 +112,12 @@ def test_placeholders_serve_in_definitions():
     def kind(x):
         return "dense"
 
-    kind.register(sparse.BCOO, lambda x: "sparse")
-    assert kind(jnp.ones(1)) == "dense" and isinstance(Derived(2), sparse.JAXSparse)
-    assert not isinstance(jnp.ones(1), (sparse.BCOO, jax.Ref))
-    assert sparse.BCOO is sparse.bcoo.BCOO and sparse.bcoo_todense_p != jax.lax.sin_p
-    assert "BCOO" not in dir(sparse) and "Ref" not in jax.__all__
+    kind.register(pallas.Slice, lambda x: "slice")
+    assert kind(jnp.ones(1)) == "dense" and isinstance(Derived(2), pallas.GridSpec)
+    assert not isinstance(jnp.ones(1), (pallas.Slice, pallas.BlockSpec))
+    assert pallas.BlockSpec is jax._src.pallas.core.BlockSpec
+    assert pallas.pallas_call_p != jax.lax.sin_p
+    assert "BlockSpec" not in dir(pallas) and "smap" not in jax.__all__
 
 
 @pytest.mark.parametrize(

@@ -546,6 +546,19 @@ def call_lapack(b):
 
 
 @operation(0.7)
+def sparse_product(b):
+    """Some of the indices are negative, and some are padding."""
+    x = b.pick(LAPACK, rank=1)
+    require(is_static(*x.shape))
+    rows, inner = b.rng.randint(1, 6), x.shape[0]
+    pairs = [[b.rng.randint(-n - 1, n) for n in (rows, inner)] for _ in range(b.rng.randint(1, 9))]
+    values = b.of_type((len(pairs),), x.dtype, ROUNDED)
+    matrix = f"sparse.BCOO(({values}, np.array({pairs})), shape={rows, inner})"
+    matrix = b.choice(matrix, f"sparse.BCSR.from_bcoo({matrix})")
+    b.let(f"sparse.todense(sparse.sparsify(jnp.tensordot)({matrix}, {x}, axes=1))", ROUNDED)
+
+
+@operation(0.7)
 def fourier(b):
     x = b.pick(LAPACK, rank=1)
     require(b.has_elements(x.shape))

@@ -15,6 +15,7 @@ import numpy as np
 import spile as jax
 import spile.numpy as jnp
 from spile import lax
+from spile.experimental import sparse
 from tests.fuzz.check import compare
 from tests.fuzz.inputs import *
 """

@@ -47,9 +47,9 @@ def mapped_axes(
     axes = spread_prefix(in_axes, positional, f"{name} in_axes") + [0] * keywords.num_leaves
     found: dict[Size, int] = {}
     for position, (x, axis) in enumerate(zip(call.leaves, axes, strict=True)):
-        if axis is None or is_vmappable(x):
+        if axis is None or (is_vmappable(x) and not (type(axis) is int and hasattr(x, "shape"))):
             continue
-        shape = get_aval(x).shape
+        shape = x.shape if is_vmappable(x) else get_aval(x).shape
         if not -len(shape) <= axis < len(shape):
             problem = (
                 f"{name} was requested to map {call.leaf_names(function)[position]} along axis "

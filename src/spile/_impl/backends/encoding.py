@@ -16,6 +16,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Poly
+from spile._impl.ops import sparse  # noqa: F401  A stored program may hold its primitive.
 from spile._impl.ops.control.sized import STEPS
 from spile._impl.ops.fft import FftType
 from spile._impl.ops.precision import Precision

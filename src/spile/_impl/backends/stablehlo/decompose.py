@@ -16,6 +16,7 @@ from spile._impl.ops.elementwise import add, mul, sub
 from spile._impl.ops.indexing import gather, scatter, take_along
 from spile._impl.ops.random import KEY_PARITY, ROTATIONS, join_words, words
 from spile._impl.ops.shape import broadcasted_iota, concatenate, expand_dims, filled, slice_in_dim
+from spile._impl.ops.sparse import by_scatter
 from spile._impl.trace.basic import broadcast_to, move_axis, reshape, transpose, zeros
 from spile._impl.trace.core import Value, literal
 from spile._impl.trace.declare import builtin_primitives
@@ -130,6 +131,7 @@ def cumulate_by_scan(combine: str, start: Any, x: Value, axis: int, reverse: boo
 DECOMPOSITIONS: dict[str, Any] = {
     "scan": _scan,
     "lu": _lu,
+    "sparse_product": lambda *args, **params: [by_scatter(*args, **params)],
     "threefry2x32": _threefry,
     "windows": _windows,
 }
