@@ -1,12 +1,6 @@
 """Sparse arrays, which are pytrees of ordinary ones. docs/sparse.md is the guide."""
 
 from spile.experimental.sparse import _operators, linalg
-from spile.experimental.sparse._base import (
-    CuSparseEfficiencyWarning,
-    JAXSparse,
-    SparseEfficiencyError,
-    SparseEfficiencyWarning,
-)
 from spile.experimental.sparse._bcoo import (
     BCOO,
     bcoo_extract,
@@ -28,6 +22,12 @@ from spile.experimental.sparse._bcsr import (
 from spile.experimental.sparse._creation import empty, eye, random_bcoo, todense
 from spile.experimental.sparse._derivatives import grad, jacfwd, jacrev, value_and_grad
 from spile.experimental.sparse._derivatives import jacrev as jacobian
+from spile.experimental.sparse._format import (
+    CuSparseEfficiencyWarning,
+    JAXSparse,
+    SparseEfficiencyError,
+    SparseEfficiencyWarning,
+)
 from spile.experimental.sparse._matrices import (
     COO,
     CSC,

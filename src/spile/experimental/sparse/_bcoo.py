@@ -15,7 +15,7 @@ from spile._impl.base import errors
 from spile._impl.base.source import explain
 from spile._impl.ops.indexing import wrap_negative
 from spile._impl.trace.core import Value, concrete_value
-from spile.experimental.sparse._base import (
+from spile.experimental.sparse._format import (
     JAXSparse,
     Shape,
     SparseEfficiencyError,
@@ -153,7 +153,7 @@ def widened(indices: Value) -> Value:
     """As int32 or int64, in which arithmetic on them is safe."""
     if indices.dtype.kind == "i" and indices.dtype.itemsize >= 4:
         return indices
-    wide = np.dtype(np.int64 if indices.dtype.itemsize == 8 else np.int32)
+    wide: np.dtype = np.dtype(np.int64 if indices.dtype.itemsize == 8 else np.int32)
     if indices.dtype.itemsize == wide.itemsize:
         indices = jnp.minimum(indices, np.iinfo(wide).max)
     return indices.astype(wide)

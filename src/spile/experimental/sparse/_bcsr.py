@@ -13,8 +13,8 @@ from spile._impl.base.source import explain
 from spile._impl.ops.sparse import rows_of_entries
 from spile._impl.trace.core import Value
 from spile.experimental.sparse import _bcoo, _shapes
-from spile.experimental.sparse._base import JAXSparse, require_room
 from spile.experimental.sparse._bcoo import BCOO
+from spile.experimental.sparse._format import JAXSparse, require_room
 
 
 class BCSR(JAXSparse):

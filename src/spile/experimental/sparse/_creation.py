@@ -13,7 +13,6 @@ from spile._impl.api.vmap import vmap
 from spile._impl.base.source import explain
 from spile._impl.ops.sparse import todense_p
 from spile._impl.trace.core import Tracer, Value
-from spile.experimental.sparse._base import is_sparse, require_room
 from spile.experimental.sparse._bcoo import (
     BCOO,
     bcoo_sum_duplicates,
@@ -23,6 +22,7 @@ from spile.experimental.sparse._bcoo import (
     with_layout,
 )
 from spile.experimental.sparse._bcsr import BCSR
+from spile.experimental.sparse._format import is_sparse, require_room
 from spile.experimental.sparse._matrices import COO, CSR
 
 
@@ -80,13 +80,12 @@ def eye(
     dtype: Any = None,
     index_dtype: Any = "int32",
     sparse_format: str = "bcoo",
-    *,
-    n_batch: int = 0,
-    n_dense: int = 0,
+    **kwds: int,
 ) -> Any:
-    """A matrix with ones on its k-th diagonal."""
+    """A matrix with ones on its k-th diagonal. The keywords are `n_batch` and `n_dense`."""
     shape, like = (N, N if M is None else M), jnp.zeros((), index_dtype)
-    require_layout(2, n_batch, n_dense)
+    layout = _blank(shape, dtype, like, **kwds)
+    n_batch, n_dense = layout.n_batch, layout.n_dense
     rows = jnp.arange(N)[:, None] if n_batch else jnp.arange(max(-k, 0), min(N, shape[1] - k))
     columns = [rows + k] if n_batch else [rows, rows + k]
     exists = (columns[-1] >= 0) & (columns[-1] < shape[1])

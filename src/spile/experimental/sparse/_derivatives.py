@@ -8,7 +8,7 @@ from typing import Any
 
 from spile import numpy as jnp
 from spile._impl.api.differentiation import gradients
-from spile.experimental.sparse._base import is_sparse
+from spile.experimental.sparse._format import is_sparse
 from spile.tree_util import tree_leaves, tree_map, tree_structure
 
 Function = Callable[..., Any]

@@ -10,9 +10,9 @@ import numpy as np
 from spile import numpy as jnp
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
-from spile.experimental.sparse._base import JAXSparse
 from spile.experimental.sparse._bcoo import BCOO
 from spile.experimental.sparse._bcsr import BCSR, bcsr_fromdense
+from spile.experimental.sparse._format import JAXSparse
 from spile.experimental.sparse._products import bcoo_dot_general
 
 

@@ -11,9 +11,9 @@ from spile import tree_util
 from spile._impl.api.vmappable import register_vmappable
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
-from spile.experimental.sparse._base import JAXSparse, is_sparse
 from spile.experimental.sparse._bcoo import BCOO
 from spile.experimental.sparse._bcsr import BCSR
+from spile.experimental.sparse._format import JAXSparse, is_sparse
 from spile.experimental.sparse._sparsify import sparsify
 from spile.numpy._operands import OPERAND_TYPES
 
@@ -38,7 +38,7 @@ def _as_dense_does(name: str, doc: str | None = None) -> Callable[..., Any]:
 
 
 def _transpose(self: Any, axes: Any = None) -> Any:
-    """The array with its axes permuted, or else reversed."""
+    """The array with its axes in this order, or else reversed."""
     return sparsify(jnp.transpose)(self, axes=axes)
 
 
@@ -78,8 +78,9 @@ def install() -> None:
     JAXSparse.__iter__ = _rows  # type: ignore[attr-defined]
     JAXSparse.sum = _as_dense_does("sum", "The sum over some axes, or a dense scalar.")  # type: ignore[attr-defined]
     docs = {"astype": "A copy in another dtype.", "reshape": "The same elements in another shape."}
+    docs["transpose"] = "The array with its axes permuted, or else reversed."
     for cls in (BCOO, BCSR):
         for name, doc in docs.items():
             setattr(cls, name, _as_dense_does(name, doc))
-        cls.transpose = _transpose  # type: ignore[method-assign]
         register_vmappable(cls, int, int, _enter, _leave, None)
+    BCOO.transpose = _transpose  # type: ignore[method-assign]

@@ -15,7 +15,6 @@ from spile._impl.base.source import explain
 from spile._impl.ops.sparse import sparse_product
 from spile._impl.trace.core import Value
 from spile.experimental.sparse import _bcoo, _bcsr
-from spile.experimental.sparse._base import Shape, is_sparse
 from spile.experimental.sparse._bcoo import (
     BCOO,
     added_at,
@@ -31,6 +30,7 @@ from spile.experimental.sparse._bcoo import (
     with_layout,
 )
 from spile.experimental.sparse._bcsr import BCSR, as_bcoo
+from spile.experimental.sparse._format import Shape, is_sparse
 from spile.experimental.sparse._shapes import (
     bcoo_broadcast_in_dim,
     bcoo_transpose,
@@ -60,7 +60,8 @@ def bcoo_dot_general(
     result_dtype = jnp.result_type(preferred_element_type or dtype)
     dtype = np.int32 if dtype.kind == "b" else jnp.promote_types(dtype, result_dtype)
     lhs, rhs = (_as_dtype(x, dtype) for x in (lhs, rhs))
-    (lc, rc), (lb, rb) = numbers = tuple(tuple(map(tuple, pair)) for pair in dimension_numbers)
+    (lc, rc), (lb, rb) = (map(tuple, pair) for pair in dimension_numbers)
+    numbers = (lc, rc), (lb, rb)
     shape = dense_shape(lambda x, y: lax.dot_general(x, y, numbers), lhs, rhs)
     if is_sparse(lhs) and is_sparse(rhs):
         result = _sparse_by_sparse(as_bcoo(lhs), as_bcoo(rhs), lc, rc, lb, rb, shape)
@@ -143,8 +144,10 @@ def _sparse_by_sparse(
     elif not lb and lhs.n_batch and 0 not in lc:
         mapped = 0, None
     if mapped:
-        axes = [without(x, mapped[k % 2]) for k, x in enumerate((lc, rc, lb, rb))]
-        return vmap(lambda x, y: _sparse_by_sparse(x, y, *axes, shape[1:]), mapped)(lhs, rhs)
+        lc, rc, lb, rb = (without(x, mapped[k % 2]) for k, x in enumerate((lc, rc, lb, rb)))
+        return vmap(lambda x, y: _sparse_by_sparse(x, y, lc, rc, lb, rb, shape[1:]), mapped)(
+            lhs, rhs
+        )
     lhs, rhs = with_layout(lhs, 0, 0), with_layout(rhs, 0, 0)
     if lhs.nse * rhs.nse >= max(math.prod(shape), rhs.size):
         # Any position might be filled, and a dense operand is smaller than the pairs of entries.

@@ -15,7 +15,6 @@ from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape
 from spile._impl.api.vmap import vmap
 from spile._impl.ops.indexing import wrap_negative
 from spile._impl.trace.core import Value
-from spile.experimental.sparse._base import Shape
 from spile.experimental.sparse._bcoo import (
     BCOO,
     bcoo_sum_duplicates,
@@ -28,6 +27,7 @@ from spile.experimental.sparse._bcoo import (
     unravel,
     with_layout,
 )
+from spile.experimental.sparse._format import Shape
 
 
 def dense_shape(function: Callable[..., Value], *operands: Any) -> Shape:
@@ -146,8 +146,8 @@ def with_common_layout(operands: Sequence[BCOO]) -> list[BCOO]:
 def joined(operands: Sequence[BCOO]) -> BCOO:
     """The sum of arrays of one shape, which has all their entries."""
     operands = with_common_layout(operands)
-    (data, columns, exists), axis = zip(*map(entries, operands), strict=True), operands[0].n_batch
-    data, exists, *columns = (jnp.concatenate(x, axis) for x in (data, exists, *zip(*columns)))
+    lists = [(data, exists, *columns) for data, columns, exists in map(entries, operands)]
+    data, exists, *columns = (jnp.concatenate(x, operands[0].n_batch) for x in zip(*lists))
     return from_entries(data, columns, exists, operands[0].shape, operands[0].indices)
 
 

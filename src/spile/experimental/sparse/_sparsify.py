@@ -17,9 +17,9 @@ from spile._impl.transforms.masks import cut
 from spile._impl.transforms.tracing import require_callable, trace_function
 from spile._native import flatten
 from spile.experimental.sparse import _matrices, _products, _shapes
-from spile.experimental.sparse._base import is_sparse
 from spile.experimental.sparse._bcoo import BCOO, entries, masked
 from spile.experimental.sparse._bcsr import BCSR, as_bcoo
+from spile.experimental.sparse._format import is_sparse
 
 # These map 0 to 0. The linear ones need not add up an element's entries first.
 _LINEAR = frozenset("neg real imag conj copy".split())
