@@ -7,6 +7,7 @@
 
 #include "extension/array.h"
 #include "extension/callback.h"
+#include "extension/foreign.h"
 #include "extension/state.h"
 #include "runtime/blas.h"
 #include "runtime/call.h"
@@ -42,6 +43,10 @@ class PythonCall final : public Call {
     if (size_t(slot) >= items(executable_.callbacks).size()) return kHostError;
     PyObject* callback = items(executable_.callbacks)[slot];
     try {
+      if (is_foreign_call(callback)) {
+        const std::string problem = run_foreign_call(callback, buffers, member.rank);
+        return problem.empty() ? kOk : in_python([&] { fail_foreign_call(problem); });
+      }
       if (!needs_python(callback, buffers)) return kOk;
     } catch (const std::bad_alloc&) {
       return kOutOfMemory;
@@ -164,7 +169,9 @@ Ref create(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
                         to_tuple(callbacks),
                         release_gil != 0};
   for (PyObject* callback : items(executable.callbacks)) {
-    if (!is_callback(callback)) fail(PyExc_TypeError, "%R is not a HostCallback.", callback);
+    if (!is_callback(callback) && !is_foreign_call(callback)) {
+      fail(PyExc_TypeError, "%R is not a HostCallback.", callback);
+    }
   }
   executable.donors.assign(executable.results.size(), -1);
   const Ref pairs = donors ? to_tuple(donors) : pack();

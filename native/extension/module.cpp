@@ -6,6 +6,7 @@
 #include "extension/devices.h"
 #include "extension/dispatch.h"
 #include "extension/executable.h"
+#include "extension/foreign.h"
 #include "extension/sinks.h"
 #include "extension/state.h"
 #include "extension/threefry.h"
@@ -60,7 +61,8 @@ Ref create_module() {
   check(PyArray_ImportNumPyAPI());
   Ref module = Ref::own(PyModule_Create(&definition));
   for (auto add : {add_state, add_layout, add_arrays, add_pytrees, add_callbacks, add_executables,
-                   add_dispatch, add_devices, add_sinks, add_threefry, add_runtime, add_backlog}) {
+                   add_dispatch, add_devices, add_sinks, add_threefry, add_runtime, add_backlog,
+                   add_foreign_calls}) {
     add(module);
   }
   return module;

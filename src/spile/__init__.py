@@ -190,7 +190,8 @@ __getattr__ = _submodule_loader(
     "memory api_util distributed extend interpreters test_util typing version "
     "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
     "debug dtypes experimental "
-    "export flatten_util image lax monitoring profiler watch nn ops random scipy sharding stages",
+    "export ffi flatten_util image lax monitoring profiler watch "
+    "nn ops random scipy sharding stages",
     old="mask xla_computation",
 )
 

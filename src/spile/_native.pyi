@@ -123,6 +123,29 @@ class Meter:
     def take(self) -> tuple[bytes, bytes]:
         """Int64s: calls and nanoseconds for each site, and site, start and end for each span."""
 
+class ForeignCall:
+    """A handler for XLA's C interface, which compiled code calls in place of a `HostCallback`.
+
+    It takes the name; a capsule or None for each of the four stages; the types of the operands and
+    then of the results, with XLA's number for each dtype; how many are operands; the pairs of an
+    operand and a result that are aliased; and the attributes. The first stage runs now.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        handlers: Sequence[Any],
+        avals: Sequence[Any],
+        dtypes: Sequence[int],
+        operands: int,
+        aliases: Sequence[tuple[int, int]],
+        attributes: Sequence[Any],
+        /,
+    ) -> None: ...
+
+def register_foreign_type(name: str, id: Any, info: Any, /) -> None:
+    """Give a handler's type of state an id, and note its destructor. Both come in capsules."""
+
 class HostCallback:
     """A Python function that compiled code calls, outside every trace, with the GIL held.
 
@@ -150,7 +173,7 @@ class Executable:
         in_avals: Sequence[Any],
         constants: Sequence[ArrayImpl],
         out_avals: Sequence[Any],
-        callbacks: Sequence[HostCallback],
+        callbacks: Sequence[HostCallback | ForeignCall],
         release_gil: bool,
         donors: Sequence[tuple[int, int]] = (),
     ) -> None:

@@ -33,8 +33,8 @@ def test_each_way_to_take_a_name(examine):
     def f(jax):
         return jax.new_ref, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
     from jax.experimental import pallas as late
-    ffi = jax.ffi
-    ffi.ffi_call("x")(jax.sharding.AxisType.Explicit)
+    rnn = jax.experimental.rnn
+    rnn.lstm("x")(jax.sharding.AxisType.Explicit)
     jax.config.update("jax_enable_x64", True), jax.config.update("jax_no_option", 1)
     jax.tree_multimap, jax.lax.nd_loop
     """
@@ -45,8 +45,8 @@ def test_each_way_to_take_a_name(examine):
             "a.py:7: jax.experimental.pallas.pallas_call",
             "a.py:7: jax.numpy.sum(colour=)",
             "a.py:8: jax.experimental.pallas",
-            "a.py:9: jax.ffi",
-            "a.py:10: jax.ffi.ffi_call",
+            "a.py:9: jax.experimental.rnn",
+            "a.py:10: jax.experimental.rnn.lstm",
             "a.py:10: jax.sharding.AxisType.Explicit",
             "a.py:11: jax.config.update('jax_no_option')",
             "a.py:12: jax.lax.nd_loop  (newer than JAX 0.10.2)",

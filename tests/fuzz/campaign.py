@@ -111,6 +111,7 @@ def unreached(total):
         for name, primitive in builtin_primitives.items()
         if not (primitive.transparent or primitive.only_transposed)
     }
+    staged.discard("ffi_call")  # It needs a compiled handler: see tests/native/test_ffi.py.
     return sorted(staged - set(total.primitives)), sorted(
         rewrite.all_rule_names() - set(total.rewrites)
     )

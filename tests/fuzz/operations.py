@@ -553,7 +553,7 @@ def sparse_product(b):
     rows, inner = b.rng.randint(1, 6), x.shape[0]
     pairs = [[b.rng.randint(-n - 1, n) for n in (rows, inner)] for _ in range(b.rng.randint(1, 9))]
     values = b.of_type((len(pairs),), x.dtype, ROUNDED)
-    matrix = f"sparse.BCOO(({values}, np.array({pairs})), shape={rows, inner})"
+    matrix = f"sparse.BCOO(({values}, np.int32({pairs})), shape={rows, inner})"
     matrix = b.choice(matrix, f"sparse.BCSR.from_bcoo({matrix})")
     b.let(f"sparse.todense(sparse.sparsify(jnp.tensordot)({matrix}, {x}, axes=1))", ROUNDED)
 

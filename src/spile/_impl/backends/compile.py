@@ -20,6 +20,7 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.dimensions import dimensions_of, fill_in, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Atom
+from spile._impl.ops.callbacks.foreign import ForeignFunction
 from spile._impl.trace.core import Value, using_trace
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.tracing import make_room
@@ -86,7 +87,7 @@ class Program(Resource):
             constants.append(_native.adopt(ShapedArray(table.shape, dtypes.int64), table))
             in_avals, out_avals, slots = fill_in((in_avals, out_avals, slots), values)
         library, callbacks = self._library, [_callback(slot) for slot in slots]
-        is_long = self.code.facts.is_long
+        is_long = self.code.facts.is_long or _native.ForeignCall in map(type, callbacks)
         # A callback may raise, and then the caller keeps its arguments as they were.
         donors = [x for x in self.code.facts.donors if x[0] < len(in_avals) and not callbacks]
         return _native.Executable(
@@ -94,7 +95,9 @@ class Program(Resource):
         )
 
 
-def _callback(slot: Slot) -> _native.HostCallback:
+def _callback(slot: Slot) -> _native.HostCallback | _native.ForeignCall:
+    if isinstance(slot.function, ForeignFunction):
+        return slot.function.instantiate(slot.in_avals, slot.out_avals)
     sink = slot.function.sink if isinstance(slot.function, Handler) else None
     return _native.HostCallback(*slot, sink)
 

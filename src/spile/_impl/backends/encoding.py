@@ -107,7 +107,7 @@ class Encoder:
             raise Opaque(f"the primitive {primitive.name}")
         if primitive.name == "host_call":
             if self.functions is None:
-                raise Opaque("a callback into Python")
+                raise Opaque("a callback into Python or a foreign call")
             self.functions.append(params["function"])
             params = params | {"function": len(self.functions) - 1}
         elif primitive.is_call or primitive.stage:  # Its rules and policies do not run.

@@ -22,7 +22,7 @@ from spile._impl.ir.avals import ShapedArray, type_handlers, value_handlers
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import stop_gradient_p
 from spile._impl.trace.core import to_array
-from spile._impl.trace.rules import AxisData
+from spile._impl.trace.rules import AxisData, zero_tangent
 from spile._impl.transforms.batching import BatchTrace, BatchTracer
 from spile._native import ArrayImpl
 from spile.compat._src import dtypes, objects, operands, util, vectorize
@@ -69,7 +69,7 @@ _VERSION = {"__version__": spile.__version__, "__version_info__": spile.__versio
 
 # One name of each object is enough: the table knows its others.
 NAMES: dict[str, dict[str, Any]] = {
-    "jax._src.ad_util": {"stop_gradient_p": stop_gradient_p},
+    "jax._src.ad_util": {"stop_gradient_p": stop_gradient_p, "p2tz": zero_tangent},
     "jax._src.api_util": {"infer_argnums_and_argnames": _infer_argnums_and_argnames},
     "jax._src.array": {"ArrayImpl": ArrayImpl, "_reconstruct_array": _reconstruct_array},
     "jax._src.checkify": {"JaxException": checkify.JaxException, "Out": checkify.Out},

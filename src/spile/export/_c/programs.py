@@ -14,6 +14,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.dimensions import assumed_sizes, dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.callbacks.foreign import ForeignFunction
 from spile._impl.ops.control.sized import SizedProgram
 from spile._impl.ops.parallel.launch import is_region
 from spile._impl.trace.core import using_trace
@@ -75,6 +76,9 @@ def compile_program(closed: ClosedJaxpr, name: str, prefix: str, target: Target)
     with faults.unchecked(), config.progress(False), config.profiling(False):
         with using_trace(eager_trace):
             code = generate(closed, name, target, prefix)
+    if any(isinstance(slot.function, ForeignFunction) for slot in code.slots):
+        problem = f"Cannot export {name} to C, since it holds a call of jax.ffi."
+        raise NotImplementedError(explain(problem, "Use pure_callback, which C can supply."))
     inner = {
         number: compile_program(slot.function.closed, name, f"{prefix}{number}_", target)
         for number, slot in enumerate(code.slots)

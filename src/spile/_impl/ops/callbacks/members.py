@@ -81,7 +81,7 @@ class Callback:
 _ARRAYS = (ArrayImpl, np.ndarray)
 
 
-class _IOEffect(Effect):
+class IOEffect(Effect):
     repeatable = False
 
 
@@ -133,7 +133,7 @@ def _declare(name: str, doc: str, effect: Effect | None, **own_rules: Rule) -> P
     return primitive(name)(type(name, (), fields | own_rules))
 
 
-def _bind_guarded(
+def bind_guarded(
     declared: Primitive, live: Value, args: Sequence[Value], params: dict[str, Any]
 ) -> Any:
     if params.get("guarded"):
@@ -163,7 +163,7 @@ debug_callback_p: Primitive = _declare(
     jvp=lambda primals, tangents, **params: (debug_callback_p.bind(*primals, **params), []),
     transpose=lambda cotangents, *args, **params: [None] * len(args),
     batch=lambda args, axes, **params: _bind_each(debug_callback_p, args, axes, params),
-    guard=lambda live, *args, **params: _bind_guarded(debug_callback_p, live, args, params),
+    guard=lambda live, *args, **params: bind_guarded(debug_callback_p, live, args, params),
 )
 
 
@@ -177,36 +177,38 @@ def _batch_io(args: Sequence[Value], axes: Sequence[Axis], **params: Any) -> Any
 io_callback_p: Primitive = _declare(
     "io_callback",
     "Calls Python exactly once, so a checkpoint saves its results.",
-    _IOEffect(),
+    IOEffect(),
     jvp=_refuse_jvp("IO"),
     batch=_batch_io,
-    guard=lambda live, *args, **params: _bind_guarded(io_callback_p, live, args, params),
+    guard=lambda live, *args, **params: bind_guarded(io_callback_p, live, args, params),
 )
 
 
-def _is_sequential(vmap_method: str | None) -> bool:
+def is_sequential(vmap_method: str | None) -> bool:
     return vmap_method in ("sequential", "sequential_unrolled")
 
 
-def _batch_pure(args: Sequence[Value], axes: Sequence[Axis], **params: Any) -> Any:
+def batch_by_method(
+    declared: Primitive, args: Sequence[Value], axes: Sequence[Axis], params: dict[str, Any]
+) -> Any:
     method, size = params["vmap_method"], batch_size(args, axes)
     if method is None:
-        problem = "vmap is only supported for pure_callback when vmap_method is given."
+        problem = f"vmap is only supported for {declared} when vmap_method is given."
         raise NotImplementedError(explain(problem, f"Choose from {', '.join(VMAP_METHODS)}."))
-    if _is_sequential(method):
-        return _bind_each(pure_callback_p, args, axes, params)
+    if is_sequential(method):
+        return _bind_each(declared, args, axes, params)
     spread: Size = size if method == "broadcast_all" else 1
     operands = [
         x if axis is None and method == "legacy_vectorized" else batch_at(x, axis, spread, 0)
         for x, axis in zip(args, axes, strict=True)
     ]
     avals = tuple(unmapped_aval(size, 0, aval) for aval in params["result_avals"])
-    return pure_callback_p.bind(*operands, **params | {"result_avals": avals}), [0] * len(avals)
+    return declared.bind(*operands, **params | {"result_avals": avals}), [0] * len(avals)
 
 
 def _guard_pure(live: Value, *args: Value, **params: Any) -> Any:
-    if _is_sequential(params["vmap_method"]):
-        return _bind_guarded(pure_callback_p, live, args, params)
+    if is_sequential(params["vmap_method"]):
+        return bind_guarded(pure_callback_p, live, args, params)
     return pure_callback_p.bind(*args, **params)
 
 
@@ -215,6 +217,6 @@ pure_callback_p: Primitive = _declare(
     "Calls Python for its results alone. It may be dropped or repeated, but is never speculated.",
     None,
     jvp=_refuse_jvp("Pure"),
-    batch=_batch_pure,
+    batch=lambda args, axes, **params: batch_by_method(pure_callback_p, args, axes, params),
     guard=_guard_pure,
 )
