@@ -328,6 +328,70 @@ def test_many_small_calls_need_no_stack():
     assert checked(factor, np.eye(11, dtype=np.float32)).text.count("alloca") < 10
 
 
+def schedules(program):
+    return [schedule for kernel in kernels(program) for schedule in kernel.body]
+
+
+@pytest.mark.parametrize("shape", [(301, 203), (70_001,)])
+def test_an_elementwise_step_overwrites_its_state(any_target, shape):
+    def leapfrog(x, v):
+        def step(_, state):
+            x, v = state
+            v = 0.9 * v + (jnp.roll(x, 1, 0) - x) / 8
+            return x + jnp.roll(v, -1, -1) / 8, v
+
+        return lax.fori_loop(0, 3, step, (x, v))
+
+    assert checked(leapfrog, data(*shape), data(*shape) ** 2).arena_bytes == 0
+
+
+@pytest.mark.parametrize("size", [45, 203])
+def test_a_masked_store_runs_only_its_live_range(any_target, size):
+    def eliminate(a):
+        at = jnp.arange(size)
+
+        def step(k, a):
+            rest = (at[:, None] > k) & (at >= k)
+            return jnp.where(rest, a - a[:, k, None] / a[k, k] * a[k], a)
+
+        return lax.fori_loop(0, size, step, a)
+
+    program = checked(eliminate, data(size, size) + size * np.eye(size, dtype=np.float32))
+    assert [len(schedule.live) for schedule in schedules(program) if schedule.live] == [2]
+
+
+def test_a_matrix_and_its_scaled_transpose_are_read_in_one_pass(any_target):
+    def descend(a, b):
+        step = lambda _, x: x - 1e-4 * a.T @ (a @ x - b)
+        return lax.fori_loop(0, 3, step, jnp.zeros(a.shape[1]))
+
+    a = data(800, 1501)
+    program = checked(descend, a, data(800))
+    assert program.costs()["bytes accessed"] < 3.5 * a.nbytes > 10 * program.arena_bytes
+
+
+@pytest.mark.parametrize("members", [2, 4, 7])
+def test_a_few_loops_of_unequal_length_each_run_alone(any_target, members):
+    def settle(x, limit):
+        step = lambda state: (jnp.tanh(state[0] + state[0].mean()), state[1] + 1)
+        return lax.while_loop(lambda state: state[1] < limit, step, (x, 0))
+
+    program = checked(jax.vmap(settle), data(members, 9), 3 * np.arange(members, dtype=np.int32))
+    assert program.costs()["parallelism"] > members - 1
+
+
+def test_columns_are_solved_a_few_at_a_time_in_cache(any_target):
+    def sweep(x):
+        return lax.fori_loop(1, 40, lambda k, x: x.at[..., k].add(x[..., k - 1] / 2), x)
+
+    assert checked(sweep, data(33, 250, 40)).step_counts["Fork"] == 1
+
+
+def test_a_short_branch_on_scalars_is_a_select():
+    step = lambda n, _: (lax.cond(n & 1, lambda: 3 * n + 1, lambda: n >> 1), n)
+    assert checked(lambda n: lax.scan(step, n, length=20), np.int32(27)).step_counts["Switch"] == 0
+
+
 def test_a_product_with_long_sums_and_a_large_result_goes_to_blas():
     assert checked(jnp.matmul, data(300, 2100), data(2100, 290)).step_counts["Call"] == 1
 

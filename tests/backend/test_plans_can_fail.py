@@ -138,6 +138,15 @@ SWITCHES = {
     "a_function_that_is_called_many_times_is_compiled_once": [
         off("passes.functions._LEAST_SAVED", math.inf)
     ],
+    "an_elementwise_step_overwrites_its_state": [off("loops.pipeline.propose_reuse"), (301, 203)],
+    "a_masked_store_runs_only_its_live_range": [off("loops.scheduling.reuse.masked_operand"), 45],
+    "a_matrix_and_its_scaled_transpose_are_read_in_one_pass": [
+        off("loops.pipeline.order_as_in_memory")
+    ],
+    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.turn_inside_out"), 4],
+    "a_short_branch_on_scalars_is_a_select": [
+        without_rule("cond", "select_between_short_branches")
+    ],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
         off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),

@@ -35,6 +35,7 @@ class Deferred:
     cost: int = 0  # Instructions per element, those of deferred operands included.
     depth: int = 0
     reads_updated: bool = False  # It reads an array that something wants to overwrite.
+    is_counted: bool = False  # It is made of counters and scalars, by cheap integer operations.
     stored: Tensor | None = None
     known: dict[Index, Node] = field(default_factory=dict)
 

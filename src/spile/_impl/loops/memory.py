@@ -12,6 +12,7 @@ from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.scheduling.reuse import may_reuse
 from spile._impl.loops.steps import (
     Block,
     Call,
@@ -76,9 +77,11 @@ def find_donors(program: Block) -> tuple[tuple[int, int], ...]:
 class _Planner:
     """Plans the steps of a block, whose parameters have their buffers."""
 
-    def __init__(self, block: Block, owned: Collection[Buffer]) -> None:
+    def __init__(self, block: Block, owned: Collection[Buffer], is_loop: bool = False) -> None:
+        """A loop's body owns its carries, of which those in registers are None."""
         self.block = block
-        self.owned = set(owned)  # What this block may overwrite.
+        self.next_values = dict(zip(owned, block.results, strict=False)) if is_loop else {}
+        self.owned = set(filter(None, owned))  # What this block may overwrite.
         self.fresh: set[Buffer] = set()  # What it made, and so may place where it likes.
         self.last_reader: dict[Tensor, Step | None] = {
             tensor: step for step in block.steps for tensor in step.reads
@@ -126,6 +129,7 @@ class _Planner:
             self._plan_switch(step)
         else:
             updated = self._plan_updates(step) if step.consumes else set()
+            updated |= self._plan_reuse(step) if isinstance(step, Kernel) else set()
             for tensor in step.writes:
                 if tensor not in updated:
                     self._allocate(tensor)
@@ -156,6 +160,32 @@ class _Planner:
                 updated.add(update.target)
         return updated
 
+    def _plan_reuse(self, kernel: Kernel) -> set[Tensor]:
+        """Returns the results that got an operand's memory. The others are stored in full."""
+        placed = set()
+        for schedule in kernel.body:
+            for store in schedule.nest.assignments:
+                target, source = store.target, store.reuses
+                if source is None or target in placed:
+                    continue
+                is_free = source in kernel.reads and not self._obstacle(source, kernel, ())
+                if (
+                    is_free
+                    and self._suits(source.buffer, target)
+                    and may_reuse(kernel, target, source)
+                ):
+                    target.buffer = source.buffer
+                    placed.add(target)
+                else:
+                    store.reuses, schedule.live = None, ()
+        return placed
+
+    def _suits(self, buffer: Buffer, tensor: Tensor) -> bool:
+        """Whether a result that is made in this buffer will need no copy to where it is due."""
+        if buffer in self.fresh or self.next_values.get(buffer) is tensor:
+            return True
+        return buffer in self.next_values and self.last_reader.get(tensor) is not None
+
     def _plan_loop(self, loop: Repeat) -> None:
         first, body, reads = loop.first_carry, loop.blocks[-1], list(loop.reads)
         for k in range(loop.carries):
@@ -169,7 +199,7 @@ class _Planner:
         if loop.length is None:
             _Planner(loop.blocks[0], owned=())
         carries = [x.buffer for x in body.parameters[loop.constants :][: loop.carries]]
-        planner = _Planner(body, owned=[buffer for buffer in carries if buffer])
+        planner = _Planner(body, carries, is_loop=True)
         destinations = [_given(result) for result in body.results]
         left = {x: k for k, x in enumerate(carries) if x and body.results[k].buffer is not x}
         for k, buffer in enumerate(carries):

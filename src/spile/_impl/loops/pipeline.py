@@ -16,9 +16,11 @@ from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.scheduling.inside_out import turn_inside_out
 from spile._impl.loops.scheduling.merge import merge_nests, remove_unread
+from spile._impl.loops.scheduling.order import order_as_in_memory
 from spile._impl.loops.scheduling.outline import outline
 from spile._impl.loops.scheduling.planes import keep_in_planes
 from spile._impl.loops.scheduling.repack import repack_operands
+from spile._impl.loops.scheduling.reuse import propose_reuse
 from spile._impl.loops.scheduling.tiling import Tiler
 from spile._impl.loops.scheduling.together import run_together
 from spile._impl.loops.steps import Block, nested_blocks
@@ -52,8 +54,10 @@ def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
     # Each takes a block, about how often that runs in a call, and whether it is within a fork.
     block_passes: dict[str, Callable[[Block, int, bool], None]] = {
         "planes": lambda block, runs, is_forked: keep_in_planes(context, block),
+        "order": lambda block, runs, is_forked: order_as_in_memory(context, block),
         "repack": lambda block, runs, is_forked: repack_operands(context, block, runs),
         "merge": lambda block, runs, is_forked: merge_nests(machine, block),
+        "reuse": lambda block, runs, is_forked: propose_reuse(machine, block),
         "tile": lambda block, runs, is_forked: Tiler(context, block, runs).run(is_forked),
         "outline": lambda block, runs, is_forked: outline(block),
     }

@@ -159,7 +159,8 @@ class _Printer:
             value, condition = name(a.value), f" if {name(a.condition)}" if a.condition else ""
             define_clamps(a.index)
             how = " ".join(filter(None, [a.kind.value if a.is_stored else "let", a.combine]))
-            base = f"  # in {self._name(a.base)}" if a.base else ""
+            home = a.base or a.reuses
+            base = f"  # in {self._name(home)}" if home else ""
             lines.append(
                 f"{how} {self._name(a.target)}{_index(a.index)} <- {value}{condition}{base}"
             )

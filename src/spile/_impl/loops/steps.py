@@ -53,6 +53,7 @@ class Assignment:
     condition: Node | None = None  # Whether each index that comes from data is in range.
     checked: tuple[Clamped, ...] = ()  # The condition tests these, so behind it they need no clamp.
     is_stored: bool = True  # False if only later assignments of the same nest read it.
+    reuses: Tensor | None = None  # An operand whose memory a store may take, if that is free.
     tests_members: bool = False  # It says whether a loop goes on, which idle members do not mind.
 
     @property
@@ -207,7 +208,7 @@ class Schedule:
     lane: Atom | None = None
     width: int = 1
     block: int = 1
-    live: Sequence[Size] = ()  # Where one of these is negative, a step adds nothing.
+    live: Sequence[Size] = ()  # Where one of these is negative, a step changes nothing.
     prefetched: Sequence[Load] = ()  # Each step asks for what the next block will read.
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
     cleared: Size = None  # The number of elements, if the body is a call that zeroes them.
@@ -222,11 +223,11 @@ class Schedule:
         """Whether doing some lanes twice is harmless, so that a last vector can overlap."""
         assert self.vector
         return all(
-            a.kind is Kind.STORE
+            (a.kind is Kind.STORE and not a.reuses)
             or (self.nest.updates_one_window and not a.combine)
             or (a.kind is Kind.REDUCE and a.combine in ("max", "min"))
             or (
-                a.kind is not Kind.UPDATE
+                a.kind in (Kind.REDUCE, Kind.CUMULATE)
                 and a.reduced.isdisjoint(self.vector.covers)
                 and not self.accumulates_in_memory(a)
             )

@@ -6,13 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from spile._impl.base import dtypes
+import numpy as np
+
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
+from spile._impl.ops.compare import select_n
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.while_ import while_p
+from spile._impl.ops.convert import convert_element_type
 from spile._impl.passes.fission import emit_scan
+from spile._impl.passes.primitives import COUNTING
 from spile._impl.passes.rewrite import Graph, constant, rule
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Value
@@ -22,7 +26,10 @@ from spile._impl.transforms.forms import equation_has
 from spile._native import make_literal
 
 _SMALL = 4096
-_COUNTING = frozenset("iota add sub mul convert_element_type broadcast_in_dim reshape rev".split())
+_LARGE = 2**18  # Elements, which no longer stay in a core's caches.
+_BRIEF = COUNTING | frozenset(
+    "neg abs max min xor select_n shift_left shift_right_logical shift_right_arithmetic".split()
+)
 
 
 def _recipe(graph: Graph, x: Value, aval: ShapedArray) -> Callable[[], Value] | None:
@@ -38,14 +45,14 @@ def _recipe(graph: Graph, x: Value, aval: ShapedArray) -> Callable[[], Value] | 
     return _counting(graph, x) if array is None else partial(constant, aval, array)
 
 
-def _counting(graph: Graph, x: Value, depth: int = 3) -> Callable[[], Value] | None:
+def _counting(graph: Graph, x: Value, depth: int = 5) -> Callable[[], Value] | None:
     """How to make `x` from iotas, if that is short. A body then sees through its masks."""
     if type(x) is not StagingTracer:
         return lambda: x
     eqn = graph.equation_of(x)
-    if eqn is None or not depth or x.aval.dtype not in dtypes.INTEGERS:
+    if eqn is None or not depth or x.aval.dtype.kind not in "biu":
         return None
-    if eqn.primitive.name not in _COUNTING:
+    if eqn.primitive.name not in COUNTING:
         return None
     operands = [_counting(graph, y, depth - 1) for y in graph.operands_of(eqn)]
     if None in operands:
@@ -63,20 +70,28 @@ def _is_bound_to_run(eqn: Equation) -> bool:
     return not eqn.primitive.speculable or eqn.primitive.name == "optimization_barrier"
 
 
+def _fuses_operands(eqn: Equation) -> bool:
+    primitive = eqn.primitive
+    is_by_vector = primitive.name == "dot_general" and min(x.aval.ndim for x in eqn.invars) <= 1
+    return bool(primitive.elementwise or primitive.reduction or is_by_vector)
+
+
 def _hoist(
     graph: Graph, body: Jaxpr, constants: Sequence[Value]
 ) -> tuple[ClosedJaxpr, list[Value]]:
     """Compute now what depends on the loop's constants alone, and add that to the constants.
 
     Views stay inside, where they are free; so do large arrays made from little, such as masks, and
-    arithmetic on counters.
+    arithmetic on counters and their comparisons with scalars, which may bound loops.
     """
     if not graph.optimise:
         return ClosedJaxpr(body), list(constants)
     fixed = body.invars[: len(constants)]
     data_behind: dict[Operand, Any] = {var: var.aval.size for var in fixed}
     invariant, moved, kept = [], list[Var](), []
-    for eqn in prune_equations(body.eqns, body.outvars)[0]:
+    eqns = prune_equations(body.eqns, body.outvars)[0]
+    unfused = {x for eqn in eqns if not _fuses_operands(eqn) for x in eqn.invars}
+    for eqn in eqns:
         operands = [x for x in eqn.invars if not isinstance(x, Literal)]
         if (
             eqn.effects
@@ -90,7 +105,14 @@ def _hoist(
         is_inflated = is_static(size, *behind) and size > max(_SMALL, 4 * sum(behind))
         is_integer = eqn.outvars[0].aval.dtype.kind in "iu"
         is_counting = operands and is_integer and all(n == 0 for n in behind)
-        is_cheap = eqn.primitive.elementwise and (is_inflated or is_counting)
+        if eqn.primitive.name in COUNTING and eqn.outvars[0].aval.dtype == np.bool_:
+            is_counting = is_static(size, *behind) and size > 128 and sum(behind) <= 4
+        # Scaling a large array is free while it streams through, and a copy would double it.
+        is_scaling = eqn.primitive.name in ("mul", "neg") and eqn.outvars[0] not in unfused
+        is_scaling = (
+            is_scaling and is_static(size, *behind) and _LARGE <= size <= sum(behind) <= size + 1
+        )
+        is_cheap = eqn.primitive.elementwise and (is_inflated or is_counting or is_scaling)
         if eqn.primitive.element or not eqn.invars or is_cheap:
             kept.append(eqn)
             data_behind.update(dict.fromkeys(eqn.outvars, sum(behind)))
@@ -132,6 +154,23 @@ def take_known_branch(graph: Graph, index: Value, *args: Value, branches: Any) -
         return None
     jaxpr = branches[int(value)].jaxpr
     return graph.replay(jaxpr.eqns, jaxpr.invars, args, jaxpr.outvars)
+
+
+@rule("cond")
+def select_between_short_branches(graph: Graph, index: Value, *args: Value, branches: Any) -> Value:
+    """A few operations on scalars cost less than one jump that is guessed wrong."""
+    jaxprs = [branch.jaxpr for branch in branches]
+    eqns = [eqn for jaxpr in jaxprs for eqn in jaxpr.eqns]
+    made = [x for eqn in eqns for x in eqn.outvars] + list(jaxprs[0].outvars)
+    if len(jaxprs) != 2 or len(eqns) > 8 or any(x.aval.size != 1 for x in made):
+        return None
+    if any(x.aval.dtype.kind not in "biuf" for x in made):
+        return None
+    if not all(eqn.primitive.is_builtin and eqn.primitive.name in _BRIEF for eqn in eqns):
+        return None
+    outcomes = [graph.replay(x.eqns, x.invars, args, x.outvars) for x in jaxprs]
+    is_second = convert_element_type(index, np.dtype(bool))
+    return [select_n(is_second, *cases) for cases in zip(*outcomes, strict=True)]
 
 
 @rule("cond", required=True)

@@ -141,4 +141,11 @@ def _signature(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Hashable]:
         parts.append((names[a.target], *[numbers[root] for root in a.roots]))
         parts.append(tuple((numbers.get(node), high) for node, high in a.checked))
     parts += [*schedule.loops, None, *schedule.unrolled, *schedule.substitution.items()]
-    return [*parts, schedule.tiled, schedule.vector, schedule.width, schedule.block]
+    return [
+        *parts,
+        bool(schedule.live),
+        schedule.tiled,
+        schedule.vector,
+        schedule.width,
+        schedule.block,
+    ]

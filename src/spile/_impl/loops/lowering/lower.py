@@ -41,7 +41,7 @@ from spile._impl.loops.steps import (
     identity,
     variables_of,
 )
-from spile._impl.passes.primitives import invoke_p
+from spile._impl.passes.primitives import COUNTING, invoke_p
 from spile._impl.trace.lowering import HostCall
 
 _REGISTER_VECTORS = 8  # Arrays of up to this many vectors live in registers.
@@ -232,9 +232,23 @@ class Lowering:
             if isinstance(operand, Deferred) and operand.stored is None:
                 result.cost += operand.cost
                 result.depth = max(result.depth, operand.depth + 1)
+        is_counting = primitive.name in COUNTING and dtype.kind in "biu"
+        result.is_counted = (
+            is_counting
+            and result.cost <= 2 * _RECOMPUTE_COST
+            and all(
+                math.prod(x.shape) == 1
+                or (isinstance(x, Deferred) and x.is_counted and not x.stored)
+                for x in operands
+            )
+        )
         # A small slice taken before an update is stored now. Read later, it would force a copy.
         is_part = bool(operands) and 2 * count <= estimate(math.prod(operands[0].shape))
         self.bind(var, result, store=result.reads_updated and is_part)
+
+    def is_kept(self, var: Var) -> bool:
+        """Whether it is a result of the block, or has several readers."""
+        return self._readers[var] > 1 or self._last_readers.get(var) is None
 
     def is_last_reader(self, eqn: Equation, operand: Operand) -> bool:
         return self._last_readers[operand] is eqn
@@ -251,7 +265,7 @@ class Lowering:
         if self.context.fits_registers(array.shape, array.dtype):
             store |= array.cost > 0 and not (readers == 1 and var in self._reduced)
         else:
-            store |= readers > 1 and array.cost > _RECOMPUTE_COST
+            store |= readers > 1 and array.cost > _RECOMPUTE_COST and not array.is_counted
         self[var] = self.stored(array) if store or array.depth >= _MAX_DEPTH else array
 
     def _elementwise(self, eqn: Equation, operands: list[Array], index: Index) -> Node:
@@ -265,10 +279,13 @@ class Lowering:
         return eqn.primitive.element(self.elements, index, *operands, **eqn.params)
 
     def for_reuse(self, array: Array, reads: int) -> Array:
-        """The array, stored if `reads` would otherwise compute its elements several times."""
-        if isinstance(array, Deferred) and array.cost and reads > estimate(math.prod(array.shape)):
-            return self.stored(array)
-        return array
+        """The array, stored if `reads` would otherwise compute its elements several times.
+
+        A mask of counters is as cheap to make as to load, and once stored it could bound no loop.
+        """
+        if not isinstance(array, Deferred) or array.is_counted or not array.cost:
+            return array
+        return self.stored(array) if reads > estimate(math.prod(array.shape)) else array
 
     def stored(self, array: Array) -> Tensor:
         if isinstance(array, Tensor):

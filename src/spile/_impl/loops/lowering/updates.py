@@ -91,6 +91,9 @@ def _lower_as_select(
     window = updates.shape[rank:]
     is_computed = isinstance(operand, Deferred) and operand.stored is None
     count, written = (estimate(math.prod(x.shape)) for x in (operand, updates))
+    # A point source in a large field that is stored anyway is not worth a test at every element.
+    is_point = written * lowering.context.machine.tile_points <= count
+    is_computed &= not (is_point and lowering.is_kept(eqn.outvars[0]))
     is_stencil = 2 * written > count and _must_be_computed_first(lowering, eqn, updates)
     if not (
         is_computed or is_stencil or lowering.context.fits_registers(operand.shape, operand.dtype)

@@ -56,7 +56,8 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
     largest = max(carries, key=lambda tensor: estimate(tensor.nbytes))
     if not estimate(largest.nbytes):
         return None
-    axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= 4]
+    least = 2 if loop.length is None else 4
+    axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= least]
     graph = LoopGraph(loop) if axes else None
     for axis in axes if graph and graph.has_only_nests else ():
         assert graph
@@ -90,12 +91,19 @@ def _choose_tile(machine: Machine, loop: Repeat, members: Members) -> tuple[int,
     rows = [1 if a == len(t.shape) - 1 else estimate(t.shape[-1]) for t, a in members.axes.items()]
     # Members whose own arrays fill vectors keep their layout, and are only shared out.
     in_lanes = members.count >= lanes and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
+    in_lanes &= lanes * member_bytes <= machine.cached_bytes
     if not in_lanes:
-        least = 12 if has_product else 2
+        least = 12 if has_product else 1
         tile = min(-(-members.count // 4), max(room // member_bytes, least))
-        tile = max(tile, 2)
-        if tile >= members.count or max(rows) < lanes:
+        # Small members are cheaper in lockstep, unless each ends in its own time.
+        if max(rows) < lanes and member_bytes < room and loop.length is not None:
             return None
+        if any(
+            nest.blocking and members.variables.get(nest) in nest.blocking[:3:2] for nest in own
+        ):
+            tile = max(tile, 2)  # A product keeps its shape.
+        elif loop.length is None and members.count <= machine.cores:
+            tile = 1
     else:
         streams = [*loop.reads[loop.first_carry + loop.carries :], *loop.writes[loop.carries :]]
         # Each step's share of a long row of a stacked array should be many cache lines.
@@ -215,7 +223,7 @@ class _Rewriter:
         position = nest.variables.index(variable)
         order = self._placed(nest.variables, position, variable)
         domain = domain_index([self.tile if v == variable else v.limit for v in order])
-        renamed = dict(zip(order, variables_of(domain), strict=True))
+        renamed = {v: new for v, at in zip(order, domain, strict=True) for new in sizes.atoms(at)}
         values = dict(zip(order, domain, strict=True))
         member = values[variable]
         values[variable] = self.first + member
@@ -226,7 +234,9 @@ class _Rewriter:
             return self._tiles[tensor], self._placed(index, self.members.axes[tensor], member)
 
         new = Rebuilder(self.elements, values, redirect).assignment(old)
-        new.reduced = frozenset(renamed[v] for v in old.reduced)
+        new.reduced = frozenset(renamed[v] for v in old.reduced if v in renamed)
+        if new.kind is Kind.REDUCE and not new.reduced:  # The test of a single member.
+            new.kind = Kind.STORE
         new.base = old.base and self._like(old.base, old.target, steps)
         sequential = frozenset(renamed[v] for v in nest.sequential - {variable})
         blocking = nest.blocking and self._blocking(nest.blocking, variable, renamed)
@@ -243,7 +253,7 @@ class _Rewriter:
         if not self.in_lanes:
             vectors = old.vectors  # Its operand may have been cut into panels of that width.
             rows = min(rows, old.rows)
-        sharing = frozenset(renamed[v] for v in sharing)
+        sharing = frozenset(renamed[v] for v in sharing if v in renamed)
         return Blocking(down, rows, across, vectors, old.width, sharing, False)
 
     def _placed(self, items: Sequence[Size], axis: int, replacement: Size) -> Index:

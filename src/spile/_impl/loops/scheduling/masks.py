@@ -1,7 +1,8 @@
 """Turns masks into the bounds of loops.
 
 Shapes are static, so a sum over part of an axis is written `where(arange(n) < k, x, 0).sum()`. The
-mask stays in the body. Its loops only skip the steps in which every term is provably neutral.
+mask stays in the body. Its loops only skip the steps in which every term is provably neutral, or
+in which a store in place would put back what is there.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Elements, exact_index
-from spile._impl.loops.nodes import Apply, Constant, Node, estimate
+from spile._impl.loops.nodes import Apply, Constant, FromIndex, Load, Node, Tensor, estimate
 from spile._impl.loops.steps import Assignment, Kind, Loop, Nest, Schedule, identity
 
 _LEAST_STEPS = 4  # With fewer, finding the bounds costs more than it saves.
@@ -26,13 +27,41 @@ Condition = tuple[Node, bool]  # A boolean, and the value that it has.
 
 
 def live_tests(elements: Elements, nest: Nest) -> list[Size]:
-    """Sizes that are at least 0 wherever the nest adds anything to any of its results."""
-    if nest.blocking or any(a.kind is not Kind.REDUCE for a in nest.assignments):
+    """Sizes that are at least 0 wherever the nest changes any of its results."""
+    if nest.blocking:
         return []
-    common = frozenset.intersection(*map(_needed_for_a_term, nest.assignments))
+    common = frozenset.intersection(*map(_needed_for_a_change, nest.assignments))
     order = {node: k for k, node in enumerate(nest.nodes)}
     conditions = sorted(common, key=lambda condition: (order[condition[0]], condition[1]))
     return [test for condition in conditions for test in _as_tests(elements, *condition)]
+
+
+def masked_operand(store: Assignment) -> Tensor | None:
+    """The `x` of `where(mask, new, x)`, if the mask bounds a loop."""
+    found = _kept_by_mask(store)
+    indexed = found and any(FromIndex in map(type, node.children) for node, _ in found[1])
+    return found[0] if found and indexed else None
+
+
+def _kept_by_mask(store: Assignment) -> tuple[Tensor, frozenset[Condition]] | None:
+    node = store.value
+    if type(node) is Apply and node.operation == "select_n" and len(node.operands) == 3:
+        mask, *cases = node.operands
+        for keeps, old in enumerate(cases if mask.dtype == dtypes.bool_ else ()):
+            if (
+                type(old) is Load
+                and old.index == store.index
+                and store.reuses in (None, old.tensor)
+            ):
+                return old.tensor, _implied(mask, not keeps)
+    return None
+
+
+def _needed_for_a_change(assignment: Assignment) -> frozenset[Condition]:
+    if assignment.kind is Kind.REDUCE:
+        return _needed_for_a_term(assignment)
+    found = _kept_by_mask(assignment) if assignment.reuses else None
+    return found[1] if found else frozenset()
 
 
 def _needed_for_a_term(reduction: Assignment) -> frozenset[Condition]:
@@ -109,7 +138,8 @@ def live_steps(schedule: Schedule, loop: Loop) -> tuple[list[Size], list[Size]]:
         return [], []
     level = schedule.loops.index(loop)
     for a in schedule.nest.assignments:
-        if level < schedule.accumulation_level(a) and not schedule.accumulates_in_memory(a):
+        is_stored_within = a.kind is Kind.REDUCE and level < schedule.accumulation_level(a)
+        if is_stored_within and not schedule.accumulates_in_memory(a):
             return [], []  # Each step stores a result, even one with no terms.
     inner = schedule.loops[level:]
     unknown = frozenset().union(*[x.covers for x in inner])

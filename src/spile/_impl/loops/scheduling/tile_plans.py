@@ -198,6 +198,12 @@ def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
     rows = max(rows, min(max([*wanted, *overlaps]), extent * repeats // 4))
     # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
     step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
+    if step == 1 and any(a.kind is Kind.REDUCE for x in group.nests for a in x.assignments):
+        step = (
+            machine.chains
+            if extent % machine.chains == 0 and row_points <= machine.tile_points
+            else 1
+        )
     grained = [(nest.points, n) for nest, n in zip(group.nests, multiples, strict=True) if n > 1]
     step = max(grained)[1] if grained else step  # The heaviest nest has its way.
     rows = max(rows // step, 1) * step

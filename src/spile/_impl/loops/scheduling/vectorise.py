@@ -94,7 +94,11 @@ def _schedule_loops(
     is_hot = runs * nest.points * best.cost >= machine.compile_cost
     if runs * nest.points * best.cost >= 10 * machine.compile_cost:
         best = _interleave(nest, best, extents)
-    copies = _unroll(schedule, [v for v in variables if v not in best.variables], extents, is_hot)
+    others = [v for v in variables if v not in best.variables]
+    if is_hot and _shares_between_rows(machine, nest, others, extents):
+        copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
+    else:
+        copies = _unroll(schedule, others, extents, is_hot)
     if best.variables:
         _add_vector_loop(schedule, best, extents, copies, machine.chains if is_hot else 1)
     _order_loops(schedule)
@@ -363,6 +367,34 @@ def _unroll(
             copies *= extent
         else:
             schedule.loops.insert(0, loop)
+    return copies
+
+
+def _shares_between_rows(
+    machine: Machine, nest: Nest, others: list[Atom], extents: dict[Atom, Size]
+) -> bool:
+    """Whether it is like a product of a large matrix and a vector, whose rows go best in fours.
+
+    They then share the loads of the vector or of the sums, and memory serves four streams at once.
+    """
+    if len(others) != 1 or len(nest.variables) != 2 or others[0] != nest.variables[0]:
+        return False
+    is_large = any(estimate(x.nbytes) > machine.cached_bytes for x in nest.reads)
+    is_short = 2 * nest.cost <= _BODY_COST and sizes.is_multiple(extents[others[0]], machine.chains)
+    is_along_rows = any(nest.variables[1] in a.reduced for a in nest.assignments)
+    return (
+        is_large
+        and is_short
+        and is_along_rows
+        and all(a.kind is Kind.REDUCE for a in nest.assignments)
+    )
+
+
+def _unroll_and_jam(schedule: Schedule, variable: Atom, extent: Size, copies: int) -> int:
+    counter, row = loop_variable("n0", extent // copies), loop_variable("row", copies)
+    schedule.substitution[variable] = copies * counter + row
+    schedule.loops.append(Loop(sizes.as_atom(counter), extent // copies, frozenset({variable})))
+    schedule.unrolled.append(Loop(sizes.as_atom(row), copies, frozenset({variable})))
     return copies
 
 
