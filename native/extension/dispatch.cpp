@@ -6,6 +6,7 @@
 
 #include "extension/array.h"
 #include "extension/executable.h"
+#include "extension/references.h"
 #include "extension/signature.h"
 #include "extension/state.h"
 #include "extension/treedef.h"
@@ -17,36 +18,74 @@ namespace {
 struct Plan {
   Signature signature;
   Ref executable, out_tree, placements;
-  std::vector<size_t> donated;
+  // The references that the function closed over. Their values are the first operands. Null if it
+  // uses no reference at all.
+  Ref closed;
+  // Positions among the operands. The values of the `written` references are the last results.
+  std::vector<size_t> donated, written;
   uint64_t last_use = 0;
 
   Plan(const Signature& signature, PyObject* description, size_t leaf_count)
       : signature(signature) {
-    PyObject *program, *tree, *positions, *places = nullptr;
+    PyObject *program, *tree, *positions, *places = nullptr, *references = nullptr, *writes = nullptr;
     const Ref fields = to_tuple(description);
-    parse(fields, "OOO|O:plan", &program, &tree, &positions, &places);
+    parse(fields, "OOO|OOO:plan", &program, &tree, &positions, &places, &references, &writes);
     placements = places ? to_tuple(places) : pack();
     executable = Ref::share(program);
     out_tree = Ref::share(tree);
+    if (writes) {
+      closed = to_tuple(references);
+      leaf_count += items(closed).size();
+      for (const Ref all = to_tuple(writes); PyObject* k : items(all)) written.push_back(to_size(k));
+    }
+    donated = written;
     const Ref donated_positions = to_tuple(positions);
     for (PyObject* position : items(donated_positions)) donated.push_back(to_size(position));
     std::ranges::sort(donated);
-    if (as_executable(program).results.size() != as_treedef(tree).num_leaves ||
+    if (as_executable(program).results.size() != as_treedef(tree).num_leaves + written.size() ||
         items(placements).size() > as_treedef(tree).num_leaves ||
         std::ranges::any_of(donated, [&](size_t position) { return position >= leaf_count; })) {
       fail(PyExc_ValueError, "This plan does not fit its executable: %R.", description);
     }
   }
 
+  // Null if the call is one for Python to look at.
   Ref run(const RefList& leaves) const {
+    if (closed) [[unlikely]] return run_with_references(leaves);
     RefList outputs;
-    as_executable(executable).run(leaves, outputs, {}, donated);
+    execute(leaves, outputs);
+    return unflatten(as_treedef(out_tree).nodes, outputs);
+  }
+
+ private:
+  void execute(const RefList& operands, RefList& outputs) const {
+    as_executable(executable).run(operands, outputs, {}, donated);
     for (size_t i = 0; i < items(placements).size(); ++i) {
       as_array(outputs[i])->set_placement(items(placements)[i]);
     }
     for (size_t position : donated) {
-      if (ArrayImpl* array = as_array(leaves[position])) array->mark_deleted();
+      if (ArrayImpl* array = as_array(operands[position])) array->mark_deleted();
     }
+  }
+
+  Ref run_with_references(const RefList& leaves) const {
+    SmallVector<PyObject*> given, references;
+    for (PyObject* reference : items(closed)) given.push_back(reference);
+    for (const Ref& leaf : leaves) given.push_back(leaf);
+    RefList operands, outputs;
+    for (PyObject* x : given) {
+      if (is_reference(x)) references.push_back(x);
+      operands.push_back(is_reference(x) ? value_of_reference(x) : Ref::share(x));
+      if (!operands.back()) return {};
+    }
+    std::ranges::sort(references);
+    if (std::ranges::adjacent_find(references) != references.end()) return {};
+    execute(operands, outputs);
+    const size_t count = outputs.size() - written.size();
+    for (size_t k = 0; k < written.size(); ++k) {
+      check(PyObject_SetAttr(given[written[k]], value_attribute(), outputs[count + k]));
+    }
+    outputs.truncate(count);
     return unflatten(as_treedef(out_tree).nodes, outputs);
   }
 };
@@ -88,6 +127,7 @@ class PlanCache {
       for (const auto& plan : bucket) {
         Py_VISIT(plan->executable.get());
         Py_VISIT(plan->out_tree.get());
+        Py_VISIT(plan->closed.get());
         if (const int stop = plan->signature.traverse(visit, arg)) return stop;
       }
     }
@@ -154,7 +194,9 @@ Ref dispatch(PyObject* self, PyObject* const* args, size_t count, PyObject* keyw
                             keywords ? items(keywords) : Objects{}};
   const Signature signature(arguments, dispatcher.statics, leaves);
   if (!signature.is_cacheable()) return miss().first;
-  if (const auto plan = dispatcher.cache.find(signature)) return plan->run(leaves);
+  if (const auto plan = dispatcher.cache.find(signature)) {
+    if (Ref result = plan->run(leaves)) return result;
+  }
 
   const auto [result, description] = miss();
   // Another thread may have met the same signature meanwhile.

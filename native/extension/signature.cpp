@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "extension/array.h"
+#include "extension/references.h"
 #include "extension/state.h"
 
 namespace spile {
@@ -77,6 +78,9 @@ void Signature::add_leaf(PyObject* leaf) {
     add_word(PyArray_TYPE(array));
     add_word(PyArray_NDIM(array));
     for (int axis = 0; axis < PyArray_NDIM(array); ++axis) add_word(PyArray_DIM(array, axis));
+  } else if (is_reference(leaf)) {
+    const Ref value = value_of_reference(leaf);
+    value ? add_leaf(value) : void(is_cacheable_ = false);
   } else if (!PyLong_Check(leaf) && !PyFloat_Check(leaf) && !PyComplex_Check(leaf) &&
              !PyArray_IsScalar(leaf, Generic)) {
     is_cacheable_ = false;

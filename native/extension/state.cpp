@@ -14,12 +14,12 @@ PyObject* global_settings = nullptr;
 
 Ref install(PyObject*, PyObject* args, PyObject* kwargs) {
   static const char* names[] = {"eager_trace", "internal_prefix", "runtime_error", "blas_path",
-                                nullptr};
+                                "reference_type", nullptr};
   Hooks given{};
-  parse(args, kwargs, "|$OUOO:install", names, &given.eager_trace, &given.internal_prefix,
-        &given.runtime_error, &given.blas_path);
-  for (auto hook :
-       {&Hooks::eager_trace, &Hooks::internal_prefix, &Hooks::runtime_error, &Hooks::blas_path}) {
+  parse(args, kwargs, "|$OUOOO:install", names, &given.eager_trace, &given.internal_prefix,
+        &given.runtime_error, &given.blas_path, &given.reference_type);
+  for (auto hook : {&Hooks::eager_trace, &Hooks::internal_prefix, &Hooks::runtime_error,
+                    &Hooks::blas_path, &Hooks::reference_type}) {
     if (given.*hook) Py_XSETREF(hooks.*hook, Py_NewRef(given.*hook));
   }
   return none();

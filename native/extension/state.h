@@ -11,6 +11,7 @@ struct Hooks {
   PyObject* internal_prefix;
   PyObject* runtime_error;
   PyObject* blas_path;
+  PyObject* reference_type;
 };
 extern Hooks hooks;
 

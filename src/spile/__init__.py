@@ -57,6 +57,7 @@ from spile._impl.api.placement.transfers import (
     device_put,
     reshard,
 )
+from spile._impl.api.references import Ref, ds, empty_ref, free_ref, freeze, new_ref
 from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
 from spile._impl.api.spmd.pmap import pmap
@@ -94,6 +95,7 @@ __all__ = [
     "Inline",
     "NamedSharding",
     "P",
+    "Ref",
     "ShapeDtypeStruct",
     "Shard",
     "block_until_ready",
@@ -118,7 +120,9 @@ __all__ = [
     "device_put",
     "devices",
     "disable_jit",
+    "ds",
     "effects_barrier",
+    "empty_ref",
     "enable_checks",
     "enable_custom_prng",
     "enable_x64",
@@ -127,6 +131,8 @@ __all__ = [
     "eval_shape",
     "explain_cache_misses",
     "float0",
+    "free_ref",
+    "freeze",
     "fwd_and_bwd",
     "get_abstract_mesh",
     "get_mesh",
@@ -154,6 +160,7 @@ __all__ = [
     "make_user_context",
     "named_call",
     "named_scope",
+    "new_ref",
     "no_tracing",
     "numpy",
     "numpy_dtype_promotion",
@@ -191,7 +198,7 @@ __getattr__ = _submodule_loader(
     "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
     "debug dtypes experimental "
     "export ffi flatten_util image lax monitoring profiler watch "
-    "nn ops random scipy sharding stages",
+    "nn ops random ref scipy sharding stages",
     old="mask xla_computation",
 )
 

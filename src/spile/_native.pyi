@@ -18,6 +18,7 @@ def install(**hooks: Any) -> None:
     internal_prefix: frames of files under this path are not the user's.
     runtime_error: the exception type that wraps a callback's exception.
     blas_path: a function that returns the path of the BLAS library, called when first needed.
+    reference_type: `jax.Ref`, whose `_value` a jitted call reads and replaces.
     """
 
 # Per-thread state
@@ -216,7 +217,9 @@ class PjitFunction:
     returns `(result, plan)`. A plan is None, or `(executable, out_tree, donated)` to be remembered
     for that signature. The executable takes the leaves of `(dynamic args, dynamic kwargs)`, and
     `donated` lists the positions of those that are deleted after the call. A fourth entry, if
-    there is one, has the `_placement` of each result.
+    there is one, has the `_placement` of each result. A function that uses references has two more:
+    those that it closed over, whose values lead the operands, and the positions of the operands
+    whose references get the last results.
     """
 
     def __init__(

@@ -235,7 +235,7 @@ from jax.experimental import hijax, pallas
 assert dict in _registry and jax._src.core is core and config is jax.config
 assert core.trace_state_clean() and not jax.jit(core.trace_state_clean)()
 class Derived(hijax.MutableHiType): pass
-assert not isinstance(1, (Derived, jax.Ref, jax._src.state.types.AbstractRef))
+assert not isinstance(1, (Derived, jax._src.state.types.TransformedRef))
 with pytest.raises(NotImplementedError, match="spile lacks jax.experimental.pallas.BlockSpec"):
     pallas.BlockSpec(1)
 assert not hasattr(jax, "ArrayRef")

@@ -31,7 +31,7 @@ def test_each_way_to_take_a_name(examine):
         jet as taylor,
     )
     def f(jax):
-        return jax.new_ref, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
+        return jax.smap, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
     from jax.experimental import pallas as late
     rnn = jax.experimental.rnn
     rnn.lstm("x")(jax.sharding.AxisType.Explicit)

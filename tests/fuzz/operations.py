@@ -546,6 +546,17 @@ def call_lapack(b):
 
 
 @operation(0.7)
+def reference(b):
+    """A row is written in a loop, under a branch."""
+    x = b.pick(WIDE, rank=1, kind=ROUNDED)
+    require(is_static(*x.shape) and b.has_elements(x.shape))
+    write = f"r.addupdate(r[-1] / 2, i % {x.shape[0]})"
+    step = f"lambda i, _: lax.cond(i % 3 > 0, lambda: {write}, lambda: jax.ref.set(r, 0, r[0] / 4))"
+    loop = f"lax.fori_loop(0, {b.rng.randint(1, 5)}, {step}, None)"
+    b.let(f"(lambda r: [{loop}, r[...]][1])(jax.new_ref({x}))", ROUNDED)
+
+
+@operation(0.7)
 def sparse_product(b):
     """Some of the indices are negative, and some are padding."""
     x = b.pick(LAPACK, rank=1)

@@ -2,8 +2,9 @@
 
 from spile._impl.api.host.callbacks import io_callback
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._impl.trace.mutable import cur_qdd
 
-__all__ = ["io_callback"]
+__all__ = ["cur_qdd", "io_callback"]
 
 __getattr__ = _submodule_loader(
     __name__,

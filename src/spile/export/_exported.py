@@ -144,6 +144,11 @@ def export(
 
     def trace(*args: Any, **kwargs: Any) -> Exported:
         traced = fun_jit.trace(*args, **kwargs)
+        if traced._state is not None:
+            problem = f"Cannot export {traced.fun_name}, which takes or closes over a reference."
+            raise NotImplementedError(
+                explain(problem, "Pass its value in, and return the new one.")
+            )
         name, closed = traced.fun_name, traced._closed
         stages.require_concrete(closed.consts)
         solve(closed.in_avals, closed.in_avals)  # Says now if some dimension cannot be found.

@@ -14,6 +14,7 @@ from spile._impl.base.pytrees.paths import keystr, prefix_errors, tree_leaves_wi
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.trace.core import Value
+from spile._impl.trace.mutable import classes
 from spile._impl.transforms.tracing import function_name
 from spile._native import PyTreeDef, flatten
 
@@ -165,8 +166,9 @@ class Call(NamedTuple):
         return [position for position in range(count) if position not in static]
 
     def avals(self, function: Function, type_of: Function = get_aval) -> list[ShapedArray]:
+        types: dict[type, Function] = classes
         try:
-            return [type_of(x) for x in self.leaves]
+            return [types.get(type(x), type_of)(x) for x in self.leaves]
         except TypeError:
             for name, x in zip(self.leaf_names(function), self.leaves, strict=True):
                 _require_array(function, name, x, type_of)

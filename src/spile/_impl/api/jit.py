@@ -26,7 +26,7 @@ from spile._impl.api.arguments import (
     wraps,
 )
 from spile._impl.api.placement.transfers import as_sharding
-from spile._impl.api.shapes import symbolic_avals, trace_call, typeof
+from spile._impl.api.shapes import own_results, symbolic_avals, trace_stateful_call, typeof
 from spile._impl.base import config, events
 from spile._impl.base.config import settings
 from spile._impl.base.pickling import Wrapper
@@ -42,6 +42,7 @@ from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, detached, stage
+from spile._impl.transforms.state import State
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable
 from spile._native import PyTreeDef
 
@@ -96,24 +97,30 @@ class _Jitted(NamedTuple):
         return _native.flatten([given, [kwargs.get(name) for name in names]])[0]
 
     def trace(self, call: Call, type_of: Function = get_aval) -> stages.Traced:
-        staged, out_tree = trace_call(self.function, call, type_of)
+        staged, out_tree, state = trace_stateful_call(self.function, call, type_of)
         refuse_if_long(staged.jaxpr.jaxpr)
         inputs: Shardings = (None,) * len(call.leaves)
+        outputs: Shardings = ()
         if self.in_shardings is not None or self.out_shardings is not None:
-            (jaxpr, consts), (positional, keywords) = staged, call.tree.children()
+            positional, keywords = call.tree.children()
             if self.in_shardings is not None:
                 if keywords.num_leaves and self.device is None:
                     problem = "jit does not support kwargs when in_shardings is specified."
                     raise ValueError(explain(problem, "Pass the arguments by position."))
                 names = [f"the argument {name}" for name in call.leaf_names(self.function)]
                 tree = call.tree if keywords.num_leaves else positional
-                inputs = _shardings(
-                    "in_shardings", self.in_shardings, tree, jaxpr.in_avals[len(consts) :], names
-                )
-            names = leaf_names("the result", out_tree.unflatten(jaxpr.out_avals))
-            outputs = _shardings(
-                "out_shardings", self.out_shardings, out_tree, jaxpr.out_avals, names
+                avals = call.avals(self.function, type_of)
+                inputs = _shardings("in_shardings", self.in_shardings, tree, avals, names)
+            avals = own_results(staged, state)
+            names = leaf_names("the result", out_tree.unflatten(avals))
+            outputs = _shardings("out_shardings", self.out_shardings, out_tree, avals, names)
+        if state is not None:  # A reference stays where it is.
+            inputs = tuple(
+                state.spread(inputs, lambda k: [None] * len(state.kinds[k].array_types()))
             )
+        if self.in_shardings is not None or self.out_shardings is not None:
+            jaxpr, consts = staged
+            outputs += (None,) * (len(jaxpr.out_avals) - len(outputs))
             staged = Staged(_constrained(jaxpr, (None,) * len(consts) + inputs, outputs), consts)
         home = placement(SingleDeviceSharding(self.device), True) if self.device else None
         moved = tuple(sharding is not None for sharding in inputs)
@@ -125,6 +132,7 @@ class _Jitted(NamedTuple):
             self.donated_leaves(call),
             moved,
             home,
+            state,
         )
 
     def trace_symbolic(self, call: Call) -> stages.Traced:
@@ -141,28 +149,43 @@ class _Jitted(NamedTuple):
         traced = (
             self.trace_symbolic(call) if is_eager and self.symbolic_shapes else self.trace(call)
         )
+        operands = traced._operands(call.leaves)
         if not is_eager:
             jaxpr, consts = traced._staged
-            operands = stages.fill_unread(jaxpr, [*consts, *call.leaves])
+            operands = stages.fill_unread(jaxpr, [*consts, *operands])
             results = jit_p.bind(*operands, jaxpr=jaxpr, name=traced.fun_name)
-            return traced.out_tree.unflatten(results), None
-        stages.require_concrete(call.leaves)
+            return traced._finish(call.leaves, results), None
+        stages.require_concrete(operands)
         events.traces.record(traced.fun_name, self.function, call, time.perf_counter() - start)
-        from_host = any(not isinstance(x, _native.Array) for x in call.leaves)
+        from_host = any(not isinstance(x, _native.Array) for x in operands)
         is_logged = from_host and check_host_to_device(explicit=False)
         launch = traced._launch(traced._given)
-        if from_host and not all(isinstance(x, _NATIVE_OPERANDS) for x in call.leaves):
+        if from_host and not all(isinstance(x, _NATIVE_OPERANDS) for x in operands):
             jaxpr, consts = traced._staged
-            leaves = stages.fill_unread(jaxpr, [*consts, *call.leaves])[len(consts) :]
-            return traced._run(launch, list(map(to_array, leaves))), None
-        plan = (
-            launch.program.executable_for(call.leaves),
+            operands = stages.fill_unread(jaxpr, [*consts, *operands])[len(consts) :]
+            return traced._run(launch, call.leaves, list(map(to_array, operands))), None
+        plan: Any = (
+            launch.program.executable_for(operands),
             traced.out_tree,
             traced._donated,
             launch.placements,
         )
-        needs_python = launch.on_disk or is_logged or plan[0] is None
-        return traced._run(launch, call.leaves), None if needs_python else plan
+        if launch.on_disk or is_logged or plan[0] is None:
+            plan = None
+        elif traced._state is not None:
+            plan = _with_references(plan, traced._state)
+        return traced._run(launch, call.leaves, operands), plan
+
+
+def _with_references(plan: Any, state: State) -> Any:
+    """The extension writes to plain references itself, and gives their memory to the results."""
+    executable, out_tree, donated, placements = plan
+    if any(placements) or not all(kind.owns_memory for kind in state.kinds):
+        return None
+    count = len(state.closed)
+    places = [*range(count), *[count + k for k in state.positions]]
+    donated = [count + k for k in donated if k not in state.positions]
+    return executable, out_tree, donated, (), state.closed, [places[k] for k, _ in state.written]
 
 
 class PjitFunction(_native.PjitFunction, Wrapper):

@@ -30,10 +30,18 @@ from spile._impl.ir.debug_info import DebugInfo
 from spile._impl.ir.dimensions import Bounds, parse_shape
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
+from spile._impl.trace import mutable
 from spile._impl.trace.core import NamedAxis
 from spile._impl.trace.native import with_axes
 from spile._impl.transforms.forms import Staged
-from spile._impl.transforms.tracing import Traced, require_callable, trace_function
+from spile._impl.transforms.state import State
+from spile._impl.transforms.tracing import (
+    Stateful,
+    Traced,
+    require_callable,
+    trace_function,
+    trace_with_state,
+)
 from spile._native import Array, PyTreeDef, flatten
 
 
@@ -97,6 +105,8 @@ def typeof(x: Any) -> ShapedArray:
     """The type of an array, or of anything else that has a shape and a dtype."""
     if isinstance(x, Array):
         return x.aval
+    if type(x) in mutable.classes:
+        return mutable.type_of(x).shown()
     if hasattr(x, "shape") and hasattr(x, "dtype"):
         return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), getattr(x, "weak_type", False))
     return get_aval(x)
@@ -122,6 +132,16 @@ def trace_call(function: Function, call: Call, type_of: Function = get_aval) -> 
     return trace_function(function, call.tree, call.avals(function, type_of), call.statics)
 
 
+def trace_stateful_call(function: Function, call: Call, type_of: Function = get_aval) -> Stateful:
+    require_hashable(function, call.statics)
+    return trace_with_state(function, call.tree, call.avals(function, type_of), call.statics)
+
+
+def own_results(staged: Staged, state: State | None) -> list[ShapedArray]:
+    """The types of the results, without the values of the references that were written."""
+    return state.split(staged.jaxpr.out_avals)[0] if state else staged.jaxpr.out_avals
+
+
 def close(staged: Staged) -> ClosedJaxpr:
     """The jaxpr of a traced function, holding the values that it closed over."""
     if not staged.consts:
@@ -134,8 +154,8 @@ def close(staged: Staged) -> ClosedJaxpr:
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything."""
     require_callable(fun, "the function of eval_shape")
-    staged, out_tree = trace_call(fun, split_call(args, kwargs), typeof)
-    return describe_arrays(out_tree, staged.jaxpr.out_avals)
+    staged, out_tree, state = trace_stateful_call(fun, split_call(args, kwargs), typeof)
+    return describe_arrays(out_tree, own_results(staged, state))
 
 
 def make_jaxpr(
@@ -155,12 +175,14 @@ def make_jaxpr(
     def jaxpr_of(*args: Any, **kwargs: Any) -> Any:
         call = split_call(args, kwargs, static)
         with with_axes(axes):
-            staged, out_tree = trace_call(fun, call, typeof)
+            staged, out_tree, state = trace_stateful_call(fun, call, typeof)
         closed = show_closed(close(staged))
-        if closed.debug_info.arg_names is None:
+        if closed.debug_info.arg_names is None and state is None:
             results = leaf_names("result", out_tree.unflatten(closed.out_avals))
             names = tuple(call.leaf_names(fun)), tuple(results)
             closed.jaxpr.debug_info = DebugInfo("jit", describe_function(fun), *names)
-        return (closed, describe_arrays(out_tree, closed.out_avals)) if return_shape else closed
+        if return_shape:
+            return closed, describe_arrays(out_tree, own_results(staged, state))
+        return closed
 
     return wraps(jaxpr_of, fun)

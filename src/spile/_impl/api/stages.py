@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.placement import backend
 from spile._impl.api.protocol.showing import show_closed
-from spile._impl.api.shapes import close, describe_arrays
+from spile._impl.api.shapes import close, describe_arrays, own_results, typeof
 from spile._impl.base.absent import absent_attribute
 from spile._impl.base.collector import collector_paused
 from spile._impl.base.config import settings
@@ -33,6 +33,7 @@ from spile._impl.trace.eager import placement_of
 from spile._impl.transforms.dce import prune_jaxpr
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.masks import Mask, others
+from spile._impl.transforms.state import State, positions_of_mutable
 from spile._native import ArrayImpl, PyTreeDef
 
 if TYPE_CHECKING:
@@ -116,11 +117,22 @@ class Traced:
         donated: list[int],
         moved: Mask,
         home: Placement | None,
+        state: State | None,
     ) -> None:
         """The arguments that are `moved` have a sharding of their own, so they may lie anywhere."""
         self.fun_name, self.in_tree, self.out_tree = name, call.tree, out_tree
         self._staged, self._donated, self._moved, self._home = staged, donated, moved, home
-        self._given = tuple(map(placement_of, call.leaves))
+        self._state = state
+        self._given = tuple(map(placement_of, self._operands(call.leaves)))
+        self._leaf_types = list(map(typeof, call.leaves)) if state else []
+
+    def _operands(self, leaves: list[Any]) -> list[Value]:
+        return self._state.operands(leaves) if self._state else leaves
+
+    def _finish(self, leaves: list[Any], outputs: Sequence[Value]) -> Any:
+        return self.out_tree.unflatten(
+            self._state.finish(leaves, outputs) if self._state else outputs
+        )
 
     @functools.cached_property
     def _closed(self) -> ClosedJaxpr:
@@ -132,11 +144,11 @@ class Traced:
 
     @property
     def in_avals(self) -> Any:
-        return self.in_tree.unflatten(self._closed.in_avals)
+        return self.in_tree.unflatten(self._leaf_types if self._state else self._closed.in_avals)
 
     @property
     def out_info(self) -> Any:
-        return describe_arrays(self.out_tree, self._closed.out_avals)
+        return describe_arrays(self.out_tree, own_results(self._staged, self._state))
 
     @property
     def donate_argnums(self) -> tuple[int, ...]:
@@ -145,7 +157,7 @@ class Traced:
 
     @property
     def args_info(self) -> Any:
-        avals = enumerate(self._closed.in_avals)
+        avals = enumerate(self.in_tree.flatten_up_to(self.in_avals))
         return self.in_tree.unflatten(
             [ArgInfo(a.shape, a.dtype, i in self._donated) for i, a in avals]
         )
@@ -173,10 +185,10 @@ class Traced:
 
         return prepare_launch(staged.jaxpr, consts + inputs, home, compile)
 
-    def _run(self, launch: Launch, leaves: list[Value]) -> Any:
-        results = launch(*leaves)
+    def _run(self, launch: Launch, leaves: list[Any], operands: list[Value]) -> Any:
+        results = launch(*operands)
         delete_donated(leaves, self._donated)
-        return self.out_tree.unflatten(results)
+        return self._finish(leaves, results)
 
 
 class _Stage:
@@ -253,14 +265,19 @@ class Compiled(_Stage):
         if tree != self.in_tree:
             problem = f"Function compiled with input pytree {self.in_tree}, and called with {tree}."
             raise TypeError(explain(problem, fix))
-        expected, given = self._traced._closed.in_avals, [get_aval(x) for x in leaves]
+        state = self._traced._state
+        if positions_of_mutable(leaves) != list(state.positions if state else ()):
+            problem = "Function compiled with references in other places among its arguments."
+            raise TypeError(explain(problem, fix))
+        operands = self._traced._operands(leaves)
+        expected, given = self._traced._closed.in_avals, [get_aval(x) for x in operands]
         if not self._program.dimensions and not all(map(ShapedArray.matches, expected, given)):
             problem = (
                 "Argument types differ from the types for which this computation was compiled: "
                 f"{', '.join(map(str, given))} in place of {', '.join(map(str, expected))}."
             )
             raise TypeError(explain(problem, fix))
-        inputs: tuple[Any, ...] = tuple(map(placement_of, leaves))
+        inputs: tuple[Any, ...] = tuple(map(placement_of, operands))
         if inputs not in self._launches:
             self._launches[inputs] = self._traced._launch(inputs)
-        return self._traced._run(self._launches[inputs], leaves)
+        return self._traced._run(self._launches[inputs], leaves, operands)

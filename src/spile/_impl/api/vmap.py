@@ -18,6 +18,7 @@ from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.rules import AxisData, Zero
 from spile._impl.transforms.batching import Axis, BatchTrace, batch_call, no_axis_name
 from spile._impl.transforms.diagnostics import without_leaks
+from spile._impl.transforms.state import ByValue, positions_of_mutable
 from spile._impl.transforms.tracing import require_callable
 from spile._native import PyTreeDef, current_trace, flatten
 
@@ -49,7 +50,7 @@ def mapped_axes(
     for position, (x, axis) in enumerate(zip(call.leaves, axes, strict=True)):
         if axis is None or (is_vmappable(x) and not (type(axis) is int and hasattr(x, "shape"))):
             continue
-        shape = x.shape if is_vmappable(x) else get_aval(x).shape
+        shape = x.shape if is_vmappable(x) else getattr(get_aval(x), "shape", ())
         if not -len(shape) <= axis < len(shape):
             problem = (
                 f"{name} was requested to map {call.leaf_names(function)[position]} along axis "
@@ -135,6 +136,19 @@ def vmap(
         is_leaf = is_vmappable if vmappables else None
         call = Call(*flatten((args, kwargs), is_leaf), NO_STATICS)
         axes, size = mapped_axes("vmap", fun, call, in_axes, axis_size)
+        if positions := [k for k in positions_of_mutable(call.leaves) if axes[k] is not None]:
+            references = ByValue(call.leaves, positions)
+
+            def by_value(*values: Value) -> Any:
+                return references.call(
+                    lambda xs: call.statics(fun, *call.tree.unflatten(xs)), values
+                )
+
+            both = out_axes, [axes[k] for k in positions]
+            options = axis_name, size, spmd_axis_name, sum_match
+            result, finals = vmap(by_value, tuple(axes), both, *options)(*references.leaves)
+            references.finish(finals)
+            return result
         axis_data = AxisData(name, size, spmd_axis_name)
         out_trees: list[PyTreeDef] = []
         specs = {i: axes[i] for i, x in enumerate(call.leaves) if is_leaf and is_leaf(x)}

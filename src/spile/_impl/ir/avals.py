@@ -150,6 +150,19 @@ class ShapedArray(AbstractValue):
 
     to_ct_aval = to_tangent_aval
 
+    # As a part of a type of hijax, an array is its own only part.
+    is_high = has_qdd = False
+    normalize = strip_weak_type
+
+    def lo_ty(self) -> list[ShapedArray]:
+        return [self]
+
+    def lower_val(self, val: Any) -> list[Any]:
+        return [val]
+
+    def raise_val(self, val: Any) -> Any:
+        return val
+
     def str_short(self, short_dtypes: bool = False) -> str:
         name = dtypes.short_name(self.dtype)
         if not short_dtypes and self.dtype != dtypes.float0:

@@ -92,6 +92,10 @@ class Span(NamedTuple):
 
 
 class StagingTrace(NativeTrace):
+    # See `mutable.py`: what the function did with mutable objects, and whether its caller can know.
+    frame: Any = None
+    threads_state = False
+
     def __init__(self) -> None:
         self.nest_in(current_trace())
         self.is_checked = any(axis.is_checked for axis in self.axes)

@@ -10,17 +10,20 @@ from spile._impl.base.config import settings
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.verify import verify_jaxpr
+from spile._impl.trace import mutable
 from spile._impl.trace.core import Tracer, Value
-from spile._impl.transforms.diagnostics import report_miss, without_leaks
-from spile._impl.transforms.forms import Staged, stage
+from spile._impl.transforms.diagnostics import report_miss
+from spile._impl.transforms.forms import Staged
+from spile._impl.transforms.state import State, flatten_returned, stage_with_state
 from spile._native import PyTreeDef, current_trace, flatten
 
 Traced = tuple[Staged, PyTreeDef]
+Stateful = tuple[Staged, PyTreeDef, State | None]
 
 _MAX_FUNCTIONS = 4096
 _MAX_SIGNATURES = 2048
 # By the function's id: it need not be hashable, and equal functions may close over other values.
-_traces: dict[int, tuple[weakref.ref[Any], dict[Any, Traced]]] = {}
+_traces: dict[int, tuple[weakref.ref[Any], dict[Any, Stateful]]] = {}
 
 
 def require_callable(function: Any, role: str) -> None:
@@ -54,7 +57,7 @@ def make_room(cache: dict[Any, Any], limit: int) -> None:
             cache.pop(key, None)
 
 
-def _signatures_of(function: Callable[..., Any]) -> dict[Any, Traced]:
+def _signatures_of(function: Callable[..., Any]) -> dict[Any, Stateful]:
     key, traces = id(function), _traces
     entry = traces.get(key)
     if entry is None:
@@ -77,6 +80,22 @@ def trace_function(
     avals: Sequence[ShapedArray],
     caller: Callable[..., Any] = _call,
 ) -> Traced:
+    """`trace_with_state`, for a function that at most reads references that it closed over."""
+    staged, out_tree, state = trace_with_state(function, in_tree, avals, caller)
+    if state is None:
+        return staged, out_tree
+    if state.positions or state.written:
+        problem = f"{function_name(function)} cannot take a reference here, or write to one."
+        raise NotImplementedError(explain(problem, "Pass its value in, and return the new one."))
+    return Staged(staged.jaxpr, staged.consts + state.operands(())), out_tree
+
+
+def trace_with_state(
+    function: Callable[..., Any],
+    in_tree: PyTreeDef,
+    avals: Sequence[ShapedArray],
+    caller: Callable[..., Any] = _call,
+) -> Stateful:
     """Stage `caller(function, *args)`, where `in_tree` is the structure of `args`.
 
     `caller` is part of the cache key. It lets a fresh wrapper find the trace of the same function.
@@ -84,21 +103,24 @@ def trace_function(
     signatures = _signatures_of(function)
     key = (caller, in_tree, settings(), current_trace().axes, *avals)
     traced = signatures.get(key)
-    if traced is not None:
+    if traced is not None and (traced[2] is None or traced[2].is_current()):
         return traced
     report_miss(function_name(function), key, signatures)
     out_trees = []
 
     def flat_function(*leaves: Value) -> list[Value]:
         results, tree = flatten_results(caller(function, *in_tree.unflatten(leaves)), function)
+        if mutable.any_in(results):
+            results, tree = flatten_returned(results, tree)
         out_trees.append(tree)
         return results
 
-    staged = without_leaks(stage, flat_function, avals)
+    staged, state = stage_with_state(flat_function, avals)
     if settings().enable_checks:
         verify_jaxpr(staged.jaxpr)
-    traced = staged, out_trees[0]
-    if not any(isinstance(const, Tracer) for const in staged.consts):
+    traced = staged, out_trees[0], state
+    is_lasting = state is None or not any(map(mutable.is_traced, state.closed))
+    if is_lasting and not any(isinstance(const, Tracer) for const in staged.consts):
         make_room(signatures, _MAX_SIGNATURES)
         signatures[key] = traced
     return traced

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import clamp
 from spile._impl.trace.core import Value, concrete_value, literal, to_array
 from spile._impl.transforms.forms import Staged
-from spile._impl.transforms.tracing import require_callable, trace_function
+from spile._impl.transforms.state import Threaded
+from spile._impl.transforms.tracing import Stateful, require_callable, trace_with_state
 from spile._native import flatten
 
 _MISSING: Any = object()
@@ -32,8 +34,11 @@ def _branch(
         return branches[int(known)](*operands)
     leaves, in_tree = flatten(operands)
     avals = [get_aval(x) for x in leaves]
-    (first, tree), *rest = traced = [trace_function(branch, in_tree, avals) for branch in branches]
-    for label, (other, other_tree) in zip(labels[1:], rest, strict=True):
+    traced = [trace_with_state(branch, in_tree, avals) for branch in branches]
+    if any(state for _, _, state in traced):
+        return _branch_with_state(name, index, traced, labels, leaves)
+    (first, tree, _), *rest = traced
+    for label, (other, other_tree, _) in zip(labels[1:], rest, strict=True):
         if other_tree != tree:
             problem = (
                 f"{name} branch outputs must have the same pytree structure, but {labels[0]} "
@@ -47,12 +52,27 @@ def _branch(
             )
             problem = f"{name} branches must have equal output types."
             raise TypeError(explain(problem, f"{lines}\nConvert or broadcast one of them."))
-    results = bind_cond(index, [staged for staged, _ in traced], leaves)
+    results = bind_cond(index, [staged for staged, _, _ in traced], leaves)
     # What every branch only passes on does not depend on the index, which matters under vmap.
-    for position, (x, *alike) in enumerate(zip(*[_passed_on(s, leaves) for s, _ in traced])):
+    for position, (x, *alike) in enumerate(zip(*[_passed_on(s, leaves) for s, _, _ in traced])):
         if x is not None and all(other is x for other in alike):
             results[position] = to_array(x)
     return tree.unflatten(results)
+
+
+def _branch_with_state(
+    name: str, index: Value, traced: Sequence[Stateful], labels: Sequence[str], leaves: list[Any]
+) -> Any:
+    """Each branch gives the values of all the references that any of them writes."""
+    threaded = Threaded([state for _, _, state in traced], leaves)
+
+    def run(branch: Stateful) -> Any:
+        carried, results = threaded.call(branch[0], branch[2], threaded.carried, leaves)
+        return branch[1].unflatten(results), carried
+
+    result, carried = _branch(name, index, [functools.partial(run, x) for x in traced], labels, ())
+    threaded.finish(carried)
+    return result
 
 
 def _passed_on(branch: Staged, operands: Sequence[Value]) -> list[Value | None]:

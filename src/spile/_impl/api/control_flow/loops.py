@@ -27,7 +27,8 @@ from spile._impl.trace.core import Tracer, Value, concrete_value, to_array
 from spile._impl.trace.varying import pvary
 from spile._impl.transforms.forms import Staged, cached_form, with_signature
 from spile._impl.transforms.masks import Mask, chosen, cut, merge, others
-from spile._impl.transforms.tracing import require_callable, trace_function
+from spile._impl.transforms.state import ByValue, State, Threaded, positions_of_mutable
+from spile._impl.transforms.tracing import require_callable, trace_with_state
 from spile._native import PyTreeDef, flatten, treedef_tuple
 
 _MISSING: Any = object()
@@ -35,7 +36,7 @@ _MISSING: Any = object()
 
 def _trace_loop_body(
     loop: str, body: Function, caller: Function, init: Any, rows: Any = _MISSING
-) -> tuple[Staged, list[Value], PyTreeDef]:
+) -> tuple[Staged, list[Value], PyTreeDef, State | None]:
     """Trace `caller(body, carry[, row])`, whose result is a tuple that starts with the carry.
 
     A Python number in `init` takes the dtype that the body gives it, if that is a wider one.
@@ -47,7 +48,7 @@ def _trace_loop_body(
     in_tree = treedef_tuple([tree, *row_trees])
     while True:
         given = [get_aval(x) for x in leaves]
-        staged, out_tree = trace_function(body, in_tree, given + row_avals, caller)
+        staged, out_tree, state = trace_with_state(body, in_tree, given + row_avals, caller)
         if (returned_tree := out_tree.children()[0]) != tree:
             problem = (
                 f"{loop} body function carry input and carry output must have the same pytree "
@@ -62,7 +63,7 @@ def _trace_loop_body(
         if given == [get_aval(x) for x in leaves]:
             break
     if all(map(ShapedArray.matches, given, returned)):
-        return staged, leaves, out_tree
+        return staged, leaves, out_tree, state
     problem = f"{loop} body function carry input and carry output must have equal types."
     lines = type_differences(
         "carry", tree, given, returned, "  {} went in as {} and came out as {}."
@@ -131,6 +132,18 @@ def _scan(
     unroll: int | bool,
 ) -> tuple[Any, Any]:
     arrays, xs_tree = flatten(xs)
+    if positions := positions_of_mutable(arrays):
+        references = ByValue(arrays, positions)
+
+        def by_value(carry: Any, rows: list[Value]) -> Any:
+            (carry, y), finals = references.call(
+                lambda xs: caller(body, carry, xs_tree.unflatten(xs)), rows
+            )
+            return carry, (y, finals)
+
+        final, (ys, finals) = scan(by_value, init, references.leaves, length, reverse, unroll)
+        references.finish(finals)
+        return final, ys
     length = _scan_length(arrays, length)
     if settings().disable_jit and length != 0:
         carry, ys = init, []
@@ -141,7 +154,19 @@ def _scan(
             ys.append(y)
         return carry, tree_map(_stack, *(ys[::-1] if reverse else ys))
     rows = [mapped_aval(length, 0, get_aval(x)) for x in arrays], xs_tree
-    staged, carry, out_tree = _trace_loop_body(loop, body, caller, init, rows)
+    staged, carry, out_tree, state = _trace_loop_body(loop, body, caller, init, rows)
+    if state is not None:  # The values of the references that it writes are more carries.
+        threaded, count = Threaded([state], ()), len(carry)
+
+        def step(both: Any, rows: list[Value]) -> Any:
+            carried, results = threaded.call(staged, state, both[0], [*both[1], *rows])
+            return (carried, results[:count]), results[count:]
+
+        (carried, carry), ys = scan(
+            step, (threaded.carried, carry), arrays, length, reverse, unroll
+        )
+        threaded.finish(carried)
+        return out_tree.unflatten([*carry, *ys])
     params = {"length": length, "reverse": bool(reverse), "unroll": _unroll_factor(unroll, length)}
     return out_tree.unflatten(bind_scan(staged, carry + arrays, 0, len(carry), **params))
 
@@ -181,13 +206,34 @@ def _while(loop: str, test: Function, body: Function, caller: Function, init: An
             if not live:
                 return init
             (init,) = caller(body, init)
-    staged, carry, out_tree = _trace_loop_body(loop, body, caller, init)
-    staged_test, test_tree = trace_function(test, out_tree, [get_aval(x) for x in carry])
-    answers = staged_test.jaxpr.out_avals
+    staged, carry, out_tree, state = _trace_loop_body(loop, body, caller, init)
+    avals = [get_aval(x) for x in carry]
+    staged_test, test_tree, test_state = trace_with_state(test, out_tree, avals)
+    answers = staged_test.jaxpr.out_avals[: test_tree.num_leaves]
     if test_tree.node_data() is not None or answers[0].shape or answers[0].dtype != dtypes.bool_:
         problem = f"cond_fun must return a boolean scalar, but got {test_tree.unflatten(answers)}."
         raise TypeError(explain(problem, "Compare, and reduce with jnp.any or jnp.all."))
-    return out_tree.unflatten(_bind_changing(staged_test, staged, carry))[0]
+    if state is None and test_state is None:
+        return out_tree.unflatten(_bind_changing(staged_test, staged, carry))[0]
+    return out_tree.unflatten(_while_with_state(staged_test, test_state, staged, state, carry))[0]
+
+
+def _while_with_state(
+    test: Staged, test_state: State | None, body: Staged, state: State | None, carry: list[Value]
+) -> list[Value]:
+    """The test may write too, so it runs at the end of each step, and its answer is carried."""
+    threaded = Threaded([test_state, state], ())
+
+    def tested(carried: Any, carry: list[Value]) -> Any:
+        carried, (goes_on,) = threaded.call(test, test_state, carried, carry)
+        return goes_on, carried, carry
+
+    def step(whole: Any) -> Any:
+        return tested(*threaded.call(body, state, *whole[1:]))
+
+    _, carried, carry = while_loop(lambda whole: whole[0], step, tested(threaded.carried, carry))
+    threaded.finish(carried)
+    return carry
 
 
 def _bind_changing(test: Staged, body: Staged, carry: list[Value]) -> list[Value]:

@@ -23,7 +23,8 @@ from spile._impl.ops.calls.identity import name_p
 from spile._impl.ops.calls.remat import remat_p
 from spile._impl.trace.core import Value
 from spile._impl.transforms.forms import stage
-from spile._impl.transforms.tracing import require_callable, trace_function
+from spile._impl.transforms.state import call_with_state
+from spile._impl.transforms.tracing import require_callable, trace_with_state
 from spile._native import flatten
 
 
@@ -53,15 +54,16 @@ def checkpoint(
         try:
             hash(call.statics)
         except TypeError:  # The trace is then cached under a function that dies with this call.
-            staged, out_tree = trace_function(
+            staged, out_tree, state = trace_with_state(
                 functools.partial(call.statics, fun), call.tree, call.avals(fun)
             )
         else:
-            staged, out_tree = trace_function(fun, call.tree, call.avals(fun), call.statics)
+            staged, out_tree, state = trace_with_state(
+                fun, call.tree, call.avals(fun), call.statics
+            )
         params = {"differentiated": False, "prevent_cse": bool(prevent_cse), "policy": policy}
-        return out_tree.unflatten(
-            remat_p.bind(*staged.consts, *call.leaves, jaxpr=staged.jaxpr, **params)
-        )
+        bind = functools.partial(remat_p.bind, jaxpr=staged.jaxpr, **params)
+        return out_tree.unflatten(call_with_state(bind, staged, state, call.leaves))
 
     return wraps(checkpointed, fun)
 

@@ -40,6 +40,7 @@ from spile._impl.trace.rules import Zero, zero_tangent
 from spile._impl.transforms.forms import call_jaxpr
 from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import chosen, merge, others
+from spile._impl.transforms.state import flatten_around
 from spile._impl.transforms.tracing import flatten_results, function_name
 from spile._impl.transforms.transpose import fill_zeros
 from spile._native import Array, PyTreeDef, flatten
@@ -99,7 +100,7 @@ class _Call:
         self.is_traced = [isinstance(x, Tracer) for x in self.nondiff]
         traced = chosen(self.nondiff, self.is_traced)
         self.nondiff, self.num_traced = others(self.nondiff, self.is_traced), len(traced)
-        leaves, self.in_tree = flatten(tuple(others(args, self.is_nondiff)))
+        leaves, self.in_tree = flatten_around(tuple(others(args, self.is_nondiff)))
         self.operands = traced + leaves
         self.out_tree: PyTreeDef | None = None
         self.out_avals: list[ShapedArray] = []
@@ -342,7 +343,9 @@ def _checked_cotangents(
         )
         raise TypeError(explain(problem, "Return a tuple with a cotangent or None per argument."))
     pairs = zip(entries, covered, strict=True)
-    return [_checked_cotangent(x, aval) for x, subtree in pairs for aval in flatten(subtree)[0]]
+    return [
+        _checked_cotangent(x, aval) for x, subtree in pairs for aval in flatten_around(subtree)[0]
+    ]
 
 
 def _checked_cotangent(x: Any, primal: ShapedArray) -> Value:

@@ -24,6 +24,7 @@ from spile._impl.transforms.jvp import jvp_call
 from spile._impl.transforms.linearize import linearize_call
 from spile._impl.transforms.masks import Mask, chosen
 from spile._impl.transforms.partial_eval import partial_eval_call
+from spile._impl.transforms.state import ByValue, positions_of_mutable
 from spile._impl.transforms.tracing import flatten_results, function_name, require_callable
 from spile._impl.transforms.transpose import backward_pass, fill_zeros
 from spile._native import PyTreeDef, current_trace, flatten
@@ -98,11 +99,33 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         problem = "primal and tangent arguments to jax.jvp must be tuples or lists."
         raise TypeError(explain(problem, "Write jvp(f, (x,), (dx,))."))
+    if positions := positions_of_mutable(flatten(primals)[0]):
+        return _jvp_of_references(fun, primals, tangents, has_aux, positions)
     leaves, tree = _primal_leaves(primals)
     directions = _checked_tangents("tangent", tangents, tree, [x.aval for x in leaves], TypeError)
     flat = _Flat(fun, tree, has_aux)
     results, derivatives = without_leaks(jvp_call, flat, leaves, directions, flat.aux)
     return flat.with_aux(_as_arrays(flat.out_tree, results), _as_arrays(flat.out_tree, derivatives))
+
+
+def _jvp_of_references(
+    fun: Function, primals: Any, tangents: Any, has_aux: bool, positions: list[int]
+) -> tuple[Any, ...]:
+    """The tangent of a reference is another, which is written along with it."""
+    (leaves, tree), (directions, given_tree) = flatten(primals), flatten(tangents)
+    if given_tree != tree or positions_of_mutable(directions) != positions:
+        problem = "The tangents must have the structure of the primals, with a Ref for each Ref."
+        raise TypeError(explain(problem, "Make one with new_ref."))
+    pair = ByValue(leaves, positions), ByValue(directions, positions)
+
+    def by_value(*values: Value) -> Any:
+        result, finals = pair[0].call(lambda xs: fun(*tree.unflatten(xs)), values)
+        return ((result[0], finals), result[1]) if has_aux else (result, finals)
+
+    primal, tangent, *aux = jvp(by_value, pair[0].leaves, pair[1].leaves, has_aux)
+    pair[0].finish(primal[1])
+    pair[1].finish(tangent[1])
+    return primal[0], tangent[0], *aux
 
 
 @dataclasses.dataclass(frozen=True)

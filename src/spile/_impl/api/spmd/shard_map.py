@@ -15,9 +15,11 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.base.placement import meshes
 from spile._impl.base.placement.meshes import AxisNames, Mesh, PartitionSpec, Split
+from spile._impl.base.pytrees.leaves import broadcast_prefix
 from spile._impl.base.source import explain
 from spile._impl.ops.parallel.launch import Region
 from spile._impl.ops.parallel.shard_map import bind_region, inside, varying_under
+from spile._impl.transforms.state import ByValue, positions_of_mutable
 from spile._impl.transforms.tracing import function_name, require_callable, trace_function
 from spile._native import PyTreeDef, current_trace
 
@@ -87,6 +89,21 @@ def shard_map(
 
     def mapped(*args: Any) -> Any:
         (grid, manual), call = _mesh_and_axes(mesh, axis_names), split_call(args, {})
+        if positions := positions_of_mutable(call.leaves):
+            references = ByValue(call.leaves, positions)
+
+            def by_value(*values: Any) -> Any:
+                return references.call(lambda xs: f(*call.tree.unflatten(xs)[0]), values)
+
+            specs = broadcast_prefix(
+                in_specs, args, is_leaf=lambda x: x is None or isinstance(x, meshes.PartitionSpec)
+            )
+            both = out_specs, [specs[k] for k in positions]
+            options: Any = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
+            pure = shard_map(by_value, in_specs=tuple(specs), out_specs=both, **options)
+            result, finals = pure(*references.leaves)
+            references.finish(finals)
+            return result
         avals, names = call.avals(f), call.leaf_names(f)
         in_splits = _splits(
             "in_specs", in_specs, call.tree.children()[0], names, [a.ndim for a in avals], manual
