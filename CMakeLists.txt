@@ -49,6 +49,20 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_products(64 -mavx512f -mavx512dq)
 endif()
 
+# So are the kernels that give each lane a problem of its own, and the runtime picks the widest.
+function(add_lanes bytes)
+  add_library(lanes_${bytes} OBJECT native/lanes/fourier.cpp native/lanes/matrices.cpp)
+  target_include_directories(lanes_${bytes} PRIVATE native)
+  target_compile_definitions(lanes_${bytes} PRIVATE SPILE_VECTOR_BYTES=${bytes})
+  target_compile_options(lanes_${bytes} PRIVATE -O2 ${ARGN})  # Their loops are unrolled by hand.
+  target_sources(runtime PRIVATE $<TARGET_OBJECTS:lanes_${bytes}>)
+endfunction()
+add_lanes(16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_lanes(32 -mavx2 -mfma)
+  add_lanes(64 -mavx512f -mavx512dq)
+endif()
+
 file(GLOB extension_sources CONFIGURE_DEPENDS native/extension/*.cpp)
 python_add_library(_native MODULE WITH_SOABI ${extension_sources})
 target_link_libraries(_native PRIVATE runtime Python::NumPy)

@@ -92,6 +92,21 @@ void multiply(int64_t m, int64_t n, int64_t k, T alpha, Op op_a, Matrix<T> a, Op
           L::pass(beta), c.data, c.stride);
 }
 
+// Of real vectors.
+template <class T>
+T dot(int n, const T* x, const T* y) {
+  static const auto function = reinterpret_cast<T (*)(int, const T*, int, const T*, int)>(
+      find(std::string("cblas_") + letter<T>() + "dot"));
+  return function(n, x, 1, y, 1);
+}
+
+template <class T>
+T norm(int n, const T* x) {
+  static const auto function = reinterpret_cast<T (*)(int, const T*, int)>(
+      find(std::string("cblas_") + letter<T>() + "nrm2"));
+  return function(n, x, 1);
+}
+
 // Calls `body(T{})` with the element type that a routine's `type` parameter names.
 template <class Body>
 int32_t with_type(Context* context, int64_t type, Body body) {

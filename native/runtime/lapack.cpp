@@ -1,45 +1,21 @@
-// The factorisations that are left to LAPACK. Threads share the members of a batch.
-#include <atomic>
+// The `factorise` routine. Batches of small matrices go to the kernels in native/lanes, large
+// matrices to the blocked algorithms that use all threads, and the rest to LAPACK, one to a thread.
+#include "runtime/lapack.h"
+
 #include <numeric>
 #include <span>
-#include <string>
 
-#include "runtime/blas.h"
-#include "runtime/routines.h"
+#include "runtime/blocked.h"
+#include "runtime/lanes.h"
 
 namespace spile {
 namespace {
 
 using blas::not_a_number;
 
-// What LAPACKE returns when it cannot allocate, and the like.
-constexpr int kWorkMemoryError = -1010, kTransposeMemoryError = -1011;
-
-template <class T>
-using Real = decltype(std::real(T{}));
-template <class T>
-constexpr bool kIsReal = blas::Library<T>::kIsReal;
-
-template <size_t N>
-struct Name {
-  constexpr Name(const char (&given)[N]) { std::copy_n(given, N, text); }
-  char text[N];
-};
-
-// Calls LAPACKE. The arguments must have exactly the types that it declares.
-template <class T, Name real_name, Name complex_name = real_name, int layout = blas::kRowMajor,
-          class... Arguments>
-int lapack(Arguments... arguments) {
-  static_assert(((sizeof(Arguments) <= sizeof(int) || std::is_pointer_v<Arguments>) && ...));
-  static const auto function = reinterpret_cast<int (*)(int, Arguments...)>(
-      blas::find(std::string("LAPACKE_") + blas::letter<T>() +
-                 (kIsReal<T> ? real_name.text : complex_name.text)));
-  return function(layout, arguments...);
-}
-
 // For a real matrix of up to this order, LAPACKE's copies, allocations and query for the size of
 // the workspace cost a third of the time. So those get their room here, and are passed by columns.
-constexpr int kSmall = 16, kColumnMajor = blas::kRowMajor + 1;
+constexpr int kSmall = 16;
 
 template <class T>
 struct SmallRoom {
@@ -55,8 +31,12 @@ void transpose(const T* from, int rows, int columns, T* to) {
   }
 }
 
+// The orders from which the blocked algorithms take over. loops/routine_costs.py mirrors them.
+constexpr int kBlockedLu = 128, kBlockedQr = 64, kBlockedEigh = 96, kBlockedSvd = 96;
+
 // One member of a batch of m by n matrices.
 struct Member {
+  Tasks& tasks;
   void** buffers;
   int64_t position;
   int m, n;
@@ -77,6 +57,14 @@ struct Member {
     std::ranges::copy(part<U>(source, count), part<U>(destination, count).begin());
     return part<U>(destination, count);
   }
+
+  template <class U>
+  blas::Matrix<U> matrix(int buffer) const {
+    return {part<U>(buffer, size()).data(), n};
+  }
+
+  // Whether it is worth the blocked algorithm that starts to pay at a square of this order.
+  bool is_large(int order) const { return rank() >= 32 && size() * rank() >= order * order * order; }
 
   // LAPACK destroys its operands.
   template <class U>
@@ -100,10 +88,14 @@ bool is_finite(const T* a, int64_t count) {
 
 template <class T>
 int factor_lu(const Member& x) {
-  const auto lu = x.copy<T>(0, 1, x.size());
   const auto pivots = x.part<int>(2, x.rank()), permutation = x.part<int>(3, x.m);
   std::iota(pivots.begin(), pivots.end(), 1);
-  const int info = lapack<T, "getrf_work">(x.m, x.n, lu.data(), x.n, pivots.data());
+  int info = 0;
+  if (x.is_large(kBlockedLu)) {
+    blocked_lu(x.tasks, x.m, x.n, x.matrix<T>(0), x.matrix<T>(1), pivots.data());
+  } else {
+    info = lapack<T, "getrf_work">(x.m, x.n, x.copy<T>(0, 1, x.size()).data(), x.n, pivots.data());
+  }
   std::iota(permutation.begin(), permutation.end(), 0);
   for (int row = 0; row < x.rank(); ++row) {
     pivots[row] = std::clamp(pivots[row] - 1, row, x.m - 1);  // NaN can mislead the search.
@@ -114,10 +106,17 @@ int factor_lu(const Member& x) {
 
 template <class T>
 int factor_qr(const Member& x) {
-  const auto a = x.copy<T>(0, 1, x.size()), taus = x.part<T>(2, x.rank());
+  const auto a = x.part<T>(1, x.size()), taus = x.part<T>(2, x.rank());
   const auto order = x.part<int>(3, x.n);
-  std::ranges::fill(order, 0);
   const bool pivoting = x.options[0];
+  if (!pivoting && x.is_large(kBlockedQr)) {
+    std::iota(order.begin(), order.end(), 0);
+    if (!copy(x.tasks, x.m, x.n, x.matrix<T>(0), x.matrix<T>(1))) return spoil_if(1, a, taus);
+    blocked_qr(x.tasks, x.m, x.n, x.matrix<T>(1), taus.data());
+    return 0;
+  }
+  x.copy<T>(0, 1, x.size());
+  std::ranges::fill(order, 0);
   const int info = pivoting ? lapack<T, "geqp3">(x.m, x.n, a.data(), x.n, order.data(), taus.data())
                             : lapack<T, "geqrf">(x.m, x.n, a.data(), x.n, taus.data());
   for (int column = 0; column < x.n; ++column) {
@@ -129,7 +128,13 @@ int factor_qr(const Member& x) {
 template <class T>
 int multiply_reflectors(const Member& x) {
   const int count = x.options[0];
-  const auto q = x.copy<T>(0, 2, x.size()), taus = x.part<T>(1, count);
+  const auto taus = x.part<T>(1, count);
+  if (x.is_large(kBlockedQr) && x.m >= x.n && count <= x.n) {
+    const Reflectors<T> reflectors{x.matrix<T>(0), false, taus.data(), x.m, count};
+    apply_reflectors(x.tasks, reflectors, x.n, x.matrix<T>(2), true);
+    return 0;
+  }
+  const auto q = x.copy<T>(0, 2, x.size());
   return spoil_if(lapack<T, "orgqr", "ungqr">(x.m, x.n, count, q.data(), x.n, taus.data()), q);
 }
 
@@ -138,6 +143,10 @@ int hermitian_eigensystem(const Member& x) {
   const bool wants_vectors = x.options[0];
   const auto vectors = x.part<T>(1, wants_vectors ? x.size() : 0);
   const auto values = x.part<Real<T>>(2, x.n);
+  if (x.options[1] && x.is_large(kBlockedEigh)) {
+    T* const wanted = wants_vectors ? vectors.data() : nullptr;
+    return spoil_if(!blocked_eigh(x.tasks, x.n, x.matrix<T>(0), values.data(), wanted), vectors, values);
+  }
   T* a = wants_vectors ? x.copy<T>(0, 1, x.size()).data() : x.expendable<T>(0);
   if (!is_finite(a, x.size())) return spoil_if(1, vectors, values);
   const char job = wants_vectors ? 'V' : 'N', triangle = x.options[1] ? 'L' : 'U';
@@ -159,6 +168,12 @@ int singular_values(const Member& x) {
   const int columns = x.options[0], rows = x.options[1];
   const auto s = x.part<Real<T>>(1, x.rank());
   const auto u = x.part<T>(2, int64_t{x.m} * columns), vh = x.part<T>(3, int64_t{rows} * x.n);
+  if constexpr (kIsReal<T>) {
+    if (x.is_large(kBlockedSvd)) {
+      const SingularVectors<T> vectors{{u.data(), columns}, {vh.data(), x.n}, columns, rows};
+      return spoil_if(!blocked_svd(x.tasks, x.m, x.n, x.matrix<T>(0), s.data(), vectors), s, u, vh);
+    }
+  }
   T* a = x.expendable<T>(0);
   if (!is_finite(a, x.size())) return spoil_if(1, s, u, vh);
   const char job = columns == 0 ? 'N' : columns == x.m && rows == x.n ? 'A' : 'S';
@@ -269,21 +284,48 @@ constexpr Method<T> kMethods[] = {{factor_lu<T>, 0},           {factor_qr<T>, 0}
                                   {schur_form<T>, 0},          {hessenberg_form<T>, 0},
                                   {tridiagonal_form<T>, 0},    {solve_tridiagonal<T>, 0}};
 
+enum MethodNumber { kLu, kQr, kHouseholderProduct, kEigh, kSvd };
+
+// The kernel with a matrix in each lane, if there is one and it is the faster way.
+template <class T>
+lanes::MatrixKernel kernel_for(int64_t method, int64_t batch, int64_t m, int64_t n,
+                               const int64_t* options) {
+  const auto& kernels = matrix_kernels<T>();
+  if (method == kLu && suits_lanes<T>(batch, m * n, 64)) return kernels.lu;
+  if (method == kQr && !options[0] && suits_lanes<T>(batch, m * n, 64)) return kernels.qr;
+  if (method == kHouseholderProduct && m >= n && options[0] <= n && suits_lanes<T>(batch, m * n, 64)) {
+    return kernels.householder_product;
+  }
+  // Rounding decides the signs of a few vectors, so a handful of matrices keep LAPACK's very own.
+  if (batch < 16) return nullptr;
+  if (method == kEigh && suits_lanes<T>(batch, m * n, 56)) return kernels.eigh;
+  if (method != kSvd) return nullptr;
+  const int64_t largest = std::max({m * n, m * options[0], options[1] * n});
+  return suits_lanes<T>(batch, largest, 56) ? kernels.svd : nullptr;
+}
+
 template <class T>
 int32_t run_batch(Context* context, void** buffers, const int64_t* p) {
   const Method<T> method = kMethods<T>[p[1]];
-  const int64_t batch = p[2], m = p[3], n = p[4];
+  const int64_t batch = p[2], m = p[3], n = p[4], *const options = p + 5;
   // LAPACK counts its workspaces, of up to about 5 n² elements, in 32 bits too.
   if (std::max(m, n) > blas::kLargestSize || m * n > blas::kLargestSize / 6) return kOutOfMemory;
-  const int64_t scratch_bytes = (method.scratch_matrices * m * n + 3 * m) * sizeof(T);
-  std::atomic<bool> out_of_memory = false;
+  Tasks tasks(context);
   const auto run_member = [&](int64_t position, void* scratch) {
-    const int info = method.run({buffers, position, int(m), int(n), p + 5, scratch});
-    if (info == kWorkMemoryError || info == kTransposeMemoryError) out_of_memory = true;
+    const int info = method.run({tasks, buffers, position, int(m), int(n), options, scratch});
+    if (info == kWorkMemoryError || info == kTransposeMemoryError) tasks.fail(kOutOfMemory);
   };
-  const double work = 20.0 * m * n * std::min(m, n) + 30'000;
-  const int32_t status = for_each_task(context, batch, work, scratch_bytes, run_member);
-  return status == kOk && out_of_memory ? kOutOfMemory : status;
+  const double work = 20.0 * m * n * std::min(m, n);
+  if constexpr (kIsReal<T>) {
+    if (const auto kernel = kernel_for<T>(p[1], batch, m, n, options)) {
+      const int64_t results = p[1] == kSvd ? m * options[0] + options[1] * n : 0;
+      const lanes::Group group{buffers, 0, 0, int(m), int(n), options, nullptr};
+      run_in_lanes<T>(tasks, kernel, group, batch, results, p[1] >= kEigh ? 30 * work : work, run_member);
+      return tasks.status();
+    }
+  }
+  tasks.run(batch, work + 30'000, (method.scratch_matrices * m * n + 3 * m) * sizeof(T), run_member);
+  return tasks.status();
 }
 
 }  // namespace

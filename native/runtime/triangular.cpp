@@ -1,12 +1,10 @@
 // Triangular solves and the Cholesky factorisation, arranged so that products do most of the work.
-#include "runtime/blas.h"
-#include "runtime/routines.h"
+#include "runtime/blocked.h"
+#include "runtime/lanes.h"
 #include "runtime/targets.h"
 
 namespace spile {
 namespace {
-
-using blas::Matrix;
 
 constexpr int64_t kDirectSolve = 32;    // Larger triangles are halved.
 constexpr int64_t kSolveWidth = 128;    // Right-hand sides per task.
@@ -114,6 +112,16 @@ int32_t run_solve(Context* context, void** buffers, const int64_t* p) {
   if (m == 0 || n == 0) return kOk;
   if (std::max(m, n) > blas::kLargestSize) return kOutOfMemory;
   const int64_t order = kind.left ? m : n, width = kind.left ? n : m;
+  if constexpr (blas::Library<T>::kIsReal) {
+    // Right-hand sides that fill whole vectors are better solved a matrix at a time.
+    if (width < 32 && suits_lanes<T>(batch, order * std::max(order, width), 48)) {
+      Tasks tasks(context);
+      const lanes::Group group{buffers, 0, 0, int(m), int(n), p + 4, nullptr};
+      run_in_lanes<T>(tasks, matrix_kernels<T>().triangular_solve, group, batch, order * order,
+                      20.0 * order * order * (width + 10), [](int64_t, void*) {});
+      return tasks.status();
+    }
+  }
   const int64_t strips = divide_up(width, kSolveWidth);
   const int64_t strip_width = divide_up(width, 16 * strips) * 16;  // They are about alike.
 
@@ -147,63 +155,72 @@ bool factor_block(int order, Matrix<T> a) {
   return info == 0 && std::real(*a.at(order - 1, order - 1).data) > 0;
 }
 
-// Factors the lower triangle in place, a block of columns at a time. `for_each(count, body)` runs
-// independent tasks, and says whether to go on.
-template <class T, class ForEach>
-bool factor(int64_t n, Matrix<T> l, ForEach for_each) {
+// Factors the lower triangle in place, a block of columns at a time. Each task brings its rows up
+// to date, and the first also factors the diagonal block that the next step needs.
+template <class T>
+bool factor(Tasks& tasks, int64_t n, Matrix<T> l) {
   const blas::Op adjoint = operation<T>(true, true);
-  for (int64_t j = 0; j < n; j += kCholeskyBlock) {
-    const int64_t width = std::min(kCholeskyBlock, n - j), below = j + width;
-    const auto subtract_earlier_columns = [&](int64_t row, int64_t rows) {
-      if (j == 0) return;
-      blas::multiply<T>(rows, width, j, -1, blas::kPlain, l.at(row, 0), adjoint, l.at(j, 0), 1,
-                        l.at(row, j));
-    };
-    subtract_earlier_columns(j, width);
-    if (!factor_block(width, l.at(j, j))) return false;
-    const auto finish_rows = [&](int64_t task, void*) {
-      const int64_t row = below + task * kCholeskyBlock, rows = std::min(kCholeskyBlock, n - row);
-      subtract_earlier_columns(row, rows);
-      solve({false, true, adjoint, false}, width, rows, l.at(j, j), l.at(row, j));
-    };
-    if (!for_each(divide_up(n - below, kCholeskyBlock), finish_rows)) return false;
+  bool succeeded = factor_block(std::min(kCholeskyBlock, n), l);
+  for (int64_t j = 0; j + kCholeskyBlock < n && succeeded && tasks; j += kCholeskyBlock) {
+    const int64_t below = j + kCholeskyBlock;
+    tasks.in_pieces(n - below, kCholeskyBlock, kChunkWork, [&](int64_t first, int64_t rows) {
+      const int64_t row = below + first;
+      const Matrix<T> own = l.at(row, j);
+      if (j > 0) {
+        blas::multiply<T>(rows, kCholeskyBlock, j, -1, blas::kPlain, l.at(row, 0), adjoint,
+                          l.at(j, 0), 1, own);
+      }
+      solve({false, true, adjoint, false}, kCholeskyBlock, rows, l.at(j, j), own);
+      blas::multiply<T>(rows, rows, kCholeskyBlock, -1, blas::kPlain, own, adjoint, own, 1,
+                        l.at(row, row));
+      if (first == 0) succeeded = factor_block(rows, l.at(row, row));
+    });
   }
-  return true;
+  return succeeded;
 }
 
 template <class T>
 int32_t run_cholesky(Context* context, void** buffers, const int64_t* p) {
   const int64_t batch = p[1], n = p[2];
-  const auto factor_member = [&](int64_t member, auto for_each) {
-    const Matrix<T> l{static_cast<T*>(buffers[1]) + member * n * n, n};
-    std::copy_n(static_cast<const T*>(buffers[0]) + member * n * n, n * n, l.data);
-    const bool succeeded = factor(n, l, for_each);
-    for (int64_t row = 0; row < n; ++row) {
-      if (!succeeded) std::fill_n(l.at(row, 0).data, row + 1, blas::not_a_number<T>());
-      std::fill_n(l.at(row, row + 1).data, n - row - 1, T{});
+  Tasks tasks(context);
+  if constexpr (blas::Library<T>::kIsReal) {
+    if (suits_lanes<T>(batch, n * n, 80)) {
+      const lanes::Group group{buffers, 0, 0, int(n), int(n), nullptr, nullptr};
+      run_in_lanes<T>(tasks, matrix_kernels<T>().cholesky, group, batch, 0, 6.0 * n * n * (n + 64),
+                      [](int64_t, void*) {});
+      return tasks.status();
     }
-  };
-
-  // Threads share either the members of the batch or the rows of each, with the same arithmetic.
-  if (batch >= thread_count()) {
-    const auto in_order = [](int64_t count, auto body) {
-      for (int64_t task = 0; task < count; ++task) body(task, nullptr);
-      return true;
+  }
+  tasks.run(batch, double(n) * n * (n + 64), 0, [&](int64_t member, void*) {
+    const Matrix<T> a{static_cast<T*>(buffers[0]) + member * n * n, n};
+    const Matrix<T> l{static_cast<T*>(buffers[1]) + member * n * n, n};
+    const auto for_each_row = [&](auto body) {
+      tasks.in_pieces(n, kCholeskyBlock, kWorkPerMove * n, [&](int64_t first, int64_t rows) {
+        for (int64_t row = first; row < first + rows; ++row) body(row, l.at(row, 0).data);
+      });
     };
-    return for_each_task(context, batch, double(n) * n * (n + 64), 0,
-                         [&](int64_t member, void*) { factor_member(member, in_order); });
-  }
-  int32_t status = kOk;
-  const auto in_parallel = [&](int64_t count, auto body) {
-    return (status = parallel_for(context, count, 0, body)) == kOk;
-  };
-  for (int64_t member = 0; member < batch && status == kOk; ++member) {
-    factor_member(member, in_parallel);
-  }
-  return status;
+    for_each_row([&](int64_t row, T* to) {
+      std::fill(std::copy_n(a.at(row, 0).data, row + 1, to), to + n, T{});
+    });
+    const bool succeeded = factor(tasks, n, l);
+    if (succeeded && n <= kCholeskyBlock) return;
+    for_each_row([&](int64_t row, T* to) {  // The diagonal blocks were updated whole.
+      if (!succeeded) std::fill_n(to, row + 1, blas::not_a_number<T>());
+      std::fill(to + row + 1, to + std::min(n, row + kCholeskyBlock), T{});
+    });
+  });
+  return tasks.status();
 }
 
 }  // namespace
+
+template <class T>
+void solve_unit_lower(int64_t order, int64_t width, Matrix<T> a, Matrix<T> b) {
+  solve({true, true, blas::kPlain, true}, order, width, a, b);
+}
+
+#define SPILE_INSTANTIATE(T) template void solve_unit_lower(int64_t, int64_t, Matrix<T>, Matrix<T>);
+SPILE_FOR_EACH_BLAS_TYPE(SPILE_INSTANTIATE)
 
 int32_t triangular_solve(Context* context, void** buffers, const int64_t* parameters) {
   return blas::with_type(context, parameters[0],

@@ -97,7 +97,7 @@ def test_gemm_reads_every_layout(dtype, m, n, k, batch):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("batch", "n"), [(5, 1), (4, 20), (2, 96), (2, 301)])
+@pytest.mark.parametrize(("batch", "n"), [(5, 1), (4, 20), (31, 27), (2, 96), (2, 301)])
 def test_cholesky_reads_the_lower_triangle_and_reports_failure(dtype, batch, n):
     root = sample((batch, n, n), dtype)
     a = root @ root.conj().mT / n + np.eye(n, dtype=dtype)
@@ -110,12 +110,15 @@ def test_cholesky_reads_the_lower_triangle_and_reports_failure(dtype, batch, n):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("order", "width"), [(9, 1), (75, 1), (70, 140), (14, 89), (5, 257)])
-def test_triangular_solve_with_every_flag(dtype, order, width):
-    a = sample((2, order, order), dtype) / order + 2 * np.eye(order, dtype=dtype)
+@pytest.mark.parametrize(
+    ("batch", "order", "width"),
+    [(2, 9, 1), (2, 75, 1), (2, 70, 140), (2, 14, 89), (2, 5, 257), (15, 11, 1), (15, 10, 10)],
+)
+def test_triangular_solve_with_every_flag(dtype, batch, order, width):
+    a = sample((batch, order, order), dtype) / order + 2 * np.eye(order, dtype=dtype)
     for flags in itertools.product([0, 1], repeat=5):
         left, lower, transpose, conjugate, unit = flags
-        b = sample((2, order, width) if left else (2, width, order), dtype, 1)
+        b = sample((batch, order, width) if left else (batch, width, order), dtype, 1)
         x = call_routine("triangular_solve", [TYPES.index(dtype), *b.shape, *flags], [a, b], b)
         for matrix, sides, actual in zip(a.conj() if conjugate else a, b, x):
             expected = scipy.linalg.solve_triangular(
@@ -125,13 +128,23 @@ def test_triangular_solve_with_every_flag(dtype, order, width):
 
 
 @pytest.mark.parametrize("dtype", [np.uint32, np.uint64])
-@pytest.mark.parametrize("length", [0, 1, 30, 100, 5000])
+@pytest.mark.parametrize("length", [0, 1, 30, 100, 5000, 70_001])
 @pytest.mark.parametrize("distinct", [1, 7, 2**32])
 def test_argsort_is_stable(dtype, length, distinct):
     keys = np.random.default_rng(0).integers(distinct, size=(3, length), dtype=dtype)
     keys *= np.iinfo(dtype).max // distinct or 1
     expected = np.argsort(keys, kind="stable").astype(np.int32)
     order = call_routine("argsort", [keys.itemsize, *keys.shape], [keys], expected)
+    np.testing.assert_array_equal(order, expected)
+
+
+@pytest.mark.parametrize("length", [3000, 70_001])
+def test_argsort_looks_past_the_leading_bytes(length):
+    rng = np.random.default_rng(0)
+    keys = sum(rng.integers(n, size=length, dtype=np.uint64) << at for n, at in [(5, 60), (9, 25)])
+    keys += rng.integers(4, size=length, dtype=np.uint64)
+    expected = np.argsort(keys, kind="stable").astype(np.int32)
+    order = call_routine("argsort", [8, 1, length], [keys], expected)
     np.testing.assert_array_equal(order, expected)
 
 

@@ -19,7 +19,7 @@ from spile._impl.ops.compare import select
 from spile._impl.ops.indexing import gather
 from spile._impl.ops.shape import filled
 from spile._impl.ops.sorting import (
-    permute,
+    partitioned,
     sorted_together,
     sorting_order,
 )
@@ -90,16 +90,14 @@ def sort_complex(a: ArrayLike) -> Value:
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
     """Put element `kth` in its sorted place, with none larger before it and none smaller after."""
-    return permute(
-        a := as_array("partition", a), argpartition(a, kth, axis), normalize_axis(axis, a.ndim)
-    )
+    a, axis = _operand("partition", a, axis, None, None)
+    return partitioned(a, kth=normalize_axis(kth, a.shape[axis]), axis=axis, positions=False)
 
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
     """The positions that `partition` the array."""
     a, axis = _operand("argpartition", a, axis, None, None)
-    normalize_axis(kth, a.shape[axis])
-    return sorting_order(a, axis=axis)
+    return partitioned(a, kth=normalize_axis(kth, a.shape[axis]), axis=axis, positions=True)
 
 
 def searchsorted(

@@ -39,11 +39,11 @@ def parallelism(program: Block) -> float:
 
 
 def _longest_chain(block: Block, known: dict[Block, float]) -> float:
-    """A routine counts as serial, since only the runtime knows how it divides."""
-
     def length(step: Step) -> float:
         if isinstance(step, Kernel) and step.tiling:
             return step_cost(step) / step.tiling.chunks
+        if isinstance(step, Call):
+            return step.cost / step.parallelism
         if forks := forks_of(step):
             return max(block_cost(fork.block) for fork in forks)
         if isinstance(step, ControlFlow):

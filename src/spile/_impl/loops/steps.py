@@ -302,6 +302,7 @@ class Call(Step):
     cost: int
     is_ordered: bool = False
     spans: Sequence[tuple[Size, Size]] = ()  # The first and last element read of strided operands.
+    parallelism: float = 1
 
 
 class Fence(Step):

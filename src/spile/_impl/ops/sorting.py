@@ -21,8 +21,8 @@ from spile._impl.ops.bitwise import (
 )
 from spile._impl.ops.compare import eq, ne, select
 from spile._impl.ops.convert import bitcast, convert_element_type, unsigned_like
-from spile._impl.ops.elementwise import add, div, imag, mul, real, rem, stop_gradient
-from spile._impl.ops.indexing import gather, take_along
+from spile._impl.ops.elementwise import add, div, imag, mul, real, rem, stop_gradient, sub
+from spile._impl.ops.indexing import gather, scatter, take_along
 from spile._impl.ops.pointwise import constant_jvp
 from spile._impl.ops.reductions import reduce_max, reduce_min
 from spile._impl.ops.shape import (
@@ -32,6 +32,7 @@ from spile._impl.ops.shape import (
     filled,
     pad_in_dim,
     positions_along,
+    rev,
     slice_in_dim,
 )
 from spile._impl.trace import checks
@@ -119,6 +120,44 @@ def permute(x: Value, order: Value, axis: int) -> Value:
     if get_aval(order).size == 0:
         return filled(x, 0, get_aval(order).shape)
     return take_along(x, order, axis)
+
+
+def _put_along(x: Value, places: Value, updates: Value) -> Value:
+    """The inverse of `take_along` on the last axis. Places past its end are skipped."""
+    rows = [positions_along(places.shape, axis) for axis in range(places.ndim - 1)]
+    windows = reshape(updates, (*updates.shape, *[1] * x.ndim))
+    return scatter(x, windows, [*rows, places], range(x.ndim), mode="drop", unique_indices=True)
+
+
+def _select_largest(key: Value, count: int) -> list[Value]:
+    """`largest_first`, and the other positions: in order, but for the few that had to make room."""
+    last, chosen = key.ndim - 1, largest_first(key, count)
+    vacated = take_along(chosen, argsort_p.bind(bitcast(chosen, dtypes.uint32)), last)
+    ones = filled(np.uint32(1), 1, chosen.shape)
+    is_displaced = _put_along(ones, chosen, filled(ones, 0, chosen.shape))
+    positions = broadcasted_iota(dtypes.int32, key.shape, last)
+    rest = _put_along(positions, vacated, argsort_p.bind(is_displaced))
+    return [chosen, slice_in_dim(rest, count, key.shape[-1], 1, last)]
+
+
+def partitioned(x: Value, *, kth: int, axis: int, positions: bool) -> Value:
+    """`x`, or its `positions`, with all from `kth` to the nearer end in their sorted places."""
+    aval, length = get_aval(x), get_aval(x).shape[axis]
+    can_select = is_static(length, kth) and aval.size != 0 and aval.dtype not in dtypes.COMPLEXES
+    if not can_select or length < 16 * max(min(kth + 1, length - kth), 16):
+        order = sorting_order(x, axis=axis)
+        return order if positions else permute(x, order, axis)
+    last = aval.ndim - 1
+    x = move_axis(x, axis, last)
+    (key,) = ordering_keys(x)
+    if 2 * kth < length:
+        parts = _select_largest(bitwise_not(key), kth + 1)
+    else:  # From the far end, so that ties fall as they do in a stable sort.
+        mirrored = _select_largest(rev(key, [last]), length - kth)
+        parts = [sub(length - 1, rev(part, [last])) for part in reversed(mirrored)]
+    # The sides are joined last, so a program that takes the short one never makes the other.
+    parts = parts if positions else [take_along(x, part, last) for part in parts]
+    return move_axis(concatenate(parts, last), last, axis)
 
 
 @operation

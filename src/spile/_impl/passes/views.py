@@ -1,9 +1,12 @@
-"""Rewrites of reshapes, transposes and broadcasts. Exact for every dtype."""
+"""Rewrites of reshapes, transposes, broadcasts and slices. Exact for every dtype."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from spile._impl.ir.sizes import is_static
+from spile._impl.ops.linalg import triangular_solve_p
+from spile._impl.ops.shape import replaced, slice
 from spile._impl.passes.rewrite import Graph, rule
 from spile._impl.trace.basic import broadcast_in_dim, reshape, transpose
 from spile._impl.trace.core import Value
@@ -45,3 +48,36 @@ def merge_broadcasts(graph: Graph, x: Value, *, shape: Any, broadcast_dimensions
         return None
     dimensions = [broadcast_dimensions[d] for d in inner.params["broadcast_dimensions"]]
     return broadcast_in_dim(inner.args[0], shape, dimensions)
+
+
+@rule("slice")
+def slice_one_part(
+    graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
+) -> Value:
+    """A slice within the first or the last part of a concatenation does not need the others."""
+    inner = graph.producer(x, "concatenate")
+    if inner is None:
+        return None
+    axis, first, last = inner.params["dimension"], inner.args[0], inner.args[-1]
+    start, limit = start_indices[axis], limit_indices[axis]
+    offset = x.aval.shape[axis] - last.aval.shape[axis]
+    if not is_static(start, limit, offset, first.aval.shape[axis]):
+        return None
+    if limit <= first.aval.shape[axis]:
+        return slice(first, start_indices, limit_indices, strides)
+    if start < offset:
+        return None
+    starts = replaced(start_indices, axis, start - offset)
+    return slice(last, starts, replaced(limit_indices, axis, limit - offset), strides)
+
+
+@rule("triangular_solve")
+def solve_with_other_triangle(
+    graph: Graph, a: Value, b: Value, *, lower: bool, transpose_a: bool, **params: Any
+) -> Value:
+    """The routine reads a matrix either way, so a transposed one need not be stored."""
+    inner, last = graph.producer(a, "transpose"), a.aval.ndim - 1
+    if inner is None or tuple(inner.params["permutation"]) != (*range(last - 1), last, last - 1):
+        return None
+    flipped = {"lower": not lower, "transpose_a": not transpose_a}
+    return triangular_solve_p.bind(inner.args[0], b, **flipped, **params)

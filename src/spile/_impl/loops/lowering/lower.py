@@ -29,6 +29,7 @@ from spile._impl.loops.nodes import (
     estimate,
     operation_cost,
 )
+from spile._impl.loops.routine_costs import routine_cost
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -359,14 +360,15 @@ class Lowering:
     def _call(self, eqn: Equation) -> None:
         call = eqn.primitive.routine(*[x.aval for x in eqn.invars], **eqn.params)
         reads, writes = [self.stored(self[x]) for x in eqn.invars], self.define(eqn.outvars)
-        cost = 1000 + 20 * sum(estimate(tensor.size) for tensor in reads)
         if isinstance(call, HostCall):
             name, parameters = "callback", [len(self.context.host_calls)]
             self.context.host_calls.append((call, eqn))
         else:
             name, parameters = call
         offsets, is_ordered = [0] * len(reads), not eqn.primitive.speculable or name == "callback"
-        self.steps.append(Call(name, parameters, reads, offsets, writes, cost, is_ordered))
+        cost, shares = routine_cost(name, parameters, sum(estimate(x.size) for x in reads))
+        step = Call(name, parameters, reads, offsets, writes, cost, is_ordered, parallelism=shares)
+        self.steps.append(step)
 
 
 def _is_empty(aval: ShapedArray) -> bool:
