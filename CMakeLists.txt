@@ -37,7 +37,7 @@ target_link_libraries(runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # The products are built for each vector width, and generated code names the one that it needs.
 function(add_products bytes)
-  add_library(products_${bytes} OBJECT native/products/product.cpp)
+  add_library(products_${bytes} OBJECT native/products/product.cpp native/products/tile.cpp)
   target_include_directories(products_${bytes} PRIVATE native)
   target_compile_definitions(products_${bytes} PRIVATE SPILE_VECTOR_BYTES=${bytes})
   target_compile_options(products_${bytes} PRIVATE ${ARGN})
@@ -45,7 +45,7 @@ function(add_products bytes)
 endfunction()
 add_products(16 -ffp-contract=fast)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_products(32 -mavx2 -mfma)
+  add_products(32 -mavx2 -mfma -mf16c)
   add_products(64 -mavx512f -mavx512dq)
 endif()
 

@@ -1,4 +1,4 @@
-"""Fit the polynomials of the CPU back end's vector math, and write them to `coefficients.py`.
+"""Fit the polynomials of the CPU back end's vector math, and of the float32 special functions.
 
 Run `python tools/fit_math.py`; it needs mpmath. Each polynomial gets the fewest terms that bring
 its error, with the coefficients rounded to the dtype, under its tolerance.
@@ -15,7 +15,7 @@ from typing import Any
 import mpmath as mp
 
 Real = Any  # mp.mpf
-OUTPUT = Path(__file__).parents[1] / "src/spile/_impl/backends/cpu/math/coefficients.py"
+SOURCE = Path(__file__).parents[1] / "src/spile"
 PRECISIONS = {"float32": 24, "float64": 53}
 NODES = 120
 mp.mp.dps = 80
@@ -137,6 +137,49 @@ def fits(precision: int) -> Iterator[Fit]:
     )  # fmt: skip
 
 
+def erfcx(a: Real) -> Real:
+    return mp.erfc(a) * mp.exp(a * a)
+
+
+def dawson_ratio(z: Real) -> Real:
+    x = mp.sqrt(z)
+    return mp.sqrt(mp.pi) / 2 * mp.erfi(x) * mp.exp(-z) * (1 + 2 * z) / x
+
+
+def ndtri_ratio(w: Real) -> Real:
+    with mp.workdps(120):
+        return mp.sqrt(2) * erf_inv_ratio(w)
+
+
+def on_half_line(name: str, meaning: str, knee: float, function: Callable[[Real], Real]) -> Fit:
+    """One polynomial for every `a` from 0 to infinity."""
+    target = lambda t: function(knee * t / (1 - t))
+    meaning = f"{meaning} = P(a / (a + {knee}) - 0.5)"
+    return Fit(name, meaning, 0, 1, target, lambda t: 1 / abs(target(t)), 0.8, center=0.5)
+
+
+def special_fits(precision: int) -> Iterator[Fit]:
+    scaled_bessel = lambda order, a: mp.besseli(order, a) * mp.exp(-a) * mp.sqrt(a + 3)
+    yield on_half_line("ERFCX", "erfcx(a) (a + 0.5)", 3, lambda a: erfcx(a) * (a + 0.5))
+    yield on_half_line(
+        "ERFCX_SLOPE", "erfcx'(a) (a + 1)^2", 3,
+        lambda a: 2 * (a * erfcx(a) - 1 / mp.sqrt(mp.pi)) * (a + 1) ** 2,
+    )  # fmt: skip
+    yield on_half_line("I0E", "i0e(a) sqrt(a + 3)", 3, lambda a: scaled_bessel(0, a))
+    yield on_half_line(
+        "I1E", "i1e(a) sqrt(a + 3) (a + 1) / a", 3, lambda a: scaled_bessel(1, a) * (a + 1) / a
+    )
+    yield on_half_line("DAWSN", "With a = x^2, dawsn(x) (1 + 2 a) / x", 6, dawson_ratio)
+    yield Fit(
+        "NDTRI", "ndtri(p) / (2 p - 1) = P(w - 2), where w = -log(4 p (1 - p))", 0, 4,
+        ndtri_ratio, lambda w: 1 / ndtri_ratio(w), 0.8, center=2,
+    )  # fmt: skip
+    yield Fit(
+        "NDTRI_TAIL", "ndtri(p) / (2 p - 1) = v P(1 / v - 0.25), where v = sqrt(w)", 0.098, 0.5,
+        lambda u: ndtri_ratio(u**-2) * u, lambda u: 0.75, 0.8, center=0.25,
+    )  # fmt: skip
+
+
 def least_squares(
     points: list[Real], values: list[Real], weights: list[Real], powers: range
 ) -> Any:
@@ -181,10 +224,12 @@ def solve(fit: Fit, precision: int) -> tuple[list[float], float]:
     raise ArithmeticError(f"no polynomial meets the tolerance of {fit.name}")
 
 
-def main() -> None:
+def write(
+    path: str, family: Callable[[int], Iterator[Fit]], dtypes: tuple[str, ...] = (*PRECISIONS,)
+) -> None:
     tables: dict[tuple[str, str], list[str]] = {}
-    for dtype, precision in PRECISIONS.items():
-        for fit in fits(precision):
+    for dtype in dtypes:
+        for fit in family(precision := PRECISIONS[dtype]):
             coefficients, error = solve(fit, precision)
             print(f"{fit.name} {dtype}: {len(coefficients)} terms, error {error:.2f}", flush=True)
             numbers = " ".join(f"{c:.9g}," if precision == 24 else f"{c!r}," for c in coefficients)
@@ -192,13 +237,14 @@ def main() -> None:
             tables.setdefault((fit.name, fit.meaning), []).append(f"    {dtype}: (\n{rows}\n    ),")
     parts = [
         '"""Polynomials P, lowest power first. Written by tools/fit_math.py: do not edit."""',
-        "from spile._impl.base.dtypes import float32, float64",
+        f"from spile._impl.base.dtypes import {', '.join(dtypes)}",
         "# fmt: off",
     ]
     for (name, meaning), entries in tables.items():
         parts.append("\n".join([f"# {meaning}", f"{name} = {{", *entries, "}"]))
-    OUTPUT.write_text("\n\n".join(parts) + "\n")
+    (SOURCE / path).write_text("\n\n".join(parts) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    write("_impl/backends/cpu/math/coefficients.py", fits)
+    write("lax/_coefficients.py", special_fits, ("float32",))

@@ -1,11 +1,14 @@
 #include "extension/arithmetic.h"
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 
 #include "extension/array.h"
 #include "extension/state.h"
+#include "runtime/call.h"
 #include "runtime/targets.h"
+#include "runtime/threads.h"
 
 namespace spile {
 namespace {
@@ -15,6 +18,17 @@ template <class T>
 struct Operand {
   const T* elements;
   T value;
+
+  Operand from(size_t start) const { return {elements ? elements + start : nullptr, value}; }
+};
+
+constexpr size_t kChunk = 1 << 15;  // Elements that a thread takes at a time.
+
+// Lets the pool run a loop that calls nothing, and is too short to need interrupting.
+struct PlainCall final : Call {
+  int32_t handle_signals() noexcept override { return kOk; }
+  int32_t run_callback(int64_t, void**) noexcept override { return kHostError; }
+  int32_t provide_blas() noexcept override { return kLibraryUnavailable; }
 };
 
 template <class T>
@@ -55,7 +69,18 @@ Ref compute(PyObject* left, PyObject* right, const ArrayType& type) {
   const auto a = to_operand<T>(left, *type), b = to_operand<T>(right, *type);
   if (!a || !b) return {};
   Ref result = allocate_array(type);
-  apply<T, Operation>(*a, *b, reinterpret_cast<T*>(as_array(result)->data), type->size);
+  T* out = reinterpret_cast<T*>(as_array(result)->data);
+  const size_t size = type->size;
+  if (size < 4 * kChunk) {
+    apply<T, Operation>(*a, *b, out, size);
+    return result;
+  }
+  PlainCall call;
+  const auto run_chunk = [&](int64_t chunk, void*) {
+    const size_t start = chunk * kChunk;
+    apply<T, Operation>(a->from(start), b->from(start), out + start, std::min(kChunk, size - start));
+  };
+  if (parallel_for(&call, (size + kChunk - 1) / kChunk, 0, run_chunk) != kOk) return {};
   return result;
 }
 

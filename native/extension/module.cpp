@@ -7,6 +7,7 @@
 #include "extension/dispatch.h"
 #include "extension/executable.h"
 #include "extension/foreign.h"
+#include "extension/library.h"
 #include "extension/sinks.h"
 #include "extension/state.h"
 #include "extension/threefry.h"
@@ -62,7 +63,7 @@ Ref create_module() {
   Ref module = Ref::own(PyModule_Create(&definition));
   for (auto add : {add_state, add_layout, add_arrays, add_pytrees, add_callbacks, add_executables,
                    add_dispatch, add_devices, add_sinks, add_threefry, add_runtime, add_backlog,
-                   add_foreign_calls}) {
+                   add_foreign_calls, add_library}) {
     add(module);
   }
   return module;

@@ -71,6 +71,11 @@ Ref user_frame(PyObject*, PyObject*) {
 
 bool is_eager() { return thread_trace == nullptr; }
 
+bool runs_at_once() {
+  static PyObject* const name = PyUnicode_InternFromString("runs_at_once");
+  return is_eager() || truth(Ref::own(PyObject_GetAttr(thread_trace, name)));
+}
+
 Ref swap_trace(Ref trace) {
   PyObject* previous = std::exchange(thread_trace, trace.release());
   return previous ? Ref::own(previous) : Ref();

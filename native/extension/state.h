@@ -18,6 +18,9 @@ extern Hooks hooks;
 // Whether no transformation is running on this thread.
 bool is_eager();
 
+// Whether values are computed as the program goes: eagerly, or under derivatives and maps alone.
+bool runs_at_once();
+
 // Makes `trace` current, and returns the one that was. Null stands for the eager trace.
 Ref swap_trace(Ref trace);
 

@@ -46,6 +46,10 @@ struct Lanes {
     if constexpr (kIsFloat) return _mm512_fmadd_ps(_mm512_set1_ps(x), y, z);
     else return _mm512_fmadd_pd(_mm512_set1_pd(x), y, z);
   }
+  static Vector multiply_lanes(Vector x, Vector y, Vector z) {
+    if constexpr (kIsFloat) return _mm512_fmadd_ps(x, y, z);
+    else return _mm512_fmadd_pd(x, y, z);
+  }
 #elif SPILE_VECTOR_BYTES == 32
   using Mask = __m256i;
   static Mask first(int count) {
@@ -65,6 +69,10 @@ struct Lanes {
     if constexpr (kIsFloat) return _mm256_fmadd_ps(_mm256_set1_ps(x), y, z);
     else return _mm256_fmadd_pd(_mm256_set1_pd(x), y, z);
   }
+  static Vector multiply_lanes(Vector x, Vector y, Vector z) {
+    if constexpr (kIsFloat) return _mm256_fmadd_ps(x, y, z);
+    else return _mm256_fmadd_pd(x, y, z);
+  }
 #else
   using Mask = int;
   static Mask first(int count) { return count; }
@@ -78,6 +86,7 @@ struct Lanes {
     for (int k = 0; k < count; ++k) address[k] = x[k];
   }
   static Vector multiply_add(T x, Vector y, Vector z) { return x * y + z; }  // Fused if it can be.
+  static Vector multiply_lanes(Vector x, Vector y, Vector z) { return x * y + z; }
 #endif
 };
 

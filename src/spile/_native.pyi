@@ -209,6 +209,19 @@ class Team:
         """The results, or None if the team was abandoned. Raising abandons it."""
     def abandon(self) -> None: ...
 
+LARGE_SIZE: int
+
+class LibraryFunction:
+    """Calls `function`, or else `if_large(function, *args, **kwargs)`.
+
+    That is if the current trace `runs_at_once`, and an argument is an array of `LARGE_SIZE`
+    elements, a short sequence that holds one, or the shape of one. It has a `__dict__`, binds as a
+    method, and is pickled by its `__module__` and `__qualname__`.
+    """
+
+    def __init__(self, function: Callable[..., Any], if_large: Callable[..., Any], /) -> None: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
 class PjitFunction:
     """The callable that `jit` returns. It has a `__dict__`, binds as a method, can be subclassed.
 

@@ -32,7 +32,7 @@ def widen(x):
 
 
 def evaluate(closed, args, rng=None):
-    with config.enable_x64():
+    with config.enable_x64(), config.disable_jit():  # The truth comes from NumPy alone.
         return [np.asarray(x) for x in _Interpreter(rng).run(closed, [widen(x) for x in args])]
 
 

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 import scipy.linalg
-from numpy.lib.stride_tricks import as_strided
+from ml_dtypes import bfloat16
 
 from spile import _native
 from spile._impl.ir.avals import ShapedArray
@@ -67,33 +67,71 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=allowed)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+ELEMENTS = [np.float32, np.float64, bfloat16, np.float16, np.int8, np.uint8]
+
+
+def gemm(a, b, result_dtype, vector_bytes=64):
+    """Of a batch of matrices and one matrix. Each is a strided view of its `base`."""
+    (batch, m, k), n = a.shape, b.shape[1]
+    a_steps, b_steps = (np.array(x.strides) // x.itemsize for x in (a, b))
+    parameters = [vector_bytes, m, n, k, ELEMENTS.index(a.dtype), *a_steps[1:]]
+    parameters += [ELEMENTS.index(b.dtype), *b_steps, result_dtype == np.int32]
+    parameters += [1, batch, a_steps[0], 0, m * n]
+    return call_routine("gemm", parameters, [a.base, b.base], np.empty((batch, m, n), result_dtype))
+
+
 @pytest.mark.parametrize(
-    ("m", "n", "k"),
+    "left, right, result",
+    [
+        *[(dtype, dtype, dtype) for dtype in (np.float32, np.float64)],
+        *[(dtype, dtype, np.float32) for dtype in (bfloat16, np.float16)],
+        (np.float32, np.int8, np.float32),
+        (np.int8, np.int8, np.int32),
+        (np.uint8, np.int8, np.int32),
+    ],
+)
+@pytest.mark.parametrize(
+    "m, n, k",
     [
         (1, 1, 5),
-        (1, 70, 9),
-        (70, 1, 9),
         (7, 5, 1),
         (4, 3, 0),
         (0, 3, 2),
-        (33, 17, 4000),
-        (530, 270, 40),
+        (9, 700, 67),
+        (23, 17, 2101),
+        (67, 40, 1031),
+        (430, 270, 40),
     ],
 )
-@pytest.mark.parametrize("batch", [1, 2])
-def test_gemm_reads_every_layout(dtype, m, n, k, batch):
+def test_gemm_reads_every_layout(left, right, result, m, n, k, pytestconfig):
     def layouts(rows, columns):  # Dense, transposed, padded, repeated and overlapping rows.
         return [(columns, 1), (1, rows), (columns + 3, 1), (0, 1), (1, 1)]
 
-    a, b = sample((batch, m * (k + 3) + k), dtype), sample((k * (n + 3) + n,), dtype, 1)
-    for a_steps, b_steps in zip(layouts(m, k) * 2, layouts(k, n) + layouts(k, n)[::-1]):
-        left = as_strided(a, (batch, m, k), np.array([a.shape[1], *a_steps]) * a.itemsize)
-        right = as_strided(b, (k, n), np.array(b_steps) * a.itemsize)
-        expected = left.astype(np.result_type(dtype, float)) @ right
-        parameters = [TYPES.index(dtype), m, n, k, *a_steps, *b_steps, n]
-        parameters += [1, batch, a.shape[1], 0, m * n]
-        assert_close(call_routine("gemm", parameters, [a, b], expected.astype(dtype)), expected)
+    def operand(dtype, shape, steps):
+        rng, count = np.random.default_rng(len(shape)), np.dot(np.maximum(shape, 1) - 1, steps) + 1
+        is_whole = np.dtype(dtype).kind in "iu"
+        held = (rng.integers(0, 256, count) if is_whole else rng.normal(size=count)).astype(dtype)
+        return np.ndarray(shape, dtype, held, 0, np.array(steps) * held.itemsize)
+
+    pairs = list(itertools.product(layouts(m, k), layouts(k, n)))
+    for a_steps, b_steps in (
+        pairs if pytestconfig.getoption("full") else [pairs[i] for i in (1, 5, 14, 17)]
+    ):
+        a, b = operand(left, (2, m, k), (m * k, *a_steps)), operand(right, (k, n), b_steps)
+        expected = np.array(a, float) @ np.array(b, float)
+        for vector_bytes in (16, 32, 64):
+            check = np.testing.assert_array_equal if result == np.int32 else assert_close
+            check(gemm(a, b, result, vector_bytes), expected)
+
+
+def test_gemm_keeps_subnormal_numbers_and_infinities_of_narrow_floats():
+    for dtype, tiny in ((bfloat16, 2.0**-130), (bfloat16, 2.0**-70), (np.float16, 2.0**-24)):
+        a, b = np.zeros(64 * 64, dtype), np.zeros(64 * 64, dtype)
+        a, b = a.reshape(1, 64, 64), b.reshape(64, 64)
+        a[0, 40, 50], b[50, :3], a[0, 3, 7], b[7] = tiny, [1, tiny, -4], -np.inf, 1
+        expected = (np.array(a, float) @ np.array(b, float)).astype(np.float32)
+        for vector_bytes in (16, 32, 64):
+            np.testing.assert_array_equal(gemm(a, b, np.float32, vector_bytes), expected)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -10,6 +10,7 @@ from spile import export, lax
 N = 2_400_000
 TERM = float(np.float32(0.1))
 COUNTS = np.arange(1, N + 1)
+each_mode = pytest.mark.parametrize("wrap", [jax.disable_jit(), jax.jit], ids=["NumPy", "compiled"])
 
 
 def segments(x, count):
@@ -53,7 +54,7 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "compiled"])
+@each_mode
 @pytest.mark.parametrize("name", ROWS)
 def test_equal_terms_do_not_drift(name, wrap):
     function, shape, expected = ROWS[name]
@@ -76,13 +77,13 @@ def test_a_symbolic_length_does_not_drift(name, constraints):
     np.testing.assert_allclose(exported.call(jnp.full(shape, TERM)), expected, rtol=5e-6)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "compiled"])
+@each_mode
 def test_a_float64_cumsum_does_not_drift(wrap):
     with jax.enable_x64():
         np.testing.assert_allclose(wrap(jnp.cumsum)(jnp.full(N, 0.1)), COUNTS / 10, rtol=1e-13)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "compiled"])
+@each_mode
 def test_a_count_in_short_floats_does_not_stall(wrap):
     counts = wrap(lambda x: segments(x, 4))(jnp.ones(4096, jnp.bfloat16))
     np.testing.assert_array_equal(counts.astype(np.float32), 1024)

@@ -1,9 +1,11 @@
 """The table's expressions on unusual inputs. Where JAX gives an answer, so must we."""
 
 import ast
+from unittest import mock
 
 import numpy as np
 
+from spile._impl.ops.calls import large
 from tests.ops.table import LIBRARY_PARTS, ROWS
 from tests.oracle import Raised, assert_same, describe, function_of, outcome, run, to_library
 
@@ -119,7 +121,11 @@ def test_long_axis_compiles_to_the_same(row):
     for name, x in row.inputs(row.dtypes[0]).items():
         shape = [77 if size in (3, 7) else size for size in x.shape]
         inputs[name] = np.asarray(generator.choice(x.ravel(), shape))
-    expected = outcome(row.source, inputs)
+    with (
+        mock.patch.object(large, "_make_plan", return_value=None),
+        mock.patch.dict(large._plans, clear=True),
+    ):
+        expected = outcome(row.source, inputs)  # By NumPy, however large.
     if type(expected) is not Raised and row.traceable:
         assert_same(run(row.source, inputs, jit=True), expected, 10 * row.tolerance)
 

@@ -122,7 +122,7 @@ BOUNDS = {
 
 @pytest.mark.parametrize("case", BOUNDS)
 def test_error_bound(case):
-    """In float32 the bound is an ulp, since all of these compute in float64 and round once."""
+    """In float32 the bound is an ulp, for those that compute in float64 and round once."""
     exact, bound, *domains = BOUNDS[case]
     rng = np.random.default_rng(0)
     args = [x if x.dtype.kind == "i" else x.astype(np.float32) for x in (d(rng) for d in domains)]
@@ -133,7 +133,7 @@ def test_error_bound(case):
     with jax.enable_x64(), np.errstate(over="ignore"):
         wide = function(*[x.astype(float) if x.dtype.kind == "f" else x for x in args])
         np.testing.assert_allclose(np.asarray(wide), truth, rtol=bound, atol=1e-300)
-        if case in ("gammaln near its roots", "gamma", "digamma", "gammainc"):
+        if case in ("gammaln near its roots", "gamma", "digamma", "gammainc", "owens_t", "sici"):
             narrow = np.asarray(function(*args))
             np.testing.assert_allclose(narrow, truth.astype(np.float32), rtol=2**-23, atol=1e-38)
 
@@ -201,3 +201,47 @@ def test_complex_arguments():
 )
 def test_derivatives_at_awkward_points(function, at, slope):
     np.testing.assert_allclose(jax.grad(function)(at), slope, rtol=1e-5)
+
+
+def from_bits(low, high, signs=(1,)):
+    """Floats spread evenly over the exponents, and as many spread evenly up to 12."""
+    rng = np.random.default_rng(0)
+    first, last = np.array([low, high], np.float32).view(np.int32)
+    x = rng.integers(first, last, 6000, np.int32).view(np.float32)
+    x = np.concatenate([x, rng.uniform(low, min(high, 12), 6000).astype(np.float32)])
+    return x * rng.choice(signs, x.size).astype(np.float32)
+
+
+def slope_of(function):
+    return jax.grad(lambda x: function(x).sum())
+
+
+EVERYWHERE = from_bits(1e-37, 1e37, (1, -1))
+# The ulps allowed, and the arguments. The truth is float64's result, which is tested above.
+SINGLE = {
+    "erfcx": (special.erfcx, 8, EVERYWHERE),
+    "log_ndtr": (special.log_ndtr, 8, EVERYWHERE),
+    "ndtri": (special.ndtri, 8, from_bits(1e-45, 1)),
+    "i0e": (special.i0e, 8, EVERYWHERE),
+    "i1e": (special.i1e, 8, EVERYWHERE),
+    "i0": (special.i0, 8, from_bits(1e-37, 88, (1, -1))),
+    "i1": (special.i1, 8, from_bits(1e-37, 88, (1, -1))),
+    "dawsn": (special.dawsn, 8, EVERYWHERE),
+    "slope of erfcx": (slope_of(special.erfcx), 8, from_bits(1e-37, 1e18, (1, -1))),
+    "slope of log_ndtr": (slope_of(special.log_ndtr), 8, EVERYWHERE),
+    "si": (lambda x: special.sici(x)[0], 1, EVERYWHERE),
+}
+
+
+@pytest.mark.parametrize("case", SINGLE)
+def test_error_bound_in_float32(case):
+    function, ulps, x = SINGLE[case]
+    x = np.concatenate([x, EDGES])
+    with jax.enable_x64(), np.errstate(over="ignore"):
+        truth = np.asarray(function(x.astype(float)))
+        rounded = truth.astype(np.float32)
+    finite = np.isfinite(rounded)
+    for result in map(np.asarray, (jax.jit(function)(x), function(x))):
+        np.testing.assert_array_equal(result[~finite], rounded[~finite])
+        errors = abs(result[finite] - truth[finite]) / np.spacing(abs(rounded[finite]))
+        assert errors.max() <= ulps, x[finite][errors.argmax()]

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from spile import numpy as jnp
+from spile._impl.api.library import compiled_if_large
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops import bitwise, elementwise, reductions
 from spile._impl.ops.arguments import as_shape
 from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.pointwise import adapt
+from spile._impl.ops.pointwise import REALS, adapt
 from spile._impl.ops.shape import (
     Padding,
     concatenate,
     dilated_size,
     pad,
+    replaced,
+    slice_in_dim,
 )
 from spile._impl.ops.windows import padtype_to_pads, window_positions, windows
 from spile._impl.trace import checks
@@ -32,7 +37,9 @@ from spile._impl.trace.dialect import operation
 from spile._impl.transforms.forms import call_jaxpr, stage
 from spile._impl.transforms.masks import cut
 from spile._native import current_trace, flatten
-from spile.lax import _arithmetic
+from spile.lax import _arithmetic, _moving
+
+_LONG_WINDOW = 32  # Strides. Vectors run through a shorter one faster than two running sums do.
 
 
 class _Monoid(NamedTuple):
@@ -41,6 +48,7 @@ class _Monoid(NamedTuple):
     identity: Callable[[DType], Any]
     reduce: Callable[[Value, Axes], Value]
     pool: Callable[[Value, Axes], Value]
+    moving: Callable[[Value, int, int], Value] | None = None  # See `_moving`.
 
 
 def _all_ones(dtype: DType) -> Any:
@@ -49,13 +57,21 @@ def _all_ones(dtype: DType) -> Any:
 
 def _monoid(computation: Any, dtype: DType) -> _Monoid | None:
     if dtype != dtypes.bool_ and computation in (elementwise.add, jnp.add, operator.add):
-        return _Monoid(lambda dtype: 0, reduce_sum, reduce_sum)
-    if dtype != dtypes.bool_ and computation in (_arithmetic.mul, jnp.multiply, operator.mul):
+        return _Monoid(lambda dtype: 0, reduce_sum, reduce_sum, _moving.moving_sum)
+    if dtype != dtypes.bool_ and computation in (
+        compiled_if_large(_arithmetic.mul),
+        jnp.multiply,
+        operator.mul,
+    ):
         return _Monoid(lambda dtype: 1, reductions.reduce_prod, reductions.reduce_prod)
     if computation in (elementwise.max, jnp.maximum):
-        return _Monoid(reductions.lowest, reductions.reduce_max, reductions.first_max)
+        return _Monoid(
+            reductions.lowest, reductions.reduce_max, reductions.first_max, _moving.moving_max
+        )
     if computation in (elementwise.min, jnp.minimum):
-        return _Monoid(reductions.highest, reductions.reduce_min, reductions.first_min)
+        return _Monoid(
+            reductions.highest, reductions.reduce_min, reductions.first_min, _moving.moving_min
+        )
     if computation is bitwise.bitwise_and:
         return _Monoid(_all_ones, reductions.reduce_and, reductions.reduce_and)
     if computation is bitwise.bitwise_or:
@@ -213,8 +229,34 @@ def reduce_window(
 @operation
 def pooled(x: Value, *, monoid: _Monoid, geometry: Any) -> Value:
     identity = convert_element_type(monoid.identity(x.dtype), x.dtype, True)
-    seen = windows(pad(x, identity, geometry[0]), *geometry[1:])
-    return monoid.pool(seen, tuple(range(x.ndim, 2 * x.ndim)))
+    out, (_, window, strides, dilation) = pad(x, identity, geometry[0]), geometry
+    offsets = tuple(range(x.ndim, 2 * x.ndim))
+    if monoid.moving is None or not _is_worth_separating(out, window, strides, dilation):
+        return monoid.pool(windows(out, window, strides, dilation), offsets)
+    if x.dtype in dtypes.SHORT_FLOATS:
+        out = convert_element_type(out, dtypes.float32)
+    # The last axis goes first, so that the first of a tie is the first in row-major order.
+    for axis in reversed(range(x.ndim)):
+        width, stride, spread = along = window[axis], strides[axis], dilation[axis]
+        if spread == 1 and width >= _LONG_WINDOW * stride:
+            out = slice_in_dim(monoid.moving(out, axis, width), 0, None, stride, axis)
+        elif (width, stride) != (1, 1):
+            out = monoid.pool(
+                windows(out, *[replaced((1,) * x.ndim, axis, n) for n in along]), offsets
+            )
+    return convert_element_type(out, x.dtype, x.weak_type)
+
+
+def _is_worth_separating(x: Value, window: Shape, strides: Shape, dilation: Shape) -> bool:
+    """Whether windows overlap so much that it pays to reduce along one axis after another."""
+    if x.dtype not in REALS or not is_static(*x.shape, *window):
+        return False
+    if min((*window, *strides, *dilation), default=0) < 1:
+        return False
+    overlap = math.prod(window) / math.prod(strides)  # The windows that hold each element.
+    is_flat = sum(width > 1 for width in window) == 1
+    is_any = 0 not in window_positions(x.shape, window, strides, dilation)
+    return is_any and overlap >= (_LONG_WINDOW if is_flat else 16)
 
 
 @operation

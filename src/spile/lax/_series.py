@@ -15,7 +15,7 @@ from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value, to_array
-from spile.lax import _saddle_point
+from spile.lax import _saddle_point, _single
 
 NEGLIGIBLE = 2.0**-56
 _MOST_STEPS = 10_000_000
@@ -330,8 +330,16 @@ def _scaled_bessel(x: Value, order: int) -> Value:
     return jnp.where(size < 20, near, far)
 
 
-bessel_i0e = in_double(lambda x: _scaled_bessel(x, 0))
-bessel_i1e = in_double(lambda x: jnp.sign(x) * _scaled_bessel(x, 1))
+@_single.unless_single(_single.i0e)
+@in_double
+def bessel_i0e(x: Value) -> Value:
+    return _scaled_bessel(x, 0)
+
+
+@_single.unless_single(_single.i1e)
+@in_double
+def bessel_i1e(x: Value) -> Value:
+    return jnp.sign(x) * _scaled_bessel(x, 1)
 
 
 def bessel_i1e_over(x: Value, i1e: Value) -> Value:

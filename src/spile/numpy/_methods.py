@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.api.library import compiled_if_large
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
@@ -41,6 +42,8 @@ from spile.numpy._operands import OPERAND_TYPES
 
 
 def _operator(function: Callable[..., Value], name: str, reflected: bool = False) -> Any:
+    function = compiled_if_large(function)
+
     def method(self: Value, other: Any) -> Any:
         if isinstance(other, OPERAND_TYPES) or hasattr(other, "__jax_array__"):
             return function(other, self) if reflected else function(self, other)
@@ -240,7 +243,7 @@ _SHARED = {
     **{f"__{name}__": _operator(f, name) for name, f in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _operator(f, name, reflected=True) for name, f in _ARITHMETIC.items()},
     **{
-        name: getattr(module, name)
+        name: compiled_if_large(getattr(module, name))
         for module, names in _FUNCTIONS_AS_METHODS.items()
         for name in names.split()
     },

@@ -38,6 +38,7 @@ from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, refuse_if_long
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.calls.execution import forget_programs
+from spile._impl.ops.calls.large import forget_plans
 from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.eager import eager_trace
@@ -297,4 +298,5 @@ def clear_caches() -> None:
     for function in list(_all_functions):
         function._clear_cache()
     forget_traces()
+    forget_plans()
     forget_programs()

@@ -24,6 +24,13 @@ def _look_up(module: str | None, qualname: str) -> Any:
     return found
 
 
+def is_ours_by_name(x: Any) -> bool:
+    """Whether it is a function that one of spile's modules holds under its own name."""
+    module, name = getattr(x, "__module__", None), getattr(x, "__qualname__", None)
+    is_ours = isinstance(module, str) and module.startswith("spile.")
+    return is_ours and isinstance(name, str) and _look_up(module, name) is x
+
+
 def claim_functions(module: str) -> None:
     """Make a public module the home of the functions in it that a factory made.
 

@@ -4,21 +4,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
-from spile._impl.ir.sizes import Size
+from spile._impl.ir.sizes import Size, is_static
+from spile._impl.ops.calls.large import call_large
 from spile._impl.ops.dot import bilinear_jvp, dot_general
 from spile._impl.ops.pointwise import scalar_like
-from spile._impl.ops.shape import NO_PADDING, dilated_size, pad, rev
+from spile._impl.ops.shape import (
+    NO_PADDING,
+    concatenate,
+    dilated_size,
+    pad,
+    pad_in_dim,
+    replaced,
+    rev,
+    slice_in_dim,
+)
 from spile._impl.ops.windows import window_positions, windows
 from spile._impl.trace import checks
-from spile._impl.trace.basic import move_axis, reshape, without
-from spile._impl.trace.core import Value
-from spile._impl.trace.declare import Rules, primitive
+from spile._impl.trace.basic import move_axis, reshape, without, zeros
+from spile._impl.trace.core import Value, to_array
+from spile._impl.trace.declare import Rules, primitive, unplaced
 from spile._impl.trace.rules import is_undefined_primal
+from spile._native import LARGE_SIZE, current_trace
 
 
 def merge_into(x: Value, source: int, destination: int) -> Value:
@@ -66,47 +78,117 @@ def _contract_groups(
 
 def _convolve(lhs: Value, rhs: Value, *, precision: Any, **geometry: Any) -> Value:
     window = get_aval(rhs).shape[1:-2]
+    for axis, spread in enumerate(geometry["lhs_dilation"]):
+        is_dense = geometry["window_strides"][axis] == geometry["rhs_dilation"][axis] == 1
+        extents = (get_aval(lhs).shape[axis + 2], window[axis], *geometry["padding"][axis])
+        if spread > 1 and is_dense and is_static(*extents) and min(extents[:2]) > 0:
+            return _by_phases(lhs, rhs, axis, precision=precision, **geometry)
     seen = patches(lhs, window, **geometry)
     summed = range(len(window) + 2, seen.ndim)
     return _contract_groups(seen, rhs, summed, range(1, len(window) + 2), precision)
 
 
-def _for_input(
-    cotangent: Value,
-    kernel: Value,
+def _by_phases(lhs: Value, rhs: Value, axis: int, **params: Any) -> Value:
+    """Convolve an input that is dilated along a spatial axis, without inserting the zeros.
+
+    With a dilation of 2 and the taps `a b c`, one result in two meets the input at `a` and `c`, and
+    the others at `b`. Each such phase is a plain convolution, and phases with as many taps are one
+    convolution with more output channels. Their results are then interleaved.
+    """
+    result = conv_general_dilated_p.result_type(get_aval(lhs), get_aval(rhs), **params)
+    if result.size == 0:
+        return zeros(result)
+    spread, (before, _) = params["lhs_dilation"][axis], params["padding"][axis]
+    size, width, channels = lhs.shape[axis + 2], rhs.shape[axis + 1], rhs.shape[-1]
+    # Result o is in row and phase `divmod(o + shift, spread)`. It takes reversed tap
+    # `j * spread + phase` times input `row - j`.
+    shift, length = width - 1 - before, result.shape[axis + 2]
+    first, last = shift // spread, (shift + length - 1) // spread
+    rows, (whole, extra) = last - first + 1, divmod(width, spread)
+    flipped, parts = rev(rhs, [axis + 1]), []
+    for start, stop, taps in ((0, extra, whole + 1), (extra, spread, whole)):
+        shape = (*replaced(result.shape, axis + 2, rows)[:-1], stop - start, channels)
+        if start == stop:
+            continue
+        if not taps:
+            parts.append(zeros(result.update(shape)))
+            continue
+        kernel = pad_in_dim(flipped, 0, axis + 1, (0, taps * spread - width, 0))
+        kernel = slice_in_dim(split_axis(kernel, axis + 1, taps, spread), start, stop, 1, axis + 2)
+        kernel = merge_into(rev(kernel, [axis + 1]), axis + 2, rhs.ndim - 1)
+        plain = params | {
+            "lhs_dilation": replaced(params["lhs_dilation"], axis, 1),
+            "padding": replaced(params["padding"], axis, (taps - 1 - first, last + 1 - size)),
+        }
+        parts.append(reshape(_convolve(lhs, kernel, **plain), shape))
+    joined = move_axis(concatenate(parts, result.ndim - 1), result.ndim - 1, axis + 3)
+    joined, skipped = (
+        reshape(joined, replaced(result.shape, axis + 2, rows * spread)),
+        shift % spread,
+    )
+    return slice_in_dim(joined, skipped, skipped + length, 1, axis + 2)
+
+
+def _has_many_patches(results: Shape, kernel: Shape) -> bool:
+    """Whether NumPy, which would store every patch, should leave the work to compiled code."""
+    count = math.prod(results[:-1]) * math.prod(kernel[1:-1])
+    return current_trace().runs_at_once and is_static(count) and count >= LARGE_SIZE
+
+
+def _run(lhs: Value, rhs: Value, **params: Any) -> Value:
+    result = conv_general_dilated_p.result_type(get_aval(lhs), get_aval(rhs), **params)
+    if _has_many_patches(result.shape, get_aval(rhs).shape):
+        return call_large(_convolve, unplaced(to_array(lhs)), unplaced(to_array(rhs)), **params)
+    return _convolve(to_array(lhs), to_array(rhs), **params)
+
+
+def _mirrored(kernel: Value) -> Value:
+    last = get_aval(kernel).ndim - 1
+    return move_axis(rev(kernel, range(1, last - 1)), last - 1, last)
+
+
+def _for_kernel(
+    lhs: Value, cotangent: Value, window: Shape, precision: Any, **geometry: Any
+) -> Value:
+    """The forward pass's own patches, contracted over the batch and the positions."""
+    if math.prod(geometry["lhs_dilation"]) > math.prod(geometry["window_strides"]):
+        # Those are mostly zeros, and the patches of the convolution that goes back are not.
+        back = _transposed(get_aval(lhs).shape, window, get_aval(cotangent).shape, **geometry)
+        return _mirrored(_for_kernel(cotangent, lhs, window, precision, **back))
+    summed = range(1, len(window) + 2)
+    return _contract_groups(patches(lhs, window, **geometry), cotangent, summed, summed, precision)
+
+
+def _transposed(
     shape: Shape,
+    window: Shape,
+    results: Shape,
     window_strides: Sequence[int],
     padding: Sequence[tuple[Size, Size]],
     lhs_dilation: Sequence[int],
     rhs_dilation: Sequence[int],
-    precision: Any,
-) -> Value:
-    """Convolve with the mirrored kernel, with the strides and the input's dilation exchanged."""
-    window, positions = get_aval(kernel).shape[1:-2], get_aval(cotangent).shape[2:-1]
-    edges = []
+) -> dict[str, Any]:
+    """The geometry that leads from `results` back to `shape`, with the mirrored kernel."""
+    positions, edges = results[2:-1], []
     for d, (before, _) in enumerate(padding):
         reach = dilated_size(window[d], rhs_dilation[d]) - 1
         uncovered = dilated_size(shape[d + 2], lhs_dilation[d]) - dilated_size(
             positions[d], window_strides[d]
         )
         edges.append((reach - before, uncovered + before))
-    mirrored = move_axis(rev(kernel, range(1, len(window) + 1)), len(window) + 1, len(window) + 2)
-    return conv_general_dilated_p.bind(
-        cotangent,
-        mirrored,
-        window_strides=lhs_dilation,
-        padding=tuple(edges),
-        lhs_dilation=window_strides,
-        rhs_dilation=rhs_dilation,
-        precision=precision,
-    )
+    return {
+        "window_strides": lhs_dilation,
+        "padding": tuple(edges),
+        "lhs_dilation": window_strides,
+        "rhs_dilation": rhs_dilation,
+    }
 
 
 @primitive("conv_general_dilated")
 class conv_general_dilated_p(Rules):
     """The correlation of each group's padded, dilated input with its dilated kernel."""
 
-    impl = _convolve
+    impl = _run
     expand = _convolve
 
     def result_type(lhs, rhs, *, window_strides, padding, lhs_dilation, rhs_dilation, precision):
@@ -133,17 +215,18 @@ class conv_general_dilated_p(Rules):
         return bilinear_jvp(conv_general_dilated_p, primals, tangents, **params)
 
     def transpose(cotangent, lhs, rhs, *, precision, **geometry):
+        results = get_aval(cotangent).shape
         if is_undefined_primal(lhs):
+            back = _transposed(lhs.aval.shape, get_aval(rhs).shape[1:-2], results, **geometry)
+            kernel = _mirrored(rhs)
             return [
-                _for_input(cotangent, rhs, lhs.aval.shape, precision=precision, **geometry),
+                conv_general_dilated_p.bind(cotangent, kernel, precision=precision, **back),
                 None,
             ]
-        # The forward pass's own patches, contracted over the batch and the positions.
-        seen, summed = (
-            patches(lhs, rhs.aval.shape[1:-2], **geometry),
-            range(1, rhs.aval.ndim - 1),
-        )
-        return [None, _contract_groups(seen, cotangent, summed, summed, precision)]
+        args = lhs, cotangent, rhs.aval.shape[1:-2], precision
+        if _has_many_patches(results, rhs.aval.shape):
+            return [None, call_large(_for_kernel, *args, **geometry)]
+        return [None, _for_kernel(*args, **geometry)]
 
     def batch(args, axes, **params):
         (lhs, rhs), (left, right) = args, axes

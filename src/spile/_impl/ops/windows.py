@@ -12,11 +12,21 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.indexing import strided_view
-from spile._impl.ops.shape import dilated_size, index_in_dim, pad_in_dim
+from spile._impl.ops.shape import dilated_size, index_in_dim, pad_in_dim, slice_in_dim
 from spile._impl.trace import checks
-from spile._impl.trace.basic import add_any, inserted, move_axis, reshape, transpose, zeros
+from spile._impl.trace.basic import (
+    add_any,
+    inserted,
+    move_axis,
+    reduce_sum,
+    reshape,
+    transpose,
+    zeros,
+)
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, linear, primitive
+
+_MOST_LINES = 32  # Of a window, whose cotangents are added by an equation each.
 
 
 def windows(
@@ -115,6 +125,20 @@ def _overlap_add(x: Value, axis: int, size: Size, outer_step: int, inner_step: i
         return spread(reshape(tiles, (*shape[:axis], outer * outer_step, *shape[axis + 2 :])), 0, 1)
     if sizes.is_static(outer) and (not sizes.is_static(inner) or outer < inner):
         return _overlap_add(move_axis(x, axis, axis + 1), axis, size, inner_step, outer_step)
+    if sizes.is_static(inner, size) and inner > _MOST_LINES and inner_step == 1 < outer_step:
+        # Windows that overlap do so by whole strides, so a stride can be taken for one element.
+        pieces, count = -(-inner // outer_step), outer + (inner - 1) // outer_step
+        x = pad_in_dim(x, 0, axis + 1, (0, pieces * outer_step - inner, 0))
+        x = reshape(x, (*shape[: axis + 1], pieces, outer_step, *shape[axis + 2 :]))
+        total = _overlap_add(x, axis, count, 1, 1)
+        return spread(reshape(total, (*shape[:axis], count * outer_step, *shape[axis + 2 :])), 0, 1)
+    if sizes.is_static(inner, size) and inner > _MOST_LINES:
+        # Rows that are written `inner_step` longer than they are read each start that much later.
+        after = size + inner_step - dilated_size(outer, outer_step)
+        rows = pad_in_dim(move_axis(x, axis, axis + 1), 0, axis + 1, (0, after, outer_step - 1))
+        flat = reshape(rows, (*shape[:axis], inner * (size + inner_step), *shape[axis + 2 :]))
+        flat = slice_in_dim(flat, 0, inner * size, 1, axis)
+        return reduce_sum(reshape(flat, (*shape[:axis], inner, size, *shape[axis + 2 :])), [axis])
     lines = (index_in_dim(x, j, axis + 1, keepdims=False) for j in range(int(inner)))
     return functools.reduce(
         add_any, (spread(line, j * inner_step, outer_step) for j, line in enumerate(lines))

@@ -139,6 +139,7 @@ class Trace:
     ended = False
     is_foreign = True
     follows_operations = True  # See `dialect.operation`.
+    runs_at_once = False  # Whether no more than derivatives and maps lie between it and eager mode.
     requires_low = True
     parent: Trace  # What was current when a native trace began.
     axes: tuple[NamedAxis, ...] = ()

@@ -12,7 +12,7 @@ import numpy as np
 from spile._impl.ir.jaxpr import no_effects
 from spile._impl.trace import rules
 from spile._impl.trace.core import Primitive, Rule, Value, to_array
-from spile._native import ArrayImpl, adopt
+from spile._native import LARGE_SIZE, ArrayImpl, adopt
 
 builtin_primitives: dict[str, Primitive] = {}
 
@@ -114,20 +114,49 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 
 
+_run_large: Rule
+
+
+def install_large_runner(runner: Rule) -> None:
+    """What compiles operations on large arrays lies above this layer, so it is handed down."""
+    global _run_large
+    _run_large = runner
+
+
 def _run_reference(declared: Primitive, result_type: Rule, reference: Rule) -> Rule:
-    def impl(*args: Value, **params: Any) -> Any:
+    # Others may make a small result of a large operand, and have to read all of that.
+    is_by_result = (declared.elementwise or declared.element) and not declared.multiple_results
+
+    def impl(*args: Value, may_compile: bool = True, **params: Any) -> Any:
         avals, values = [], []
         for x in args:
             array = x if type(x) is ArrayImpl else to_array(x)
             avals.append(array.aval)
             values.append(array._value)
         aval = result_type(*avals, **params)
+        size = 0 if declared.multiple_results else aval.size
+        if not is_by_result:
+            for value in values:
+                if value.size > size:
+                    size = value.size
+        if size >= LARGE_SIZE and may_compile:
+            arrays = [unplaced(to_array(x)) for x in args]
+            return _run_large(bind, by_reference, arrays, params)
         result = _quiet.copy().run(reference, *values, **params)
         if declared.multiple_results:
             return [adopt(*pair) for pair in zip(aval, result, strict=True)]
         return adopt(aval, result)
 
+    def bind(*args: Value, **params: Any) -> Any:
+        return declared.bind(*args, **params)
+
+    bind.__name__, by_reference = declared.name, functools.partial(impl, may_compile=False)
     return impl
+
+
+def unplaced(x: Value) -> Value:
+    """The same elements, for a program whose caller will place the results."""
+    return x if x._placement is None else adopt(x.aval, x._value)
 
 
 def _linear_jvp(declared: Primitive) -> Rule:

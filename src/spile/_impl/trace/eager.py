@@ -31,6 +31,8 @@ from spile._native import Array, ArrayImpl, current_trace
 class EagerTrace(NativeTrace, Constant):
     """Runs each primitive at once."""
 
+    runs_at_once = True
+
     def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:

@@ -49,6 +49,7 @@ class BatchTrace(NativeTrace):
 
     def __init__(self, parent: Trace, axis_data: AxisData) -> None:
         self.nest_in(parent)
+        self.runs_at_once = parent.runs_at_once
         self.axis_data = axis_data
         if axis_data.name is not no_axis_name:
             self.axes = (*self.axes, NamedAxis(axis_data.name, axis_data.size))

@@ -37,6 +37,7 @@ class JVPTracer(Tracer):
 class JVPTrace(NativeTrace):
     def __init__(self, parent: Trace) -> None:
         self.nest_in(parent)
+        self.runs_at_once = parent.runs_at_once
         self.follows_operations = parent.follows_operations and not parent.is_foreign
 
     process_operation = note_operation

@@ -167,6 +167,7 @@ class PartialEvalTrace(StagingTrace):
     def __init__(self) -> None:
         super().__init__()
         self.follows_operations = self.parent.follows_operations and not self.parent.is_foreign
+        self.runs_at_once = self.parent.runs_at_once
 
     def staged_values(self, values: Sequence[Value]) -> Any:
         parent: Any = self.parent

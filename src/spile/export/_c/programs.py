@@ -22,7 +22,7 @@ from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import jaxpr_has
 
 _MOST_CONSTANT_BYTES = 1 << 30  # Code reaches them by offsets of 32 bits.
-_IN_BLAS = frozenset({"gemm", "cholesky", "triangular_solve", "factorise"})
+_IN_BLAS = frozenset({"cholesky", "triangular_solve", "factorise"})
 
 
 @dataclass(eq=False)

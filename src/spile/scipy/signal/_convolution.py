@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
 from spile.numpy._operands import promote_inexact
+
+_FFT_TYPES = {dtypes.float32, dtypes.float64, *dtypes.COMPLEXES}
+_TERMS_PER_BUTTERFLY = 48  # Multiply-adds of the direct sum that take as long.
 
 
 def _operands(name: str, in1: Value, in2: Value, mode: str) -> list[Value]:
@@ -61,11 +67,33 @@ def fftconvolve(
 def convolve(
     in1: Value, in2: Value, mode: str = "full", method: str = "auto", precision: Any = None
 ) -> Value:
-    """The "full" convolution, its middle of the "same" size as `in1`, or its "valid" part."""
+    """The "full" convolution, its middle of the "same" size as `in1`, or its "valid" part.
+
+    "auto" takes Fourier transforms of long vectors of finite floats. The error of each result is
+    then relative to the largest of them, and not to its own terms as with "direct".
+    """
     require_choice("The method of convolve", method, ("auto", "direct", "fft"))
     if method == "fft":
         return fftconvolve(in1, in2, mode)
     x, y = _operands("convolve", in1, in2, mode)
+    direct = functools.partial(_direct, mode=mode, precision=precision)
+    if method == "auto" and precision is None and _is_faster_by_fft(in1, in2, mode):
+        is_finite = jnp.isfinite(abs(x).sum() * abs(y).sum() * (x.size + y.size))  # Nor overflows.
+        return lax.cond(is_finite, functools.partial(fftconvolve, mode=mode), direct, x, y)
+    return direct(x, y)
+
+
+def _is_faster_by_fft(in1: Value, in2: Value, mode: str) -> bool:
+    """Integers are left out, since their sums are expected to be exact."""
+    x, y = jnp.asarray(in1), jnp.asarray(in2)
+    if x.ndim != 1 or not is_static(x.size, y.size) or not {x.dtype, y.dtype} <= _FFT_TYPES:
+        return False
+    full = x.size + y.size - 1
+    results = full - sum(*_trimmed([(x.size, y.size)], mode))
+    return results * min(x.size, y.size) > _TERMS_PER_BUTTERFLY * full * math.log2(full)
+
+
+def _direct(x: Value, y: Value, mode: str, precision: Any) -> Value:
     trimmed = _trimmed(list(zip(x.shape, y.shape, strict=True)), mode)
     x, y = (x, y) if x.size >= y.size else (y, x)
     padding = [(n - 1 - before, n - 1 - after) for n, (before, after) in zip(y.shape, trimmed)]

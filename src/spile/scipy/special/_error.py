@@ -9,11 +9,14 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.api.differentiation.derivatives import jvp
 from spile._impl.base import dtypes
 from spile._impl.trace.core import Value, to_array
+from spile.lax import _single
 from spile.lax._series import in_double, polynomial
+from spile.lax._single import unless_single
 from spile.numpy._operands import promote_inexact
-from spile.scipy.special._common import promoting, with_slopes
+from spile.scipy.special._common import Function, promoting, with_slopes
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 
@@ -42,6 +45,17 @@ def _far_erfcx(x: Value, skipped: int = 0) -> Value:
     return polynomial(terms, 1 / (x * x))
 
 
+def _slope_in_single(single: Function) -> Function:
+    """`unless_single` for a first derivative. Further ones come from the decorated function."""
+
+    def decorate(double: Function) -> Function:
+        further = lambda y, x: jvp(double, (x,), (jnp.ones_like(x),))[1]
+        return with_slopes(further)(unless_single(single)(double))
+
+    return decorate
+
+
+@_slope_in_single(_single.erfcx_slope)
 @in_double
 def _erfcx_slope(x: Value) -> Value:
     far = _far_erfcx(jnp.maximum(x, 8), skipped=1) / _ROOT_PI
@@ -49,6 +63,7 @@ def _erfcx_slope(x: Value) -> Value:
 
 
 @with_slopes(lambda y, x: _erfcx_slope(x))
+@unless_single(_single.erfcx)
 @in_double
 def _real_erfcx(x: Value) -> Value:
     return jnp.where(x > 8, _far_erfcx(x) / x / _ROOT_PI, jnp.exp(x * x) * lax.erfc(x))
@@ -72,18 +87,21 @@ def log_ndtr(x: Value, series_order: int = 3) -> Value:
 
 
 @with_slopes(lambda y, x: _density_over_distribution(x))
+@unless_single(_single.log_ndtr)
 @in_double
 def _log_ndtr(x: Value) -> Value:
     return jnp.where(x > 0, jnp.log1p(-ndtr(-x)), jnp.log(erfcx(x * -_ROOT_HALF) / 2) - x * x / 2)
 
 
+@_slope_in_single(_single.log_ndtr_slope)
 @in_double
 def _density_over_distribution(x: Value) -> Value:
-    return math.sqrt(2 / math.pi) / erfcx(jnp.minimum(x, 37) * -_ROOT_HALF) * (x < 37)
+    return jnp.where(x >= 37, 0, math.sqrt(2 / math.pi) / erfcx(jnp.minimum(x, 37) * -_ROOT_HALF))
 
 
 @promoting
 @with_slopes(lambda y, p: math.sqrt(math.tau) * jnp.exp(y * y / 2))
+@unless_single(_single.ndtri)
 @in_double
 def ndtri(p: Value) -> Value:
     """The inverse of `ndtr`."""
@@ -129,6 +147,7 @@ def _wofz(z: Value) -> Value:
 
 @promoting
 @with_slopes(lambda y, x: 1 - 2 * x * y)
+@unless_single(_single.dawsn)
 @in_double
 def dawsn(x: Value) -> Value:
     """Dawson's integral: `exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`."""
@@ -162,16 +181,22 @@ def fresnel(x: Value) -> tuple[Value, Value]:
     lambda y, h, a: -jnp.exp(-h * h / 2) * lax.erf(a * h * _ROOT_HALF) / math.sqrt(4 * math.tau),
     lambda y, h, a: jnp.exp(-h * h * (1 + a * a) / 2) / (math.tau * (1 + a * a)),
 )
-@in_double
 def owens_t(h: Value, a: Value) -> Value:
     """Owen's T: the probability that normal variables have `x > h` and `0 < y < a x`."""
+    return _owens_t(h, a, count=22 if h.dtype == dtypes.float64 else 14)
+
+
+@in_double
+def _owens_t(h: Value, a: Value, count: int) -> Value:
     h, slope = abs(h), abs(a)
     is_steep, other = slope > 1, jnp.where(h == 0, 0, slope * h)
     height, width = jnp.where(is_steep, other, h), jnp.where(is_steep, 1 / slope, slope)
     width = jnp.minimum(width, 9 / height)  # Beyond that, the integrand is too small to count.
-    nodes, weights = map(to_array, np.polynomial.legendre.leggauss(32))
-    spread = 1 + jnp.square(width[..., None] * jnp.add(nodes, 1) / 2)
-    integrand = jnp.exp(-jnp.square(height[..., None]) * spread / 2) / spread
-    integral = width * (integrand * weights).sum(-1) / (2 * math.tau)
+    # The integrand is even, so half of Gauss and Legendre's nodes serve for twice the interval.
+    rule = np.polynomial.legendre.leggauss(2 * count)
+    nodes, weights = (to_array(x[count:].reshape(-1, *[1] * h.ndim)) for x in rule)
+    reach = jnp.where(width == 0, 0, width * height)
+    integrand = jnp.exp(-0.5 * jnp.square(reach * nodes)) / (1 + jnp.square(width * nodes))
+    integral = width * (integrand * weights).sum(0) * jnp.exp(-0.5 * height * height) / math.tau
     p, q = ndtr(-h), ndtr(-other)
     return jnp.sign(a) * jnp.where(is_steep, (p + q) / 2 - p * q - integral, integral)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import spile.numpy as jnp
 from spile import lax
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, to_array
 from spile.lax._series import bernoulli_number, exprel, in_double, polynomial
 from spile.scipy.special._common import promoting, require_real, with_slopes
 
@@ -73,14 +75,32 @@ def expi(x: Value) -> Value:
 
 @promoting
 @with_slopes(lambda y, x: (jnp.sinc(x / math.pi), jnp.cos(x) / x))
-@in_double
 def sici(x: Value) -> tuple[Value, Value]:
     """The integrals of `sin(t) / t` from 0, and of `cos(t) / t` from infinity, to `x`."""
     require_real("sici", x)
-    z = lax.complex(jnp.zeros_like(x), abs(x))
-    near, far = _entire_part(z, 32), jnp.where(jnp.isinf(x), 0, _by_fraction(1.0, z))
-    sine = jnp.where(abs(x) < 3, near.imag, math.pi / 2 + far.imag)
-    cosine = jnp.where(abs(x) < 3, near.real + jnp.log(abs(x)), -far.real)
+    return _sici(x, is_double=x.dtype == jnp.float64)
+
+
+@in_double
+def _sici(x: Value, is_double: bool) -> tuple[Value, Value]:
+    # The series loses digits as it goes further, which a result in float32 can spare.
+    a, (limit, terms, nodes) = abs(x), (5, 20, 64) if is_double else (10, 23, 8)
+    series = lambda first: [
+        (-1) ** (k // 2) / (k * math.factorial(k)) for k in range(first, 2 * terms, 2)
+    ]
+    near_sine = a * polynomial(series(1), a * a)
+    near_cosine = polynomial([jnp.euler_gamma, *series(2)], a * a) + jnp.log(a)
+    # The two auxiliary functions are integrals over `exp(-t) / (1 + (t / a)**2)`.
+    points, weights = (
+        to_array(v[:36].reshape(-1, *[1] * x.ndim)) for v in np.polynomial.laguerre.laggauss(nodes)
+    )
+    ratios = points * (inverse := 1 / a)
+    shares = weights / (1 + ratios * ratios)
+    f, g = shares.sum(0) * inverse, (shares * ratios).sum(0) * inverse
+    angle = jnp.where(jnp.isinf(a), 0, a)
+    sin, cos = jnp.sin(angle), jnp.cos(angle)
+    sine = jnp.where(a < limit, near_sine, math.pi / 2 - f * cos - g * sin)
+    cosine = jnp.where(a < limit, near_cosine, f * sin - g * cos)
     return jnp.sign(x) * sine, jnp.where(x == -math.inf, math.nan, cosine)
 
 

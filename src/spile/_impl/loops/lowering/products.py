@@ -1,70 +1,41 @@
 """Lowers dot_general to a reduction: one that fuses if it is thin, or else blocked in registers.
 
-Products with long sums and large results go to BLAS, which blocks the sums for the cache too.
+Products of large or narrow matrices go to the runtime instead: see `gemm.py`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
-from spile._impl.ir.sizes import Size
-from spile._impl.loops.elements import Array, Deferred
+from spile._impl.loops.elements import Deferred
+from spile._impl.loops.lowering import gemm
+from spile._impl.loops.lowering.gemm import Side
 from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
-    Tensor,
     domain_index,
     estimate,
-    loop_variable,
-    unflatten,
     walk,
 )
-from spile._impl.loops.steps import Blocking, Call, variables_of
+from spile._impl.loops.steps import Blocking, variables_of
 
 if TYPE_CHECKING:
     from spile._impl.loops.lowering.lower import Lowering
 
-_BLAS_TYPES = {dtypes.float32: 0, dtypes.float64: 1}
+_FLOATS = (dtypes.float32, dtypes.float64)
+_BLOCKED_TYPES = (*_FLOATS, dtypes.int32, dtypes.uint32)
 _THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
 _SMALL = 16**3
 _TALL = 256  # Terms. With fewer, one block of results takes them all from cache.
-_LONGEST_SUM_BYTES = 8192  # A panel of this depth stays in the second-level cache.
 _WORTH_PACKING = 128  # Rows that read a panel.
-
-
-class Side(NamedTuple):
-    """An operand, and its axes by role."""
-
-    array: Array
-    batch: Sequence[int]
-    free: Sequence[int]
-    summed: Sequence[int]
-
-    def extents(self, axes: Sequence[int]) -> list[Size]:
-        return [self.array.shape[axis] for axis in axes]
-
-    def at(self, *by_role: Size) -> Index:
-        placed = dict(zip((*self.batch, *self.free, *self.summed), by_role, strict=True))
-        return tuple(placed[axis] for axis in range(len(placed)))
-
-
-class Matrices(NamedTuple):
-    """Where a batch of matrices lies within a tensor."""
-
-    tensor: Tensor
-    offset: Size
-    batch_steps: list[Size]
-    free_step: Size
-    summed_step: Size
 
 
 def lower_dot(lowering: Lowering, eqn: Equation) -> None:
@@ -82,14 +53,15 @@ def lower_dot(lowering: Lowering, eqn: Equation) -> None:
     dtype, (rows, columns, depth) = var.aval.dtype, extents
     splits_sum = depth >= max(4 * rows, 4 * columns, 512)
     is_small = lowering.context.fits_registers(var.aval.shape, dtype)
-    if dtype in _BLAS_TYPES and sizes.is_static(k) and k <= _THIN and not is_small:
+    is_long_sum = splits_sum and rows * columns <= 2**16 and min(rows, columns) > _THIN
+    if dtype in _FLOATS and sizes.is_static(k) and k <= _THIN and not is_small:
         _spell_out(lowering, eqn, left, right)
-    elif dtype not in _BLAS_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
+    elif not (is_long_sum and dtype in _FLOATS) and gemm.lower_if_large(lowering, var, left, right):
+        pass
+    elif dtype not in _BLOCKED_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
         _sum_products(lowering, eqn, left, right)
-    elif depth * dtype.itemsize <= _LONGEST_SUM_BYTES or (splits_sum and rows * columns <= 2**16):
-        _block_product(lowering, eqn, left, right, splits_sum)
     else:
-        _call_gemm(lowering, eqn, left, right, m, n, k)
+        _block_product(lowering, eqn, left, right, splits_sum)
 
 
 def _spell_out(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> None:
@@ -223,79 +195,3 @@ def _read_panel(
     packed = lowering.packed[key]
     number, lane = sizes.divide(across, panel) if is_cut else (0, across)
     return b.read(packed, (*batch, *free[:last], number, *summed, lane))
-
-
-def _call_gemm(
-    lowering: Lowering, eqn: Equation, left: Side, right: Side, m: Size, n: Size, k: Size
-) -> None:
-    a, b = (_in_place(lowering, side) or _rearranged(lowering, side) for side in (left, right))
-    (c,) = lowering.define(eqn.outvars)
-    batch = left.extents(left.batch)
-    parameters = [_BLAS_TYPES[c.dtype], m, n, k, a.free_step, a.summed_step]
-    parameters += [b.summed_step, b.free_step, n, len(batch)]
-    for axis, extent in enumerate(batch):
-        c_step = math.prod(c.shape[axis + 1 :])
-        parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
-    cost = estimate(c.size * k) // 16
-    reads, offsets = [a.tensor, b.tensor], [a.offset, b.offset]
-    spans = [_span(a, (*batch, m, k)), _span(b, (*batch, n, k))]
-    lowering.steps.append(Call("gemm", parameters, reads, offsets, [c], cost, spans=spans))
-
-
-def _span(matrices: Matrices, extents: Sequence[Size]) -> tuple[Size, Size]:
-    steps = (*matrices.batch_steps, matrices.free_step, matrices.summed_step)
-    low, high = sizes.reach([step * (n - 1) for step, n in zip(steps, extents, strict=True)])
-    return matrices.offset + low, matrices.offset + high
-
-
-def _in_place(lowering: Lowering, side: Side) -> Matrices | None:
-    """The operand as a strided view that BLAS can read, if it is one or becomes one when stored."""
-    view = _as_view(lowering, side)
-    if view is None and isinstance(side.array, Deferred) and side.array.cost:
-        trial = lowering.context.tensor(side.array.shape, side.array.dtype)
-        if _as_view(lowering, side._replace(array=trial)):
-            return _as_view(lowering, side._replace(array=lowering.stored(side.array)))
-    return view
-
-
-def _as_view(lowering: Lowering, side: Side) -> Matrices | None:
-    free, summed = side.extents(side.free), side.extents(side.summed)
-    extents = [*side.extents(side.batch), math.prod(free), math.prod(summed)]
-    *batch, row, column = counters = [loop_variable(f"g{k}", n) for k, n in enumerate(extents)]
-    index = side.at(*batch, *unflatten(row, free), *unflatten(column, summed))
-    node = lowering.elements.read(side.array, index)
-    if not isinstance(node, Load) or node.children:
-        return None
-    offset = node.tensor.offset(node.index)
-    at_zero = {atom: 0 for counter in counters for atom in sizes.atoms(counter)}
-    start = sizes.substitute(offset, at_zero)
-    steps = [
-        sizes.substitute(offset, at_zero | dict.fromkeys(sizes.atoms(counter), 1)) - start
-        for counter in counters
-    ]
-    if offset != start + sum(step * counter for step, counter in zip(steps, counters, strict=True)):
-        return None
-    *batch_steps, free_step, summed_step = steps
-    by_rows = summed_step == 1 and sizes.is_nonnegative(free_step - extents[-1])
-    by_columns = free_step == 1 and sizes.is_nonnegative(summed_step - extents[-2])
-    if not (by_rows or by_columns):
-        return None
-    return Matrices(node.tensor, start, batch_steps, free_step, summed_step)
-
-
-def _rearranged(lowering: Lowering, side: Side) -> Matrices:
-    """A copy of the operand as a batch of matrices, keeping its innermost axis innermost."""
-    is_summed_last = max(side.summed) > max(side.free)
-    order = [
-        *side.batch,
-        *((*side.free, *side.summed) if is_summed_last else (*side.summed, *side.free)),
-    ]
-
-    def element(index: Index) -> Node:
-        return lowering.elements.read(side.array, [index[order.index(a)] for a in sorted(order)])
-
-    copy = lowering.stored(Deferred(tuple(side.extents(order)), side.array.dtype, element))
-    batch_steps = [math.prod(copy.shape[axis + 1 :]) for axis in range(len(side.batch))]
-    if is_summed_last:
-        return Matrices(copy, 0, batch_steps, math.prod(side.extents(side.summed)), 1)
-    return Matrices(copy, 0, batch_steps, 1, math.prod(side.extents(side.free)))

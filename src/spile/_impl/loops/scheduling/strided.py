@@ -23,7 +23,7 @@ def schedule_strided(
     (product,), across, width = nest.assignments, blocking.across, blocking.width
     operands = [x for x in product.value.children if type(x) is Load and not x.children]
     columns, block = extents[across], blocking.vectors * width
-    if len(operands) != 2:
+    if len(operands) != 2 or product.target.dtype.kind != "f":
         return None
     left, right = sorted(operands, key=lambda load: across in load.variables)
     down = [v for v in nest.variables if v in blocking.sharing]

@@ -1,0 +1,41 @@
+"""Wraps the library's functions as their modules load, so that large calls are compiled whole."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from spile._impl.base import absent
+from spile._impl.base.pickling import is_ours_by_name
+from spile._impl.base.source import PACKAGE_FOLDER
+from spile._impl.ops.calls.large import call_large
+from spile._native import LibraryFunction
+
+_PACKAGES = ("numpy", "lax", "nn", "random", "scipy", "ops", "image")
+_LIBRARY_FOLDERS = tuple(os.path.join(PACKAGE_FOLDER, name) for name in _PACKAGES)
+
+
+@functools.cache
+def compiled_if_large(function: Callable[..., Any]) -> Any:
+    """Outside `jit`, a call with a large array or shape among its arguments is one program."""
+    return functools.update_wrapper(LibraryFunction(function, call_large), function)
+
+
+def _wrap_functions(module: ModuleType) -> None:
+    home, held = module.__name__, vars(module)
+    if home.split(".")[1] not in _PACKAGES:
+        return
+    for name, value in list(held.items()):
+        if type(value) is not FunctionType or name.startswith("_"):
+            continue
+        # What `_impl` defines is one primitive, or takes the user's functions.
+        if value.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
+            wrapper = held[name] = compiled_if_large(value)
+            if not is_ours_by_name(wrapper):  # So that pickle finds it.
+                wrapper.__module__, wrapper.__qualname__ = home, name
+
+
+absent.load_hooks.append(_wrap_functions)

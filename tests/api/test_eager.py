@@ -1,0 +1,120 @@
+"""Eager mode on large arrays: what is compiled, by counts, and that its results are NumPy's."""
+
+import copy
+import inspect
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import spile as jax
+import spile.numpy as jnp
+from spile import lax
+from spile._impl.backends.compile import compilations
+from spile.scipy import stats
+
+
+@pytest.fixture
+def compiled():
+    """The names of the programs that have been compiled since the test began."""
+    jax.clear_caches()
+    before = compilations.copy()
+    return lambda: sorted((compilations - before).elements())
+
+
+@pytest.fixture
+def x():
+    return jnp.asarray(np.random.default_rng(0).random((300, 400), np.float32))
+
+
+@pytest.mark.parametrize(
+    "name, call",
+    [
+        ("tanh", lax.tanh),
+        ("std", lambda x: x.std(axis=0)),
+        ("softmax", jax.nn.softmax),
+        ("normal", lambda x: jax.random.normal(jax.random.key(0), x.shape)),
+        ("logpdf", lambda x: stats.norm.logpdf(np.asarray(x), scale=2.0)),
+        ("reduce_window", lambda x: lax.reduce_window(x, -np.inf, jnp.maximum, (2, 3))),
+        ("mul", lambda x: lax.mul(x[:, :1], x[:1])),
+    ],
+)
+def test_a_large_call_is_one_program_from_the_first_time(name, call, x, compiled):
+    with jax.disable_jit():
+        expected = call(x)
+    call(x[:20, :20])
+    assert compiled() == []
+    first = call(x)
+    assert compiled() == [name]
+    np.testing.assert_allclose(first, expected, rtol=1e-5, atol=1e-6)
+    np.testing.assert_array_equal(call(x), first)
+    assert compiled() == [name] and first.aval == expected.aval
+
+
+def test_numbers_among_the_arguments_do_not_compile_again(x, compiled):
+    for k in range(1, 4):
+        np.testing.assert_array_equal(
+            jnp.clip(x, k / 10, k / 7), np.clip(np.array(x), k / 10, k / 7)
+        )
+        assert lax.dynamic_update_slice(x, -x[:1], (-k, 0))[-k, 5] == -x[0, 5]
+    assert len(compiled()) == 2
+    zeros = [jnp.multiply(x.astype(jnp.bfloat16), zero) for zero in (0.0, -0.0)]
+    assert [bool(jnp.signbit(y[0, 0])) for y in zeros] == [False, True]
+
+
+def test_exact_work_is_compiled_once_it_has_been_repeated_and_a_view_never(x, compiled):
+    assert x.T.shape == (400, 300) and (x > 0.5).dtype == bool
+    assert compiled() == []
+    for _ in range(200):
+        turned, flat, rows = x.T, x.ravel(), x[10:290]
+    assert compiled() == ["transpose"]
+    np.testing.assert_array_equal(turned, np.asarray(x).T)
+    assert all(np.shares_memory(np.asarray(x), np.asarray(y)) for y in (flat, rows))
+
+
+def test_a_function_that_needs_values_or_calls_the_users_runs_as_before(x):
+    np.testing.assert_array_equal(jnp.unique(x), np.unique(x))
+    assert jnp.shape(x) == (300, 400) and jnp.asarray(x) is x
+    calls = []
+    for _ in range(2):
+        jnp.piecewise(x, [x > 0.5], [lambda y: calls.append(1) or y, 0.0])
+    assert len(calls) == 2
+    with pytest.raises(ValueError, match="axis"):
+        jnp.sum(x, axis=2)
+
+
+def test_a_placed_result_stays_placed(x):
+    y = jnp.tanh(jax.device_put(x, jax.devices()[0]))
+    assert y.committed
+    np.testing.assert_array_equal(y, jnp.tanh(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: lax.conv(x[None, None], w[None, None], (1, 1), "VALID"),
+        lambda x, w: lax.reduce_window(x, 0.0, lax.add, w.shape, window_dilation=(1, 2)),
+    ],
+)
+def test_no_window_is_stored_under_a_derivative_either(function, x):
+    call = lambda: jax.grad(lambda *args: function(*args).sum(), (0, 1))(x, x[:3, :5])
+    with jax.disable_jit():
+        expected = call()
+    call()
+    tracemalloc.start()  # It sees NumPy's arrays.
+    result, peak = call(), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * x.nbytes
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), result, expected)
+
+
+def test_arithmetic_that_threads_share_reaches_every_element():
+    a = np.arange(300_001, dtype=np.float32)
+    np.testing.assert_array_equal(1 - jnp.asarray(a) * jnp.asarray(a[::-1]), 1 - a * a[::-1])
+
+
+@pytest.mark.parametrize("function", [jnp.std, jnp.sin, jax.nn.softmax, stats.norm.cdf])
+def test_a_library_function_still_looks_like_a_function(function):
+    assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
+    assert inspect.signature(function).parameters and inspect.isroutine(function)
