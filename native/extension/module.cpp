@@ -14,6 +14,7 @@
 #include "extension/treedef.h"
 #include "products/product.h"
 #include "runtime/call.h"
+#include "runtime/limits.h"
 #include "runtime/threads.h"
 
 namespace spile {
@@ -27,6 +28,15 @@ Ref py_set_thread_count(PyObject*, PyObject* args) {
   if (count < 1) fail(PyExc_ValueError, "The thread count must be at least 1, and got %d.", count);
   set_thread_count(count);
   return none();
+}
+
+Ref py_usable_memory(PyObject*, PyObject*) { return integer(usable_memory()); }
+
+Ref py_cgroup_limits(PyObject*, PyObject* args) {
+  const char* root;
+  parse(args, "s:cgroup_limits", &root);
+  const Quota quota = cgroup_quota(root);
+  return Ref::own(Py_BuildValue("(lL)", quota.cpus, static_cast<long long>(quota.bytes)));
 }
 
 Ref py_allocation_count(PyObject*, PyObject*) { return integer(allocation_count()); }
@@ -46,6 +56,8 @@ void add_runtime(PyObject* module) {
   static PyMethodDef functions[] = {method<py_thread_count>("thread_count", METH_NOARGS),
                                     method<py_set_thread_count>("set_thread_count", METH_VARARGS),
                                     method<py_allocation_count>("allocation_count", METH_NOARGS),
+                                    method<py_usable_memory>("usable_memory", METH_NOARGS),
+                                    method<py_cgroup_limits>("cgroup_limits", METH_VARARGS),
                                     {}};
   check(PyModule_AddFunctions(module, functions));
   RefList names;

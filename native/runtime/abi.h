@@ -47,6 +47,10 @@ struct Context {
 
   // Indexed by a name's position in spile._native.ROUTINES.
   const Routine* routines;
+
+  // As `acquire`, but only until `give_back`, which frees what was borrowed last.
+  void* (*borrow)(Context*, int64_t bytes);
+  void (*give_back)(Context*);
 };
 
 // The routines, with their buffers and parameters. `type` is 0 to 3 for f32, f64, c64 and c128.

@@ -32,6 +32,28 @@ enum Triangle : int { kUpper = 121, kLower = 122 };
 enum Diagonal : int { kGeneral = 131, kUnit = 132 };
 enum Side : int { kLeft = 141, kRight = 142 };
 
+// Held during each call into the library, which has a fixed number of buffers, ends the process if
+// it cannot map another, and has a lock that must not be held across a fork.
+class Turn {
+ public:
+  Turn();
+  Turn(const Turn&) = delete;
+  ~Turn();
+};
+
+template <class Signature>
+struct Function;
+
+template <class Result, class... Parameters>
+struct Function<Result(Parameters...)> {
+  Result operator()(Parameters... arguments) const {
+    const Turn turn;
+    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
+  }
+
+  void* address;
+};
+
 // Rows of adjacent elements.
 template <class T>
 struct Matrix {
@@ -54,14 +76,15 @@ struct Library {
     }
   }
 
-  static inline void (*gemm)(int, Op, Op, int, int, int, Factor, const T*, int, const T*, int,
-                             Factor, T*, int);
-  static inline void (*gemv)(int, Op, int, int, Factor, const T*, int, const T*, int, Factor, T*,
-                             int);
-  static inline void (*trsm)(int, Side, Triangle, Op, Diagonal, int, int, Factor, const T*, int, T*,
-                             int);
-  static inline void (*trsv)(int, Triangle, Op, Diagonal, int, const T*, int, T*, int);
-  static inline void (*potrf)(const char*, const int*, T*, const int*, int*, size_t);
+  static inline Function<void(int, Op, Op, int, int, int, Factor, const T*, int, const T*, int,
+                              Factor, T*, int)>
+      gemm;
+  static inline Function<void(int, Op, int, int, Factor, const T*, int, const T*, int, Factor, T*, int)>
+      gemv;
+  static inline Function<void(int, Side, Triangle, Op, Diagonal, int, int, Factor, const T*, int, T*, int)>
+      trsm;
+  static inline Function<void(int, Triangle, Op, Diagonal, int, const T*, int, T*, int)> trsv;
+  static inline Function<void(const char*, const int*, T*, const int*, int*, size_t)> potrf;
 };
 
 // How the library's names for this element type begin.

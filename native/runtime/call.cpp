@@ -29,6 +29,14 @@ Call::Call(Member member) : member(member) {
   parallel = run_parallel;
   poll = [](Context* context) { return of(context).poll_signals(); };
   routines = kRoutines.data();
+  borrow = [](Context* context, int64_t bytes) -> void* {
+    try {
+      return of(context).borrowed_.emplace_front().acquire(bytes);
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    }
+  };
+  give_back = [](Context* context) { of(context).borrowed_.pop_front(); };
 }
 
 int32_t Call::poll_signals() {

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <forward_list>
 #include <thread>
 
 #include "runtime/abi.h"
@@ -44,6 +45,7 @@ class Call : public Context {
   const std::thread::id caller_ = std::this_thread::get_id();
   std::atomic<int32_t> interruption_{kOk};
   Scratch scratch_;
+  std::forward_list<Scratch> borrowed_;
   std::chrono::steady_clock::time_point next_signal_check_{};
 };
 

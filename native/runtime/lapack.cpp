@@ -171,7 +171,9 @@ int singular_values(const Member& x) {
   if constexpr (kIsReal<T>) {
     if (x.is_large(kBlockedSvd)) {
       const SingularVectors<T> vectors{{u.data(), columns}, {vh.data(), x.n}, columns, rows};
-      return spoil_if(!blocked_svd(x.tasks, x.m, x.n, x.matrix<T>(0), s.data(), vectors), s, u, vh);
+      const bool has_converged = blocked_svd(x.tasks, x.m, x.n, x.matrix<T>(0), s.data(), vectors);
+      for (T& value : s) value = std::abs(value);  // Not -0, whose reciprocal is negative.
+      return spoil_if(!has_converged, s, u, vh);
     }
   }
   T* a = x.expendable<T>(0);
@@ -308,8 +310,9 @@ template <class T>
 int32_t run_batch(Context* context, void** buffers, const int64_t* p) {
   const Method<T> method = kMethods<T>[p[1]];
   const int64_t batch = p[2], m = p[3], n = p[4], *const options = p + 5;
-  // LAPACK counts its workspaces, of up to about 5 n² elements, in 32 bits too.
-  if (std::max(m, n) > blas::kLargestSize || m * n > blas::kLargestSize / 6) return kOutOfMemory;
+  // LAPACK counts elements in 32 bits, those of its workspaces too. ops/linalg.py says so earlier.
+  const double rank = std::min(m, n), copies = p[1] == kEigh ? 2.01 : p[1] == kSvd ? 2 : 1;
+  if (copies * m * n + (p[1] == kSvd) * 4 * rank * rank > blas::kLargestSize) return kOutOfMemory;
   Tasks tasks(context);
   const auto run_member = [&](int64_t position, void* scratch) {
     const int info = method.run({tasks, buffers, position, int(m), int(n), options, scratch});

@@ -29,17 +29,17 @@ template <class T, Name real_name, Name complex_name = real_name, int layout = b
           class... Arguments>
 int lapack(Arguments... arguments) {
   static_assert(((sizeof(Arguments) <= sizeof(int) || std::is_pointer_v<Arguments>) && ...));
-  static const auto function = reinterpret_cast<int (*)(int, Arguments...)>(
+  static const blas::Function<int(int, Arguments...)> function{
       blas::find(std::string("LAPACKE_") + blas::letter<T>() +
-                 (kIsReal<T> ? real_name.text : complex_name.text)));
+                 (kIsReal<T> ? real_name.text : complex_name.text))};
   return function(layout, arguments...);
 }
 
 // Calls one of the auxiliary routines that LAPACKE lacks. All the arguments are pointers.
 template <class T, Name name, class... Arguments>
 void fortran(Arguments*... arguments) {
-  static const auto function = reinterpret_cast<void (*)(Arguments*...)>(
-      blas::find(blas::letter<T>() + std::string(name.text) + "_"));
+  static const blas::Function<void(Arguments*...)> function{
+      blas::find(blas::letter<T>() + std::string(name.text) + "_")};
   function(arguments...);
 }
 

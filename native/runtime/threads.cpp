@@ -1,19 +1,18 @@
 #include "runtime/threads.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <new>
 #include <thread>
 
+#include "runtime/limits.h"
 #include "runtime/memory.h"
 
 namespace spile {
@@ -45,36 +44,17 @@ bool spin_until(Ready ready) {
   return false;
 }
 
-// Reads up to two numbers, and leaves those that are missing as they were.
-void read_numbers(const char* path, long* first, long* second) {
-  if (FILE* file = std::fopen(path, "r")) {
-    [[maybe_unused]] const int count = std::fscanf(file, "%ld %ld", first, second);
-    std::fclose(file);
-  }
-}
+const int cpus = std::min(usable_cpus(), kMostThreads);
 
-long cpus_in_quota() {
-  long quota = 0, period = 0, unused;
-  read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, &unused);
-  read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, &unused);
-  read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : kMostThreads;
-}
-
-long cpus_in_affinity() {
-#ifdef __linux__
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-#endif
-  return std::thread::hardware_concurrency();
-}
-
-const int cpus = std::clamp(std::min(cpus_in_affinity(), cpus_in_quota()), 1L, kMostThreads);
-
+// Batch schedulers and joblib tell each process its share through OpenMP's variable.
 int default_thread_count() {
-  const char* text = std::getenv("SPILE_NUM_THREADS");
-  const long chosen = text ? std::strtol(text, nullptr, 10) : 0;
-  return chosen > 0 ? std::min(chosen, kMostThreads) : cpus;
+  for (const char* name : {"SPILE_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    const char* text = std::getenv(name);
+    char* end = nullptr;
+    const long chosen = text ? std::strtol(text, &end, 10) : 0;
+    if (text && end != text) return chosen > 0 ? std::min(chosen, kMostThreads) : cpus;
+  }
+  return cpus;
 }
 
 std::atomic<int> thread_limit{default_thread_count()};

@@ -7,6 +7,7 @@ if _sys.argv[1:2] == ["run"]:  # `spile run` would throw away all that is import
     _importlib.import_module("spile.compat._run").run_if_asked()
 
 from spile._impl.base import absent as _absent  # noqa: F401  Public modules load through it.
+from spile._impl.base import budget as _budget  # noqa: F401  It defines an option.
 
 # isort: split
 from spile import config, errors, numpy, tree, tree_util

@@ -219,6 +219,7 @@ class LibraryFunction:
     method, and is pickled by its `__module__` and `__qualname__`.
     """
 
+    __wrapped__: Callable[..., Any]
     def __init__(self, function: Callable[..., Any], if_large: Callable[..., Any], /) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -247,5 +248,11 @@ class PjitFunction:
 
 def thread_count() -> int: ...
 def set_thread_count(count: int) -> None: ...
+def usable_memory() -> int:
+    """The bytes that the machine, the cgroup and the limit on address space leave the process."""
+
+def cgroup_limits(root: str, /) -> tuple[int, int]:
+    """The cores and bytes that the process's cgroups allow, as the files under `root` say."""
+
 def allocation_count() -> int:
     """How many buffers have been asked of the operating system or malloc so far."""

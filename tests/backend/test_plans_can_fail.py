@@ -69,10 +69,10 @@ SWITCHES = {
         off("loops.scheduling.vectorise.schedule_strided")
     ],
     "products_need_no_blas": [
-        off("loops.lowering.products._LONGEST_SUM_BYTES", 0),
+        off("loops.lowering.gemm._LARGE_BYTES", 0),
         "ik,kj",
-        (67, 45),
-        (45, 51),
+        (67, 75),
+        (75, 51),
     ],
     "layers_that_are_alike_share_their_code": [off("backends.cpu.kernels._SHORT_NEST", math.inf)],
     "a_mapped_scan_is_turned_inside_out": [off("loops.pipeline.turn_inside_out"), 37, 3],
@@ -139,11 +139,11 @@ SWITCHES = {
         off("passes.functions._LEAST_SAVED", math.inf)
     ],
     "an_elementwise_step_overwrites_its_state": [off("loops.pipeline.propose_reuse"), (301, 203)],
-    "a_masked_store_runs_only_its_live_range": [off("loops.scheduling.reuse.masked_operand"), 45],
+    "a_masked_store_runs_only_its_live_range": [off("loops.scheduling.masks.masked_operand"), 131],
     "a_matrix_and_its_scaled_transpose_are_read_in_one_pass": [
         off("loops.pipeline.order_as_in_memory")
     ],
-    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.turn_inside_out"), 4],
+    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.turn_inside_out"), 3],
     "a_short_branch_on_scalars_is_a_select": [
         without_rule("cond", "select_between_short_branches")
     ],

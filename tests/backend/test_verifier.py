@@ -84,7 +84,7 @@ def test_a_halo_that_is_too_thin():
 
 
 def test_a_last_tile_that_is_not_cut_short():
-    whole = lambda variable, start, height: vectorise.Tile(variable, start, sizes.bounds(height)[1])
+    whole = lambda v, start, height, outer: vectorise.Tile(v, start, sizes.bounds(height)[1], outer)
     fault = mock.patch.object(tiling, "Tile", whole)
     rejected(fault, jnp.sin, ones(300_001), match="tile sticks out", stage="tile")
 
@@ -150,6 +150,6 @@ def test_each_stage_is_dumped_with_its_indices(tmp_path):
     finally:
         jax.config.update("jax_spile_dump_to", "")
     dumps = sorted(tmp_path.glob("*/*.loops"))
-    assert [x.stem[3:] for x in (dumps[0], dumps[-1])] == ["lower", "memory"] and len(dumps) == 9
+    assert [x.stem[3:] for x in (dumps[0], dumps[-1])] == ["lower", "memory"] and len(dumps) == 11
     for dump in dumps:
         assert "m0[- %i0 + 501]" in dump.read_text() and "if %i0 - 2 >= 0" in dump.read_text()

@@ -60,13 +60,13 @@ LIBRARY = {
     "helper.py": "def f():\n    import outer.inner",
     "site-packages/outer/__init__.py": "",
     "site-packages/outer/inner/__init__.py": "from .. import (\n    used,\n)",
-    "site-packages/outer/used.py": "import jax, outer.inner\njax.Ref, jax.tree_multimap",
+    "site-packages/outer/used.py": "import jax, outer.inner\njax.smap, jax.tree_multimap",
     "site-packages/outer/unused.py": "from jax import smap",
 }
 
 
 def test_imports_are_followed_and_a_package_is_read_whole(examine):
-    used = "site-packages/outer/used.py:2: jax.Ref"
+    used = "site-packages/outer/used.py:2: jax.smap"
     assert examine("a.py", LIBRARY)[1] == [used]
     assert examine("outer", {})[1] == ["site-packages/outer/unused.py:1: jax.smap", used]
 
@@ -74,12 +74,12 @@ def test_imports_are_followed_and_a_package_is_read_whole(examine):
 @pytest.mark.parametrize(
     "data",
     [
-        b"\xef\xbb\xbfimport jax\r\njax.Ref\r\n",
-        b"# coding: latin-1 \xe9\nimport jax; jax.Ref",
+        b"\xef\xbb\xbfimport jax\r\njax.smap\r\n",
+        b"# coding: latin-1 \xe9\nimport jax; jax.smap",
     ],
 )
 def test_files_are_decoded_as_python_does(examine, data):
-    assert examine("a.py", {"a.py": data})[1] == ["a.py:2: jax.Ref"]
+    assert examine("a.py", {"a.py": data})[1] == ["a.py:2: jax.smap"]
 
 
 def test_a_program_that_lacks_nothing(examine):

@@ -105,7 +105,8 @@ def test_one_compilation_serves_every_size():
     before = compiler.compilations.total()
     for size in (1, 2, 7, 16, 33, 200, 1025):
         args = data(size, 7), data(2 * size + 3)
-        expected = function(*map(jnp.asarray, args))
+        with jax.disable_jit():
+            expected = function(*map(jnp.asarray, args))
         assert_close(served.call(*args), expected)
         assert_close(jitted(*args), expected)
     assert compiler.compilations.total() == before + 2

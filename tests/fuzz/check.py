@@ -51,6 +51,8 @@ class TinyMachine(Machine):
 # With the passes "hasty", small programs get the plans that only large ones otherwise repay.
 HASTY = {
     "backends.generate": {"Machine": TinyMachine},
+    "passes.checkpoints": {"gradient_budget": lambda: 64},
+    "passes.accumulation": {"_MOST_FACTORS": 2},
     "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
@@ -194,7 +196,8 @@ def _compile(closed, passes, target):
             program = compiler.compile_jaxpr(closed, "fuzz")
     if verify.unproved:
         raise Unproved(verify.unproved.popitem()[0])
-    tally.update(f"programs with a {step}" for step in {"Fork", "Segment"} & {*program.step_counts})
+    rare = {"Fork", "Scope", "Segment"} & {*program.step_counts}
+    tally.update(f"programs with a {step}" for step in rare)
     return program
 
 

@@ -132,6 +132,15 @@ def call(b):
 
 
 @operation(1.5)
+def mutate(b):
+    """A reference that a loop and a branch write to, and whose earlier value is read afterwards."""
+    x = b.pick(dtypes.FLOATS | {int32}, rank=1)
+    require(b.has_elements(x.shape))
+    count = b.choice(2, f"{b.of_type((), int32)} % 4")
+    b.let(f"mutated({x}, {b.of_type((), int32)}, {count}, {b.of_type((), bool_)})", Kind.ROUNDED)
+
+
+@operation(1.5)
 def map_rows(b):
     """An inner `vmap`, which makes batched loops and branches beside unbatched code."""
     require(b.depth < MAX_DEPTH)

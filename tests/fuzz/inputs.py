@@ -75,6 +75,18 @@ def pieces(x, count):
 LINKS = ["bump", "add", "set", "roll", "dynamic_roll", "shift", "window"]
 
 
+def mutated(x, row, count, flag):
+    ref, row = jax.new_ref(x), row % x.shape[0]
+    first, whole = ref[row], ref[...]
+
+    def step(i, _):
+        ref[(row + i) % x.shape[0]] += ref[0]
+
+    lax.fori_loop(0, count, step, None)
+    lax.cond(flag, lambda: jax.ref.set(ref, -1, first), lambda: None)
+    return jax.freeze(ref) - whole[::-1]
+
+
 def chain(x, shift, links, length):
     """Each link reads the one before at two places, so fusing them all would double at each."""
     rows = len(x)

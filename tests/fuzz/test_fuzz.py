@@ -22,6 +22,7 @@ def test_random_programs(pytestconfig):
         seeds = [seed for seed, _ in failed]
         pytest.fail(f"Seeds {seeds} failed.\n{campaign.report(*failed[0])}", pytrace=False)
     assert campaign.unreached(total) == ([], [])
+    assert total.rewrites["recompute_from_checkpoints"] > 3
     assert total.tally["programs with a symbolic axis"] > 10
 
 

@@ -199,5 +199,19 @@ def test_large_svd(dtype, m, n):
 
 @pytest.mark.parametrize("dtype", REALS)
 def test_large_awkward_matrices(dtype):
-    a = awkward(133, 133, dtype)
+    a = np.delete(awkward(133, 133, dtype), 1, 0)
     check_lu(a[:-1]), check_qr(a), check_eigh(symmetric(a)), check_svd(a)
+
+
+@pytest.mark.parametrize("dtype", REALS)
+def test_a_large_matrix_of_ones(dtype):
+    """Errors are relative to its norm, which is 133 times its elements. So are LAPACK's."""
+    a = np.ones((1, 133, 133), dtype)
+    check_lu(a)
+    (q, r), (w, v), (u, s, vh) = (
+        run(f, a) for f in (jnp.linalg.qr, jnp.linalg.eigh, jnp.linalg.svd)
+    )
+    for product in (q @ r, v * w[:, None] @ v.mT, u * s[:, None] @ vh):
+        assert_close(product, a, 30 * 133)
+    for vectors in (q, v, u, vh.mT):
+        assert_orthonormal(vectors, 133)

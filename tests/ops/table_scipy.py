@@ -27,6 +27,7 @@ _ROWS = [
         special.hyp1f1(p, q, f), special.hyp2f1(p, q, p + q, f / 2)
         lax.zeta(p + 1, q), lax.polygamma(j.astype(p.dtype), p), special.logsumexp(x, 1, p)
         lax.igamma_grad_a(p, q), lax.random_gamma_grad(p, q), lax.optimization_barrier(x)
+        lax.betainc(p, q, p / (p + q))
         """,
         smooth=False,
         **OPTIONS,

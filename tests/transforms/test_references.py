@@ -10,6 +10,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.api.jit import _Jitted
+from spile._impl.base import config
 from spile.experimental import cur_qdd, hijax
 
 HELPERS = """
@@ -31,7 +32,7 @@ r, t = jax.new_ref(x), jax.new_ref(x[::-1])
 """
 PROGRAMS = """
 jax.jit(add)(r, 1.0), jax.jit(lambda y: add(r, y) * add(t, r[0]))(2.0)
-local(x), jax.grad(local)(x), jax.vmap(jax.grad(local))(jnp.stack([x, -x]))
+local(x), jax.grad(local)(x)
 jax.vmap(add)(r, x), jax.vmap(lambda i: t[i])(jnp.array([2, 0]))
 jax.jvp(add, [r, 1.0], [t, 2.0])
 jax.grad(lambda y: y * jax.jit(add)(r, lax.stop_gradient(y)))(1.0)
@@ -118,8 +119,17 @@ def test_a_callback_that_raises_leaves_the_reference_as_it_was():
     assert ref[0] == 1
 
 
+def test_a_mapped_branch_may_write_to_a_reference():
+    """JAX refuses this."""
+    scope = {"jax": jax, "jnp": jnp, "lax": lax, "x": jnp.array([1.0, 2, 3])}
+    exec(HELPERS, scope)
+    slope, batch = jax.grad(scope["local"]), jnp.stack([scope["x"], -scope["x"]])
+    np.testing.assert_allclose(jax.vmap(slope)(batch), list(map(slope, batch)), 1e-6)
+
+
+@config.options["num_cpu_devices"](2)
 def test_shard_map_takes_a_reference():
-    mesh, ref = jax.make_mesh((2,), ("i",), devices=jax.devices()[:2]), jax.new_ref(jnp.zeros(4))
+    mesh, ref = jax.make_mesh((2,), ("i",)), jax.new_ref(jnp.zeros(4))
     number = jax.shard_map(
         lambda r: r.addupdate(lax.axis_index("i") + 1.0),
         mesh=mesh,

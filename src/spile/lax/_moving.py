@@ -77,7 +77,7 @@ def _moving_extreme(
         head_wins = bitwise_or(eq(head, combine(head, tail)), ne(head, head))
         positions = starts * width + select(head_wins, in_head, in_tail)
         positions = _by_position(positions, axis, x.shape[axis])
-        return extreme(x, axis, width), take_along(*tangents, positions, axis)
+        return extreme(x, axis, width), take_along(tangents[0], positions, axis)
 
     return extreme
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
@@ -26,7 +27,8 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
 
 def _wrap_functions(module: ModuleType) -> None:
     home, held = module.__name__, vars(module)
-    if home.split(".")[1] not in _PACKAGES:
+    # An initializer takes no arrays, and is pickled as a call of the function that made it.
+    if home.split(".")[1] not in _PACKAGES or home == "spile.nn.initializers":
         return
     for name, value in list(held.items()):
         if type(value) is not FunctionType or name.startswith("_"):
@@ -34,7 +36,10 @@ def _wrap_functions(module: ModuleType) -> None:
         # What `_impl` defines is one primitive, or takes the user's functions.
         if value.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
             wrapper = held[name] = compiled_if_large(value)
-            if not is_ours_by_name(wrapper):  # So that pickle finds it.
+            # Pickles name the module that defines a function, so that holds the wrapper too.
+            if is_ours_by_name(value):
+                setattr(sys.modules[value.__module__], value.__qualname__, wrapper)
+            if not is_ours_by_name(wrapper):
                 wrapper.__module__, wrapper.__qualname__ = home, name
 
 

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import importlib
 import sys
 import threading
+import traceback
 
 from spile._impl.base import forks
 from spile._impl.base.config import settings
@@ -26,7 +28,8 @@ _is_cancelled = False
 def _place(thread: int) -> object:
     """Where the thread is. Something new each time, if it is importing."""
     frame = sys._current_frames().get(thread)
-    if frame is None or frame.f_code.co_filename.startswith("<frozen importlib"):
+    callers = [] if frame is None else [x for x, _ in traceback.walk_stack(frame)]
+    if frame is None or any(x.f_code.co_filename.startswith("<frozen importlib") for x in callers):
         return object()
     return id(frame), frame.f_code, frame.f_lasti
 
@@ -66,6 +69,7 @@ _thread = threading.Thread(
 
 def expect_compilation(function: object) -> None:
     """The library's own functions say nothing of the program, since they are jitted at import."""
+    function = function.func if isinstance(function, functools.partial) else function
     if not _decided.is_set() and not str(getattr(function, "__module__", "")).startswith("spile."):
         _decided.set()
 

@@ -17,6 +17,7 @@ from spile._impl.backends.code import Code, Facts, Slot
 from spile._impl.backends.cpu.target import Target
 from spile._impl.backends.encoding import Decoder, Encoder, Opaque
 from spile._impl.base import container
+from spile._impl.base.budget import gradient_budget
 from spile._impl.base.config import CACHE_OPTIONS, settings
 from spile._impl.base.placement.devices import devices
 from spile._impl.base.source import PACKAGE_FOLDER
@@ -56,6 +57,7 @@ class _Entry:
             x._value.tobytes().hex() if is_small(x.aval) else None for x in self.closed.consts
         ]
         options = {k: repr(x) for k, x in vars(settings()).items() if k not in _NOT_IN_KEY}
+        options["spile_gradient_budget"] = repr(gradient_budget())
         topology = ["cpu", repr(target), len(devices())]
         key = json.dumps(
             [_compiler_digest(), sorted(options.items()), topology, encoder.jaxprs, folded]

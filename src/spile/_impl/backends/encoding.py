@@ -156,8 +156,8 @@ class Decoder:
         if operation != "dimension":
             return sizes.OPERATIONS[operation](*operands)
         name, low, high = operands
-        if name == str(STEPS):
-            return STEPS
+        if name == str(STEPS + 1):
+            return STEPS + 1
         return sizes.dimension(name, low, math.inf if high is None else high)
 
     def _jaxpr(self, inputs: Any, equations: Any, outputs: Any) -> Jaxpr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from spile._impl.backends.code import Code, Facts, Slot, refuse_if_huge
@@ -15,13 +16,14 @@ from spile._impl.base.meters import MESSAGE_LENGTH, Meter
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, refuse_if_long
-from spile._impl.ir.sizes import Size, is_static
+from spile._impl.ir.sizes import Size, bounds, variables
 from spile._impl.loops.costs import count_work, parallelism
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.memory import find_donors
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.sites import Sites
-from spile._impl.loops.steps import Call, Repeat, all_steps, block_cost
+from spile._impl.loops.steps import Call, Repeat, Scope, all_steps, block_cost
+from spile._impl.ops.control.sized import MOST_STEPS
 from spile._impl.passes.pipeline import simplify
 
 _TINY = 5000  # Instructions.
@@ -77,11 +79,14 @@ def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:
     steps = all_steps(loops.block)
     extents = [loops.arena_bytes, *[x.nbytes for step in steps for x in step.writes]]
     refuse_if_huge(extents)
-    is_endless = any(isinstance(step, Repeat) and step.length is None for step in steps)
+    scopes = [step for step in steps if isinstance(step, Scope)]
+    own = {scope.dimension for scope in scopes}
+    is_endless = scopes or any(isinstance(step, Repeat) and step.length is None for step in steps)
+    tapes = [bounds(x.arena_bytes)[1] for x in scopes if x.dimension.high <= MOST_STEPS]
     return Facts(
-        is_symbolic or is_endless or block_cost(loops.block) > _TINY,
-        loops.arena_bytes,
-        tuple(dict.fromkeys(n for n in extents if not is_static(n))),
+        bool(is_symbolic or is_endless or block_cost(loops.block) > _TINY),
+        loops.arena_bytes + int(max(filter(math.isfinite, tapes), default=0)),
+        tuple(dict.fromkeys(n for n in extents if variables(n) and own.isdisjoint(variables(n)))),
         tuple(sorted({step.routine for step in steps if isinstance(step, Call)})),
         tuple(Counter(type(step).__name__ for step in steps).items()),
         find_donors(loops.block),

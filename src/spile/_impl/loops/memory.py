@@ -16,10 +16,12 @@ from spile._impl.loops.scheduling.reuse import may_reuse
 from spile._impl.loops.steps import (
     Block,
     Call,
+    ControlFlow,
     Copy,
     Invoke,
     Kernel,
     Repeat,
+    Scope,
     Step,
     Switch,
     forks_of,
@@ -35,6 +37,7 @@ class Buffer:
     given: bool = False
     within: Buffer | None = None  # Set when it turns out to hold a result.
     offset: Size = 0
+    scope: Scope | None = None  # Whose arena it is, if not the program's.
     first: int = -1
     last: int = -1
 
@@ -278,11 +281,21 @@ class _Lifetimes:
             elif isinstance(step, Invoke) and step.scratch:
                 used.append(step.scratch)
             self.touch(used)
-            if isinstance(step, (Repeat, Switch)):
+            if isinstance(step, Scope):
+                self._visit_scope(step)
+            elif isinstance(step, ControlFlow):
                 for inner in step.blocks:
                     self.visit(inner)
-                self.touch(used)
+            self.touch(used)
         self.touch([x for x in block.results if x.spill])
+
+    def _visit_scope(self, scope: Scope) -> None:
+        outer, self.buffers = self.buffers, []
+        self.visit(*scope.blocks)
+        scope.arena_bytes = _pack(self.buffers)
+        for buffer in self.buffers:
+            buffer.scope = scope
+        self.buffers = outer
 
 
 def _pack_locals(kernel: Kernel) -> Size:

@@ -21,6 +21,7 @@ from spile._impl.loops.steps import (
     Nest,
     Repeat,
     Schedule,
+    Scope,
     Segment,
     Step,
     Together,
@@ -112,6 +113,7 @@ class _Printer:
             yield from _indent(self.block(step.block))
         elif isinstance(step, ControlFlow):
             kind = f"repeat {step.length or 'while'}" if isinstance(step, Repeat) else "switch"
+            kind = f"with {step.dimension}" if isinstance(step, Scope) else kind
             yield f"{self.names(step.writes)} = {kind}({self.names(step.reads)}):"
             for block in step.blocks:
                 yield from _indent(self.block(block))

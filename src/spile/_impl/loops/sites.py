@@ -55,11 +55,13 @@ class Sites:
 
     def _describe(self, step: Step, parent: int) -> Site | None:
         if isinstance(step, Repeat):
-            return Site("while" if step.length is None else "scan", (step.location,), parent)
+            kind = "while" if step.length is None else "recomputed " * step.recomputes + "scan"
+            return Site(kind, (step.location,), parent)
         if isinstance(step, Fork):
             if step.loop.length is None:
                 return Site("mapped while", (step.loop.location,), parent, "member")
-            return Site("mapped scan", (step.loop.location,), parent, "step", step.tiles)
+            kind = "recomputed " * step.loop.recomputes + "mapped scan"
+            return Site(kind, (step.loop.location,), parent, "step", step.tiles)
         if isinstance(step, Together):
             return Site("scans side by side", tuple(x.loop.location for x in step.forks), parent)
         if isinstance(step, Call):

@@ -363,6 +363,8 @@ class Repeat(ControlFlow):
     reverse: bool = False
     test_constants: int = 0
     has_effects: bool = False
+    planned_length: Size = None  # What the scheduler takes for the length, if not `length`.
+    recomputes: bool = False  # Its steps have run before, and run again to save memory.
     spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
     heirs: dict[int, int] = field(default_factory=dict)  # Who takes over a carry's memory.
 
@@ -380,7 +382,8 @@ class Repeat(ControlFlow):
     @property
     def trips(self) -> int:
         """A loop of unknown length counts as a long one."""
-        return 1000 if self.length is None else estimate(self.length)
+        length = self.length if self.planned_length is None else self.planned_length
+        return 1000 if length is None else estimate(length)
 
     @property
     def first_carry(self) -> int:
@@ -398,6 +401,17 @@ class Switch(ControlFlow):
     @property
     def consumes(self) -> Sequence[Tensor]:
         return self.reads[1:]
+
+
+@dataclass(eq=False, repr=False)
+class Scope(Switch):
+    """Runs its one block with `dimension` set to `reads[0] + 1`.
+
+    What the block makes lies in an arena of its own, since its size is known only then.
+    """
+
+    dimension: Atom
+    arena_bytes: Size = 0
 
 
 @dataclass(eq=False, repr=False)

@@ -39,6 +39,7 @@ from spile._impl.loops.steps import (
     Nest,
     Repeat,
     Schedule,
+    Scope,
     Segment,
     Step,
     all_steps,
@@ -127,7 +128,7 @@ class Verifier:
                 self._fail("A function is called with other types than it has")
             if step.function not in self._functions:
                 self._functions.add(step.function)
-                self._block(block, self._dimensions)
+                self._block(block, scope)
         elif isinstance(step, ControlFlow):
             for source, target, skipped in _transfers(step):
                 if (source.shape[skipped[0] :], source.dtype) != (
@@ -136,7 +137,7 @@ class Verifier:
                 ) and source.size * target.size != 0:
                     self._fail(f"A tensor of shape {source.shape} is passed as {target.shape}")
             for block in step.blocks:
-                self._block(block, scope)
+                self._block(block, scope | {step.dimension} if isinstance(step, Scope) else scope)
         for fork in forks_of(step):
             self._fork(fork)
             self._block(fork.block, scope | {fork.first})

@@ -95,7 +95,7 @@ def _by_phases(lhs: Value, rhs: Value, axis: int, **params: Any) -> Value:
     the others at `b`. Each such phase is a plain convolution, and phases with as many taps are one
     convolution with more output channels. Their results are then interleaved.
     """
-    result = conv_general_dilated_p.result_type(get_aval(lhs), get_aval(rhs), **params)
+    result = _result_type(lhs, rhs, params)
     if result.size == 0:
         return zeros(result)
     spread, (before, _) = params["lhs_dilation"][axis], params["padding"][axis]
@@ -135,8 +135,12 @@ def _has_many_patches(results: Shape, kernel: Shape) -> bool:
     return current_trace().runs_at_once and is_static(count) and count >= LARGE_SIZE
 
 
+def _result_type(lhs: Value, rhs: Value, params: dict[str, Any]) -> ShapedArray:
+    return conv_general_dilated_p.abstract_eval(get_aval(lhs), get_aval(rhs), **params)[0]
+
+
 def _run(lhs: Value, rhs: Value, **params: Any) -> Value:
-    result = conv_general_dilated_p.result_type(get_aval(lhs), get_aval(rhs), **params)
+    result = _result_type(lhs, rhs, params)
     if _has_many_patches(result.shape, get_aval(rhs).shape):
         return call_large(_convolve, unplaced(to_array(lhs)), unplaced(to_array(rhs)), **params)
     return _convolve(to_array(lhs), to_array(rhs), **params)

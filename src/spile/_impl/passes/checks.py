@@ -25,6 +25,7 @@ from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.compare import eq, gt, lt, ne
 from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan
+from spile._impl.ops.control.sized import own_dimension
 from spile._impl.ops.control.while_ import bind_while
 from spile._impl.ops.convert import convert_element_type, dimension_value
 from spile._impl.ops.elementwise import add, sub
@@ -107,6 +108,11 @@ class _Checker:
             return bind_cond(
                 args[0], [stage(f, [x.aval for x in args[1:]]) for f in runs], args[1:]
             )
+        if name == "sized_call":
+            checker = _Checker(sorted({*self.dimensions, own_dimension(params)}))
+            run = functools.partial(checker.run, params["jaxpr"].jaxpr, place)
+            jaxpr, consts = stage(run, [x.aval for x in args[1:]])
+            return eqn.primitive.bind(args[0], *consts, *args[1:], jaxpr=jaxpr)
         if name == "while":
             first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
             test = self._counted(params["cond_jaxpr"], args[:first], place, step=0)

@@ -112,7 +112,7 @@ def _evaluate(jaxpr: Jaxpr, arguments: Sequence[Parts]) -> list[Parts]:
 
 def _split_equation(eqn: Equation, operands: list[Parts]) -> list[Parts]:
     declared, name = eqn.primitive, eqn.primitive.name
-    if name in ("scan", "while", "cond", "optimization_barrier"):
+    if name in ("scan", "while", "cond", "sized_call", "optimization_barrier"):
         return _regroup(declared.bind(*_flatten(operands), **_split_params(eqn)), eqn.outvars)
     if not any(_is_complex(x.aval) for x in (*eqn.invars, *eqn.outvars)):
         results = declared.bind(*_flatten(operands), **eqn.params)

@@ -36,7 +36,7 @@ def contract(jaxpr: Jaxpr) -> Jaxpr:
                 eqn = eqn.replace(
                     primitive=_FUSED[name][side], invars=invars, params={"like": aval}
                 )
-        elif eqn.primitive.name in ("scan", "while", "cond"):
+        elif eqn.primitive.name in ("scan", "while", "cond", "sized_call"):
             eqn = eqn.replace(params={key: _in_bodies(x) for key, x in eqn.params.items()})
         elif eqn.primitive is invoke_p:
             eqn = eqn.replace(params={"jaxpr": _function(eqn.params["jaxpr"])})

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.compare import select_n
 from spile._impl.ops.control.cond import cond_p
+from spile._impl.ops.control.sized import sized_call_p
 from spile._impl.ops.control.while_ import while_p
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.passes.fission import emit_scan
 from spile._impl.passes.primitives import COUNTING
 from spile._impl.passes.rewrite import Graph, constant, rule
 from spile._impl.trace.basic import broadcast_in_dim
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, literal
 from spile._impl.trace.staging import StagingTracer
 from spile._impl.transforms.dce import prune_equations
 from spile._impl.transforms.forms import equation_has
@@ -145,6 +147,17 @@ def rewrite_while(graph: Graph, *args: Value, **params: Any) -> Value:
         params[f"{part}_nconsts"] = len(hoisted)
         operands += hoisted
     return graph.emit(while_p, [*operands, *args], params)
+
+
+@rule("sized_call", required=True)
+def rewrite_sized_call(graph: Graph, steps: Value, *args: Value, jaxpr: ClosedJaxpr) -> Value:
+    rewritten = ClosedJaxpr(_rewrite_body(graph, jaxpr, args))
+    return graph.emit(sized_call_p, [steps, *args], {"jaxpr": rewritten})
+
+
+@rule("is_mapped")
+def nothing_maps_now(graph: Graph, x: Value) -> Value:
+    return literal(False, dtypes.bool_)
 
 
 @rule("cond")

@@ -26,6 +26,9 @@ from spile._impl.transforms.dce import prune_equations
 
 _LEAST_STEPS = 32
 _MOST_BYTES = 4 * 2**20
+# A product reads all the steps at once, so no budget can bound its factors. The limit is not the
+# budget itself, since that would let the budget change the order of a sum.
+_MOST_FACTOR_BYTES = 2**28
 _FEW = 4  # Elements. One step's operation on so few leaves most of a vector idle.
 _DEAR = frozenset(
     "threefry2x32 exp expm1 log log1p pow tanh sin cos tan atan2 erf erfc erf_inv".split()
@@ -164,6 +167,8 @@ class _Scan:
         readers = Counter([*self.outputs, *stacked, *[x for eqn in self.eqns for x in eqn.invars]])
         makers = {var: eqn for eqn in self.eqns for var in eqn.outvars if readers[var] == 1}
         allowance, taken = 2 * _bytes(self.slices), []
+        if self.length * _bytes(self.slices) > _MOST_FACTOR_BYTES:
+            return []
         for k, carry in enumerate(self.carries):
             terms, sums = [self.outputs[k]], []
             for term in terms:

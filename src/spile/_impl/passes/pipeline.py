@@ -9,6 +9,7 @@ from spile._impl.base.config import settings
 from spile._impl.base.faults import active_checks
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr
 from spile._impl.passes import accumulation, algebra, control, in_place, views  # noqa: F401 (rules)
+from spile._impl.passes.checkpoints import keep_within_budget
 from spile._impl.passes.contract import contract
 from spile._impl.passes.functions import shared_functions
 from spile._impl.passes.primitives import is_small
@@ -43,6 +44,8 @@ def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     if optimise:
         jaxpr = contract(jaxpr)
         observe("contract", jaxpr)
+    if (bounded := keep_within_budget(jaxpr)) is not jaxpr:
+        observe("checkpoints", jaxpr := bounded)
     return ClosedJaxpr(jaxpr, [to_array(x) for x in used.values()])
 
 

@@ -104,6 +104,9 @@ def locate(x: Any, writes: bool = False) -> Any:
     trace = _staging_trace(current_trace())
     if trace is None or id(x) in (frame := _frame(trace)).own:
         return x
+    # A constructor of hijax does not say that it ran, but it leaves this function's tracers.
+    if id(x) not in frame.closed and trace in (_staging_trace(y._trace) for y in _tracers_in(x)):
+        return frame.own.setdefault(id(x), x)
     if not trace.threads_state:
         # A location is inherited while a jaxpr is replayed, which is long after the call was made.
         if writes or provenance.location is not None:
@@ -124,11 +127,14 @@ def locate(x: Any, writes: bool = False) -> Any:
     return frame.closed[id(x)].stand_in
 
 
+def _tracers_in(x: Any) -> list[Tracer]:
+    with using_trace(eager_trace):
+        return [value for value in type_of(x).contents(x) if isinstance(value, Tracer)]
+
+
 def is_traced(x: Any) -> bool:
     """Whether the object itself belongs to a transformation that is running."""
-    with using_trace(eager_trace):
-        has_tracers = any(isinstance(value, Tracer) for value in type_of(x).contents(x))
-    return has_tracers or getattr(x, "_home", eager_trace) is not eager_trace
+    return bool(_tracers_in(x)) or getattr(x, "_home", eager_trace) is not eager_trace
 
 
 def cur_qdd(x: Any) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 
 from spile._impl.base.absent import SEE_DOCS, jax_name, spile_name
 from spile._impl.base.inert_options import find_option
+from spile._native import LibraryFunction
 from spile.compat import _table
 from spile.compat._doctor.sources import Source, Unreadable, is_installed, reachable, roots
 from spile.compat._doctor.uses import Use
@@ -34,6 +35,7 @@ def _missing(owner: ModuleType, name: str) -> str:
 def _refused_argument(function: Any, use: Use) -> str | None:
     if use.text is not None and function is importlib.import_module("spile.config").update:
         return None if find_option(use.text.removeprefix("jax_")) else repr(use.text)
+    function = function.__wrapped__ if type(function) is LibraryFunction else function
     try:
         parameters = inspect.signature(function, follow_wrapped=False).parameters
     except (TypeError, ValueError):

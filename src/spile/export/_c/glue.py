@@ -12,11 +12,8 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.ops.control.sized import STEPS
-from spile.export._c.interface import STATUSES, Interface, element_type
+from spile.export._c.interface import STATUSES, Interface
 from spile.export._c.programs import Program
-
-_STEPS = next(sizes.atoms(STEPS))
 
 
 def _initialiser(items: Iterable[str], last: str = "0") -> str:
@@ -66,17 +63,8 @@ def _alignment(aval: ShapedArray) -> int:
 class _Glue:
     def __init__(self, interface: Interface, blas: str | None) -> None:
         self.interface, self.status = interface, interface.status
-        self.dimensions = [*interface.dimensions, _STEPS]
+        self.dimensions = interface.dimensions
         self.blas = f'"{blas}"' if blas else "0"
-
-    def _call_inner(self, slot: Slot, inner: Program) -> list[str]:
-        """The first operand is the number of steps. It stands in for the empty argument too."""
-        return [
-            f"const int64_t steps = *(const {element_type(slot.in_avals[0])[0]}*)buffers[0];",
-            "State inner = *state;",
-            f"inner.dimensions[{len(self.dimensions) - 1}] = steps > 1 ? steps : 1;",
-            f"return {inner.prefix}launch(&inner, buffers);",
-        ]
 
     def _call_user(self, slot: Slot) -> list[str]:
         pointer = f"state->callbacks->{self.interface.field_of(slot)}"
@@ -87,8 +75,7 @@ class _Glue:
     def callback(self, program: Program) -> str:
         cases = []
         for number, slot in enumerate(program.code.slots):
-            inner = program.inner.get(number)
-            body = self._call_inner(slot, inner) if inner else self._call_user(slot)
+            body = self._call_user(slot)
             cases += [f"  case {number}: {{", *[f"    {line}" for line in body], "  }"]
         return _function(
             f"static int32_t {program.prefix}callback(const void* erased, int64_t slot, "
@@ -166,12 +153,13 @@ def glue_source(interface: Interface, program: Program, target: Target, blas: st
     """It follows the header, and native/runtime/standalone.h."""
     glue, name, known = _Glue(interface, blas), interface.name, len(STATUSES)
     callbacks = f"{name}_callbacks" if interface.callbacks else "void"
-    state = f"const {callbacks}* callbacks; int64_t dimensions[{len(glue.dimensions)}];"
+    state = f"const {callbacks}* callbacks; int64_t dimensions[{len(glue.dimensions) + 1}];"
     texts = _initialiser((f'"{text}"' for text in STATUSES.values()), '"an unknown status"')
     return "\n\n".join(
         [
             f"typedef struct {{ {state} }} State;",
-            *[text for x in program.family() for text in (glue.callback(x), glue.launch(x))],
+            glue.callback(program),
+            glue.launch(program),
             glue.run(program, target),
             _function(
                 f"const char* {name}_describe(int status)",

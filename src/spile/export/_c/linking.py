@@ -58,7 +58,7 @@ def write_library(
     program = compile_program(exported._closed, exported.fun_name, prefix, target)
     objects, interface = (
         object_files(program, target),
-        Interface(exported, name, program.callbacks()),
+        Interface(exported, name, program.code.slots),
     )
     openblas = Path(blas.library_path()) if program.needs_blas() else None
     static_flags = (*_SYSTEM_LIBRARIES, *["-Wl,-rpath,FOLDER"] * bool(openblas))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from spile._impl.backends.code import Code, Slot
+from spile._impl.backends.code import Code
 from spile._impl.backends.cpu.loader import machine_for
 from spile._impl.backends.cpu.target import Target, current_target, portable_targets
 from spile._impl.backends.generate import generate
@@ -15,7 +15,6 @@ from spile._impl.ir.dimensions import assumed_sizes, dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.callbacks.foreign import ForeignFunction
-from spile._impl.ops.control.sized import SizedProgram
 from spile._impl.ops.parallel.launch import is_region
 from spile._impl.trace.core import using_trace
 from spile._impl.trace.eager import eager_trace
@@ -32,20 +31,9 @@ class Program:
     prefix: str
     closed: ClosedJaxpr
     code: Code
-    inner: dict[int, Program]  # By slot: the backward passes of `while` loops.
-
-    def family(self) -> list[Program]:
-        """This program and all that it calls, each after those that it calls."""
-        return [*[x for inner in self.inner.values() for x in inner.family()], self]
-
-    def callbacks(self) -> list[Slot]:
-        found = []
-        for number, slot in enumerate(self.code.slots):
-            found += self.inner[number].callbacks() if number in self.inner else [slot]
-        return found
 
     def needs_blas(self) -> bool:
-        return any(not _IN_BLAS.isdisjoint(x.code.facts.routines) for x in self.family())
+        return not _IN_BLAS.isdisjoint(self.code.facts.routines)
 
     def nonnegative_sizes(self) -> list[Size]:
         """The program is well typed for exactly the dimensions that leave none of them negative."""
@@ -79,21 +67,14 @@ def compile_program(closed: ClosedJaxpr, name: str, prefix: str, target: Target)
     if any(isinstance(slot.function, ForeignFunction) for slot in code.slots):
         problem = f"Cannot export {name} to C, since it holds a call of jax.ffi."
         raise NotImplementedError(explain(problem, "Use pure_callback, which C can supply."))
-    inner = {
-        number: compile_program(slot.function.closed, name, f"{prefix}{number}_", target)
-        for number, slot in enumerate(code.slots)
-        if isinstance(slot.function, SizedProgram)
-    }
-    return Program(prefix, closed, code, inner)
+    return Program(prefix, closed, code)
 
 
 def object_files(program: Program, target: Target) -> list[bytes]:
-    """The code of the whole family, and its constants, each called `{prefix}constant{number}`."""
-    family = program.family()
+    """The code, and its constants, each called `{prefix}constant{number}`."""
     constants = {
-        f"{x.prefix}constant{number}": constant._value
-        for x in family
-        for number, constant in enumerate(x.code.constants)
+        f"{program.prefix}constant{number}": constant._value
+        for number, constant in enumerate(program.code.constants)
     }
     if (total := sum(x.nbytes for x in constants.values())) > _MOST_CONSTANT_BYTES:
         problem = f"The function closes over {total} bytes, and a C library holds at most 1 GiB."
@@ -103,4 +84,4 @@ def object_files(program: Program, target: Target) -> list[bytes]:
         data = (value.tobytes() or b"\0").hex("\\")
         lines.append(f'@{symbol} = constant [{value.nbytes or 1} x i8] c"\\{data}", align 64')
     with machine_for(target) as machine:
-        return [*[x for p in family for x in p.code.objects], machine.compile("\n".join(lines))]
+        return [*program.code.objects, machine.compile("\n".join(lines))]

@@ -10,7 +10,7 @@ import spile.numpy as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.sizes import Size
+from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.linalg import ROUTINE_TYPES
 from spile._impl.ops.routines import routine_impl
 from spile._impl.ops.shape import broadcasted_iota
@@ -23,6 +23,16 @@ from spile._impl.trace.lowering import RoutineCall
 _METHODS = (
     "lu qr householder_product eigh svd eig schur hessenberg tridiagonal tridiagonal_solve".split()
 )
+
+
+def _require_countable(name: str, m: Size, n: Size) -> None:
+    """LAPACK counts elements in 32 bits, those of its workspaces too."""
+    if not is_static(m, n):
+        return  # The runtime makes the same test.
+    count = {"eigh": 2.01 * m * n, "svd": 2 * m * n + 4 * min(m, n) ** 2}.get(name, m * n)
+    if count >= 2**31:
+        problem = f"{name} of a {m} by {n} matrix needs more elements than LAPACK can count."
+        raise ValueError(explain(problem, "Use an iterative method, or work on blocks."))
 
 
 def lapack_primitive(
@@ -49,6 +59,7 @@ def lapack_primitive(
     def routine(*avals: ShapedArray, **params: Any) -> RoutineCall:
         *batch, m, n = avals[matrix].shape
         kind = [ROUTINE_TYPES.index(avals[matrix].dtype), _METHODS.index(name)]
+        _require_countable(name, m, n)
         chosen = options(*avals, **params) if options else []
         return RoutineCall("factorise", [*kind, math.prod(batch), m, n, *chosen])
 

@@ -86,7 +86,11 @@ def log_ndtr(x: Value, series_order: int = 3) -> Value:
     return _log_ndtr(*promote_inexact("log_ndtr", x))
 
 
-@with_slopes(lambda y, x: _density_over_distribution(x))
+def _log_ndtr_slope(y: Value, x: Value) -> Value:
+    return _density_over_distribution(x)
+
+
+@with_slopes(_log_ndtr_slope)
 @unless_single(_single.log_ndtr)
 @in_double
 def _log_ndtr(x: Value) -> Value:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 
 OK, OUT_OF_MEMORY = (constant(status, dtypes.int32) for status in range(2))
-_ACQUIRE, _PARALLEL, _POLL, _ROUTINES = range(4)
+_ACQUIRE, _PARALLEL, _POLL, _ROUTINES, _BORROW, _GIVE_BACK = range(6)
+_STACK_BYTES = 2048  # A short loop within a long one should not call the runtime for its tape.
 
 
 def _filler(module: Module) -> str:
@@ -75,8 +77,21 @@ class Runtime:
         status = self._b.impure(f"call i32 {function.text}({arguments})", dtypes.int32)
         self._b.leave_if(self._b.compare("ne", status, 0), status)
 
-    def acquire(self, nbytes: Value) -> Value:
-        function = self._field(self.context, _ACQUIRE)
+    @contextlib.contextmanager
+    def borrowing(self, nbytes: Value) -> Iterator[Value]:
+        """Memory for the code that is generated in this block."""
+        b, stack = self._b, self._b.stack(_STACK_BYTES)
+        is_large = b.compare("gt", nbytes, _STACK_BYTES)
+
+        def give_back() -> list[Value]:
+            b.statement(f"call void {self._field(self.context, _GIVE_BACK).text}({self.context})")
+            return []
+
+        yield b.branch(is_large, [lambda: [stack], lambda: [self.acquire(nbytes, _BORROW)]])[0]
+        b.branch(is_large, [list, give_back])
+
+    def acquire(self, nbytes: Value, field: int = _ACQUIRE) -> Value:
+        function = self._field(self.context, field)
         memory = self._b.impure(f"call ptr {function.text}({self.context}, {nbytes})", POINTER)
         self._b.leave_if(self._b.impure(f"icmp eq {memory}, null", dtypes.bool_), OUT_OF_MEMORY)
         return memory

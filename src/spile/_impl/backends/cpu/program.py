@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
-from spile._impl.backends.code import ENTRY
+from spile._impl.backends.code import ENTRY, MAX_BYTES
 from spile._impl.backends.cpu import abi, access, bounds
+from spile._impl.backends.cpu.conversions import convert
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
@@ -19,7 +20,7 @@ from spile._impl.backends.cpu.points import new_frame
 from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
-from spile._impl.ir.sizes import Atom, Size, is_static, maximum
+from spile._impl.ir.sizes import Atom, Size, is_static, maximum, minimum, substitute
 from spile._impl.loops.costs import cold_nests
 from spile._impl.loops.memory import Buffer
 from spile._impl.loops.nodes import Tensor
@@ -34,6 +35,7 @@ from spile._impl.loops.steps import (
     Kernel,
     Nest,
     Repeat,
+    Scope,
     Segment,
     Step,
     Switch,
@@ -104,14 +106,16 @@ def _define_function(parent: _Emitter, block: Block) -> str:
 def _offset(tensor: Tensor) -> int | None:
     """Where the tensor is in the arena, if it is there and that is known now."""
     buffer = tensor.buffer.home if tensor.buffer else tensor.spill
-    return buffer.offset if buffer and not buffer.given and is_static(buffer.offset) else None
+    is_in_arena = buffer and not buffer.given and not buffer.scope
+    return buffer.offset if buffer and is_in_arena and is_static(buffer.offset) else None
 
 
 class _Emitter:
     def __init__(
         self, frame: Frame, runtime: abi.Runtime, arena: Value, sites: Sites | None, meter_slot: int
     ) -> None:
-        self.frame, self.b, self.runtime, self.arena = frame, frame.b, runtime, arena
+        self.frame, self.b, self.runtime = frame, frame.b, runtime
+        self.arenas: dict[Scope | None, Value] = {None: arena}
         self.size = frame.size
         self.given: dict[Buffer, Value] = {}
         self._slots: dict[tuple[int, int], Value] = {}
@@ -161,11 +165,10 @@ class _Emitter:
     def address(self, tensor: Tensor) -> Value:
         """Where a tensor that is not in registers is, or will be."""
         buffer = tensor.buffer.home
-        return (
-            self.given[buffer]
-            if buffer.given
-            else self._advance(self.arena, self.size(buffer.offset))
-        )
+        return self.given[buffer] if buffer.given else self._in_arena(buffer)
+
+    def _in_arena(self, buffer: Buffer) -> Value:
+        return self._advance(self.arenas[buffer.scope], self.size(buffer.offset))
 
     def _advance(self, address: Value, nbytes: Value) -> Value:
         return access.advance(self.b, address, dtypes.uint8, nbytes)
@@ -184,8 +187,7 @@ class _Emitter:
     def _prepare(self, tensor: Tensor) -> Value:
         """Memory for a tensor that is about to be written."""
         if tensor.spill:
-            address = self._advance(self.arena, self.size(tensor.spill.offset))
-            return self.frame.place(tensor, address).address
+            return self.frame.place(tensor, self._in_arena(tensor.spill)).address
         if tensor.in_registers:
             return self.frame.place_on_stack(tensor).address
         return self.frame.place(tensor, self.address(tensor)).address
@@ -243,6 +245,8 @@ class _Emitter:
             self._together(step)
         elif isinstance(step, Repeat):
             self._loop(step)
+        elif isinstance(step, Scope):
+            self._scope(step)
         elif isinstance(step, Switch):
             self._switch(step)
 
@@ -256,14 +260,15 @@ class _Emitter:
                 self._prepare(update.target)
 
     def _invoke(self, step: Invoke) -> None:
-        defined = self.b.module.helpers
-        if step.function not in defined:
-            defined[step.function] = _define_function(self, step.function.block)
-        function = Value("@" + defined[step.function], POINTER, 1, 0)
+        defined, key = self.b.module.helpers, (step.function, *self.frame.dimensions)
+        if key not in defined:
+            defined[key] = _define_function(self, step.function.block)
+        function = Value("@" + defined[key], POINTER, 1, 0)
         reads, writes = self._operands(step), map(self._prepare, step.writes)
         entries = [*reads, *self.frame.dimensions.values(), *writes]
         offsets = [*map(_offset, step.reads), *[None] * len(self.frame.dimensions)]
-        table = self.runtime.table(entries, self.arena, [*offsets, *map(_offset, step.writes)])
+        offsets += map(_offset, step.writes)
+        table = self.runtime.table(entries, self.arenas[None], offsets)
         self.runtime.call(function, table, self.address(step.scratch) if step.scratch else _NULL)
 
     def _operands(self, call: Call | Invoke) -> list[Value]:
@@ -359,15 +364,30 @@ class _Emitter:
             if not tensor.in_registers:
                 self._prepare(tensor)
 
-    def _switch(self, switch: Switch) -> None:
-        def run(block: Block) -> list[Value]:
-            self._pass(block.parameters, switch.reads[1:])
-            self.run_into(block, [])
-            return self._flatten(block.results)
+    def _branch(self, switch: Switch, block: Block) -> list[Value]:
+        self._pass(block.parameters, switch.reads[1:])
+        self.run_into(block, [])
+        return self._flatten(block.results)
 
+    def _switch(self, switch: Switch) -> None:
         (index,) = self.frame.parts(switch.reads[0])
-        results = self.b.branch(index, [partial(run, block) for block in switch.blocks])
+        results = self.b.branch(index, [partial(self._branch, switch, x) for x in switch.blocks])
         self._define_results(switch.writes, iter(results))
+
+    def _scope(self, scope: Scope) -> None:
+        b, outer, dimension = self.b, self.frame.dimensions, scope.dimension
+        (count,) = self.frame.parts(scope.reads[0])
+        count = convert(b, count, dtypes.int64)
+        # The arena is linear in the count, so below this its size cannot overflow.
+        for_one = maximum(substitute(scope.arena_bytes, {dimension: 2}), 1)
+        most = self.size(minimum(int(dimension.high) - 1, MAX_BYTES // for_one))
+        is_refused = b.impure(f"icmp ugt {count}, {most.text}", dtypes.bool_)
+        b.leave_if(is_refused, abi.OUT_OF_MEMORY)
+        self.frame.dimensions = outer | {dimension: b.binary("add", count, 1)}
+        with self.runtime.borrowing(self.size(scope.arena_bytes)) as self.arenas[scope]:
+            results = self._branch(scope, *scope.blocks)
+        self.frame.dimensions = outer
+        self._define_results(scope.writes, iter(results))
 
     def _loop(self, loop: Repeat) -> None:
         """A carry in memory stays in place, or moves to a spare or to another carry's place."""

@@ -19,6 +19,7 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of, solve
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Literal, Operand
 from spile._impl.loops.steps import identity
+from spile._impl.ops.control.sized import run_on_host, sized_call_p
 from spile._impl.ops.placement import memory_kind_of
 from spile._impl.passes.pipeline import expand
 from spile._impl.trace.core import using_trace
@@ -127,6 +128,8 @@ class Emitter(Builder):
             return self._inline(
                 functools.partial(DECOMPOSITIONS[name], **eqn.params), eqn, operands
             )
+        if primitive is sized_call_p:
+            return self._inline(functools.partial(run_on_host, **eqn.params), eqn, operands)
         if primitive.elementwise:
             whole = [self.broadcast(x, types[0].shape, range(len(x.shape))) for x in operands]
             return arithmetic.apply(self, name, whole, types[0])

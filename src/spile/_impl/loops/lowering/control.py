@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Switch, block_cost
+from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Scope, Switch, block_cost
+from spile._impl.ops.control.sized import own_dimension
 
 if TYPE_CHECKING:
     from spile._impl.loops.lowering.lower import Lowering
@@ -28,6 +29,7 @@ def lower_scan(lowering: Lowering, eqn: Equation) -> None:
     body, writes = lowering.context.lower(params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
     loop = Repeat([body], reads, writes, effects, constants, carries, has_effects=effects)
     loop.length, loop.reverse = params["length"], params["reverse"]
+    loop.recomputes, loop.planned_length = params.get("recomputes", False), params.get("trips")
     _add_loop(lowering, loop)
 
 
@@ -39,6 +41,7 @@ def lower_while(lowering: Lowering, eqn: Equation) -> None:
     writes = lowering.define(eqn.outvars)
     loop = Repeat(blocks, reads, writes, True, for_body, len(writes), test_constants=for_test)
     loop.has_effects = bool(eqn.effects)
+    loop.planned_length = params.get("trips")
     _add_loop(lowering, loop)
 
 
@@ -69,6 +72,13 @@ def lower_cond(lowering: Lowering, eqn: Equation) -> None:
     reads = _operands(lowering, eqn, range(0))
     blocks = [lowering.context.lower(branch.jaxpr) for branch in eqn.params["branches"]]
     lowering.steps.append(Switch(blocks, reads, lowering.define(eqn.outvars), bool(eqn.effects)))
+
+
+def lower_sized_call(lowering: Lowering, eqn: Equation) -> None:
+    reads = _operands(lowering, eqn, range(0))
+    block, writes = lowering.context.lower(eqn.params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
+    is_ordered = bool(eqn.effects) or any(step.is_ordered for step in block.steps)
+    lowering.steps.append(Scope([block], reads, writes, is_ordered, own_dimension(eqn.params)))
 
 
 def lower_invoke(lowering: Lowering, eqn: Equation) -> None:

@@ -106,7 +106,7 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
     )
     batch, sum_type = left.extents(left.batch), dtypes.int32 if dtype in dtypes.INTEGERS else dtype
     if not is_swapped and sum_type == dtype:
-        _call(lowering, a, b, *lowering.define([var]), batch, m, n, k)
+        _call(lowering, a, b, lowering.define([var])[0], batch, m, n, k)
         return True
     first, split = len(batch), len(batch) + len(left.free)
 

@@ -56,6 +56,7 @@ _OWN_LOWERINGS = {
     "scan": control.lower_scan,
     "while": control.lower_while,
     "cond": control.lower_cond,
+    "sized_call": control.lower_sized_call,
 }
 
 
@@ -144,7 +145,7 @@ class Lowering:
                 self._reduced.add(eqn.invars[0])
             elif eqn.primitive.name == "scatter":
                 self._updated.add(eqn.invars[0])
-            elif eqn.primitive.name in ("scan", "while", "cond"):
+            elif eqn.primitive.name in ("scan", "while", "cond", "sized_call"):
                 self._updated.update(eqn.invars)
 
     def run(self) -> Block:

@@ -23,7 +23,6 @@ from spile._impl.loops.nodes import (
     Node,
     domain_index,
     estimate,
-    walk,
 )
 from spile._impl.loops.steps import Blocking, variables_of
 
@@ -34,7 +33,6 @@ _FLOATS = (dtypes.float32, dtypes.float64)
 _BLOCKED_TYPES = (*_FLOATS, dtypes.int32, dtypes.uint32)
 _THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
 _SMALL = 16**3
-_TALL = 256  # Terms. With fewer, one block of results takes them all from cache.
 _WORTH_PACKING = 128  # Rows that read a panel.
 
 
@@ -51,9 +49,9 @@ def lower_dot(lowering: Lowering, eqn: Equation) -> None:
         lowering.fill(var, np.zeros((), var.aval.dtype))
         return
     dtype, (rows, columns, depth) = var.aval.dtype, extents
-    splits_sum = depth >= max(4 * rows, 4 * columns, 512)
+    splits_sum = depth >= max(4 * rows, 4 * columns, 512) and rows * columns <= 2**16
     is_small = lowering.context.fits_registers(var.aval.shape, dtype)
-    is_long_sum = splits_sum and rows * columns <= 2**16 and min(rows, columns) > _THIN
+    is_long_sum = splits_sum and min(rows, columns) > _THIN
     if dtype in _FLOATS and sizes.is_static(k) and k <= _THIN and not is_small:
         _spell_out(lowering, eqn, left, right)
     elif not (is_long_sum and dtype in _FLOATS) and gemm.lower_if_large(lowering, var, left, right):
@@ -91,31 +89,13 @@ def _sum_products(lowering: Lowering, eqn: Equation, left: Side, right: Side) ->
     shape = (*var.aval.shape, *left.extents(left.summed))
     count, kept = estimate(math.prod(shape)), var.aval.ndim
     batch, split = len(left.batch), len(left.batch) + len(left.free)
-    if _is_summed_down_columns(lowering, left, right):
-        domain = domain_index((*shape[:batch], *shape[kept:], *shape[batch:kept]))
-        end = batch + len(left.summed)
-        index, summed = (*domain[:batch], *domain[end:]), domain[batch:end]
-    else:
-        domain = domain_index(shape)
-        index, summed = domain[:kept], domain[kept:]
+    domain = domain_index(shape)
+    index, summed = domain[:kept], domain[kept:]
     x, y = (
         b.read(lowering.for_reuse(side.array, count), side.at(*index[:batch], *free, *summed))
         for side, free in ((left, index[batch:split]), (right, index[split:]))
     )
     lowering.reduce(var, "add", domain, index, b.apply("mul", var.aval.dtype, x, y))
-
-
-def _is_summed_down_columns(lowering: Lowering, left: Side, right: Side) -> bool:
-    """Whether the larger operand is tall, as in `r @ x`. Its rows are then walked in order."""
-    side = max(left, right, key=lambda side: estimate(math.prod(side.array.shape)))
-    terms, results = (estimate(math.prod(side.extents(x))) for x in (side.summed, side.free))
-    if terms < _TALL or results == 1:
-        return False
-    index = domain_index(side.array.shape)
-    loads = [x for x in walk([lowering.elements.read(side.array, index)]) if type(x) is Load]
-    largest = max(loads, key=lambda load: estimate(load.tensor.size), default=None)
-    free = variables_of(tuple(index[axis] for axis in side.free))
-    return largest is not None and any(v in free for v in variables_of(largest.index)[-1:])
 
 
 def _block_product(

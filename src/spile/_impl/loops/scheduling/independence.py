@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import Index, Tensor
-from spile._impl.loops.steps import Block, ControlFlow, Fence, Nest, Repeat
+from spile._impl.loops.steps import Block, ControlFlow, Fence, Nest, Repeat, Scope
 
 
 @dataclass(eq=False, repr=False)
@@ -78,7 +78,7 @@ class LoopGraph:
                     self._link(base, assignment.target)
             elif isinstance(step, Repeat):
                 self._add_loop(step)
-            elif isinstance(step, ControlFlow):
+            elif isinstance(step, ControlFlow) and not isinstance(step, Scope):
                 for branch in step.blocks:
                     self._pass(step.reads[1:], branch.parameters, 0)
                     self._add_block(branch)

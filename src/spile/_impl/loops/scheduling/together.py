@@ -14,6 +14,7 @@ from spile._impl.loops.steps import (
     Fork,
     Invoke,
     Repeat,
+    Scope,
     Step,
     Together,
     all_steps,
@@ -26,7 +27,7 @@ def _can_move(machine: Machine, step: Step) -> bool:
     if not isinstance(step, Repeat) or step.is_ordered or step_cost(step) < 4 * machine.wake_up:
         return False
     (body,) = step.blocks
-    is_serial = not any(isinstance(inner, (Call, Fork, Invoke)) for inner in all_steps(body))
+    is_serial = not any(isinstance(inner, (Call, Fork, Invoke, Scope)) for inner in all_steps(body))
     is_small = all(carry.in_registers for carry in step.consumes)
     # A longer step may be shared among threads by itself.
     return is_serial and is_small and block_cost(body) <= machine.hand_off

@@ -110,7 +110,7 @@ def _is_array(x: Any) -> bool:
     return type(x) in (ArrayImpl, np.ndarray) or isinstance(x, Tracer)
 
 
-def _describe(x: Any, arrays: list[Value]) -> Hashable:
+def _describe(x: Any, arrays: list[Value]) -> Any:
     """All that tracing can see of an argument. Its arrays are appended to `arrays`."""
     kind = type(x)
     if kind is ArrayImpl:

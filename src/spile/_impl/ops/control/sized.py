@@ -1,37 +1,36 @@
-"""A call whose jaxpr uses the dimension `STEPS`, which gets its value while the program runs.
+"""A call whose jaxpr has a dimension of its own, which gets its value while the program runs.
 
 This is the tape of reverse mode through `while`: the linear half of that loop is a scan of `STEPS`
-steps, so it is transposed like any scan. Operand 0 is the least value that will do, and a greater
-one gives the same results. No operand or result has the dimension, so nothing that depends on it
-can be saved: each late half starts again from the operands.
+steps, so it is transposed like any scan. Operand 0 is the value of the dimension, and under `vmap`
+the greatest is taken. No operand or result has the dimension, so nothing that depends on it can be
+saved: each late half starts again from the operands.
 """
 
 # mypy: allow-untyped-defs
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from spile._impl.base import dtypes
-from spile._impl.base.source import explain
 from spile._impl.ir import sizes
-from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation
+from spile._impl.ir.sizes import Atom, Size
 from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.calls.call import prune_call, require_types, split_call, unless_idle
-from spile._impl.ops.calls.execution import compile_by_structure
-from spile._impl.ops.parallel.collectives import COLLECTIVES
+from spile._impl.ops.calls.execution import compile_by_structure, run_compiled
 from spile._impl.ops.reductions import reduce_max
-from spile._impl.trace.core import Value, using_trace
+from spile._impl.trace.core import Value, literal, using_trace
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.rules import AxisData
 from spile._impl.transforms.batching import batch_jaxpr, register_nested_batcher
-from spile._impl.transforms.forms import Staged, jaxpr_has, rearrange_inputs
+from spile._impl.transforms.forms import Staged, stage
 from spile._impl.transforms.guard import guard_jaxpr
 from spile._impl.transforms.jvp import deinterleave, interleave, jvp_jaxpr, nonzero_mask
 from spile._impl.transforms.masks import Mask, chosen, others
@@ -46,37 +45,40 @@ from spile._impl.transforms.partial_eval import (
 from spile._impl.transforms.retype import vary_call
 from spile._impl.transforms.transpose import linear_mask, spread_cotangents, transpose_jaxpr
 
-STEPS = sizes.variable("steps", 1, math.inf)
+MOST_STEPS = 2**31 - 2
+
+
+def count_up_to(name: str, most: float) -> Size:
+    """A size for a `sized_call`. Dimensions start at 1, and this starts at 0."""
+    return sizes.variable(name, 1, most + 1) - 1
+
+
+STEPS = count_up_to("steps", MOST_STEPS)
+
+
+def own_dimension(params: dict[str, Any]) -> Atom:
+    (dimension,) = sizes.variables(params.get("size", STEPS))
+    return dimension
 
 
 def _bind(steps: Value, staged: Staged, args: Sequence[Value]) -> list[Value]:
     return sized_call_p.bind(steps, *staged.consts, *args, jaxpr=staged.jaxpr)
 
 
-def _talks_to_devices(eqn: Equation) -> bool:
-    return eqn.primitive in COLLECTIVES and "stride" in eqn.params
-
-
-class SizedProgram:
-    """One program serves every size. It reads the size from the shape of an empty argument."""
-
-    def __init__(self, jaxpr: ClosedJaxpr) -> None:
-        layout = (ShapedArray((STEPS, 0), dtypes.int32), *range(len(jaxpr.in_avals)))
+class _OnCpu:
+    def __init__(self, closed: ClosedJaxpr) -> None:
         with using_trace(eager_trace):
-            self.closed = rearrange_inputs(jaxpr, layout)
-            self._program = compile_by_structure(self.closed, "while_gradient")
+            self._program = compile_by_structure(closed, "while_gradient")
 
-    def __call__(self, steps: Value, *args: Value) -> Any:
-        return self._program(np.empty((max(int(steps._value), 1), 0), np.int32), *args)
+    def __call__(self, *args: Value) -> Any:
+        return self._program(*args)
 
 
-def _run(steps: Value, *args: Value, jaxpr: ClosedJaxpr) -> list[Value]:
-    if jaxpr_has(jaxpr, _talks_to_devices):
-        problem = "Reverse mode cannot go through a while_loop that holds a collective of devices."
-        raise NotImplementedError(explain(problem, "Use lax.scan, or move the collective out."))
-    return call_host(
-        SizedProgram(jaxpr), [steps, *args], jaxpr.out_avals, is_pure=not jaxpr.effects
-    )
+def run_on_host(*args: Value, jaxpr: ClosedJaxpr) -> list[Value]:
+    """For StableHLO, in which no size can depend on a value."""
+    call = partial(sized_call_p.bind, jaxpr=jaxpr)
+    program = _OnCpu(stage(call, [get_aval(x) for x in args]).jaxpr)
+    return call_host(program, args, jaxpr.out_avals, is_pure=not jaxpr.effects)
 
 
 def _as_call(eqn: Equation) -> Equation:
@@ -123,18 +125,20 @@ def most_steps(counts: Value) -> Value:
 
 @primitive("sized_call")
 class sized_call_p(Rules):
-    """Runs `jaxpr` on the operands after the first."""
+    """Runs `jaxpr` on the operands after the first. Only the compiler gives another `size`."""
 
     multiple_results = True
     speculable = False
-    impl = expand = _run
     split = _split
 
-    def result_type(steps, *avals, jaxpr):
+    def impl(*args, **params):
+        return run_compiled(sized_call_p, args, params)
+
+    def result_type(steps, *avals, jaxpr, size=STEPS):
         require_types("The operands of sized_call", avals, jaxpr.in_avals)
         return jaxpr.out_avals
 
-    def effects(*avals, jaxpr):
+    def effects(*avals, jaxpr, size=STEPS):
         return jaxpr.effects
 
     def jvp(primals, tangents, *, jaxpr):
@@ -162,3 +166,20 @@ class sized_call_p(Rules):
 
 
 register_nested_batcher(sized_call_p, _batch)
+
+
+@primitive("is_mapped")
+class is_mapped_p(Rules):
+    """Whether `vmap` has given the operand a batch axis. The compiler folds it to False."""
+
+    def result_type(x):
+        return ShapedArray((), dtypes.bool_)
+
+    def reference(x):
+        return np.False_
+
+    def batch(args, axes):
+        return literal(True, dtypes.bool_), None
+
+    def element(b, index, x):
+        return b.constant(np.False_, dtypes.bool_)

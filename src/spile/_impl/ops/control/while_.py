@@ -9,6 +9,7 @@ keeps its carry once its own test is false.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,20 +18,19 @@ from spile._impl.base.config import settings
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Effects, Equation, Operand, Var
-from spile._impl.ir.sizes import Size
 from spile._impl.ops.calls.call import closed_call_p, require_types, unless_idle
 from spile._impl.ops.calls.custom import custom_jvp_call_p
 from spile._impl.ops.calls.execution import run_compiled
 from spile._impl.ops.calls.remat import remat_p
 from spile._impl.ops.compare import lt, select_n
-from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan
-from spile._impl.ops.control.sized import STEPS, most_steps, sized_call_p
+from spile._impl.ops.control.sized import MOST_STEPS, STEPS, is_mapped_p, most_steps, sized_call_p
 from spile._impl.ops.control.stand_ins import stand_ins
-from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.elementwise import add
+from spile._impl.ops.elementwise import add, stop_gradient
+from spile._impl.ops.elementwise import min as minimum
 from spile._impl.ops.reductions import reduce_or
-from spile._impl.trace.basic import broadcast_in_dim, zeros
+from spile._impl.ops.shape import broadcasted_iota
+from spile._impl.trace.basic import broadcast_in_dim, reshape, zeros
 from spile._impl.trace.core import Primitive, Rule, Value, literal, to_array
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import AxisData
@@ -88,16 +88,17 @@ class _Loop(NamedTuple):
         return self.cond_jaxpr.out_avals[0].ndim
 
 
-def bind_while(test: Staged, body: Staged, init: Sequence[Value]) -> list[Value]:
+def bind_while(test: Staged, body: Staged, init: Sequence[Value], **hint: int) -> list[Value]:
+    """The compiler's last pass says how many `trips` the scheduler should plan with."""
     loop = _Loop(test.jaxpr, len(test.consts), body.jaxpr, len(body.consts))
-    return while_p.bind(*test.consts, *body.consts, *init, **loop._asdict())
+    return while_p.bind(*test.consts, *body.consts, *init, **loop._asdict(), **hint)
 
 
 def _closing_over(staged: Staged, consts: Sequence[Value]) -> Staged:
     return Staged(staged.jaxpr, [*staged.consts, *consts])
 
 
-def _result_type(*avals: ShapedArray, **params: Any) -> list[ShapedArray]:
+def _result_type(*avals: ShapedArray, trips: int = 0, **params: Any) -> list[ShapedArray]:
     loop = _Loop(**params)
     test_consts, body_consts, carry = loop.divide(avals)
     require_types("The operands of while's test", test_consts + carry, loop.cond_jaxpr.in_avals)
@@ -149,7 +150,7 @@ def _expand(*args: Value, any_of: Rule = _any_live_p.bind, **params: Any) -> Any
     return _loop_on_flag(test, step, init, any_of)
 
 
-def _impl(*args: Value, **params: Any) -> Any:
+def _impl(*args: Value, trips: int = 0, **params: Any) -> Any:
     if not settings().disable_jit:
         return run_compiled(while_p, args, params)
     loop = _Loop(**params)
@@ -269,7 +270,9 @@ def _counting(test: ClosedJaxpr, body: ClosedJaxpr) -> tuple[ClosedJaxpr, Closed
     count = test.out_avals[0].update(dtype=dtypes.int32)
 
     def step(*args: Value) -> list[Value]:
-        return [*call_jaxpr(body, *args[:-1]), add(args[-1], literal(1, dtypes.int32))]
+        # The count stops where a backward pass refuses it, and so never wraps around.
+        counted = minimum(args[-1], literal(MOST_STEPS, dtypes.int32))
+        return [*call_jaxpr(body, *args[:-1]), add(counted, literal(1, dtypes.int32))]
 
     return rearrange_inputs(test, (*range(len(test.in_avals)), count)), stage(
         step, [*body.in_avals, count]
@@ -277,52 +280,77 @@ def _counting(test: ClosedJaxpr, body: ClosedJaxpr) -> tuple[ClosedJaxpr, Closed
 
 
 @cached_form
-def _late_steps(body: ClosedJaxpr, count: ShapedArray, unknown: Mask) -> ClosedJaxpr:
-    """`(count, *operands) -> unknown carries`, by a scan that skips the steps past the count."""
+def _late_steps(
+    body: ClosedJaxpr, count: ShapedArray, unknown_consts: Mask, unknown: Mask
+) -> ClosedJaxpr:
+    """`(count, *operands) -> unknown carries`, by a scan of `STEPS` steps.
+
+    Under `vmap` that is more than some batch elements need, and masks make the rest of theirs
+    idle. Without `vmap` the masks are constants, and the compiler is left with a plain scan.
+    """
     group = _steps_per_checkpoint.value
+    is_guarded = not count.ndim and needs_guard(body, differentiated=True)
 
     def run(count: Value, *args: Value) -> list[Value]:
         consts, init = cut(args, len(args) - len(unknown))
-        step, zero = Staged(body, consts), literal(0, dtypes.int32)
+        true = literal(True, dtypes.bool_)
+        is_padded = true if group or count.ndim else is_mapped_p.bind(count)
+        if not count.ndim:
+            # Without a step, the body may be outside of its domain, and its derivative NaN.
+            has_steps = select_n(is_padded, true, lt(literal(0, dtypes.int32), count))
+            consts = [_constant_unless(has_steps, *x) for x in zip(consts, unknown_consts)]
+            init = [
+                x if flag else _constant_unless(has_steps, x, False)
+                for x, flag in zip(init, unknown)
+            ]
+        step = Staged(body, consts)
 
-        def advance(i: Value, *carry: Value) -> list[Value]:
-            following, live = add(i, literal(1, dtypes.int32)), lt(i, count)
-            if not count.ndim:
-                avals = [get_aval(x) for x in carry]
-                branches = [stage(lambda *same: same, avals), step]
-                return [
-                    following,
-                    *bind_cond(convert_element_type(live, dtypes.int32), branches, carry),
-                ]
-            # A finished member repeats its last step, and keeps nothing of it. One step further on,
-            # the derivative might be NaN, which a zero cotangent would not cancel.
-            goes_on = lt(following, count)
+        def advance(*args: Value) -> list[Value]:
+            """An idle element repeats its first step, and keeps nothing of it. Past its last one,
+            the derivative might be NaN, which a zero cotangent would not cancel.
+            """
+            *carry, live = args
             given = [
-                _choose(live, zeros(x.aval), x) if flag else x for x, flag in zip(carry, unknown)
+                _choose(live, zeros(x.aval) if flag else first, x)
+                for flag, first, x in zip(unknown, init, carry, strict=True)
             ]
-            results = zip(unknown, carry, step(*given), strict=True)
+            results = call_guarded(live, step, *given) if is_guarded else step(*given)
             return [
-                following,
-                *(_choose(live if flag else goes_on, old, new) for flag, old, new in results),
+                _choose(live, old, new) if flag else new
+                for flag, old, new in zip(unknown, carry, results, strict=True)
             ]
 
-        def repeated(function: FlatFunction, length: Size, *carry: Value) -> list[Value]:
-            staged = stage(function, [get_aval(x) for x in carry])
-            return bind_scan(staged, carry, 0, len(carry), length=length, reverse=False, unroll=1)
-
-        def advance_group(*carry: Value) -> list[Value]:
-            jaxpr, closed_over = stage(
-                functools.partial(repeated, advance, group), [get_aval(x) for x in carry]
-            )
+        def advance_group(*args: Value) -> list[Value]:
+            scan = functools.partial(_scan_last, advance)
+            jaxpr, closed_over = stage(scan, [get_aval(x) for x in args])
             params = {"differentiated": False, "prevent_cse": False, "policy": None}
-            return remat_p.bind(*closed_over, *carry, jaxpr=jaxpr, **params)
+            return remat_p.bind(*closed_over, *args, jaxpr=jaxpr, **params)
 
-        function, length = (
-            (advance_group, (STEPS + group - 1) // group) if group else (advance, STEPS)
+        lengths = ((STEPS + group - 1) // group, group) if group else (STEPS,)
+        shape = (math.prod(lengths), *count.shape)
+        counts = broadcast_in_dim(count, shape, range(1, len(shape)))
+        live = select_n(
+            is_padded,
+            broadcast_in_dim(true, shape, ()),
+            lt(broadcasted_iota(dtypes.int32, shape, 0), counts),
         )
-        return chosen(repeated(function, length, zero, *init)[1:], unknown)
+        live = reshape(live, (*lengths, *count.shape))
+        return chosen(_scan_last(advance_group if group else advance, *init, live), unknown)
 
     return stage(run, [count, *body.in_avals]).jaxpr
+
+
+def _constant_unless(flag: Value, x: Value, is_tangent: bool) -> Value:
+    if x.aval.dtype not in dtypes.INEXACT:
+        return x
+    return select_n(flag, zeros(x.aval) if is_tangent else stop_gradient(x), x)
+
+
+def _scan_last(step: FlatFunction, *args: Value) -> list[Value]:
+    """Scan along the last argument, and carry the others."""
+    *carry, rows = map(get_aval, args)
+    staged = stage(step, [*carry, rows.update(rows.shape[1:])])
+    return bind_scan(staged, args, 0, len(carry), length=rows.shape[0], reverse=False, unroll=1)
 
 
 def _call_equation(
@@ -376,7 +404,7 @@ def _split(eqn: Equation, unknown: Mask, policy: Policy) -> Halves:
         operands,
         chosen(eqn.outvars, carry),
         sized_call_p,
-        jaxpr=_late_steps(body.late, count.aval, carry),
+        jaxpr=_late_steps(body.late, count.aval, tuple(body_consts), carry),
     )
     return Halves(
         [x for half in early for x in half.known],
