@@ -50,10 +50,19 @@ bool is_large(PyObject* object) {
   return product >= kLargeSize;
 }
 
+bool names_a_sharding(Objects all, PyObject* keywords) {
+  static PyObject* const name = PyUnicode_InternFromString("out_sharding");
+  const size_t count = keywords ? Py_SIZE(keywords) : 0;
+  for (size_t k = 0; k < count; ++k) {
+    if (PyTuple_GET_ITEM(keywords, k) == name) return all[all.size() - count + k] != Py_None;
+  }
+  return false;
+}
+
 Ref dispatch(PyObject* object, PyObject* const* args, size_t count, PyObject* keywords) {
   const LibraryFunction& self = self_of(object);
   const Objects all{args, size_t(PyVectorcall_NARGS(count) + (keywords ? Py_SIZE(keywords) : 0))};
-  if (!runs_at_once() || std::ranges::none_of(all, is_large)) {
+  if (!names_a_sharding(all, keywords) && (!runs_at_once() || std::ranges::none_of(all, is_large))) {
     return Ref::own(park_on_shutdown(
         [&] { return PyObject_Vectorcall(self.function, args, count, keywords); }));
   }

@@ -62,7 +62,7 @@ from spile._impl.api.references import Ref, ds, empty_ref, free_ref, freeze, new
 from spile._impl.api.scopes import named_call, named_scope
 from spile._impl.api.shapes import ShapeDtypeStruct, eval_shape, make_jaxpr, typeof
 from spile._impl.api.spmd.pmap import pmap
-from spile._impl.api.spmd.shard_map import shard_map
+from spile._impl.api.spmd.shard_map import shard_map, smap
 from spile._impl.api.vmap import vmap
 from spile._impl.base.config import (
     default_prng_impl,
@@ -176,6 +176,7 @@ __all__ = [
     "reshard",
     "set_mesh",
     "shard_map",
+    "smap",
     "threefry_partitionable",
     "transfer_guard",
     "transfer_guard_device_to_device",

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import ctypes
 import os
+import re
 import struct
 import sys
 import threading
@@ -20,6 +21,7 @@ from spile._impl.api.jit import clear_caches
 from spile._impl.base import config
 from spile._impl.base.placement import devices
 from spile._impl.base.source import explain
+from spile._impl.ops.arguments import warn
 from spile._impl.ops.calls.execution import install_divider
 from spile._impl.ops.parallel.processes import link
 from spile._impl.ops.parallel.processes.divided import divided_program
@@ -28,6 +30,13 @@ __all__ = ["initialize", "is_initialized", "shutdown"]
 
 _FUNCTIONS = "Isend Irecv Test Cancel Get_count Error_class".split()  # As in mpi_team.h.
 _LAUNCH = "Start the program as in `mpiexec -n 4 python -m spile run train.py`."
+_MISMATCH = "Use the mpiexec of the MPI that mpi4py loads."
+# Where launchers say how many processes they started, and what to do if MPI does not know of them.
+_JOB_SIZES = {
+    "OMPI_COMM_WORLD_SIZE": _MISMATCH,
+    "PMI_SIZE": _MISMATCH,
+    "SLURM_STEP_NUM_TASKS": "Use `srun --mpi=pmi2` for MPICH, `--mpi=pmix` for Open MPI, or mpiexec.",
+}
 
 _communicator: Any = None
 
@@ -112,10 +121,11 @@ def _start_mpi() -> Any:
     if not MPI.Is_initialized():  # Through ctypes the GIL is free, so the deadline can pass.
         start = ctypes.CDLL(MPI.__file__).MPI_Init_thread
         start(None, None, MPI.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
-    asked = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or "1"
+    variable = next((name for name in _JOB_SIZES if os.environ.get(name)), "")
+    asked = os.environ.get(variable, "1")
     if MPI.COMM_WORLD.size == 1 and asked != "1":  # Each would quietly do all the work alone.
         problem = f"The launcher started {asked} processes, and mpi4py's MPI sees only this one."
-        raise RuntimeError(explain(problem, "Use the mpiexec of the MPI that mpi4py loads."))
+        raise RuntimeError(explain(problem, _JOB_SIZES[variable]))
     return MPI
 
 
@@ -145,8 +155,24 @@ def _share_cores(host: Any) -> None:
     share = sum(1 / sum(core in cores for cores in everyones) for core in own)
     if allowed < len(own):  # A container's quota, which they share as well.
         share = min(share, allowed / len(everyones))
-    if not int(os.environ.get("SPILE_NUM_THREADS", "").strip() or 0):
+    chosen = os.environ.get("SPILE_NUM_THREADS", "").strip() or os.environ.get(
+        "OMP_NUM_THREADS", ""
+    )
+    if not re.match(r"\s*0*[1-9]", chosen):
         _native.set_thread_count(max(int(share + 1e-6), 1))
+    if has_affinity and os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") == "0":
+        _warn_of_idle_cores(set().union(*everyones))
+
+
+def _warn_of_idle_cores(used: set[int]) -> None:
+    """By default, Open MPI binds each rank of a small job to one core."""
+    with contextlib.suppress(OSError):
+        if len(allowed := os.sched_getaffinity(os.getppid())) >= 2 * len(used):
+            warn(
+                f"Open MPI has bound this host's processes to {len(used)} of its {len(allowed)} "
+                "CPUs, so the others stay idle. Start the job with `mpiexec --bind-to none`.",
+                RuntimeWarning,
+            )
 
 
 def _agree_on_instructions() -> None:

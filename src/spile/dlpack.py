@@ -16,5 +16,5 @@ def from_dlpack(external_array: _Any, device: _Any = None, copy: bool | None = N
 
 
 def is_supported_dtype(dtype: _Any) -> bool:
-    """Whether arrays of this dtype can be exchanged. They pass through NumPy's own types."""
-    return _np.dtype(dtype) in _dtypes.ALL - _dtypes.FLOAT8S - {_dtypes.bfloat16}
+    """Whether arrays of this dtype can be exchanged."""
+    return _np.dtype(dtype) in _dtypes.ALL

@@ -1,7 +1,8 @@
 """Meshes of devices, and how arrays are spread over them."""
 
-from spile._impl.api.placement.transfers import auto_axes, reshard
+from spile._impl.api.placement.transfers import auto_axes, explicit_axes, reshard
 from spile._impl.base.placement.meshes import (
+    AbstractDevice,
     AbstractMesh,
     AxisType,
     Mesh,
@@ -9,11 +10,13 @@ from spile._impl.base.placement.meshes import (
     get_abstract_mesh,
     get_mesh,
     set_mesh,
+    use_abstract_mesh,
 )
 from spile._impl.base.placement.shardings import NamedSharding, Sharding, SingleDeviceSharding
 from spile._impl.base.placement.shardings import SingleDeviceSharding as make_single_device_sharding
 
 __all__ = [
+    "AbstractDevice",
     "AbstractMesh",
     "AxisType",
     "Mesh",
@@ -22,12 +25,14 @@ __all__ = [
     "Sharding",
     "SingleDeviceSharding",
     "auto_axes",
+    "explicit_axes",
     "get_abstract_mesh",
     "get_mesh",
     "is_single_device_sharding",
     "make_single_device_sharding",
     "reshard",
     "set_mesh",
+    "use_abstract_mesh",
 ]
 
 

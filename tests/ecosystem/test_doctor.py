@@ -31,10 +31,10 @@ def test_each_way_to_take_a_name(examine):
         jet as taylor,
     )
     def f(jax):
-        return jax.smap, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
+        return jax.debug_key_reuse, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
     from jax.experimental import pallas as late
     rnn = jax.experimental.rnn
-    rnn.lstm("x")(jax.sharding.AxisType.Explicit)
+    rnn.lstm("x")(jax.errors.KeyReuseError)
     jax.config.update("jax_enable_x64", True), jax.config.update("jax_no_option", 1)
     jax.tree_multimap, jax.lax.nd_loop
     """
@@ -46,8 +46,8 @@ def test_each_way_to_take_a_name(examine):
             "a.py:7: jax.numpy.sum(colour=)",
             "a.py:8: jax.experimental.pallas",
             "a.py:9: jax.experimental.rnn",
+            "a.py:10: jax.errors.KeyReuseError",
             "a.py:10: jax.experimental.rnn.lstm",
-            "a.py:10: jax.sharding.AxisType.Explicit",
             "a.py:11: jax.config.update('jax_no_option')",
             "a.py:12: jax.lax.nd_loop  (newer than JAX 0.10.2)",
             "a.py:12: jax.tree_multimap  (JAX 0.10.2 lacks it too)",
@@ -60,26 +60,26 @@ LIBRARY = {
     "helper.py": "def f():\n    import outer.inner",
     "site-packages/outer/__init__.py": "",
     "site-packages/outer/inner/__init__.py": "from .. import (\n    used,\n)",
-    "site-packages/outer/used.py": "import jax, outer.inner\njax.smap, jax.tree_multimap",
-    "site-packages/outer/unused.py": "from jax import smap",
+    "site-packages/outer/used.py": "import jax, outer.inner\njax.debug_key_reuse, jax.tree_multimap",
+    "site-packages/outer/unused.py": "from jax import debug_key_reuse",
 }
 
 
 def test_imports_are_followed_and_a_package_is_read_whole(examine):
-    used = "site-packages/outer/used.py:2: jax.smap"
+    used = "site-packages/outer/used.py:2: jax.debug_key_reuse"
     assert examine("a.py", LIBRARY)[1] == [used]
-    assert examine("outer", {})[1] == ["site-packages/outer/unused.py:1: jax.smap", used]
+    assert examine("outer", {})[1] == ["site-packages/outer/unused.py:1: jax.debug_key_reuse", used]
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        b"\xef\xbb\xbfimport jax\r\njax.smap\r\n",
-        b"# coding: latin-1 \xe9\nimport jax; jax.smap",
+        b"\xef\xbb\xbfimport jax\r\njax.debug_key_reuse\r\n",
+        b"# coding: latin-1 \xe9\nimport jax; jax.debug_key_reuse",
     ],
 )
 def test_files_are_decoded_as_python_does(examine, data):
-    assert examine("a.py", {"a.py": data})[1] == ["a.py:2: jax.smap"]
+    assert examine("a.py", {"a.py": data})[1] == ["a.py:2: jax.debug_key_reuse"]
 
 
 def test_a_program_that_lacks_nothing(examine):

@@ -87,9 +87,14 @@ table(  # What the rewrites look for.
         "{x} * 0",
     ),
     (FLOATS, EXACT, "{x} / 4", "{x} / -0.5", "{x} / 3", "{x} - {x}"),
-    (FLOATS, ROUNDED, "jnp.resize({x}, 300).at[7:9].divide(3)"),
     (ALL, EXACT, "jnp.where(True, {x}, {y})", "jnp.where(jnp.zeros({x}.shape, bool), {x}, {y})"),
     (ALL, EXACT, "jnp.ones_like({x})", "jnp.zeros_like({x})", "jnp.broadcast_to({y}, {x}.shape)"),
+)
+table(  # The same, for rewrites that a transformation would hide.
+    1,
+    (WIDE, ROUNDED, *[f"jnp.resize({{x}}, 300).at[7:9].{f}(3)" for f in ("divide", "power")]),
+    (INTEGERS, EXACT, "(lambda s: lax.cond(s > 0, lambda: s + 1, lambda: -s))({x}.sum())"),
+    allowed=lambda b: not b.transforms and not b.is_symbolic,
 )
 table(
     7,

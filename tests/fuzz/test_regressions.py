@@ -7,6 +7,8 @@ import scipy.special
 import spile as jax
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.ir import sizes
+from spile._impl.loops.nodes import loop_variable
 from tests.fuzz import campaign
 from tests.fuzz.check import compare
 from tests.fuzz.inputs import grad, sample, vmap
@@ -94,3 +96,9 @@ def test_a_loop_invariant_of_symbolic_size_is_hoisted():
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
     exported = jax.export.export(jax.jit(add_squares))(spec)
     assert exported.call(np.float32([1, 2])).tolist() == [4, 14]
+
+
+def test_a_variable_plus_one_is_not_the_variable_of_a_longer_loop():
+    n = sizes.dimension("n")
+    shifted, longer = loop_variable("i", 3 * n) + 1, loop_variable("i", 3 * n + 1)
+    assert shifted % 3 != longer % 3

@@ -40,7 +40,7 @@ def convert_element_type(operand: Value, new_dtype: Any) -> Value:
 
 def bitcast_convert_type(operand: Value, new_dtype: Any) -> Value:
     """The same bits as another dtype. A narrower one adds a last axis; a wider one consumes it."""
-    return bitcast.bitcast_convert_type(operand, dtypes.canonicalize(new_dtype))
+    return bitcast.bitcast_convert_type(operand, dtypes.as_requested(new_dtype))
 
 
 def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = None) -> Value:

@@ -83,7 +83,7 @@ def _initializer(default: Any, make: Callable[[Value, Shape, Any], Value]) -> In
     def init(
         key: Value, shape: Sequence[int], dtype: Any = default, out_sharding: Any = None
     ) -> Value:
-        return make(key, as_shape(shape), dtypes.canonicalize(float if dtype is None else dtype))
+        return make(key, as_shape(shape), dtypes.as_requested(float if dtype is None else dtype))
 
     return init
 

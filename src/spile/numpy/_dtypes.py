@@ -102,7 +102,7 @@ def _type_of(x: Any) -> tuple[DType, bool]:
         aval = as_array("result_type", x).aval
         return aval.dtype, aval.weak_type
     dtype = getattr(x, "dtype", x) if not isinstance(x, type) else x
-    return dtypes.canonicalize(dtype), bool(getattr(x, "weak_type", False))
+    return dtypes.as_requested(dtype), bool(getattr(x, "weak_type", False))
 
 
 def result_type(*args: Any) -> DType:

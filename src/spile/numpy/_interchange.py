@@ -14,6 +14,7 @@ from spile._impl.ir.avals import get_aval
 from spile._impl.trace.core import Value
 from spile._native import adopt
 from spile.numpy._conversion import array, asarray, placed
+from spile.numpy._dlpack import to_numpy
 from spile.numpy._dtypes import isdtype
 
 __array_api_version__ = "2024.12"
@@ -50,7 +51,7 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Value:
     """Another library's array. If it can, it shares the memory, which must then not be written."""
-    host = np.from_dlpack(x)
+    host = to_numpy(x)
     aval = get_aval(host)
     shareable = host.dtype == aval.dtype and host.flags.c_contiguous and host.flags.aligned
     if copy is False and not shareable:

@@ -36,6 +36,7 @@ from spile.numpy import (
     _taking,
 )
 from spile.numpy._at import Indexer
+from spile.numpy._dlpack import to_capsule
 from spile.numpy._indexing import get_item
 from spile.numpy._interchange import __array_api_version__
 from spile.numpy._operands import OPERAND_TYPES
@@ -298,7 +299,7 @@ _CONCRETE = {
     "__str__": lambda self: repr(self) if self.dtype is dtypes.key else str(self._value),
     "__format__": _format,
     "__reduce__": lambda self: (_restore, (self.aval, self._value)),
-    "__dlpack__": lambda self, **options: _host(self).__dlpack__(**options),
+    "__dlpack__": lambda self, **options: to_capsule(_host(self), **options),
     "copy_to_host_async": _already_on_host,
     "on_device_size_in_bytes": lambda self: self._value.nbytes,
     "platform": lambda self: self.device.platform,

@@ -17,7 +17,7 @@ from spile.numpy._operands import as_array
 
 
 def sample_dtype(name: str, dtype: Any, default: DType, accepted: Collection[DType]) -> DType:
-    dtype = dtypes.canonicalize(default if dtype is None else dtype)
+    dtype = dtypes.canonicalize(default) if dtype is None else dtypes.as_requested(dtype)
     if dtype not in accepted:
         names = ", ".join(sorted(map(str, accepted)))
         error = TypeError if accepted is dtypes.INTEGERS else ValueError

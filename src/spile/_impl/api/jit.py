@@ -26,7 +26,7 @@ from spile._impl.api.arguments import (
     wraps,
 )
 from spile._impl.api.placement.transfers import as_sharding
-from spile._impl.api.shapes import own_results, symbolic_avals, trace_stateful_call, typeof
+from spile._impl.api.shapes import own_results, plain_type, symbolic_avals, trace_stateful_call
 from spile._impl.base import config, events
 from spile._impl.base.config import settings
 from spile._impl.base.pickling import Wrapper
@@ -139,7 +139,7 @@ class _Jitted(NamedTuple):
     def trace_symbolic(self, call: Call) -> stages.Traced:
         args, kwargs = call.tree.unflatten(call.avals(self.function))
         avals = symbolic_avals(args, self.symbolic_shapes, {}) + _native.flatten(kwargs)[0]
-        return self.trace(call._replace(leaves=avals), typeof)
+        return self.trace(call._replace(leaves=avals), plain_type)
 
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if settings().disable_jit:
@@ -210,7 +210,7 @@ class PjitFunction(_native.PjitFunction, Wrapper):
         return traced
 
     def _trace_types(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> stages.Traced:
-        return self._jitted.trace(split_call(args, kwargs, *self._jitted.static), typeof)
+        return self._jitted.trace(split_call(args, kwargs, *self._jitted.static), plain_type)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> stages.Lowered:
         return self.trace(*args, **kwargs).lower()

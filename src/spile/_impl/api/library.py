@@ -9,20 +9,34 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from spile._impl.api.placement.transfers import reshard
 from spile._impl.base import absent
 from spile._impl.base.pickling import is_ours_by_name
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile._impl.ops.calls.large import call_large
-from spile._native import LibraryFunction
+from spile._native import LibraryFunction, current_trace
 
 _PACKAGES = ("numpy", "lax", "nn", "random", "scipy", "ops", "image")
 _LIBRARY_FOLDERS = tuple(os.path.join(PACKAGE_FOLDER, name) for name in _PACKAGES)
 
 
+def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (sharding := kwargs.get("out_sharding")) is not None:
+        return reshard(function(*args, **kwargs | {"out_sharding": None}), sharding)
+    return (
+        call_large(function, *args, **kwargs)
+        if current_trace().runs_at_once
+        else function(*args, **kwargs)
+    )
+
+
 @functools.cache
 def compiled_if_large(function: Callable[..., Any]) -> Any:
-    """Outside `jit`, a call with a large array or shape among its arguments is one program."""
-    return functools.update_wrapper(LibraryFunction(function, call_large), function)
+    """Outside `jit`, a call with a large array or shape among its arguments is one program.
+
+    This is also where `out_sharding` labels the result, so that no function need mind it.
+    """
+    return functools.update_wrapper(LibraryFunction(function, _call), function)
 
 
 def _wrap_functions(module: ModuleType) -> None:

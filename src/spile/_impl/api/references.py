@@ -315,7 +315,7 @@ def new_ref(init_val: Value, *, memory_space: Any = None, kind: Any = None) -> R
 
 def empty_ref(ty: Any, memory_space: Any = None) -> Ref:
     """A reference with the shape and dtype of `ty`. It starts as zeros."""
-    return new_ref(zeros(ShapedArray(ty.shape, dtypes.canonicalize(ty.dtype))))
+    return new_ref(zeros(ShapedArray(ty.shape, dtypes.as_requested(ty.dtype))))
 
 
 def freeze(ref: Ref) -> Value:

@@ -22,6 +22,7 @@ from spile._impl.api.protocol.showing import show_closed
 from spile._impl.api.protocol.wrapped import describe_function
 from spile._impl.base import dtypes
 from spile._impl.base.placement.layouts import Format
+from spile._impl.base.placement.meshes import split_of
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.pytrees.leaves import broadcast_prefix
 from spile._impl.base.source import explain
@@ -32,6 +33,7 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.trace import mutable
 from spile._impl.trace.core import NamedAxis
+from spile._impl.trace.eager import placement_of
 from spile._impl.trace.native import with_axes
 from spile._impl.transforms.forms import Staged
 from spile._impl.transforms.state import State
@@ -101,13 +103,47 @@ class ShapeDtypeStruct(Description):
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{extras})"
 
 
+class _ShardedType(ShapedArray):
+    """The type of an array on a mesh with explicit axes. It equals the type without the label."""
+
+    __slots__ = ("_sharding",)
+    _sharding: NamedSharding
+
+    @classmethod
+    def of(cls, aval: ShapedArray, sharding: NamedSharding) -> _ShardedType:
+        self, mesh = object.__new__(cls), sharding.mesh.abstract_mesh
+        for name in ShapedArray.__slots__:
+            setattr(self, name, getattr(aval, name))
+        split = split_of("the array", sharding.spec, aval.ndim)
+        parts = [[name for name in names if name in mesh.explicit_axes] for names in split]
+        self._sharding = NamedSharding(mesh, sharding.spec.update(parts))
+        return self
+
+    @property
+    def sharding(self) -> NamedSharding:
+        return self._sharding
+
+    def __eq__(self, other: object) -> bool:
+        return self.update() == (other.update() if type(other) is _ShardedType else other)
+
+    __hash__ = ShapedArray.__hash__
+
+
 def typeof(x: Any) -> ShapedArray:
     """The type of an array, or of anything else that has a shape and a dtype."""
+    where = placement_of(x)
+    if where and isinstance(where.sharding, NamedSharding) and where.sharding.mesh.explicit_axes:
+        return _ShardedType.of(x.aval, where.sharding)
+    return plain_type(x)
+
+
+def plain_type(x: Any) -> ShapedArray:
+    """`typeof` without a sharding, as tracing needs it."""
     if isinstance(x, Array):
         return x.aval
     if type(x) in mutable.classes:
         return mutable.type_of(x).shown()
-    if hasattr(x, "shape") and hasattr(x, "dtype"):
+    if hasattr(x, "shape") and hasattr(x, "dtype") and not isinstance(x, Description):
         return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), getattr(x, "weak_type", False))
     return get_aval(x)
 
@@ -117,7 +153,7 @@ def symbolic_avals(args: Any, specs: Any, bounds: Bounds) -> list[ShapedArray]:
     if type(args) is tuple and type(specs) is list:
         specs = tuple(specs)
     texts = broadcast_prefix(specs, args, is_leaf=lambda spec: spec is None)
-    avals = [typeof(x) for x in flatten(args)[0]]
+    avals = [plain_type(x) for x in flatten(args)[0]]
     return [a.update(parse_shape(t, bounds, a.shape)) for a, t in zip(avals, texts, strict=True)]
 
 
@@ -154,7 +190,7 @@ def close(staged: Staged) -> ClosedJaxpr:
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything."""
     require_callable(fun, "the function of eval_shape")
-    staged, out_tree, state = trace_stateful_call(fun, split_call(args, kwargs), typeof)
+    staged, out_tree, state = trace_stateful_call(fun, split_call(args, kwargs), plain_type)
     return describe_arrays(out_tree, own_results(staged, state))
 
 
@@ -175,7 +211,7 @@ def make_jaxpr(
     def jaxpr_of(*args: Any, **kwargs: Any) -> Any:
         call = split_call(args, kwargs, static)
         with with_axes(axes):
-            staged, out_tree, state = trace_stateful_call(fun, call, typeof)
+            staged, out_tree, state = trace_stateful_call(fun, call, plain_type)
         closed = show_closed(close(staged))
         if closed.debug_info.arg_names is None and state is None:
             results = leaf_names("result", out_tree.unflatten(closed.out_avals))

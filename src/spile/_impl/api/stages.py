@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spile._impl.api.arguments import Call, split_call
 from spile._impl.api.placement import backend
 from spile._impl.api.protocol.showing import show_closed
-from spile._impl.api.shapes import close, describe_arrays, own_results, typeof
+from spile._impl.api.shapes import close, describe_arrays, own_results, plain_type
 from spile._impl.base.absent import absent_attribute
 from spile._impl.base.collector import collector_paused
 from spile._impl.base.config import settings
@@ -124,7 +124,7 @@ class Traced:
         self._staged, self._donated, self._moved, self._home = staged, donated, moved, home
         self._state = state
         self._given = tuple(map(placement_of, self._operands(call.leaves)))
-        self._leaf_types = list(map(typeof, call.leaves)) if state else []
+        self._leaf_types = list(map(plain_type, call.leaves)) if state else []
 
     def _operands(self, leaves: list[Any]) -> list[Value]:
         return self._state.operands(leaves) if self._state else leaves

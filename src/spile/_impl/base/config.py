@@ -207,6 +207,7 @@ _check_thread_count()
 
 
 enable_x64 = define_flag("enable_x64", False)
+define_choice("explicit_x64_dtypes", "warn", ("warn", "error", "allow"))
 disable_jit = define_flag("disable_jit", False)
 enable_checks = define_flag("enable_checks", False)
 enable_passes = define_flag("spile_enable_passes", True)

@@ -103,6 +103,15 @@ def canonicalize(dtype: Any) -> DType:
     return dtype if settings().enable_x64 else _NARROWED.get(dtype, dtype)
 
 
+def as_requested(dtype: Any) -> DType:
+    """`canonicalize`, for a dtype that someone named. An option may let that keep its 64 bits."""
+    canonical = canonicalize(dtype)
+    if settings().explicit_x64_dtypes != "allow" or canonical not in ALL:
+        return canonical
+    is_generic = isinstance(dtype, type) and dtype in PYTHON_SCALARS
+    return canonical if is_generic else np.dtype(dtype).newbyteorder("=")
+
+
 def tangent_dtype(dtype: DType) -> DType:
     return dtype if dtype in INEXACT else float0
 
@@ -182,4 +191,6 @@ def _join(types: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
 def promote(*types: tuple[DType, bool]) -> tuple[DType, bool]:
     """The canonical `(dtype, weak_type)` to which values of these types are converted together."""
     dtype, weak = _join(frozenset(types))
+    if settings().explicit_x64_dtypes == "allow" and any(x in _NARROWED for x, _ in types):
+        return dtype, weak
     return canonicalize(dtype), weak

@@ -13,7 +13,7 @@ from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.devices import Space
-from spile._impl.base.placement.meshes import AbstractMesh, PartitionSpec
+from spile._impl.base.placement.meshes import AbstractMesh, PartitionSpec, get_abstract_mesh
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Poly, Size
@@ -111,8 +111,11 @@ class ShapedArray(AbstractValue):
 
     @property
     def sharding(self) -> NamedSharding:
-        """Always over an empty mesh, since a sharding is no part of a type."""
-        return NamedSharding(AbstractMesh((), ()), PartitionSpec(*[None] * self.ndim))
+        """Always replicated, since a sharding is no part of a type."""
+        mesh = get_abstract_mesh()
+        return NamedSharding(
+            mesh if mesh.explicit_axes else AbstractMesh((), ()), PartitionSpec(*[None] * self.ndim)
+        )
 
     @property
     def memory_space(self) -> Space:
@@ -196,7 +199,7 @@ def get_aval(x: Any) -> ShapedArray:
         if isinstance(x, python_type):
             return ShapedArray((), dtypes.canonicalize(dtype), python_type is not bool)
     if isinstance(x, Description):
-        return ShapedArray(x.shape, dtypes.canonicalize(x.dtype), x.weak_type)
+        return ShapedArray(x.shape, dtypes.as_requested(x.dtype), x.weak_type)
     if handler := handler_of(x, type_handlers):
         return handler(x)
     problem = f"Argument {x!r:.200} of type {type(x)} is not a valid JAX type."

@@ -164,7 +164,9 @@ def loop_variable(name: str, extent: Size) -> Size:
     """Runs over range(extent). Loops of one name and extent share it, and so share nodes."""
     if extent == 1:
         return 0
-    return sizes.variable(f"{name}<{extent}", 0, sizes.bounds(extent)[1] - 1, limit=extent)
+    # Atoms are compared as text. Without brackets, `i<n` plus 1 would read as `i<n + 1`.
+    limit = extent if sizes.is_static(extent) else f"({extent})"
+    return sizes.variable(f"{name}<{limit}", 0, sizes.bounds(extent)[1] - 1, limit=extent)
 
 
 def domain_index(shape: Iterable[Size]) -> Index:

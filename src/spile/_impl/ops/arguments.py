@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.config import settings
 from spile._impl.base.dtypes import DType
 from spile._impl.base.errors import ConcretizationTypeError
 from spile._impl.base.source import explain, here
@@ -32,9 +33,12 @@ def requested_dtype(dtype: Any, default: Any = None) -> DType:
     """The canonical dtype for one that the user named, or else for `default`, if there is one."""
     if dtype is None:
         return None if default is None else dtypes.canonicalize(default)
-    canonical = dtypes.canonicalize(dtype)
+    canonical = dtypes.as_requested(dtype)
     if canonical in dtypes.ALL and canonical.itemsize != np.dtype(dtype).itemsize:
         if not (isinstance(dtype, type) and dtype in dtypes.PYTHON_SCALARS):
+            if settings().explicit_x64_dtypes == "error":
+                problem = f"Explicitly requested dtype {np.dtype(dtype)} is not available."
+                raise ValueError(explain(problem, "Set jax_enable_x64, or use 32 bits."))
             warn(
                 f"Explicitly requested dtype {np.dtype(dtype)} is not available, and will be "
                 f"truncated to dtype {canonical}. Set jax_enable_x64 to use 64-bit types.",

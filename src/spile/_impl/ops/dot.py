@@ -63,7 +63,7 @@ def dot_general(
         ]
     )
     preferred = (
-        None if preferred_element_type is None else dtypes.canonicalize(preferred_element_type)
+        None if preferred_element_type is None else dtypes.as_requested(preferred_element_type)
     )
     if type(precision) is str:
         precision = DotAlgorithmPreset.__members__.get(precision, precision)

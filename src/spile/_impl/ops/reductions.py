@@ -204,9 +204,9 @@ first_min = _function(first_min_p, "The first minimum over `axes`.", reduce_and_
 
 def argmax(operand: Value, axis: int, index_dtype: Any) -> Value:
     """The position of the first maximum along `axis`."""
-    return argmax_p.bind(operand, axes=(axis,), index_dtype=dtypes.canonicalize(index_dtype))
+    return argmax_p.bind(operand, axes=(axis,), index_dtype=dtypes.as_requested(index_dtype))
 
 
 def argmin(operand: Value, axis: int, index_dtype: Any) -> Value:
     """The position of the first minimum along `axis`."""
-    return argmin_p.bind(operand, axes=(axis,), index_dtype=dtypes.canonicalize(index_dtype))
+    return argmin_p.bind(operand, axes=(axis,), index_dtype=dtypes.as_requested(index_dtype))

@@ -25,7 +25,7 @@ def lattice_result_type(*args: Any) -> tuple[DType, bool]:
 
 
 def check_and_canonicalize_user_dtype(dtype: Any, fun_name: str | None = None) -> DType:
-    return dtypes.canonicalize(dtype)
+    return dtypes.as_requested(dtype)
 
 
 def default_float_dtype() -> DType:

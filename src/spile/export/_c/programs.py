@@ -48,6 +48,8 @@ def choose_target(cpu: str | None) -> Target:
         host = current_target()
         present = {*host.features.split(","), ""}
         fitting = [x for x in targets.values() if present.issuperset(x.features.split(","))]
+        # On a Mac LLVM reports no features. The first family is then the one that is sure to fit.
+        fitting = fitting or [*targets.values()][:1]
         return targets["x86-64-v3"] if host.cpu == "haswell" else fitting[-1]
     if not isinstance(cpu, str) or cpu not in targets:
         problem = f"spile cannot export for the CPU {cpu!r} from this machine."

@@ -15,7 +15,7 @@ from spile._impl.api.arguments import (
     wraps,
 )
 from spile._impl.api.differentiation.derivatives import linearize
-from spile._impl.api.shapes import typeof
+from spile._impl.api.shapes import plain_type
 from spile._impl.base.source import describe, explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Jaxpr, Literal, Operand
@@ -91,7 +91,7 @@ def saved_residuals(f: Function, *args: Any, **kwargs: Any) -> list[tuple[Shaped
             linearize(lambda *xs: call.statics(f, *call.tree.unflatten(xs)), *leaves)[1]
         )[0]
 
-    closed, consts = stage(residuals, call.avals(f, typeof))
+    closed, consts = stage(residuals, call.avals(f, plain_type))
     labels = ["from a constant"] * len(consts) + [
         f"from the argument {name}" for name in call.leaf_names(f)
     ]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.api.arguments import Function
-from spile._impl.api.shapes import typeof
+from spile._impl.api.shapes import plain_type
 from spile._impl.base import dtypes
 from spile._impl.base.pytrees.nodes import Partial
 from spile._impl.base.source import explain
@@ -209,7 +209,7 @@ def linear_transpose(fun: Function, *primals: Any, reduce_axes: Any = ()) -> Fun
     """The transpose of `fun`, which is linear. Only the types of `primals` are used."""
     refuse_reduce_axes(reduce_axes)
     leaves, tree = flatten(primals)
-    in_avals, flat = tuple(map(typeof, leaves)), _Flat(fun, tree, False)
+    in_avals, flat = tuple(map(plain_type, leaves)), _Flat(fun, tree, False)
     *_, (jaxpr, residuals) = partial_eval_call(flat, in_avals, instantiate=True)
     out_avals = tuple(jaxpr.out_avals)
     kinds = {aval.dtype for aval in in_avals + out_avals}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spile._impl.api.arguments import Function
-from spile._impl.api.shapes import typeof
+from spile._impl.api.shapes import plain_type
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.callbacks.members import (
@@ -25,7 +25,7 @@ def _result_type(description: Any) -> ShapedArray:
             f"result_shape_dtypes has the leaf {description!r:.200}, which has no shape and dtype."
         )
         raise TypeError(explain(problem, "Describe each result by a jax.ShapeDtypeStruct."))
-    aval = typeof(description).update(weak_type=False, varying=frozenset())
+    aval = plain_type(description).update(weak_type=False, varying=frozenset())
     if aval.dtype != description.dtype:
         problem = (
             "result_shape_dtypes cannot specify 64-bit types when `jax_enable_x64` is disabled."

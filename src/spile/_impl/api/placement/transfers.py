@@ -10,10 +10,11 @@ import numpy as np
 from spile import _native
 from spile._impl.api.arguments import leaf_names, spread_prefix, wraps
 from spile._impl.base.dtypes import key
+from spile._impl.base.pickling import Block
 from spile._impl.base.placement import meshes
 from spile._impl.base.placement.devices import Device, Space
 from spile._impl.base.placement.layouts import Format
-from spile._impl.base.placement.meshes import Mesh, PartitionSpec
+from spile._impl.base.placement.meshes import AxisType, Mesh, PartitionSpec
 from spile._impl.base.placement.shardings import NamedSharding, Sharding, SingleDeviceSharding
 from spile._impl.base.pytrees.leaves import tree_leaves, tree_map
 from spile._impl.base.source import explain
@@ -36,6 +37,8 @@ def as_sharding(target: Any, user: str) -> Sharding | None:
         return None if target.mesh.empty else as_sharding(target.spec, user)
     if isinstance(target, PartitionSpec):
         if meshes.current_mesh.value is None:
+            if not meshes.get_abstract_mesh().empty:
+                return None  # There are no devices to name.
             problem = f"{user} requires a non-empty mesh in context if it is given a PartitionSpec."
             raise RuntimeError(explain(problem, "Use jax.set_mesh(mesh), or pass a NamedSharding."))
         return NamedSharding(meshes.current_mesh.value, target)
@@ -86,19 +89,39 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 
 
 def reshard(xs: Any, out_shardings: Any) -> Any:
-    """`xs`, labelled with these shardings. Their types do not show it, as they do in JAX."""
+    """`xs`, labelled with these shardings."""
     return _put(xs, out_shardings, "reshard")
 
 
+def _with_axis_type(kind: AxisType, axes: Any) -> Block:
+    mesh = meshes.get_abstract_mesh()
+    names = mesh.axis_names if axes is None else meshes.as_axis_names(axes)
+    return meshes.use_abstract_mesh(mesh.update_axis_types(dict.fromkeys(names, kind)))
+
+
 def auto_axes(f: Any = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
-    """`f`, with its results resharded. Every mesh axis is automatic already."""
+    """`f`, run with these axes of the mesh automatic, and with its results resharded."""
     if f is None:
         return functools.partial(auto_axes, axes=axes, out_sharding=out_sharding)
 
-    def resharded(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
-        return reshard(f(*args, **kwargs), out_sharding)
+    def automatic(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+        with _with_axis_type(AxisType.Auto, axes):
+            results = f(*args, **kwargs)
+        return reshard(results, out_sharding)
 
-    return wraps(resharded, f)
+    return wraps(automatic, f)
+
+
+def explicit_axes(f: Any = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:
+    """`f`, run with these axes of the mesh explicit, and with its arguments resharded."""
+    if f is None:
+        return functools.partial(explicit_axes, axes=axes, in_sharding=in_sharding)
+
+    def explicit(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
+        with _with_axis_type(AxisType.Explicit, axes):
+            return f(*reshard(args, in_sharding), **kwargs)
+
+    return wraps(explicit, f)
 
 
 def device_get(x: Any) -> Any:

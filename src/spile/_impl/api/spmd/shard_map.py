@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -15,13 +16,29 @@ from spile._impl.api.arguments import (
 )
 from spile._impl.base.placement import meshes
 from spile._impl.base.placement.meshes import AxisNames, Mesh, PartitionSpec, Split
-from spile._impl.base.pytrees.leaves import broadcast_prefix
+from spile._impl.base.pytrees.leaves import broadcast_prefix, tree_map
 from spile._impl.base.source import explain
 from spile._impl.ops.parallel.launch import Region
 from spile._impl.ops.parallel.shard_map import bind_region, inside, varying_under
 from spile._impl.transforms.state import ByValue, positions_of_mutable
 from spile._impl.transforms.tracing import function_name, require_callable, trace_function
 from spile._native import PyTreeDef, current_trace
+
+
+class _Inferred(enum.Enum):
+    Infer = enum.auto()
+
+
+_INFERRED = _Inferred.Infer
+
+
+def _require_given(function: str, parameter: str, value: Any) -> None:
+    """An array's label is often a guess, and another split would give other numbers."""
+    if value is _INFERRED:
+        problem = (
+            f"{function} cannot infer {parameter}, since a sharding is no part of a type here."
+        )
+        raise TypeError(explain(problem, f"Pass {parameter}, as the arguments are sharded."))
 
 
 def _splits(
@@ -40,6 +57,11 @@ def _splits(
         if not isinstance(spec, PartitionSpec):
             problem = f"shard_map {label} must be a pytree of PartitionSpec, and has {spec!r:.200}."
             raise TypeError(explain(problem, "Write P('x') or P()."))
+        if spec.unreduced:
+            problem = (
+                f"shard_map {label} has the unreduced axes of {spec}, and arrays are whole here."
+            )
+            raise NotImplementedError(explain(problem, "Leave them out, and use psum inside."))
         meshes.require_known_axes(f"The shard_map {label} of {name}", spec, manual)
         splits.append(meshes.split_of(name, spec, rank))
     return tuple(splits)
@@ -71,7 +93,7 @@ def shard_map(
     /,
     *,
     out_specs: Any,
-    in_specs: Any,
+    in_specs: Any = _INFERRED,
     mesh: Mesh | None = None,
     axis_names: Iterable[Hashable] = frozenset(),
     check_vma: bool = True,
@@ -85,6 +107,7 @@ def shard_map(
     if f is None:
         return functools.partial(shard_map, **{k: v for k, v in locals().items() if k != "f"})
     require_callable(f, "the function of shard_map")
+    _require_given("shard_map", "in_specs", in_specs)
     in_specs, checked = tuple(in_specs) if type(in_specs) is list else in_specs, bool(check_vma)
 
     def mapped(*args: Any) -> Any:
@@ -135,3 +158,22 @@ def shard_map(
         return out_tree.unflatten(bind_region(region, consts, call.leaves))
 
     return wraps(mapped, f)
+
+
+def smap(
+    f: Function | None = None, /, *, in_axes: Any = _INFERRED, out_axes: Any, axis_name: Hashable
+) -> Function:
+    """`shard_map` over one axis of the current mesh, with positions of axes as `vmap` takes them."""
+    if f is None:
+        return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
+    _require_given("smap", "in_axes", in_axes)
+
+    def spec(axis: int | None) -> PartitionSpec:
+        if axis is not None and axis < 0:
+            raise ValueError(explain(f"smap got the axis {axis}.", "Count from the first axis."))
+        return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, axis_name)
+
+    in_specs, out_specs = (
+        tree_map(spec, x, is_leaf=lambda x: x is None) for x in (in_axes, out_axes)
+    )
+    return shard_map(f, in_specs=in_specs, out_specs=out_specs, axis_names={axis_name})

@@ -61,7 +61,7 @@ def _half_type(lanes: int) -> str:
 
 
 def _widen(b: Builder, x: Value) -> Value:
-    if x.dtype in FLOAT8S:
+    if x.dtype in FLOAT8S or (x.dtype == float16 and not b.target.converts_float16):
         return small_floats.widen(b, x)
     if x.dtype == bfloat16:
         return b.bitcast(b.binary("shl", b.cast("zext", x, uint32), 16), float32)
@@ -71,7 +71,7 @@ def _widen(b: Builder, x: Value) -> Value:
 
 
 def _narrow(b: Builder, x: Value, dtype: DType) -> Value:
-    if dtype in FLOAT8S:
+    if dtype in FLOAT8S or (dtype == float16 and not b.target.converts_float16):
         return small_floats.narrow(b, x, dtype)
     if dtype == float16:
         half = b.pure(f"fptrunc {x} to {_half_type(x.lanes)}", float16, x.lanes, [x])

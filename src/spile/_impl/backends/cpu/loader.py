@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Iterator
 
+from spile import _native
 from spile._impl.backends.cpu import llvm
 from spile._impl.backends.cpu.target import Target, current_target
 from spile._impl.base import forks
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_SEATS = min(_CORES, 8)
+_SEATS = min(_native.thread_count(), 8)
 # Has a loop, vectors and a call, so that compiling it brings in the parts of LLVM that those take.
 _FIRST_FUNCTION = """define void @f(ptr %x, i64 %n) {
 entry: br label %loop

@@ -1,4 +1,4 @@
-"""The 8-bit floats, to and from float32."""
+"""Floats that the processor cannot convert, to and from float32, by integer arithmetic."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.ssa import Value
-from spile._impl.base.dtypes import DType, float32, int32, uint8
+from spile._impl.base.dtypes import DType, float32, int32
 
 
 class _Format(NamedTuple):
@@ -25,11 +25,15 @@ class _Format(NamedTuple):
     has_negative_zero: bool
 
 
+def _bits_of(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
 @functools.cache
 def _format(dtype: DType) -> _Format:
     def code(x: float) -> int:
         with np.errstate(all="ignore"):
-            return int(np.array(x, np.float32).astype(dtype).view(uint8))
+            return int(np.array(x, np.float32).astype(dtype).view(_bits_of(dtype)))
 
     info = ml_dtypes.finfo(dtype)
     dropped, sign = 23 - info.nmant, code(-1) ^ code(1)
@@ -40,7 +44,7 @@ def _format(dtype: DType) -> _Format:
 
 def widen(b: Builder, x: Value) -> Value:
     form, info = _format(x.dtype), ml_dtypes.finfo(x.dtype)
-    bits = b.cast("zext", b.bitcast(x, uint8), int32)
+    bits = b.cast("zext", b.bitcast(x, _bits_of(x.dtype)), int32)
     size = b.binary("and", bits, form.sign - 1)
     normal = b.binary("add", b.binary("shl", size, form.dropped), form.rebias << 23)
     tiny = b.binary("fmul", b.cast("sitofp", size, float32), float(info.smallest_subnormal))
@@ -71,4 +75,6 @@ def narrow(b: Builder, x: Value, dtype: DType) -> Value:
     if not form.has_negative_zero:
         is_negative = b.binary("and", is_negative, b.compare("ne", code, 0))
     code = b.select(is_negative, b.binary("or", code, form.sign), code)
-    return b.bitcast(b.resize(b.select(b.compare("ne", x, x), form.nan, code), uint8), dtype)
+    return b.bitcast(
+        b.resize(b.select(b.compare("ne", x, x), form.nan, code), _bits_of(dtype)), dtype
+    )

@@ -24,6 +24,12 @@ class Target:
         return self.has_masks and "+avx512dq" in self.features
 
     @property
+    def converts_float16(self) -> bool:
+        """Without F16C, LLVM would call helpers of the C compiler's that a process may lack."""
+        has_f16c = self.cpu in ("haswell", "x86-64-v3", "x86-64-v4") or "+f16c" in self.features
+        return has_f16c or not self.triple.startswith("x86_64")
+
+    @property
     def product_bytes(self) -> int:
         """The vector width of the runtime's products that suits the plans, and can run here."""
         has_avx2 = {"+avx2", "+fma"} <= set(self.features.split(","))

@@ -8,16 +8,17 @@ import functools
 import math
 import threading
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spile._impl.base import config
-from spile._impl.base.absent import SEE_DOCS, absent_member
+from spile._impl.base.pickling import Block
 from spile._impl.base.placement.devices import Device, is_local
 from spile._impl.base.placement.devices import devices as all_devices
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
+from spile._native import current_trace
 
 AxisNames = tuple[Hashable, ...]
 Split = tuple[AxisNames, ...]  # For each axis of an array, the mesh axes that it is divided over.
@@ -37,18 +38,20 @@ def as_axis_names(names: Any) -> AxisNames:
 
 
 class PartitionSpec:
-    """For each leading axis of an array: None, or the mesh axis or axes that it is divided over."""
+    """For each leading axis of an array: None, or the mesh axis or axes that it is divided over.
 
-    __slots__ = ("_parts",)
+    An array always holds its whole value, so `reduced` and `unreduced` axes are only labels.
+    """
+
+    __slots__ = ("__dict__", "_parts")
     UNCONSTRAINED = _Open.UNCONSTRAINED  # Leaves an axis to the compiler, which keeps it whole.
 
-    reduced: frozenset[Hashable] = frozenset()  # These two belong to explicit sharding.
+    reduced: frozenset[Hashable] = frozenset()
     unreduced = reduced
 
     def __init__(self, *parts: Any, reduced: Any = (), unreduced: Any = ()) -> None:
         if reduced or unreduced:
-            problem = "spile lacks reduced and unreduced axes in a PartitionSpec."
-            raise NotImplementedError(explain(problem, SEE_DOCS))
+            self.reduced, self.unreduced = frozenset(reduced), frozenset(unreduced)
         groups = (tuple(part) if isinstance(part, (tuple, list)) else (part,) for part in parts)
         self._parts = tuple(names[0] if len(names) == 1 else names or None for names in groups)
 
@@ -57,7 +60,7 @@ class PartitionSpec:
         return self._parts
 
     def update(self, partitions: Sequence[Any] | None = None, **axes: Any) -> PartitionSpec:
-        return PartitionSpec(*(self if partitions is None else partitions), **axes)
+        return PartitionSpec(*(self if partitions is None else partitions), **vars(self) | axes)
 
     @renamed("self", "value")
     def index(self, part: Any) -> int:
@@ -83,16 +86,18 @@ class PartitionSpec:
         return self._parts[index]
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, (PartitionSpec, tuple))
-            and self._parts == PartitionSpec(*other)._parts
+        other = PartitionSpec(*other) if isinstance(other, tuple) else other
+        return isinstance(other, PartitionSpec) and (self._parts, vars(self)) == (
+            other._parts,
+            vars(other),
         )
 
     def __hash__(self) -> int:
         return hash(self._parts)
 
     def __repr__(self) -> str:
-        return f"P{self._parts}"
+        labels = [f"{name}={set(axes)}" for name, axes in vars(self).items() if axes]
+        return f"P({', '.join([*map(repr, self), *labels])})" if labels else f"P{self._parts}"
 
 
 def spec_of(split: Split) -> PartitionSpec:
@@ -101,48 +106,86 @@ def spec_of(split: Split) -> PartitionSpec:
     return PartitionSpec(*split[: last + 1])
 
 
-class _PartialEnum(enum.EnumType):
-    def __getattr__(cls, name: str) -> Any:
-        return absent_member(cls, "jax.sharding", name)
+class AxisType(enum.Enum):
+    """Who decides how a mesh axis is used: the compiler, the types of arrays, or `shard_map`.
 
-
-class AxisType(enum.Enum, metaclass=_PartialEnum):
-    """Who decides how a mesh axis is used.
-
-    Shardings are never part of types, so it is the compiler.
+    Devices share memory, so the first two compute alike.
     """
 
     Auto = enum.auto()
+    Explicit = enum.auto()
+    Manual = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class AbstractDevice(NamedTuple):
+    """The kind of device that an abstract mesh stands for."""
+
+    device_kind: str
+    num_cores: int | None
+    platform: str
 
 
 class AbstractMesh:
-    """The names and sizes of a mesh's axes."""
+    """The names, sizes and types of a mesh's axes. Meshes that differ only in types are equal."""
 
-    are_all_axes_explicit = are_all_axes_manual = False
+    abstract_device: AbstractDevice | None = None
     explicit_axes: AxisNames = ()
     manual_axes: AxisNames = ()
+    are_all_axes_explicit = are_all_axes_manual = False
 
-    def __init__(self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None) -> None:
+    def __init__(
+        self,
+        axis_sizes: Sequence[int],
+        axis_names: Any,
+        axis_types: Any = None,
+        *,
+        abstract_device: AbstractDevice | None = None,
+    ) -> None:
+        self.abstract_device = abstract_device
         self.axis_sizes, self.axis_names = tuple(axis_sizes), as_axis_names(axis_names)
         if not len(set(self.axis_names)) == len(self.axis_names) == len(self.axis_sizes):
             problem = (
                 f"A mesh of shape {self.axis_sizes} cannot have the axis names {self.axis_names}."
             )
             raise ValueError(explain(problem, "Give each of its axes a name of its own."))
-        self.axis_types = (AxisType.Auto,) * len(self.axis_names)
-        if axis_types is not None and as_axis_names(axis_types) != self.axis_types:
-            raise ValueError(
-                explain(f"A mesh cannot have the axis types {axis_types}.", "Leave them out.")
-            )
+        types = self.axis_types = as_axis_names(axis_types) or (AxisType.Auto,) * len(
+            self.axis_names
+        )
+        if len(types) != len(self.axis_names) or not all(type(x) is AxisType for x in types):
+            problem = f"A mesh with the axes {self.axis_names} cannot have the types {axis_types}."
+            raise ValueError(explain(problem, "Give one jax.sharding.AxisType for each axis."))
+        self.auto_axes, self.explicit_axes, self.manual_axes = (
+            tuple(name for name, own in zip(self.axis_names, types) if own is kind)
+            for kind in AxisType
+        )
+        self.are_all_axes_auto, self.are_all_axes_explicit, self.are_all_axes_manual = (
+            set(types) == {kind} for kind in AxisType
+        )
         self.shape = collections.OrderedDict(zip(self.axis_names, self.axis_sizes, strict=True))
         self.size, self.empty = math.prod(self.axis_sizes), not self.axis_names
-        self.auto_axes, self.are_all_axes_auto = self.axis_names, not self.empty
         self.shape_tuple = tuple(self.shape.items())
         self._key: tuple[Any, ...] = self.axis_sizes, self.axis_names
 
     @property
     def abstract_mesh(self) -> AbstractMesh:
-        return AbstractMesh(self.axis_sizes, self.axis_names)
+        return AbstractMesh.update(self)
+
+    def update(
+        self, axis_sizes: Any = None, axis_names: Any = None, axis_types: Any = None, **options: Any
+    ) -> AbstractMesh:
+        """An abstract mesh with these changes."""
+        names = as_axis_names(axis_names) or self.axis_names
+        types = axis_types or (self.axis_types if len(names) == len(self.axis_names) else None)
+        options = {"abstract_device": self.abstract_device} | options
+        return AbstractMesh(axis_sizes or self.axis_sizes, names, types, **options)
+
+    def update_axis_types(self, name_to_type: dict[Hashable, AxisType]) -> AbstractMesh:
+        """An abstract mesh in which these axes have other types."""
+        types = tuple(map(name_to_type.get, self.axis_names, self.axis_types))
+        return AbstractMesh.update(self, axis_types=types)
 
     def count(self, names: AxisNames) -> int:
         return math.prod(self.shape[name] for name in names)
@@ -174,8 +217,9 @@ class Mesh(AbstractMesh):
         super().__init__(self.devices.shape, axis_names, axis_types)
         self._key = (*self._key, *self.flat_devices)
 
-    def update(self, devices: Any = None, axis_names: Any = None, axis_types: Any = None) -> Mesh:
-        names = self.axis_names if axis_names is None else axis_names
+    def update(self, devices: Any = None, axis_names: Any = None, axis_types: Any = None) -> Mesh:  # type: ignore[override]
+        names = self.axis_names if axis_names is None else as_axis_names(axis_names)
+        axis_types = axis_types or (self.axis_types if len(names) == len(self.axis_names) else None)
         return Mesh(self.devices if devices is None else devices, names, axis_types)
 
     @property
@@ -194,14 +238,15 @@ class Mesh(AbstractMesh):
         if not own.any() or part.size != own.sum():
             problem = f"The devices of this process are not a box in the mesh {self.device_ids}."
             raise ValueError(explain(problem, "Give each process a block of rows and columns."))
-        return Mesh(part, self.axis_names)
+        return Mesh(part, self.axis_names, self.axis_types)
 
     @property
     def device_ids(self) -> np.ndarray:
         return np.reshape([device.id for device in self.flat_devices], self.axis_sizes)
 
     def __enter__(self) -> Mesh:
-        _entered.stack.append(current_mesh(self))
+        chosen = {"spile_mesh": self, "spile_abstract_mesh": _abstract_mesh.check(self)}
+        _entered.stack.append(config.overriding(chosen))
         _entered.stack[-1].__enter__()
         return self
 
@@ -226,10 +271,23 @@ def _checked_mesh(mesh: Any) -> Mesh | None:
 current_mesh = config.define("spile_mesh", None, _checked_mesh)
 
 
+# With its types, which a mesh's equality leaves out.
+_abstract_mesh = config.define("spile_abstract_mesh", None, lambda x: x and (x, x.axis_types))
+
+
 def get_abstract_mesh() -> AbstractMesh:
-    """The axes of the current mesh. With no mesh, there are none."""
-    mesh = current_mesh.value
-    return AbstractMesh((), ()) if mesh is None else mesh.abstract_mesh
+    """The axes of the current mesh. Those of an enclosing `shard_map` are manual."""
+    enclosing = [axis for axis in current_trace().axes if axis.mesh is not None]
+    mesh = enclosing[-1].mesh if enclosing else (_abstract_mesh.value or [AbstractMesh((), ())])[0]
+    return mesh.update_axis_types({axis.name: AxisType.Manual for axis in enclosing})
+
+
+def use_abstract_mesh(mesh: AbstractMesh) -> Block:
+    """For a `with` block, in which `get_abstract_mesh` gives this mesh."""
+    if not isinstance(mesh, AbstractMesh):
+        problem = f"Expected an AbstractMesh, and got {mesh!r:.200}."
+        raise ValueError(explain(problem, "Pass mesh.abstract_mesh."))
+    return _abstract_mesh(mesh)
 
 
 def get_mesh() -> AbstractMesh:
@@ -241,14 +299,16 @@ class set_mesh:
     """Make `mesh` the current one. In a `with` statement, the one before comes back afterwards."""
 
     def __init__(self, mesh: Mesh | None) -> None:
-        self._before = current_mesh.value
-        config.override(spile_mesh=_checked_mesh(mesh))
+        self._before = {x.name: x.value for x in (current_mesh, _abstract_mesh)}
+        config.override(
+            spile_mesh=_checked_mesh(mesh), spile_abstract_mesh=_abstract_mesh.check(mesh)
+        )
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *exception: object) -> None:
-        config.override(spile_mesh=self._before)
+        config.override(**self._before)
 
 
 @renamed("axis_shapes")
@@ -259,7 +319,8 @@ def make_mesh(
     *,
     devices: Sequence[Device] | None = None,
 ) -> Mesh:
-    """A mesh of the first of `devices`, which are all of them by default."""
+    """A mesh of the first of `devices`, which are all of them by default. Its axes are explicit."""
+    axis_types = axis_types or (AxisType.Explicit,) * len(as_axis_names(axis_names))
     available, count = list(all_devices() if devices is None else devices), math.prod(axis_sizes)
     if count > len(available):
         problem = (
