@@ -31,6 +31,7 @@ UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_T
   TSAN_OPTIONS=$(LIMITS):halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modules=1
 
 .PHONY: $(INSTRUMENTED) test-packages
+.PHONY: test-arm check-macos check-cuda test-gpu wheel
 .PHONY: names library-table test-newest
 .PHONY: demo test fuzz test-ecosystem lint bench bench-libraries install clean
 
@@ -45,6 +46,46 @@ $(INSTRUMENTED): test-%: .venv-%/.instrumented
 
 test-packages: $(BIN)/uv
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python tools/check_packages.py
+
+WITH_TOOLS = PATH="$(abspath $(BIN)):$$PATH"
+ARM := build/arm/root/usr/bin/python
+# These tests need no JAX. The emulator is some ten times slower.
+ARM_TESTS := tests/native/test_arrays.py tests/native/test_dispatch.py tests/native/test_fourier.py \
+  tests/native/test_selection.py tests/backend/test_products.py tests/transforms/test_tapes.py \
+  -k "not process_may_use and not memory_error and not phase and not jax"
+
+test-arm: $(BIN)/cmake $(VENV)/.dev
+	$(WITH_TOOLS) tools/platforms/arm.sh
+	$(ARM) -m tests.fuzz --count 25 $(FUZZ_ARGS)
+	$(BIN)/python benchmarks/run.py jax=$(BIN)/python spile="$(ARM) -m spile run" $(BENCH_ARGS)
+	$(ARM) -m pytest $(ARM_TESTS) $(PYTEST_ARGS)
+
+check-macos: $(BIN)/cmake $(VENV)/.installed
+	$(WITH_TOOLS) tools/platforms/macos.sh $(abspath $(BIN))/python
+
+# The plug-in and the assembler are enough to compile, and need no GPU.
+check-cuda: $(BIN)/uv $(VENV)/.dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/cuda --no-deps \
+	  jax-cuda12-pjrt==0.10.2 nvidia-cuda-nvcc-cu12
+	PYTHONPATH=.:build/cuda $(BIN)/python tools/platforms/check_cuda.py $(CUDA_ARGS)
+
+# With a network, this first fills build/wheels. Without one, it installs from there.
+test-gpu: build/wheels/.filled
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet --no-index --find-links build/wheels 'spile[cuda]' jax==0.10.2
+	JAX_DEFAULT_DEVICE=gpu .venv-gpu/bin/python benchmarks/run.py $(BENCH_ARGS) \
+	  jax="env -u JAX_DEFAULT_DEVICE JAX_PLATFORMS=cuda .venv-gpu/bin/python" \
+	  spile=".venv-gpu/bin/python -m spile run"
+
+build/wheels/.filled: $(NATIVE) $(shell find src -name '*.py') | $(BIN)/python
+	$(BIN)/python -m pip wheel --quiet --wheel-dir $(@D) '.[cuda]' jax==0.10.2
+	@touch $@
+
+# auditwheel gives it the oldest manylinux tag that this machine's libraries allow.
+wheel: $(BIN)/uv
+	$(BIN)/uv build --quiet --wheel --clear --python $(BIN)/python --out-dir build/raw
+	$(BIN)/uv run --quiet --no-project --with auditwheel --with patchelf \
+	  auditwheel repair --wheel-dir dist build/raw/*.whl
 
 fuzz: $(VENV)/.dev install
 	$(BIN)/python -m tests.fuzz --start $$(date +%j)00000 --count 100000 --minutes 60 $(FUZZ_ARGS)
@@ -92,7 +133,7 @@ library-table: install $(JOB_FOLDERS:%=.peers/%/env/.jobs)
 install: $(VENV)/.installed
 
 clean:
-	rm -rf build .venv $(INSTRUMENTED:test-%=.venv-%) $(WITHOUT_JAX) .venv-newest .peers
+	rm -rf build .venv $(INSTRUMENTED:test-%=.venv-%) $(WITHOUT_JAX) .venv-newest .venv-gpu .peers dist
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -116,6 +157,9 @@ $(VENV)/.dev: pyproject.toml | $(VENV)/.installed
 $(VENV)/.plot: pyproject.toml | $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[plot]'
 	@touch $@
+
+$(BIN)/cmake: | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python cmake
 
 $(BIN)/uv: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv

@@ -1,6 +1,6 @@
 """Builds the source distribution and the wheels, and uses them as a stranger would.
 
-    python tools/check_packages.py [3.11 3.12 3.13]
+    python tools/check_packages.py [3.11 3.12 3.13 3.14]
 
 Each Python gets a wheel that is built from the source distribution. It is tried with the oldest
 release of each dependency that we declare and that has a wheel, and then with the newest. The last
@@ -64,7 +64,9 @@ def main(versions):
         for version in versions:
             environment, wheels = folder / version, folder / f"wheels-{version}"
             run("uv", "build", "--wheel", "--python", version, "--out-dir", wheels, source)
-            (wheel,) = wheels.glob("*.whl")
+            repair = ["--with", "auditwheel", "--with", "patchelf", "auditwheel", "repair", "-w"]
+            run("uv", "run", "--no-project", *repair, wheels / "many", *wheels.glob("*.whl"))
+            (wheel,) = wheels.glob("many/*manylinux*.whl")
             run("uv", "venv", "--python", version, environment)
             install = ["uv", "pip", "install", "--python", environment]
             for age, resolution in [("oldest", "lowest-direct"), ("newest", "highest")]:
@@ -76,4 +78,4 @@ def main(versions):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["3.11", "3.12", "3.13"])
+    main(sys.argv[1:] or ["3.11", "3.12", "3.13", "3.14"])

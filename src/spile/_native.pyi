@@ -215,7 +215,7 @@ class LibraryFunction:
     """Calls `function`, or else `if_large(function, *args, **kwargs)`.
 
     That is if the current trace `runs_at_once`, and an argument is an array of `LARGE_SIZE`
-    elements, a short sequence that holds one, or the shape of one; or if there is an `out_sharding`.
+    elements, a short sequence that holds one, or the shape of one; or if `out_sharding` is given.
     It has a `__dict__`, binds as a method, and is pickled by its `__module__` and `__qualname__`.
     """
 

@@ -35,7 +35,7 @@ _MISMATCH = "Use the mpiexec of the MPI that mpi4py loads."
 _JOB_SIZES = {
     "OMPI_COMM_WORLD_SIZE": _MISMATCH,
     "PMI_SIZE": _MISMATCH,
-    "SLURM_STEP_NUM_TASKS": "Use `srun --mpi=pmi2` for MPICH, `--mpi=pmix` for Open MPI, or mpiexec.",
+    "SLURM_STEP_NUM_TASKS": "Use `srun --mpi=pmi2` for MPICH, or `--mpi=pmix` for Open MPI.",
 }
 
 _communicator: Any = None

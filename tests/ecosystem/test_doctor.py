@@ -60,7 +60,7 @@ LIBRARY = {
     "helper.py": "def f():\n    import outer.inner",
     "site-packages/outer/__init__.py": "",
     "site-packages/outer/inner/__init__.py": "from .. import (\n    used,\n)",
-    "site-packages/outer/used.py": "import jax, outer.inner\njax.debug_key_reuse, jax.tree_multimap",
+    "site-packages/outer/used.py": "import jax, outer.inner\njax.debug_key_reuse, jax.tree_map",
     "site-packages/outer/unused.py": "from jax import debug_key_reuse",
 }
 

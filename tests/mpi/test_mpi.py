@@ -114,3 +114,10 @@ def test_the_utilities_need_no_mpi_in_one_process():
     sharding = jax.NamedSharding(mesh, jax.P("i"))
     made = jax.make_array_from_process_local_data(sharding, {"x": x}, {"x": (2, 3)})["x"]
     assert made.sharding == sharding and made.tolist() == x.tolist()
+
+
+def test_tasks_of_srun_that_cannot_meet_are_refused():
+    command = [sys.executable, "-c", "import spile; spile.distributed.initialize()"]
+    environment = os.environ | {"SLURM_STEP_NUM_TASKS": "4"}
+    child = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
+    assert child.returncode and "srun --mpi=pmi2" in child.stderr

@@ -136,3 +136,21 @@ def test_a_forked_child_is_told_and_does_not_hang(device):
             os._exit(7 if "fork" in str(error) else 1)
         os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_the_variables_for_a_gpus_memory_become_typed_options(monkeypatch):
+    from spile._impl.backends.pjrt.options import client_options, named_values
+
+    settings = {"PREALLOCATE": " False", "MEM_FRACTION": ".5", "ALLOCATOR": "Platform"}
+    for name, text in settings.items():
+        monkeypatch.setenv(f"XLA_PYTHON_CLIENT_{name}", text)
+    assert client_options(is_gpu=False) == {}
+    with jax._impl.base.config.pjrt_options({"visible_devices": [2, 5], "memory_fraction": 1}):
+        options = client_options(is_gpu=True)
+    values = named_values(options)
+    assert options["preallocate"] is False and options["allocator"] == "platform"
+    assert [abi.VALUE_TYPES[x.type] for x in values] == "kBool kFloat kString kInt64List".split()
+    assert [*(ctypes.c_int64 * values[3].value_size).from_address(values[3].int64_value)] == [2, 5]
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "50%")
+    with pytest.raises(ValueError, match="XLA_PYTHON_CLIENT_MEM_FRACTION cannot be '50%'"):
+        client_options(is_gpu=True)

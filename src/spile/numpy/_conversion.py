@@ -114,7 +114,9 @@ def _convert(x: Any, dtype: DType) -> Value:
 def _from_fresh(host: np.ndarray) -> Value:
     """Take over a NumPy array that nobody else holds."""
     if current_trace() is not eager_trace or default_device.value is not None:
-        return stage(host)
+        # Only as an array of ours does it keep 64 bits that were asked for.
+        is_wide = dtypes.canonicalize(host.dtype) != host.dtype
+        return stage(adopt(ShapedArray(host.shape, host.dtype), host) if is_wide else host)
     check_host_to_device(explicit=True)
     return adopt(ShapedArray(host.shape, host.dtype), host)
 

@@ -152,7 +152,7 @@ def arange(
     step = 1 if step is None else numbers.pop()
     start, stop = numbers if len(numbers) == 2 else (0, *numbers)
     if not all(_can_count_with(x) for x in (start, stop, step)):
-        return asarray(np.arange(start, stop, step, dtype=dtype), device=device)
+        return asarray(np.arange(start, stop, step, dtype=dtype), dtype, device=device)
     count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step
     counting = dtype if (start, step) == (0, 1) or dtype in dtypes.INTEGERS else result_type(int)
     out = broadcasted_iota(counting, [sizes.maximum(count, 0)], 0)

@@ -145,7 +145,7 @@ def reading(variable: str) -> Iterator[None]:
         raise ValueError(" ".join([problem, *reasons])) from None
 
 
-def _as_flag(name: str, value: Any) -> bool:
+def as_flag(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return bool(value)
     if value.strip().lower() in ("1", "true", "t", "yes", "y", "on"):
@@ -156,7 +156,7 @@ def _as_flag(name: str, value: Any) -> bool:
 
 
 def define_flag(name: str, default: bool, kind: type[Option] = Option) -> Option:
-    return define(name, default, functools.partial(_as_flag, f"jax_{name}"), kind)
+    return define(name, default, functools.partial(as_flag, f"jax_{name}"), kind)
 
 
 def define_switch(name: str) -> Option:
@@ -214,7 +214,7 @@ enable_passes = define_flag("spile_enable_passes", True)
 define("spile_dump_to", xla_flag("xla_dump_to", str, ""), os.fspath)
 fast_math = define_flag(
     "spile_fast_math",
-    xla_flag("xla_cpu_enable_fast_math", functools.partial(_as_flag, "Fast math"), False),
+    xla_flag("xla_cpu_enable_fast_math", functools.partial(as_flag, "Fast math"), False),
 )
 max_isa = define_choice("spile_max_isa", None, (None, "avx2"))
 enable_custom_prng = define_flag("enable_custom_prng", False)

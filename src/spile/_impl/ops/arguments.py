@@ -32,7 +32,7 @@ def warn(message: str, category: type[Warning]) -> None:
 def requested_dtype(dtype: Any, default: Any = None) -> DType:
     """The canonical dtype for one that the user named, or else for `default`, if there is one."""
     if dtype is None:
-        return None if default is None else dtypes.canonicalize(default)
+        return None if default is None else dtypes.as_requested(default)
     canonical = dtypes.as_requested(dtype)
     if canonical in dtypes.ALL and canonical.itemsize != np.dtype(dtype).itemsize:
         if not (isinstance(dtype, type) and dtype in dtypes.PYTHON_SCALARS):

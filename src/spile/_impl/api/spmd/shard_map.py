@@ -35,9 +35,7 @@ _INFERRED = _Inferred.Infer
 def _require_given(function: str, parameter: str, value: Any) -> None:
     """An array's label is often a guess, and another split would give other numbers."""
     if value is _INFERRED:
-        problem = (
-            f"{function} cannot infer {parameter}, since a sharding is no part of a type here."
-        )
+        problem = f"{function} cannot infer {parameter}, since types have no sharding here."
         raise TypeError(explain(problem, f"Pass {parameter}, as the arguments are sharded."))
 
 
@@ -58,9 +56,7 @@ def _splits(
             problem = f"shard_map {label} must be a pytree of PartitionSpec, and has {spec!r:.200}."
             raise TypeError(explain(problem, "Write P('x') or P()."))
         if spec.unreduced:
-            problem = (
-                f"shard_map {label} has the unreduced axes of {spec}, and arrays are whole here."
-            )
+            problem = f"shard_map {label} is {spec}, and no array here is unreduced."
             raise NotImplementedError(explain(problem, "Leave them out, and use psum inside."))
         meshes.require_known_axes(f"The shard_map {label} of {name}", spec, manual)
         splits.append(meshes.split_of(name, spec, rank))
@@ -163,7 +159,7 @@ def shard_map(
 def smap(
     f: Function | None = None, /, *, in_axes: Any = _INFERRED, out_axes: Any, axis_name: Hashable
 ) -> Function:
-    """`shard_map` over one axis of the current mesh, with positions of axes as `vmap` takes them."""
+    """`shard_map` over one axis of the current mesh, with axes given as `vmap` takes them."""
     if f is None:
         return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
     _require_given("smap", "in_axes", in_axes)

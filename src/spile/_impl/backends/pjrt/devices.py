@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile import _native
-from spile._impl.backends.pjrt import abi
+from spile._impl.backends.pjrt import abi, cuda
 from spile._impl.backends.pjrt.buffers import MemorySpace, buffer_in
+from spile._impl.backends.pjrt.options import client_options, named_values
 from spile._impl.backends.pjrt.plugins import (
     Event,
     Plugin,
     PluginError,
-    address_of,
     bytes_at,
     library_paths,
     pointers_at,
@@ -25,7 +25,6 @@ from spile._impl.backends.pjrt.plugins import (
 )
 from spile._impl.backends.pjrt.program import Program
 from spile._impl.backends.stablehlo.transfers import Inexpressible
-from spile._impl.base import config
 from spile._impl.base.placement.devices import (
     DEFAULT_MEMORY,
     Device,
@@ -47,8 +46,10 @@ class Client:
     """One for each plug-in, for the life of the process."""
 
     def __init__(self, name: str, path: str) -> None:
+        if name == "cuda":
+            cuda.preload_libraries(path)
         self.plugin = plugin = Plugin(name, path)
-        options = _named_values(config.pjrt_options.value)
+        options = named_values(client_options(is_gpu=name in _GPUS))
         address = ctypes.addressof(options) if len(options) else None
         self.handle = plugin.call(
             "Client_Create", create_options=address, num_options=len(options)
@@ -78,29 +79,6 @@ class Client:
         for device in self.devices if self.plugin.is_usable else ():
             with contextlib.suppress(PluginError):
                 device.last_run.wait()
-
-
-def _named_values(text: str) -> Any:
-    """From `name:value;name:value`. A value is a bool, an integer, a float, or else text."""
-    items = [item.partition(":") for item in text.split(";") if item]
-    values: Any = (abi.struct_type("NamedValue") * len(items))()
-    values.kept = [(name.encode(), value.encode()) for name, _, value in items]
-    for k, (name, value) in enumerate(values.kept):
-        if name == b"cpu_device_count" and not (value.isdigit() and 0 < int(value) <= 1024):
-            problem = f"The option cpu_device_count is {value.decode()!r}."  # The plug-in aborts.
-            raise ValueError(explain(problem, "Give a number from 1 to 1024."))
-        kind, bits, size = "kString", address_of(value), len(value)
-        with contextlib.suppress(ValueError):
-            number = ctypes.c_float(float(value))
-            kind, bits, size = "kFloat", ctypes.c_uint32.from_buffer(number).value, 1
-            kind, bits = "kInt64", int(value)
-        if value.lower() in (b"true", b"false"):
-            kind, bits, size = "kBool", value.lower() == b"true", 1
-        fields = {"name": address_of(name), "name_size": len(name), "value_size": size}
-        values[k] = abi.struct(
-            "NamedValue", type=abi.VALUE_TYPES.index(kind), int64_value=bits, **fields
-        )
-    return values
 
 
 class Accelerator(Device):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from spile._impl.backends import cache_files
 from spile._impl.backends.cpu.target import current_target
-from spile._impl.backends.pjrt import abi
+from spile._impl.backends.pjrt import abi, cuda
 from spile._impl.backends.pjrt.buffers import Buffer
 from spile._impl.backends.pjrt.plugins import (
     Event,
@@ -46,7 +46,12 @@ def _field(number: int, value: int | bytes) -> bytes:
 def _compile_options(device: Accelerator) -> bytes:
     """XLA's CompileOptionsProto, for one replica of one partition on this device."""
     assignment = _field(1, 1) + _field(2, 1) + _field(3, _field(1, device.id))
-    options = _field(3, _field(4, 1) + _field(5, 1) + _field(9, assignment))
+    # The compiler tunes its kernels on the device with this ordinal, and otherwise on the first.
+    ordinal = _field(1, max(device.local_hardware_id, 0))
+    options = _field(3, ordinal + _field(4, 1) + _field(5, 1) + _field(9, assignment))
+    if device.client.runs_on == "cuda" and (folder := cuda.data_folder(device.client.plugin.path)):
+        value = _field(1, os.fsencode(folder))
+        options += _field(7, _field(1, b"xla_gpu_cuda_data_dir") + _field(2, value))
     if device.client.runs_on == "cpu":  # Or its minimum and maximum would drop NaN.
         options += _field(7, _field(1, b"xla_cpu_enable_fast_min_max") + _field(2, _field(2, 0)))
     return options

@@ -82,7 +82,9 @@ class Context:
         return self.machine.vector_registers
 
     def fits_registers(self, shape: Sequence[Size], dtype: DType) -> bool:
-        limit = _REGISTER_VECTORS * self.vector_bytes // max(dtype.itemsize, 4)
+        # NEON's vectors are short but many, so there an array may take a few more of them.
+        vectors = _REGISTER_VECTORS * (3 if self.vector_bytes < self.vector_registers else 2) // 2
+        limit = vectors * self.vector_bytes // max(dtype.itemsize, 4)
         return 0 in shape or (sizes.is_static(*shape) and math.prod(shape) <= limit)
 
     def tensor(self, shape: Sequence[Size], dtype: DType) -> Tensor:
