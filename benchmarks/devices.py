@@ -1,6 +1,6 @@
-"""Devices, offloading, taps and while gradients, for whatever answers `import jax`.
+"""Devices, offloading and taps, for whatever answers `import jax`.
 
-    python devices.py [pmap] [psum] [while] [taps] [offload]
+    python devices.py [pmap] [psum] [taps] [offload]
 
 Times are the fastest of several rounds. `pmap` needs two idle cores. `offload` and `taps` are for
 spile alone, and `offload` for Linux.
@@ -54,19 +54,6 @@ def psum():
     print(f"psum: {seconds / steps * 1e9:.0f} ns per step")
 
 
-def gradient_of_while():
-    steps, x = 20_000, np.linspace(0, 1, 16, dtype=np.float32)
-
-    def through(bound):
-        def loss(w, n):
-            return lax.fori_loop(0, bound(n), lambda _, v: v + 1e-4 * jnp.sin(v * w), x).sum()
-
-        return fastest(jax.jit(jax.grad(loss)), x, steps)
-
-    static, dynamic = through(lambda n: steps), through(lambda n: n)
-    print(f"while: {dynamic * 1e3:.2f} ms, scan {static * 1e3:.2f} ms, {dynamic / static:.2f}x")
-
-
 def taps():
     from jax.experimental.host_callback import id_tap
 
@@ -106,7 +93,6 @@ def offload():
 BENCHMARKS = {
     "pmap": pmap,
     "psum": psum,
-    "while": gradient_of_while,
     "taps": taps,
     "offload": offload,
 }

@@ -13,7 +13,7 @@ EXPRESSIONS = """
 jnp.ones(2), jnp.ones(2, float), jnp.ones(2, "f8"), jnp.arange(3), jnp.arange(3, dtype=jnp.int64)
 jnp.asarray(np.ones(2)), jnp.asarray(np.full(2, 0.1), jnp.float64)
 wide + 0.5, wide * x, wide.sum(), wide @ wide, jnp.where(x > 1, wide, 0.5), wide * 1j
-jax.jit(jnp.exp)(wide), jax.grad(lambda x: (x.astype("f8") ** 0.3).sum())(x), jax.vmap(jnp.sin)(wide)
+jax.jit(jax.vmap(jnp.exp))(wide), jax.grad(lambda x: (x.astype("f8") ** 0.3).sum())(x)
 lax.scan(lambda c, y: (c * 0.1 + y, c), wide[0], wide), jnp.linalg.inv(jnp.diag(wide))
 jnp.result_type(wide, x).name, x.astype("i4") + x.astype("u4")
 """
@@ -35,7 +35,8 @@ def test_as_in_jax(oracle, expression):
 
 @pytest.mark.parametrize(
     "source",
-    """jnp.float64(0.1); x + 0.1; jnp.arange(0, 1, 0.1, "f8"); jnp.linspace(0, 0.1, 3, dtype="f8"); x.mean()
+    """jnp.float64(0.1); x + 0.1
+    jnp.arange(0, 1, 0.1, "f8"); jnp.linspace(0, 0.1, 3, dtype="f8"); x.mean()
     jnp.var(x); jnp.zeros_like(x).at[0].set(0.1); jnp.asarray(np.full(2, 0.1), "f8"); jax.nn.gelu(x)
     jax.random.normal(jax.random.key(0), (3,), "f8"); jax.scipy.special.ndtri(x); x[x.argmax()]
     jax.grad(lambda x: jnp.linalg.norm(jnp.sinc(x)))(x)""".replace("\n", ";").split(";"),

@@ -1,4 +1,4 @@
-"""What differs between machines: quotas, thread counts, old and other processors, and BLAS's limits."""
+"""What differs between machines: quotas, thread counts, processors, and the limits of BLAS."""
 
 import dataclasses
 import os
