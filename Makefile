@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SPILE := $(BIN)/python -m spile run
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/*)
+SOURCES := $(NATIVE) $(shell find src -name '*.py')
 
 # No one release of JAX is the fastest on every workload. The first is the reference for results.
 PEERS := 0.10.2 0.4.30 0.12.1
@@ -77,13 +78,16 @@ test-gpu: build/wheels/.filled
 	  jax="env -u JAX_DEFAULT_DEVICE JAX_PLATFORMS=cuda .venv-gpu/bin/python" \
 	  spile=".venv-gpu/bin/python -m spile run"
 
-build/wheels/.filled: $(NATIVE) $(shell find src -name '*.py') | $(BIN)/python
+build/raw/.built: $(SOURCES) | $(BIN)/uv
+	$(BIN)/uv build --quiet --wheel --clear --python $(BIN)/python --out-dir $(@D)
+	@touch $@
+
+build/wheels/.filled: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip wheel --quiet --wheel-dir $(@D) '.[cuda]' jax==0.10.2
 	@touch $@
 
 # auditwheel gives it the oldest manylinux tag that this machine's libraries allow.
-wheel: $(BIN)/uv
-	$(BIN)/uv build --quiet --wheel --clear --python $(BIN)/python --out-dir build/raw
+wheel: build/raw/.built
 	$(BIN)/uv run --quiet --no-project --with auditwheel --with patchelf \
 	  auditwheel repair --wheel-dir dist build/raw/*.whl
 
@@ -124,7 +128,10 @@ bench-libraries: $(WITHOUT_JAX)/.installed $(LIBRARY_PEERS:%=.peers/libraries-%/
 # Libraries whose pins clash have a folder of jobs, and an environment, of their own.
 JOB_FOLDERS := $(patsubst benchmarks/%/requirements.txt,%,$(wildcard \
   benchmarks/library_jobs/requirements.txt benchmarks/library_jobs/*/requirements.txt))
-library-table: install $(JOB_FOLDERS:%=.peers/%/env/.jobs)
+library-table: install build/raw/.built $(JOB_FOLDERS:%=.peers/%/env/.jobs)
+	for env in $(JOB_FOLDERS:%=.peers/%/env); do \
+	  $(BIN)/uv pip install --quiet --python $$env --reinstall-package spile build/raw/*.whl && \
+	  $$env/bin/python -m compileall -qq $$env/lib/*/site-packages/spile || exit 1; done
 	for script in benchmarks/library_jobs/scripts/*.py; do \
 	  .peers/library_jobs/learning/env/bin/python -m spile run $$script || exit 1; done
 	$(BIN)/python benchmarks/library_table.py $(BENCH_ARGS) \
@@ -184,9 +191,10 @@ $(BIN)/uv: | $(BIN)/python
 	  "ml_dtypes<0.7" -r $(LIBRARIES)
 	@touch $@
 
-.peers/%/env/.jobs: benchmarks/%/requirements.txt $(NATIVE) | $(BIN)/uv
+.peers/%/env/.jobs: benchmarks/%/requirements.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable . jax==0.10.2 -r $<
+	$(BIN)/uv pip install --quiet --python $(@D) jax==0.10.2 -r pyproject.toml -r $<
+	$(@D)/bin/python -m compileall -qq $(@D)/lib/*/site-packages/jax
 	@touch $@
 
 # The libraries require JAX, so it is installed and then taken out.

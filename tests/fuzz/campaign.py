@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from spile._impl.passes import rewrite
+from spile._impl.passes import pipeline, rewrite  # noqa: F401 (it registers the rules)
 from spile._impl.trace.declare import builtin_primitives
 from tests.fuzz import check
 from tests.fuzz.generate import generate

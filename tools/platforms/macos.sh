@@ -9,6 +9,8 @@ cd "$source/build/macos"
 
 if [ ! -x c++ ]; then
   uv pip install --quiet --python "$python" --target zig ziglang
+  uv pip install --quiet --python "$python" --target site --only-binary :all: \
+    --python-platform aarch64-apple-darwin numpy
   cp -r "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')" include
   # Linux's settings would hide Apple's own functions.
   sed -i -E '/define (_POSIX_C_SOURCE|_XOPEN_SOURCE)/d' include/pyconfig.h
@@ -25,7 +27,8 @@ cmake -S "$source" -B cmake --log-level=WARNING -DCMAKE_SYSTEM_NAME=Darwin \
   -DCMAKE_RANLIB="$PWD/ranlib" -DCMAKE_INSTALL_NAME_TOOL=true -DCMAKE_CROSSCOMPILING_EMULATOR=env \
   -DCMAKE_USER_MAKE_RULES_OVERRIDE_CXX="$PWD/rules.cmake" -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
   -DCMAKE_CXX_FLAGS="-O0 -g0 -fno-sanitize=undefined" \
-  -DPython_EXECUTABLE="$python" -DPython_INCLUDE_DIR="$PWD/include"
+  -DPython_EXECUTABLE="$python" -DPython_INCLUDE_DIR="$PWD/include" \
+  -DPython_NumPy_INCLUDE_DIR="$PWD/site/numpy/_core/include"
 cmake --build cmake --parallel "$(nproc)"
 magic=$(od -An -tx4 -N8 cmake/_native*.so | tr -d ' ')
 [ "$magic" = feedfacf0100000c ] && echo "The extension links, as Mach-O for arm64."
