@@ -86,6 +86,8 @@ def split_key(aval: Any, key: ArrayImpl) -> ArrayImpl:
 # Pytrees
 
 class PyTreeDef:
+    """The containers of a pytree, without its leaves. It can be compared and hashed."""
+
     num_leaves: int
     num_nodes: int
     def __init__(self, nodes: Iterable[tuple[type | None, Any, int]]) -> None:

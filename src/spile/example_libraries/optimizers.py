@@ -47,6 +47,8 @@ _Rules = tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]
 
 
 class Optimizer(NamedTuple):
+    """Three functions: to make a state, to take a step, and to read the parameters."""
+
     init_fn: Callable[[Params], OptimizerState]
     update_fn: Callable[[Value, Params, OptimizerState], OptimizerState]
     params_fn: Callable[[OptimizerState], Params]

@@ -121,6 +121,11 @@ GeneralConvTranspose = functools.partial(_convolution, lax.conv_transpose)
 Conv = functools.partial(GeneralConv, ("NHWC", "HWIO", "NHWC"))
 ConvTranspose = functools.partial(GeneralConvTranspose, ("NHWC", "HWIO", "NHWC"))
 Conv1DTranspose = functools.partial(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
+GeneralConv.__doc__ = "A convolution layer, for the layouts that `dimension_numbers` names."
+GeneralConvTranspose.__doc__ = "Like `GeneralConv`, with a transposed convolution."
+Conv.__doc__ = "A convolution layer for images of shape (batch, height, width, channels)."
+ConvTranspose.__doc__ = "Like `Conv`, with a transposed convolution."
+Conv1DTranspose.__doc__ = "A transposed convolution for inputs of shape (batch, length, channels)."
 
 
 def BatchNorm(
@@ -201,6 +206,9 @@ def _pooling(
 MaxPool = functools.partial(_pooling, lax.max, -math.inf, False)
 SumPool = functools.partial(_pooling, lax.add, 0.0, False)
 AvgPool = functools.partial(_pooling, lax.add, 0.0, True)
+MaxPool.__doc__ = "A layer that takes the maximum of each window."
+SumPool.__doc__ = "A layer that takes the sum of each window."
+AvgPool.__doc__ = "A layer that takes the mean of each window."
 
 
 def Dropout(rate: float, mode: str = "train") -> Layer:

@@ -124,16 +124,37 @@ class Exported:
 
 
 def default_export_platform() -> str:
-    """The platform on which exported functions run."""
+    """Name the platform on which exported functions run.
+
+    Returns:
+        Always "cpu".
+
+    Examples:
+        >>> jax.export.default_export_platform()
+        'cpu'
+    """
     return "cpu"
 
 
 def export(
     fun_jit: Any, *, platforms: Sequence[str] | None = None, disabled_checks: Sequence[Any] = ()
 ) -> Callable[..., Exported]:
-    """A function that takes arguments or their types, maybe symbolic, and gives an `Exported`.
+    """Trace a jitted function once, so that it can be stored, or called with many sizes.
 
-    `disabled_checks` names checks of XLA's, which are not made here.
+    Args:
+        fun_jit: A function that `jax.jit` returned.
+        platforms: None or `["cpu"]`. Unlike in JAX, there is no other.
+        disabled_checks: Ignored. It names checks of XLA's, which are not made here.
+
+    Returns:
+        A function that takes the arguments, or a `ShapeDtypeStruct` for each, whose sizes may be
+        symbolic. It returns an `Exported`.
+
+    Examples:
+        >>> vector = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
+        >>> exported = jax.export.export(jax.jit(jnp.sum))(vector)
+        >>> print(exported.call(jnp.ones(3)), exported.call(jnp.ones(50)))
+        3.0 50.0
     """
     if not isinstance(fun_jit, PjitFunction):
         problem = f"Function to be exported must be the result of `jit` but is: {fun_jit!r}"
@@ -170,7 +191,19 @@ def _export_vjp(name: str, closed: ClosedJaxpr) -> Exported:
 
 
 def deserialize(blob: bytes | bytearray) -> Exported:
-    """Read what `Exported.serialize` wrote. The whole program is checked before it is used."""
+    """Read what `Exported.serialize` wrote. The whole program is checked before it is used.
+
+    Args:
+        blob: The bytes. The format is spile's own, so those that JAX wrote cannot be read.
+
+    Returns:
+        An `Exported`, which needs none of the Python code that was traced.
+
+    Examples:
+        >>> blob = jax.export.export(jax.jit(lambda x: 2 * x))(jnp.ones(2)).serialize()
+        >>> jax.export.deserialize(blob).call(jnp.array([1.0, 2.0]))
+        Array([2., 4.], dtype=float32)
+    """
     if not isinstance(blob, (bytes, bytearray, memoryview)):
         problem = f"deserialize takes bytes, and got {type(blob).__name__}."
         raise TypeError(explain(problem, 'Read the file in the mode "rb".'))

@@ -39,9 +39,20 @@ def symbolic_shape(
     scope: SymbolicScope | None = None,
     like: Sequence[int | None] | None = None,
 ) -> Shape:
-    """The shape that a text such as "b, 2*n + 1" describes. Each name is at least 1.
+    """Make a shape whose sizes are known only when a function is called.
 
-    `_` takes one size from `like`, and a last `...` the rest.
+    Args:
+        shape_spec: A text such as "b, 2*n + 1". Each name stands for a size of at least 1.
+        constraints: Bounds on the names, such as "b >= 4".
+        scope: A `SymbolicScope` that holds such bounds, in place of `constraints`.
+        like: A shape from which `_` takes one size, and a last `...` the rest.
+
+    Returns:
+        A tuple of integers and symbolic sizes, for a `ShapeDtypeStruct`.
+
+    Examples:
+        >>> jax.export.symbolic_shape("b, _", like=(8, 3))
+        (b, 3)
     """
     return parse_shape(shape_spec, _bounds(constraints, scope), like)
 
@@ -52,16 +63,55 @@ def symbolic_args_specs(
     constraints: Sequence[str] = (),
     scope: SymbolicScope | None = None,
 ) -> Any:
-    """The types of `args`, with the shapes that a prefix of them gives as text. None keeps one."""
+    """Describe example arguments, with some of their sizes made symbolic.
+
+    Args:
+        args: A pytree of arrays, which gives the dtypes and the remaining sizes.
+        shapes_specs: A pytree prefix of `args` with a text for `symbolic_shape` at each leaf. None
+            keeps a shape as it is.
+        constraints: Bounds on the names, such as "b >= 4".
+        scope: A `SymbolicScope` that holds such bounds, in place of `constraints`.
+
+    Returns:
+        `args`, with a `ShapeDtypeStruct` in place of each array.
+
+    Examples:
+        >>> specs = jax.export.symbolic_args_specs((np.ones((8, 3)), np.ones(3)), ("b, _", None))
+        >>> [spec.shape for spec in specs]
+        [(b, 3), (3,)]
+    """
     avals = symbolic_avals(args, shapes_specs, _bounds(constraints, scope))
     return flatten(args)[1].unflatten([ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
 
 
 def is_symbolic_dim(p: Any) -> bool:
-    """Whether a size is known only when the function is called."""
+    """Tell whether a size is known only when the function is called.
+
+    Args:
+        p: An element of a shape.
+
+    Returns:
+        True for a symbolic size, and False for an integer.
+
+    Examples:
+        >>> [jax.export.is_symbolic_dim(size) for size in jax.export.symbolic_shape("b, 3")]
+        [True, False]
+    """
     return type(p) is Poly
 
 
 def symbolic_dim_bounds(dimension: Any) -> tuple[float, float]:
-    """The least and the greatest value of a size, as far as they can be proved."""
+    """Find the least and the greatest value of a size, as far as they can be proved.
+
+    Args:
+        dimension: A symbolic size, or an integer.
+
+    Returns:
+        `(least, greatest)`, with an infinity where there is no bound.
+
+    Examples:
+        >>> (n,) = jax.export.symbolic_shape("n", constraints=["n <= 10"])
+        >>> jax.export.symbolic_dim_bounds(2 * n)
+        (2, 20)
+    """
     return sizes.bounds(dimension if type(dimension) is sizes.Poly else operator.index(dimension))

@@ -69,7 +69,37 @@ def register_pytree_node_serialization(
     deserialize_auxdata: Callable[[bytes], Any],
     from_children: Callable[[Any, Any], T] | None = None,
 ) -> type[T]:
-    """Let exported functions that take or return this container be stored and read."""
+    """Let exported functions that take or return this container be stored and read.
+
+    Args:
+        nodetype: A class that is registered as a pytree node.
+        serialized_name: A unique name for the class in the stored bytes. The reader must register
+            the same one.
+        serialize_auxdata: A function from the node's static data to bytes.
+        deserialize_auxdata: Its inverse.
+        from_children: A function from the static data and the children to a node. By default the
+            class's own rule for unflattening is used.
+
+    Returns:
+        `nodetype` itself.
+
+    Examples:
+        >>> class Box:
+        ...     def __init__(self, item):
+        ...         self.item = item
+        >>> jax.tree_util.register_pytree_node(
+        ...     Box, lambda box: ([box.item], None), lambda _, children: Box(*children)
+        ... )
+        >>> Box = jax.export.register_pytree_node_serialization(
+        ...     Box,
+        ...     serialized_name="example.Box",
+        ...     serialize_auxdata=lambda data: b"",
+        ...     deserialize_auxdata=lambda blob: None,
+        ... )
+        >>> blob = jax.export.export(jax.jit(lambda box: -box.item))(Box(0.0)).serialize()
+        >>> print(jax.export.deserialize(blob).call(Box(2.0)))
+        -2.0
+    """
     _register(
         _Kind(serialized_name, nodetype, serialize_auxdata, deserialize_auxdata, from_children)
     )
@@ -77,7 +107,25 @@ def register_pytree_node_serialization(
 
 
 def register_namedtuple_serialization(nodetype: type[T], *, serialized_name: str) -> type[T]:
-    """Let exported functions that take or return this named tuple be stored and read."""
+    """Let exported functions that take or return this named tuple be stored and read.
+
+    Args:
+        nodetype: The class of the named tuple.
+        serialized_name: A unique name for the class in the stored bytes. The reader must register
+            the same one.
+
+    Returns:
+        `nodetype` itself.
+
+    Examples:
+        >>> from collections import namedtuple
+        >>> Point = jax.export.register_namedtuple_serialization(
+        ...     namedtuple("Point", "x y"), serialized_name="example.Point"
+        ... )
+        >>> blob = jax.export.export(jax.jit(lambda p: p.x + p.y))(Point(0.0, 0.0)).serialize()
+        >>> print(jax.export.deserialize(blob).call(Point(1.0, 2.0)))
+        3.0
+    """
     _register(_plain(serialized_name, nodetype, lambda children: nodetype(*children)))
     return nodetype
 

@@ -46,7 +46,18 @@ def round_away(x: Value) -> Value:
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same tree of arrays, which differentiation sees as constant."""
+    """Make differentiation treat a value as a constant.
+
+    Args:
+        x: An array, or a pytree of them.
+
+    Returns:
+        The same values, with a derivative of zero.
+
+    Examples:
+        >>> print(jax.grad(lambda x: x * lax.stop_gradient(x))(3.0))
+        3.0
+    """
     leaves, tree = flatten(x)
     return tree.unflatten(
         [elementwise.stop_gradient(leaf) if hasattr(leaf, "aval") else leaf for leaf in leaves]

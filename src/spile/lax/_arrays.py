@@ -169,6 +169,20 @@ def reduce_sum(operand: Value, axes: Sequence[int], *, out_sharding: Any = None)
 
 
 def select(pred: Value, on_true: Value, on_false: Value) -> Value:
-    """Elementwise `on_true if pred else on_false`. An integer counts as true if it is positive."""
+    """Choose each element from one of two arrays. `jnp.where` does so with broadcasting.
+
+    Args:
+        pred: Booleans with the shape of the choices, or one for all. An integer counts as true if
+            it is positive.
+        on_true: The elements to take where `pred` is true.
+        on_false: The elements to take elsewhere, with the same shape and dtype.
+
+    Returns:
+        An array shaped like `on_true`.
+
+    Examples:
+        >>> lax.select(jnp.array([True, False]), jnp.array([1, 2]), jnp.array([10, 20]))
+        Array([ 1, 20], dtype=int32)
+    """
     is_integer = get_aval(pred).dtype in dtypes.INTEGERS
     return compare.select(compare.gt(pred, 0) if is_integer else pred, on_true, on_false)

@@ -27,7 +27,23 @@ from spile._native import flatten
 def associative_scan(
     fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
 ) -> Any:
-    """The running results of an associative function of arrays, in logarithmic depth."""
+    """Compute the running results of an associative function, in logarithmic depth.
+
+    Args:
+        fn: A function of two values for which `fn(fn(a, b), c)` equals `fn(a, fn(b, c))`. It is
+            given many elements at once, so it must work elementwise along `axis`.
+        elems: An array, or a pytree of arrays that have the same size along `axis`.
+        reverse: Whether to start from the last element.
+        axis: The axis to run along.
+
+    Returns:
+        A value shaped like `elems`, whose element `i` combines the elements up to and including
+        `i`.
+
+    Examples:
+        >>> lax.associative_scan(jnp.maximum, jnp.array([1, 3, 2, 5, 4]))
+        Array([1, 3, 3, 5, 5], dtype=int32)
+    """
     arrays, tree = flatten(elems)
     arrays = [to_array(x) for x in arrays]
     axis = normalize_axis(axis, arrays[0].ndim)

@@ -55,7 +55,24 @@ def dynamic_slice(
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Value:
-    """A window of a static size at a traced position. One that sticks out is moved inside."""
+    """Read a window of a static size at a position that may be traced.
+
+    Args:
+        operand: The array to read.
+        start_indices: The first index of the window along each axis. A window that sticks out is
+            moved inside.
+        slice_sizes: The size of the window along each axis.
+        allow_negative_indices: Whether a negative start counts from the end.
+
+    Returns:
+        An array of shape `slice_sizes`.
+
+    Examples:
+        >>> lax.dynamic_slice(jnp.arange(6), (2,), (3,))
+        Array([2, 3, 4], dtype=int32)
+        >>> lax.dynamic_slice(jnp.arange(6), (5,), (3,))
+        Array([3, 4, 5], dtype=int32)
+    """
     shape, sizes = get_aval(operand).shape, as_shape(slice_sizes)
     starts, axes = _window_starts(
         "dynamic_slice", shape, sizes, start_indices, allow_negative_indices
@@ -70,7 +87,22 @@ def dynamic_update_slice(
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Value:
-    """The operand with one window replaced. One that sticks out is moved inside."""
+    """Replace a window of an array, at a position that may be traced.
+
+    Args:
+        operand: The array to start from. It is not changed.
+        update: The new contents of the window, with the rank and dtype of `operand`.
+        start_indices: The first index of the window along each axis. A window that sticks out is
+            moved inside.
+        allow_negative_indices: Whether a negative start counts from the end.
+
+    Returns:
+        An array shaped like `operand`.
+
+    Examples:
+        >>> lax.dynamic_update_slice(jnp.zeros(5), jnp.ones(2), (1,))
+        Array([0., 1., 1., 0., 0.], dtype=float32)
+    """
     name, whole, part = "dynamic_update_slice", get_aval(operand), get_aval(update)
     checks.require_same_dtype(name, whole, part)
     starts, axes = _window_starts(

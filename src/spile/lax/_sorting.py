@@ -69,7 +69,22 @@ def nearly_extreme(
 
 
 def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Value]:
-    """The `k` largest elements in descending order, and their positions. Earlier ones win ties."""
+    """Find the `k` largest elements along an axis. Any NaN counts as the largest.
+
+    Args:
+        operand: The array to search.
+        k: How many to find. It must be static.
+        axis: The axis to search along.
+        is_stable: Ignored. Earlier elements always win ties.
+
+    Returns:
+        The elements in descending order, and their positions.
+
+    Examples:
+        >>> values, positions = lax.top_k(jnp.array([3, 9, 1, 7]), 2)
+        >>> print(values, positions)
+        [9 7] [1 3]
+    """
     return largest(operand, k=as_size(k), axis=normalize_axis(axis, get_aval(operand).ndim))
 
 

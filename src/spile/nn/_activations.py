@@ -25,7 +25,18 @@ def identity(x: Value) -> Value:
 
 @custom_jvp
 def relu(x: Value) -> Value:
-    """`max(x, 0)`, with a derivative of 0 at 0."""
+    """Compute `max(x, 0)` for each element. The derivative at 0 is 0.
+
+    Args:
+        x: An array or a scalar.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> jax.nn.relu(jnp.array([-1.0, 0.0, 2.0]))
+        Array([0., 0., 2.], dtype=float32)
+    """
     return jnp.maximum(x, 0)
 
 
@@ -70,7 +81,19 @@ def selu(x: Value) -> Value:
 
 
 def gelu(x: Value, approximate: bool = True) -> Value:
-    """`x` times the normal distribution function of `x`, or its usual approximation by `tanh`."""
+    """Multiply each element by the normal distribution function at that element.
+
+    Args:
+        x: An array or a scalar.
+        approximate: Whether to use the usual approximation by `tanh`.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> print(jax.nn.gelu(jnp.array([-1.0, 0.0, 1.0])).round(3))
+        [-0.159  0.     0.841]
+    """
     (x,) = promote_inexact("gelu", x)
     if not approximate:
         return 0.5 * x * erfc(x * -math.sqrt(0.5))
@@ -82,12 +105,34 @@ def gelu(x: Value, approximate: bool = True) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """`1 / (1 + exp(-x))`."""
+    """Compute `1 / (1 + exp(-x))` for each element.
+
+    Args:
+        x: An array or a scalar.
+
+    Returns:
+        Values between 0 and 1, shaped like `x`.
+
+    Examples:
+        >>> print(jax.nn.sigmoid(jnp.array([-2.0, 0.0, 2.0])).round(3))
+        [0.119 0.5   0.881]
+    """
     return logistic(*promote_inexact("sigmoid", x))
 
 
 def silu(x: Value) -> Value:
-    """`x * sigmoid(x)`."""
+    """Compute `x * sigmoid(x)` for each element. It is also known as swish.
+
+    Args:
+        x: An array or a scalar.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> print(jax.nn.silu(jnp.array([-1.0, 0.0, 1.0])).round(3))
+        [-0.269  0.     0.731]
+    """
     (x,) = promote_inexact("silu", x)
     return x * logistic(x)
 
@@ -103,7 +148,18 @@ def glu(x: Value, axis: int = -1) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    """`log(1 + exp(x))`."""
+    """Compute `log(1 + exp(x))` for each element, without overflow. It is a smooth `relu`.
+
+    Args:
+        x: An array or a scalar.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> print(jax.nn.softplus(jnp.array([-2.0, 0.0, 100.0])).round(3))
+        [  0.127   0.693 100.   ]
+    """
     return jnp.logaddexp(x, 0)
 
 

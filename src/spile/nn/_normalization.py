@@ -31,7 +31,20 @@ def _peak(x: Value, axis: Any) -> Value:
 
 
 def softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
-    """`exp(x)`, scaled to sum to 1 over `axis`. Elements outside `where` give 0."""
+    """Turn scores into probabilities: `exp(x)`, scaled to sum to 1. Large scores do not overflow.
+
+    Args:
+        x: The scores.
+        axis: The axis or axes over which the result sums to 1.
+        where: Booleans that say which elements take part. The others give 0.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> print(jax.nn.softmax(jnp.array([1.0, 2.0, 3.0])).round(3))
+        [0.09  0.245 0.665]
+    """
     (x,) = promote_inexact("softmax", x)
     return _masked(_softmax(_masked(x, where, -math.inf), axis), where, 0)
 
@@ -49,7 +62,20 @@ def _softmax_jvp(axis: Any, primals: Value, tangents: Value) -> tuple[Value, Val
 
 
 def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
-    """The logarithm of `softmax`. Elements outside `where` give minus infinity."""
+    """Compute the logarithm of `softmax`, accurately even where that would round to 0.
+
+    Args:
+        x: The scores.
+        axis: The axis or axes over which the probabilities sum to 1.
+        where: Booleans that say which elements take part. The others give minus infinity.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> jax.nn.log_softmax(jnp.array([0.0, 200.0]))
+        Array([-200.,    0.], dtype=float32)
+    """
     x = _masked(promote_inexact("log_softmax", x)[0], where, -math.inf)
     shifted = x - _peak(x, axis)
     return _masked(shifted - log(exp(shifted).sum(axis, keepdims=True)), where, -math.inf)
@@ -63,9 +89,25 @@ def logsumexp(
     return_sign: bool = False,
     where: Value | None = None,
 ) -> Any:
-    """`log(sum(b * exp(a)))` over `axis`, without overflow.
+    """Compute `log(sum(b * exp(a)))`, without overflow.
 
-    A negative sum gives NaN, unless `return_sign` asks for `(log(abs(sum)), sign(sum))`.
+    Args:
+        a: The exponents.
+        axis: The axis or axes to reduce, by default all.
+        b: Weights that broadcast with `a`, by default 1.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        return_sign: Whether to return the sign of the sum too. Without it, a negative sum gives
+            NaN.
+        where: Booleans that say which elements take part.
+
+    Returns:
+        An array without the reduced axes, or with `return_sign` the pair
+        `(log(abs(sum)), sign(sum))`.
+
+    Examples:
+        >>> print(f"{jax.nn.logsumexp(jnp.array([1000.0, 1000.0])):.2f}")
+        1000.69
     """
     if b is None:
         (a,) = promote_inexact("logsumexp", a)
@@ -149,7 +191,23 @@ def standardize(
 def one_hot(
     x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1, out_sharding: Any = None
 ) -> Value:
-    """Along a new `axis`, 1 at position `x` and 0 elsewhere. A class out of range gives all 0."""
+    """Turn class numbers into vectors that hold a single 1.
+
+    Args:
+        x: Integers. One that is out of range gives only zeros.
+        num_classes: The length of each vector. It must be static.
+        dtype: The dtype of the result, by default `float32`, or `float64` in 64-bit mode.
+        axis: Where the new axis goes.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with one more axis than `x`.
+
+    Examples:
+        >>> jax.nn.one_hot(jnp.array([2, 0]), 3)
+        Array([[0., 0., 1.],
+               [1., 0., 0.]], dtype=float32)
+    """
     x, (size,) = jnp.asarray(x), as_shape(num_classes)
     axis = normalize_axis(axis, x.ndim + 1)
     classes = broadcasted_iota(dtypes.int32, inserted((1,) * x.ndim, axis, size), axis)

@@ -34,11 +34,21 @@ from spile.numpy._operands import (
 Operation = Callable[..., Value]
 
 
+def _docstring(doc: str, operands: str, shape: str) -> str:
+    """`doc` is a summary, whose further lines, if it has any, are an example."""
+    summary, *example = doc.split("\n")
+    text = (
+        f"{summary}\n\nArgs:\n    {operands}\n\n"
+        f"Returns:\n    An array {shape}, computed element by element."
+    )
+    return "\n    ".join([f"{text}\n\nExamples:", *example]) if example else text
+
+
 def one_operand(name: str, operation: Operation, lift: Lift, doc: str) -> Operation:
     def function(x: ArrayLike, /) -> Value:
         return operation(lifted(name, x, lift))
 
-    return named(function, name, doc)
+    return named(function, name, _docstring(doc, "x: An array or a scalar.", "shaped like `x`"))
 
 
 def two_operands(
@@ -50,7 +60,8 @@ def two_operands(
             return for_booleans(x1, x2)
         return operation(x1, x2)
 
-    return named(function, name, doc)
+    operands = "x1: An array or a scalar.\n    x2: Another, which broadcasts with `x1`."
+    return named(function, name, _docstring(doc, operands, "of the shape to which they broadcast"))
 
 
 def _only_for(kinds: Any, operation: Operation) -> Operation:
@@ -120,8 +131,24 @@ divide = two_operands("divide", elementwise.div_p.bind, TO_INEXACT, "`x1 / x2`, 
 floor_divide = two_operands("floor_divide", _floor_divide, TO_NUMBER, "`x1 / x2`, rounded down.")
 remainder = two_operands("remainder", _remainder, TO_NUMBER, "The remainder, signed as `x2`.")
 fmod = two_operands("fmod", _truncated_remainder, TO_NUMBER, "The remainder, signed as `x1`.")
-maximum = two_operands("maximum", elementwise.max_p.bind, AS_GIVEN, "The larger. NaN wins.", _or)
-minimum = two_operands("minimum", elementwise.min_p.bind, AS_GIVEN, "The smaller. NaN wins.", _and)
+maximum = two_operands(
+    "maximum",
+    elementwise.max_p.bind,
+    AS_GIVEN,
+    "The larger of two values. It is NaN if either is.\n"
+    ">>> jnp.maximum(jnp.array([1, 5, 3]), 2)\n"
+    "Array([2, 5, 3], dtype=int32)",
+    _or,
+)
+minimum = two_operands(
+    "minimum",
+    elementwise.min_p.bind,
+    AS_GIVEN,
+    "The smaller of two values. It is NaN if either is.\n"
+    ">>> jnp.minimum(jnp.array([1, 5, 3]), 2)\n"
+    "Array([1, 2, 2], dtype=int32)",
+    _and,
+)
 float_power = two_operands("float_power", transcendental.pow, TO_INEXACT, "`x1 ** x2`, inexactly.")
 nextafter = two_operands("nextafter", elementwise.nextafter, TO_INEXACT, "One step toward `x2`.")
 copysign = two_operands("copysign", _copy_sign, TO_INEXACT, "`x1` with the sign bit of `x2`.")
@@ -133,11 +160,23 @@ right_shift = two_operands("right_shift", _right_shift, TO_NUMBER, "`x1 >> x2`."
 
 negative = one_operand("negative", elementwise.neg_p.bind, AS_GIVEN, "`-x`.")
 positive = one_operand("positive", lambda x: x, AS_GIVEN, "`+x`.")
-absolute = one_operand("absolute", _only_for(_SIGNED, elementwise.abs), AS_GIVEN, "The magnitude.")
+absolute = one_operand(
+    "absolute",
+    _only_for(_SIGNED, elementwise.abs),
+    AS_GIVEN,
+    "The magnitude. That of a complex number is real.\n"
+    ">>> jnp.abs(jnp.array([-2, 0, 3]))\n"
+    "Array([2, 0, 3], dtype=int32)",
+)
 fabs = one_operand("fabs", elementwise.abs, TO_INEXACT, "The magnitude, as a float.")
 sign = one_operand("sign", elementwise.sign, AS_GIVEN, "`x / abs(x)`. Zeros and NaN stay.")
 signbit = one_operand("signbit", _sign_bit, TO_NUMBER, "Whether the sign bit is set.")
-square = one_operand("square", elementwise.square, TO_NUMBER, "`x * x`.")
+square = one_operand(
+    "square",
+    elementwise.square,
+    TO_NUMBER,
+    "The square, `x * x`.\n>>> jnp.square(jnp.array([-2, 3]))\nArray([4, 9], dtype=int32)",
+)
 reciprocal = one_operand("reciprocal", elementwise.reciprocal, TO_INEXACT, "`1 / x`.")
 floor = one_operand("floor", _only_for(dtypes.INEXACT, elementwise.floor), AS_GIVEN, "Round down.")
 ceil = one_operand("ceil", _only_for(dtypes.INEXACT, elementwise.ceil), AS_GIVEN, "Round up.")
@@ -176,7 +215,19 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Value, Value]:
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Value:
-    """`x1 ** x2`. A concrete integer exponent becomes repeated multiplication."""
+    """Compute `x1 ** x2` for each element.
+
+    Args:
+        x1: The bases.
+        x2: The exponents. A concrete integer becomes repeated multiplication.
+
+    Returns:
+        An array of the shape to which the two broadcast.
+
+    Examples:
+        >>> jnp.power(jnp.array([1, 2, 3]), 2)
+        Array([1, 4, 9], dtype=int32)
+    """
     concrete_scalar = isinstance(x2, (ArrayImpl, np.ndarray, np.generic)) and x2.ndim == 0
     if isinstance(x2, int) or (concrete_scalar and x2.dtype in dtypes.INTEGERS):
         return elementwise.integer_pow(lifted("power", x1, TO_NUMBER), operator.index(x2))
@@ -242,7 +293,20 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Value, Value]:
 
 
 def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None) -> Value:
-    """Limit each element to `min` .. `max`, either of which may be None."""
+    """Limit each element to a range.
+
+    Args:
+        arr: The array.
+        min: The lower limit, which broadcasts with `arr`, or None for no limit.
+        max: The upper limit, likewise. It wins if it is below `min`.
+
+    Returns:
+        The array, with each element outside the range replaced by the nearer limit.
+
+    Examples:
+        >>> jnp.clip(jnp.array([-5, 2, 9]), 0, 3)
+        Array([0, 2, 3], dtype=int32)
+    """
     arr = as_array("clip", arr)
     arr = arr if min is None else maximum(min, arr)
     arr = arr if max is None else minimum(max, arr)

@@ -32,7 +32,22 @@ from spile.numpy._sorting import argsort, searchsorted
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Value:
-    """The differences of neighbours, taken `n` times."""
+    """Subtract from each element the one before it.
+
+    Args:
+        a: The array.
+        n: How many times to do so.
+        axis: The axis along which elements are neighbours.
+        prepend: Values to put before `a` along the axis first.
+        append: Values to put after it.
+
+    Returns:
+        An array that is shorter by `n` along the axis.
+
+    Examples:
+        >>> jnp.diff(jnp.array([1, 4, 9, 16]))
+        Array([3, 5, 7], dtype=int32)
+    """
     a, n = as_array("diff", a), static_size(n, "The order of diff")
     if n < 0:
         raise ValueError(
@@ -117,7 +132,24 @@ def interp(
     right: Any = None,
     period: ArrayLike = None,
 ) -> Value:
-    """Linear interpolation between rising points `xp`. `left` and `right` may be "extrapolate"."""
+    """Interpolate linearly between known points.
+
+    Args:
+        x: The positions at which values are wanted.
+        xp: A vector of the known positions, in ascending order.
+        fp: A vector of the values there.
+        left: The value below `xp[0]`, by default `fp[0]`. "extrapolate" continues the first
+            segment.
+        right: The value above `xp[-1]`, likewise.
+        period: If given, positions repeat with this period, as angles do.
+
+    Returns:
+        An array shaped like `x`.
+
+    Examples:
+        >>> jnp.interp(jnp.array([0.5, 3.0]), jnp.array([0.0, 1.0]), jnp.array([10.0, 20.0]))
+        Array([15., 20.], dtype=float32)
+    """
     (x, xp), fp = promote("interp", x, xp, lift=TO_INEXACT), lifted("interp", fp, TO_INEXACT)
     if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0 or x.dtype in dtypes.COMPLEXES:
         problem = f"interp got the points {xp.aval} and the values {fp.aval}."

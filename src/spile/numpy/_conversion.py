@@ -44,7 +44,30 @@ def array(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """An array from nested sequences, a NumPy array, a scalar or an array. It shares no memory."""
+    """Make an array from nested sequences, a NumPy array, a scalar or another array.
+
+    Arrays never change: write `x.at[i].set(v)` in place of `x[i] = v`. Floats and integers have 32
+    bits, unless the option `jax_enable_x64` is set.
+
+    Args:
+        object: The values. Later changes to it do not reach the result.
+        dtype: The dtype of the result. By default it follows from the values.
+        copy: Whether an array that already has the right dtype is copied.
+        order: Must be "K" or None. Arrays are always row-major.
+        ndmin: The least number of axes. Axes of size 1 are put in front to reach it.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with these values.
+
+    Examples:
+        >>> jnp.array([[1, 2], [3, 4]])
+        Array([[1, 2],
+               [3, 4]], dtype=int32)
+        >>> jnp.array([1, 2], dtype=float)
+        Array([1., 2.], dtype=float32)
+    """
     if order not in (None, "K"):
         problem = f"Arrays are always row-major, so order cannot be {order!r}."
         raise NotImplementedError(explain(problem, 'Leave it as "K".'))
@@ -65,7 +88,24 @@ def asarray(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Like `array`, but an array of the right dtype is returned as it is."""
+    """Like `array`, but an array of the right dtype is returned as it is.
+
+    Args:
+        a: An array, a NumPy array, a scalar or nested sequences.
+        dtype: The dtype of the result. By default it follows from the values.
+        order: Must be "K" or None. Arrays are always row-major.
+        copy: True always makes a copy, and None makes one only if it is needed.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with the values of `a`.
+
+    Examples:
+        >>> x = jnp.asarray(np.array([1.0, 2.0]))
+        >>> x, jnp.asarray(x) is x
+        (Array([1., 2.], dtype=float32), True)
+    """
     return array(a, dtype, copy, order, device=device)
 
 

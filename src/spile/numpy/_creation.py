@@ -61,19 +61,64 @@ def full(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """An array that holds `fill_value`, broadcast."""
+    """Make an array that holds one value everywhere.
+
+    Args:
+        shape: The size of each axis of the result. It must be static under `jit`.
+        fill_value: A scalar, or an array that broadcasts to `shape`.
+        dtype: The dtype of the result, by default that of `fill_value`.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of this shape.
+
+    Examples:
+        >>> jnp.full((2, 2), 7, dtype=float)
+        Array([[7., 7.],
+               [7., 7.]], dtype=float32)
+    """
     if dtype is None:
         return _fill(shape, asarray(fill_value), device)
     return _fill(shape, _value(fill_value, requested_dtype(dtype)), device)
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Value:
-    """An array of zeros."""
+    """Make an array of zeros. `empty` is the same function.
+
+    Args:
+        shape: The size of each axis of the result. It must be static under `jit`.
+        dtype: The dtype of the result, by default `float32`, or `float64` in 64-bit mode.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of this shape and dtype.
+
+    Examples:
+        >>> jnp.zeros((2, 3))
+        Array([[0., 0., 0.],
+               [0., 0., 0.]], dtype=float32)
+    """
     return _fill(shape, _value(0, requested_dtype(dtype, float)), device)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Value:
-    """An array of ones."""
+    """Make an array of ones.
+
+    Args:
+        shape: The size of each axis of the result. It must be static under `jit`.
+        dtype: The dtype of the result, by default `float32`, or `float64` in 64-bit mode.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of this shape and dtype.
+
+    Examples:
+        >>> jnp.ones(3, dtype=int)
+        Array([1, 1, 1], dtype=int32)
+    """
     return _fill(shape, _value(1, requested_dtype(dtype, float)), device)
 
 
@@ -105,7 +150,22 @@ def zeros_like(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Zeros, with the shape and the type of `a` as defaults."""
+    """Make zeros with the shape and the dtype of another array.
+
+    Args:
+        a: The array to imitate.
+        dtype: A dtype to use in place of that of `a`.
+        shape: A shape to use in place of that of `a`.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of zeros.
+
+    Examples:
+        >>> jnp.zeros_like(jnp.array([4, 5, 6]))
+        Array([0, 0, 0], dtype=int32)
+    """
     return full_like(a, 0, dtype, shape, device=device)
 
 
@@ -130,7 +190,22 @@ def ones_like(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Ones, with the shape and the type of `a` as defaults."""
+    """Make ones with the shape and the dtype of another array.
+
+    Args:
+        a: The array to imitate.
+        dtype: A dtype to use in place of that of `a`.
+        shape: A shape to use in place of that of `a`.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of ones.
+
+    Examples:
+        >>> jnp.ones_like(jnp.array([4, 5, 6]), dtype=float)
+        Array([1., 1., 1.], dtype=float32)
+    """
     return full_like(a, 1, dtype, shape, device=device)
 
 
@@ -143,7 +218,27 @@ def arange(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Evenly stepped values from `start` up to, and without, `stop`. All three are static."""
+    """Count from `start` up to `stop`, as `range` does. The numbers must be static under `jit`.
+
+    With a step that is not whole, rounding can change the length, so prefer `linspace`.
+
+    Args:
+        start: The first value. If it is given alone, it is `stop`, and counting starts at 0.
+        stop: The end, which is not included.
+        step: The distance between values, by default 1.
+        dtype: The dtype of the result. By default it follows from the three numbers.
+        device: The device or sharding on which to put the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        A vector.
+
+    Examples:
+        >>> jnp.arange(4)
+        Array([0, 1, 2, 3], dtype=int32)
+        >>> jnp.arange(1, 2, 0.25)
+        Array([1.  , 1.25, 1.5 , 1.75], dtype=float32)
+    """
     given = [concrete(x, "jnp.arange") for x in (start, stop, step) if x is not None]
     if any(np.ndim(x) for x in given):
         raise ValueError(explain("The arguments of arange must be scalars.", "Use linspace."))
@@ -186,7 +281,25 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    """`num` evenly spaced values from `start` to `stop`."""
+    """Make a given number of evenly spaced values.
+
+    Args:
+        start: The first value, or an array of them.
+        stop: The last value, or an array of them.
+        num: How many values to make. It must be static.
+        endpoint: Whether `stop` is included. If not, the values end one step before it.
+        retstep: Whether to return the spacing too.
+        dtype: The dtype of the result, by default `float32`, or `float64` in 64-bit mode.
+        axis: Where the new axis goes, if `start` or `stop` is an array.
+        device: The device or sharding on which to put the result.
+
+    Returns:
+        The values, or with `retstep` the pair `(values, step)`.
+
+    Examples:
+        >>> jnp.linspace(0, 1, 5)
+        Array([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
     num = static_size(num, "The number of samples of linspace")
     if num < 0:
         raise ValueError(explain(f"Number of samples, {num}, is negative.", "Use 0 or more."))
@@ -243,7 +356,24 @@ def geomspace(
 def meshgrid(
     *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> list[Value]:
-    """Each coordinate of the grid that some vectors span. "xy" exchanges the first two axes."""
+    """Make the coordinates of every point of the grid that some vectors span.
+
+    Args:
+        *xi: A vector of positions for each axis of the grid.
+        copy: Changes nothing, since arrays are immutable.
+        sparse: Whether each result keeps size 1 along the other axes, and is left to broadcast.
+        indexing: With "ij", axis `i` belongs to vector `i`. "xy" exchanges the first two axes, so
+            that `x` runs along the rows of an image.
+
+    Returns:
+        A list with an array for each vector.
+
+    Examples:
+        >>> x, y = jnp.meshgrid(jnp.arange(3), jnp.array([10, 20]))
+        >>> x + y
+        Array([[10, 11, 12],
+               [20, 21, 22]], dtype=int32)
+    """
     require_choice("indexing", indexing, ("xy", "ij"))
     vectors = [as_array("meshgrid", x) for x in xi]
     if any(x.ndim != 1 for x in vectors):

@@ -35,7 +35,9 @@ class ScalarType(type):
 
 
 def _scalar_type(dtype: np.dtype) -> Any:
-    return ScalarType(dtype.name, (), {"dtype": dtype, "__module__": "spile.numpy"})
+    doc = f"The dtype `{dtype.name}`. Calling it converts a value to an array of that dtype."
+    fields = {"dtype": dtype, "__module__": "spile.numpy", "__doc__": doc}
+    return ScalarType(dtype.name, (), fields)
 
 
 bool_ = _scalar_type(dtypes.bool_)

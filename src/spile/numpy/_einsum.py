@@ -146,7 +146,28 @@ def einsum(
     _dot_general: Callable[..., Value] = dot_general,
     out_sharding: Any = None,
 ) -> Value:
-    """Multiply arrays with named axes, and sum over the names that the result does not have."""
+    """Multiply arrays with named axes, and sum over the names that the result does not have.
+
+    Args:
+        subscripts: A text such as "ij,jk->ik", with a letter for each axis. `...` stands for any
+            other axes. Without "->", the result has the letters that occur once, in alphabetical
+            order.
+        *operands: The arrays.
+        out: Must be None, since arrays are immutable.
+        optimize: How to choose the order of the products: a strategy of `opt_einsum`, or a path.
+        precision: On the CPU the product always has full precision, unless this is a
+            `DotAlgorithm`, which rounds the factors.
+        preferred_element_type: The dtype in which to add up, and that of the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with the axes that follow "->".
+
+    Examples:
+        >>> x = jnp.array([[1, 2], [3, 4]])
+        >>> jnp.einsum("ij,ij->i", x, x)
+        Array([ 5, 25], dtype=int32)
+    """
     reject_out("einsum", out)
     terms, output = _parse([subscripts, *operands])
     dtype, sizes = requested_dtype(preferred_element_type), _label_sizes(terms)

@@ -23,22 +23,58 @@ def _inexact(name: str, declared: Primitive, doc: str) -> Operation:
     return one_operand(name, declared.bind, TO_INEXACT, doc)
 
 
-sqrt = _inexact("sqrt", transcendental.sqrt_p, "The square root.")
+sqrt = _inexact(
+    "sqrt",
+    transcendental.sqrt_p,
+    "The square root. That of a negative real number is NaN.\n"
+    ">>> jnp.sqrt(jnp.array([4, 9]))\n"
+    "Array([2., 3.], dtype=float32)",
+)
 cbrt = _inexact("cbrt", transcendental.cbrt_p, "The cube root.")
-exp = _inexact("exp", transcendental.exp_p, "`e ** x`.")
+exp = _inexact(
+    "exp",
+    transcendental.exp_p,
+    "The exponential function, `e ** x`.\n"
+    ">>> print(jnp.exp(jnp.array([0, 1])).round(3))\n"
+    "[1.    2.718]",
+)
 exp2 = _inexact("exp2", transcendental.exp2_p, "`2 ** x`.")
 expm1 = _inexact("expm1", transcendental.expm1_p, "`exp(x) - 1`, accurate near 0.")
-log = _inexact("log", transcendental.log_p, "The natural logarithm.")
+log = _inexact(
+    "log",
+    transcendental.log_p,
+    "The natural logarithm. That of a negative real number is NaN.\n"
+    ">>> jnp.log(jnp.array([1, 0, -1]))\n"
+    "Array([  0., -inf,  nan], dtype=float32)",
+)
 log1p = _inexact("log1p", transcendental.log1p_p, "`log(1 + x)`, accurate near 0.")
-sin = _inexact("sin", transcendental.sin_p, "The sine.")
-cos = _inexact("cos", transcendental.cos_p, "The cosine.")
+sin = _inexact(
+    "sin",
+    transcendental.sin_p,
+    "The sine of an angle in radians.\n"
+    ">>> print(jnp.sin(jnp.array([0, jnp.pi / 6])).round(3))\n"
+    "[0.  0.5]",
+)
+cos = _inexact(
+    "cos",
+    transcendental.cos_p,
+    "The cosine of an angle in radians.\n"
+    ">>> print(jnp.cos(jnp.array([0, jnp.pi / 3])).round(3))\n"
+    "[1.  0.5]",
+)
 tan = _inexact("tan", transcendental.tan_p, "The tangent.")
 arcsin = _inexact("arcsin", transcendental.asin_p, "The inverse sine.")
 arccos = _inexact("arccos", transcendental.acos_p, "The inverse cosine.")
 arctan = _inexact("arctan", transcendental.atan_p, "The inverse tangent.")
 sinh = _inexact("sinh", transcendental.sinh_p, "The hyperbolic sine.")
 cosh = _inexact("cosh", transcendental.cosh_p, "The hyperbolic cosine.")
-tanh = _inexact("tanh", transcendental.tanh_p, "The hyperbolic tangent.")
+tanh = _inexact(
+    "tanh",
+    transcendental.tanh_p,
+    "The hyperbolic tangent, which rises from -1 to 1.\n"
+    ">>> print(jnp.tanh(jnp.array([-20, 0, 1])).round(3))\n"
+    "[-1.     0.     0.762]",
+)
 arcsinh = _inexact("arcsinh", transcendental.asinh_p, "The inverse hyperbolic sine.")
 arccosh = _inexact("arccosh", transcendental.acosh_p, "The inverse hyperbolic cosine.")
 arctanh = _inexact("arctanh", transcendental.atanh_p, "The inverse hyperbolic tangent.")

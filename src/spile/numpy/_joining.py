@@ -27,7 +27,20 @@ def _of_one_dtype(name: str, arrays: Any, dtype: Any) -> list[Value]:
 
 
 def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0, dtype: Any = None) -> Value:
-    """Join arrays along an existing axis, or flattened if `axis` is None."""
+    """Join arrays along an axis that they already have.
+
+    Args:
+        arrays: A sequence of arrays whose shapes differ only along `axis`.
+        axis: The axis to join along. With None, the arrays are flattened first.
+        dtype: The dtype of the result, by default the one to which the arrays promote.
+
+    Returns:
+        One array.
+
+    Examples:
+        >>> jnp.concatenate([jnp.array([1, 2]), jnp.array([3])])
+        Array([1, 2, 3], dtype=int32)
+    """
     arrays = _of_one_dtype("concatenate", arrays, dtype)
     if axis is None:
         return rearrange.concatenate([ravel(x) for x in arrays], 0)
@@ -42,7 +55,22 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Value:
 
 
 def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: Any = None) -> Value:
-    """Join arrays of one shape along a new axis."""
+    """Join arrays of one shape along a new axis.
+
+    Args:
+        arrays: A sequence of arrays.
+        axis: The position of the new axis in the result.
+        out: Must be None, since arrays are immutable.
+        dtype: The dtype of the result, by default the one to which the arrays promote.
+
+    Returns:
+        An array with one more axis than each of them.
+
+    Examples:
+        >>> jnp.stack([jnp.array([1, 2]), jnp.array([3, 4])], axis=1)
+        Array([[1, 3],
+               [2, 4]], dtype=int32)
+    """
     reject_out("stack", out)
     arrays = _of_one_dtype("stack", arrays, dtype)
     if len(shapes := {x.shape for x in arrays}) > 1:
@@ -117,7 +145,21 @@ def _split(name: str, ary: ArrayLike, places: Any, axis: int, evenly: bool) -> l
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value]:
-    """Cut an axis into equal pieces, or at the given positions."""
+    """Cut an array into pieces along an axis.
+
+    Args:
+        ary: The array.
+        indices_or_sections: A number of equal pieces, which must divide the axis, or a sequence of
+            positions at which to cut. It must be static.
+        axis: The axis to cut.
+
+    Returns:
+        A list of arrays.
+
+    Examples:
+        >>> jnp.split(jnp.arange(5), [2])
+        [Array([0, 1], dtype=int32), Array([2, 3, 4], dtype=int32)]
+    """
     return _split("split", ary, indices_or_sections, axis, evenly=True)
 
 

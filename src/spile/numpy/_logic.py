@@ -79,7 +79,14 @@ def _is_infinite(x: Value) -> Value:
 
 isfinite = one_operand("isfinite", _is_finite, AS_GIVEN, "Whether neither infinite nor NaN.")
 isinf = one_operand("isinf", _is_infinite, AS_GIVEN, "Whether infinite.")
-isnan = one_operand("isnan", lambda x: compare.ne(x, x), AS_GIVEN, "Whether NaN.")
+isnan = one_operand(
+    "isnan",
+    lambda x: compare.ne(x, x),
+    AS_GIVEN,
+    "Whether a value is NaN, which `==` cannot find.\n"
+    ">>> jnp.isnan(jnp.array([1.0, jnp.nan, jnp.inf]))\n"
+    "Array([False,  True, False], dtype=bool)",
+)
 
 
 def isreal(x: ArrayLike) -> Value:
@@ -156,7 +163,22 @@ def allclose(
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
 ) -> Value:
-    """Whether `isclose` holds for every element."""
+    """Test whether `abs(a - b) <= atol + rtol * abs(b)` holds for every element.
+
+    Args:
+        a: The values to test.
+        b: The values to compare them with, which broadcast with `a`.
+        rtol: The relative tolerance.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN counts as close to NaN.
+
+    Returns:
+        A boolean array with no axes.
+
+    Examples:
+        >>> jnp.allclose(jnp.array([1.0, 2.0]), jnp.array([1.0, 2.001]), rtol=1e-2)
+        Array(True, dtype=bool)
+    """
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))
 
 

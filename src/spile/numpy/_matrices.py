@@ -40,7 +40,23 @@ def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Val
 def eye(
     N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None
 ) -> Value:
-    """Ones on diagonal `k`, and zeros elsewhere."""
+    """Make a matrix with ones on a diagonal, and zeros elsewhere.
+
+    Args:
+        N: The number of rows.
+        M: The number of columns, by default `N`.
+        k: Which diagonal: 0 is the main one, and positive ones lie above it.
+        dtype: The dtype of the result, by default `float32`, or `float64` in 64-bit mode.
+        device: The device or sharding on which to put the result.
+
+    Returns:
+        An array of shape `(N, M)`.
+
+    Examples:
+        >>> jnp.eye(2, 3, k=1)
+        Array([[0., 1., 0.],
+               [0., 0., 1.]], dtype=float32)
+    """
     return placed(
         strong(operator.eq(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float)), device
     )
@@ -92,7 +108,22 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
 
 
 def diag(v: ArrayLike, k: int = 0) -> Value:
-    """Diagonal `k` of a matrix, or the matrix that has a vector as that diagonal."""
+    """Read a diagonal of a matrix, or make a matrix from its diagonal.
+
+    Args:
+        v: A matrix to read, or a vector to lay along the diagonal.
+        k: Which diagonal: 0 is the main one, and positive ones lie above it.
+
+    Returns:
+        A vector if `v` is a matrix. Otherwise a square matrix, with zeros elsewhere.
+
+    Examples:
+        >>> jnp.diag(jnp.array([1, 2]))
+        Array([[1, 0],
+               [0, 2]], dtype=int32)
+        >>> jnp.diag(jnp.array([[1, 2], [3, 4]]))
+        Array([1, 4], dtype=int32)
+    """
     v, k = as_array("diag", v), static_size(k, "The offset of diag")
     if v.ndim == 2:
         return diagonal(v, k)
@@ -116,7 +147,23 @@ def trace(
     dtype: Any = None,
     out: None = None,
 ) -> Value:
-    """The sum of a diagonal."""
+    """Add up a diagonal.
+
+    Args:
+        a: An array with at least two axes.
+        offset: Which diagonal: 0 is the main one, and positive ones lie above it.
+        axis1: The axis of the rows. For a batch of matrices, pass -2.
+        axis2: The axis of the columns. For a batch of matrices, pass -1.
+        dtype: The dtype in which to compute, and that of the result.
+        out: Must be None, since arrays are immutable.
+
+    Returns:
+        An array without those two axes.
+
+    Examples:
+        >>> jnp.trace(jnp.array([[1, 2], [3, 4]]))
+        Array(5, dtype=int32)
+    """
     reject_out("trace", out)
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     if isinstance(offset, Tracer):

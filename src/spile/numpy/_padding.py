@@ -74,7 +74,26 @@ def _width(width: Any) -> Size:
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Value] = "constant", **kwargs: Any
 ) -> Value:
-    """Add `(before, after)` elements on each axis, whose values `mode` decides as in NumPy."""
+    """Add elements at the edges of an array.
+
+    Args:
+        array: The array.
+        pad_width: How many to add: one number, one `(before, after)` pair, or a pair for each axis.
+            It must be static.
+        mode: What they hold: "constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp",
+            "maximum", "minimum", "mean", "median" or "empty", which gives zeros.
+        **kwargs: The options of the mode: `constant_values`, `end_values`, `stat_length` or
+            `reflect_type`.
+
+    Returns:
+        A larger array of the same rank.
+
+    Examples:
+        >>> jnp.pad(jnp.array([1, 2, 3]), (1, 2))
+        Array([0, 1, 2, 3, 0, 0], dtype=int32)
+        >>> jnp.pad(jnp.array([1, 2, 3]), 1, mode="wrap")
+        Array([3, 1, 2, 3, 1], dtype=int32)
+    """
     x = as_array("pad", array)
     widths = [(_width(a), _width(b)) for a, b in _pairs("pad_width", pad_width, x.ndim)]
     if callable(mode):

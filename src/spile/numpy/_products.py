@@ -30,7 +30,26 @@ def dot(
     preferred_element_type: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Sum over the last axis of `a` and the last but one of `b`. A scalar multiplies."""
+    """Compute an inner product of vectors, or a product of matrices.
+
+    The sum is over the last axis of `a` and the last but one of `b`, or its only one. A scalar just
+    multiplies. For batches of matrices, use `matmul`.
+
+    Args:
+        a: The left factor.
+        b: The right factor.
+        precision: On the CPU the product always has full precision, unless this is a
+            `DotAlgorithm`, which rounds the factors.
+        preferred_element_type: The dtype in which to add up, and that of the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with the remaining axes of `a`, and then those of `b`.
+
+    Examples:
+        >>> jnp.dot(jnp.array([1, 2, 3]), jnp.array([4, 5, 6]))
+        Array(32, dtype=int32)
+    """
     a, b = as_array("dot", a), as_array("dot", b)
     summed = ([a.ndim - 1], [max(b.ndim - 2, 0)]) if a.ndim and b.ndim else ((), ())
     return _contract(a, b, summed, ((), ()), precision, preferred_element_type)
@@ -44,7 +63,23 @@ def matmul(
     preferred_element_type: Any = None,
     out_sharding: Any = None,
 ) -> Value:
-    """`a @ b`: matrix products over the last two axes, broadcast over the others."""
+    """Compute `a @ b`: matrix products over the last two axes, broadcast over the others.
+
+    Args:
+        a: An array of shape `(..., m, k)`, or a vector of length `k`.
+        b: An array of shape `(..., k, n)`, or a vector of length `k`.
+        precision: On the CPU the product always has full precision, unless this is a
+            `DotAlgorithm`, which rounds the factors.
+        preferred_element_type: The dtype in which to add up, and that of the result.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of shape `(..., m, n)`, without `m` or `n` if that factor is a vector.
+
+    Examples:
+        >>> jnp.matmul(jnp.array([[1, 2], [3, 4]]), jnp.array([1, 10]))
+        Array([21, 43], dtype=int32)
+    """
     a, b = as_array("matmul", a), as_array("matmul", b)
     if a.ndim == 0 or b.ndim == 0:
         problem = f"matmul got operands of the shapes {a.shape} and {b.shape}."
@@ -155,7 +190,21 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Value:
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Value:
-    """Every element of `a` times every element of `b`, as a matrix."""
+    """Multiply every element of `a` by every element of `b`.
+
+    Args:
+        a: A vector. Any other array is flattened.
+        b: Another one.
+        out: Must be None, since arrays are immutable.
+
+    Returns:
+        A matrix of shape `(a.size, b.size)`.
+
+    Examples:
+        >>> jnp.outer(jnp.array([1, 2]), jnp.array([1, 10, 100]))
+        Array([[  1,  10, 100],
+               [  2,  20, 200]], dtype=int32)
+    """
     reject_out("outer", out)
     return expand_dims(ravel(a), [1]) * expand_dims(ravel(b), [0])
 

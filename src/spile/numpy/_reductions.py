@@ -86,7 +86,33 @@ def sum(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """The sum. Narrow integers are widened to the default ones, unless a dtype is given."""
+    """Add up the elements of an array, over all axes or some.
+
+    The rounding error does not grow with the length, and no bit depends on the number of threads.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        dtype: The dtype in which to compute, and that of the result.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        initial: A value to add to the sum.
+        where: Booleans that say which elements take part.
+        promote_integers: Whether narrow integers are widened to the default ones, if no dtype is
+            given.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> x = jnp.array([[1, 2], [3, 4]])
+        >>> jnp.sum(x)
+        Array(10, dtype=int32)
+        >>> jnp.sum(x, axis=0)
+        Array([4, 6], dtype=int32)
+    """
     reject_out("sum", out)
     a = as_array("sum", a)
     dtype = _total_dtype(a, dtype, promote_integers)
@@ -109,7 +135,27 @@ def prod(
     where: ArrayLike = None,
     promote_integers: bool = True,
 ) -> Value:
-    """The product. Narrow integers are widened to the default ones, unless a dtype is given."""
+    """Multiply the elements of an array, over all axes or some.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        dtype: The dtype in which to compute, and that of the result.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        initial: A value by which to multiply the product.
+        where: Booleans that say which elements take part.
+        promote_integers: Whether narrow integers are widened to the default ones, if no dtype is
+            given.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> jnp.prod(jnp.array([2, 3, 4]))
+        Array(24, dtype=int32)
+    """
     reject_out("prod", out)
     a = as_array("prod", a)
     dtype = _total_dtype(a, dtype, promote_integers)
@@ -145,7 +191,25 @@ def max(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """The maximum. NaN wins."""
+    """Find the largest element, over all axes or some. A NaN makes the result NaN.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        initial: A value that takes part too. It is needed with `where`, and for an empty axis.
+        where: Booleans that say which elements take part.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> jnp.max(jnp.array([[1, 5], [4, 2]]), axis=1)
+        Array([5, 4], dtype=int32)
+    """
     a = _extreme_operand("max", a, axis, out, initial, where)
     operations = reductions.reduce_max, elementwise.max, reductions.lowest(a.dtype)
     return reduce_with("max", a, *operations, axis, keepdims, initial, where)
@@ -159,7 +223,24 @@ def min(
     initial: ArrayLike = None,
     where: ArrayLike = None,
 ) -> Value:
-    """The minimum. NaN wins."""
+    """Find the smallest element, over all axes or some. A NaN makes the result NaN.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        initial: A value that takes part too. It is needed with `where`, and for an empty axis.
+        where: Booleans that say which elements take part.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> jnp.min(jnp.array([[1, 5], [4, 2]]), axis=1)
+        Array([1, 2], dtype=int32)
+    """
     a = _extreme_operand("min", a, axis, out, initial, where)
     operations = reductions.reduce_min, elementwise.min, reductions.highest(a.dtype)
     return reduce_with("min", a, *operations, axis, keepdims, initial, where)
@@ -173,7 +254,23 @@ def all(
     *,
     where: ArrayLike = None,
 ) -> Value:
-    """Whether every element is nonzero."""
+    """Test whether every element is true, or not zero.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        where: Booleans that say which elements take part.
+
+    Returns:
+        Booleans, with the shape of `a` less the reduced axes. An empty axis gives True.
+
+    Examples:
+        >>> jnp.all(jnp.array([[1, 0], [2, 3]]), axis=1)
+        Array([False,  True], dtype=bool)
+    """
     reject_out("all", out)
     return min(
         truth("all", a), axis, keepdims=keepdims, initial=_needed(True, a, where), where=where
@@ -188,7 +285,23 @@ def any(
     *,
     where: ArrayLike = None,
 ) -> Value:
-    """Whether some element is nonzero."""
+    """Test whether some element is true, or not zero.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        where: Booleans that say which elements take part.
+
+    Returns:
+        Booleans, with the shape of `a` less the reduced axes. An empty axis gives False.
+
+    Examples:
+        >>> jnp.any(jnp.array([1, -2, 3]) < 0)
+        Array(True, dtype=bool)
+    """
     reject_out("any", out)
     return max(
         truth("any", a), axis, keepdims=keepdims, initial=_needed(False, a, where), where=where
@@ -221,14 +334,44 @@ def _position(
 def argmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Value:
-    """The position of the first maximum."""
+    """Find the position of the largest element. Of equal ones, the first is taken.
+
+    Args:
+        a: The array.
+        axis: The axis to search along. With None, the position is in the flattened array.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+
+    Returns:
+        Integers, with the shape of `a` less that axis.
+
+    Examples:
+        >>> jnp.argmax(jnp.array([[1, 5], [4, 2]]), axis=1)
+        Array([1, 0], dtype=int32)
+    """
     return _position("argmax", reductions.argmax, a, axis, out, keepdims)
 
 
 def argmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
 ) -> Value:
-    """The position of the first minimum."""
+    """Find the position of the smallest element. Of equal ones, the first is taken.
+
+    Args:
+        a: The array.
+        axis: The axis to search along. With None, the position is in the flattened array.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+
+    Returns:
+        Integers, with the shape of `a` less that axis.
+
+    Examples:
+        >>> jnp.argmin(jnp.array([3, 1, 1]))
+        Array(1, dtype=int32)
+    """
     return _position("argmin", reductions.argmin, a, axis, out, keepdims)
 
 
@@ -249,7 +392,24 @@ def mean(
     *,
     where: ArrayLike = None,
 ) -> Value:
-    """The arithmetic mean."""
+    """Compute the arithmetic mean, over all axes or some.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        dtype: The dtype of the result. By default integers give a float.
+        out: Must be None, since arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        where: Booleans that say which elements take part.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> jnp.mean(jnp.array([[1, 2], [3, 4]]), axis=1)
+        Array([1.5, 3.5], dtype=float32)
+    """
     reject_out("mean", out)
     a = as_array("mean", a)
     dtype = requested_dtype(dtype, TO_INEXACT.get(a.dtype, a.dtype))
@@ -278,7 +438,28 @@ def var(
     mean: ArrayLike = None,
     correction: Any = None,
 ) -> Value:
-    """The sum of squared distances from the mean, over the count less `ddof`."""
+    """Compute the variance: the mean squared distance from the mean.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        dtype: The dtype of the result. By default integers give a float.
+        out: Must be None, since arrays are immutable.
+        ddof: The divisor is the number of elements less this. Pass 1 for an estimate from a sample.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        where: Booleans that say which elements take part.
+        mean: The mean, if it is known already, with the reduced axes kept.
+        correction: Another name for `ddof`.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> x = jnp.array([1.0, 5.0])
+        >>> print(jnp.var(x), jnp.var(x, ddof=1))
+        4.0 8.0
+    """
     reject_out("var", out)
     if correction is not None and not (type(ddof) is int and ddof == 0):
         raise ValueError(explain("ddof and correction mean the same.", "Pass only one of them."))
@@ -313,7 +494,27 @@ def std(
     mean: ArrayLike = None,
     correction: Any = None,
 ) -> Value:
-    """The square root of `var`."""
+    """Compute the standard deviation, which is the square root of `var`.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to reduce, by default all.
+        dtype: The dtype of the result. By default integers give a float.
+        out: Must be None, since arrays are immutable.
+        ddof: The divisor is the number of elements less this. Pass 1 for an estimate from a sample.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+        where: Booleans that say which elements take part.
+        mean: The mean, if it is known already, with the reduced axes kept.
+        correction: Another name for `ddof`.
+
+    Returns:
+        An array with the shape of `a`, less the reduced axes.
+
+    Examples:
+        >>> jnp.std(jnp.array([1.0, 5.0]))
+        Array(2., dtype=float32)
+    """
     return sqrt(
         var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
     )
@@ -356,7 +557,21 @@ def _running(name: str, accumulate: Any, a: ArrayLike, axis: Any, dtype: Any, ou
 
 
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
-    """The running sum."""
+    """Compute the running sum along an axis.
+
+    Args:
+        a: The array.
+        axis: The axis to run along. With None, the array is flattened first.
+        dtype: The dtype in which to compute, and that of the result.
+        out: Must be None, since arrays are immutable.
+
+    Returns:
+        An array whose element `i` is the sum of the elements up to and including `i`.
+
+    Examples:
+        >>> jnp.cumsum(jnp.array([1, 2, 3]))
+        Array([1, 3, 6], dtype=int32)
+    """
     return _running("cumsum", cumulative.cumsum, a, axis, dtype, out)
 
 

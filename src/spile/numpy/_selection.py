@@ -51,7 +51,26 @@ def where(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Any:
-    """`x` where `condition` holds and `y` elsewhere. With neither, it is `nonzero`."""
+    """Take `x` where a condition holds, and `y` elsewhere.
+
+    Both are computed. An infinite or NaN derivative in the one that is not taken still makes the
+    gradient NaN, so give that one safe inputs.
+
+    Args:
+        condition: An array of booleans. Given alone, it is passed to `nonzero`.
+        x: The values to take where it is true.
+        y: The values to take where it is false.
+        size: For `nonzero`, if there is no `x` or `y`.
+        fill_value: Likewise.
+
+    Returns:
+        An array of the shape to which the three broadcast, or else the result of `nonzero`.
+
+    Examples:
+        >>> x = jnp.array([-1.0, 2.0, -3.0])
+        >>> jnp.where(x > 0, x, 0)
+        Array([0., 2., 0.], dtype=float32)
+    """
     if x is None and y is None:
         return nonzero(condition, size=size, fill_value=fill_value)
     if size is not None or fill_value is not None:
@@ -141,7 +160,21 @@ def repeated_positions(counts: Value, total: int) -> Value:
 
 
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Value, ...]:
-    """The positions of the nonzero elements along each axis. While tracing it needs `size`."""
+    """Find the positions of the elements that are not zero.
+
+    Args:
+        a: The array.
+        size: The length to which the result is cut or padded. It is needed under `jit` and `vmap`,
+            where shapes cannot depend on values.
+        fill_value: What the positions are padded with, by default 0.
+
+    Returns:
+        A tuple with a vector of indices for each axis, which can be used to index `a`.
+
+    Examples:
+        >>> jnp.nonzero(jnp.array([0, 5, 0, 7]), size=3, fill_value=-1)
+        (Array([ 1,  3, -1], dtype=int32),)
+    """
     if size is None:
         a = np.asarray(
             concrete(

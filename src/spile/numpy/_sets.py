@@ -52,7 +52,29 @@ def unique(
     fill_value: ArrayLike = None,
     sorted: bool = True,
 ) -> Any:
-    """The distinct values, or slices along `axis`, in order. While tracing it needs `size`."""
+    """Find the distinct values of an array, in ascending order.
+
+    Args:
+        ar: The array.
+        return_index: Whether to return the position at which each value first occurs.
+        return_inverse: Whether to return, for each element, the position of its value in the
+            result.
+        return_counts: Whether to return how often each value occurs.
+        axis: If given, whole slices along this axis are compared. Otherwise the array is flattened.
+        equal_nan: Whether all NaNs count as one value.
+        size: The length to which the result is cut or padded. It is needed under `jit` and `vmap`,
+            where shapes cannot depend on values.
+        fill_value: What the result is padded with, by default the smallest value.
+        sorted: Ignored. The result is always sorted.
+
+    Returns:
+        The values, or a tuple of them and of the other arrays that were asked for, in the order
+        above.
+
+    Examples:
+        >>> jnp.unique(jnp.array([7, 5, 7, 7]), return_counts=True)
+        (Array([5, 7], dtype=int32), Array([1, 3], dtype=int32))
+    """
     ar = as_array("unique", ar)
     items, along = axis_or_flat(ar, axis)
     items = moveaxis(items, along, 0)

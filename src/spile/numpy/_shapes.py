@@ -48,9 +48,23 @@ def reshape(
     copy: bool | None = None,
     out_sharding: Any = None,
 ) -> Value:
-    """The same elements in another shape, in which one size may be -1.
+    """Arrange the same elements in another shape.
 
-    A NumPy array gives a NumPy array, as in JAX, so its values stay known while tracing.
+    Args:
+        a: The array. A NumPy array gives a NumPy array, as in JAX, so its values stay known while
+            tracing.
+        shape: The new shape. One size may be -1, and is then worked out from the others.
+        order: "C" reads and writes with the last index changing fastest, and "F" with the first.
+        copy: Whether the result must have memory of its own.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of that shape.
+
+    Examples:
+        >>> jnp.reshape(jnp.arange(6), (2, -1))
+        Array([[0, 1, 2],
+               [3, 4, 5]], dtype=int32)
     """
     shape = as_shape(shape)
     is_numpy = type(a) is np.ndarray and a.dtype.kind in "biufc" and is_static(*shape)
@@ -85,7 +99,23 @@ def axis_or_flat(a: Value, axis: Any) -> tuple[Value, int]:
 
 
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Value:
-    """Permute the axes, or reverse their order."""
+    """Put the axes of an array in another order.
+
+    Args:
+        a: The array.
+        axes: For each axis of the result, the axis of `a` that it is. By default the order is
+            reversed.
+
+    Returns:
+        An array with the same elements.
+
+    Examples:
+        >>> jnp.transpose(jnp.array([[1, 2], [3, 4]]))
+        Array([[1, 3],
+               [2, 4]], dtype=int32)
+        >>> jnp.transpose(jnp.zeros((2, 3, 4)), (2, 0, 1)).shape
+        (4, 2, 3)
+    """
     a = as_array("transpose", a)
     axes = range(a.ndim)[::-1] if axes is None else [normalize_axis(d, a.ndim) for d in axes]
     return basic.transpose(a, axes)
@@ -131,7 +161,19 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Value:
 
 
 def squeeze(a: ArrayLike, axis: Any = None) -> Value:
-    """Remove the named axes of size 1, or all of them."""
+    """Remove axes of size 1.
+
+    Args:
+        a: The array.
+        axis: The axis or axes to remove, which must have size 1. By default all such axes go.
+
+    Returns:
+        An array with the same elements and fewer axes.
+
+    Examples:
+        >>> jnp.squeeze(jnp.zeros((1, 3, 1))).shape
+        (3,)
+    """
     a = as_array("squeeze", a)
     return rearrange.squeeze(
         a, [d for d, n in enumerate(a.shape) if n == 1] if axis is None else axis
@@ -139,7 +181,19 @@ def squeeze(a: ArrayLike, axis: Any = None) -> Value:
 
 
 def expand_dims(a: ArrayLike, axis: Any) -> Value:
-    """Insert axes of size 1."""
+    """Insert axes of size 1.
+
+    Args:
+        a: The array.
+        axis: The position of the new axis in the result, or a tuple of positions.
+
+    Returns:
+        An array with the same elements and more axes.
+
+    Examples:
+        >>> jnp.expand_dims(jnp.zeros(3), (0, -1)).shape
+        (1, 3, 1)
+    """
     return rearrange.expand_dims(as_array("expand_dims", a), as_shape(axis))
 
 
@@ -172,7 +226,21 @@ def broadcast_shapes(*shapes: Any) -> Shape:
 
 
 def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Value:
-    """Repeat an array along new leading axes, and along those of size 1."""
+    """Repeat an array along new leading axes, and along those of size 1.
+
+    Args:
+        array: The array. Counted from the last, each of its sizes is 1 or that of `shape`.
+        shape: The size of each axis of the result. It must be static under `jit`.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of that shape.
+
+    Examples:
+        >>> jnp.broadcast_to(jnp.arange(3), (2, 3))
+        Array([[0, 1, 2],
+               [0, 1, 2]], dtype=int32)
+    """
     array, shape = as_array("broadcast_to", array), as_shape(shape)
     if array.ndim and _operands.broadcast_shapes(array.shape, shape) != shape:
         problem = f"Cannot broadcast an array of shape {array.shape} to shape {shape}."
@@ -188,7 +256,20 @@ def broadcast_arrays(*args: ArrayLike) -> list[Value]:
 
 
 def flip(m: ArrayLike, axis: Any = None) -> Value:
-    """Reverse the named axes, or all."""
+    """Reverse the order of the elements along axes.
+
+    Args:
+        m: The array.
+        axis: The axis or axes to reverse, by default all.
+
+    Returns:
+        An array shaped like `m`.
+
+    Examples:
+        >>> jnp.flip(jnp.array([[1, 2], [3, 4]]), axis=1)
+        Array([[2, 1],
+               [4, 3]], dtype=int32)
+    """
     m = as_array("flip", m)
     return rearrange.rev(m, normalize_axes(axis, m.ndim))
 
@@ -212,7 +293,21 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Value:
 
 
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Value:
-    """Shift elements along axes, bringing those that pass the end round to the start."""
+    """Shift elements along axes, bringing those that pass the end round to the start.
+
+    Args:
+        a: The array.
+        shift: How far to move towards higher indices, or a distance for each axis. It may be
+            traced.
+        axis: The axis or axes to shift along. With None, the array is shifted as if it were flat.
+
+    Returns:
+        An array shaped like `a`.
+
+    Examples:
+        >>> jnp.roll(jnp.arange(5), 2)
+        Array([3, 4, 0, 1, 2], dtype=int32)
+    """
     a = as_array("roll", a)
     if axis is None:
         return basic.reshape(roll(ravel(a), shift, 0), a.shape)
@@ -237,7 +332,20 @@ def _roll_axis(a: Value, shift: Any, axis: int) -> Value:
 
 
 def tile(A: ArrayLike, reps: Any) -> Value:
-    """Repeat the whole array, `reps` times along each axis."""
+    """Lay copies of a whole array side by side.
+
+    Args:
+        A: The array.
+        reps: The number of copies along the last axis, or a tuple with a number for each of the
+            last axes.
+
+    Returns:
+        An array whose sizes are those of `A` times `reps`.
+
+    Examples:
+        >>> jnp.tile(jnp.array([1, 2]), 3)
+        Array([1, 2, 1, 2, 1, 2], dtype=int32)
+    """
     A, reps = as_array("tile", A), as_shape(reps)
     sizes = (1,) * (len(reps) - A.ndim) + A.shape
     return tiled(basic.reshape(A, sizes), reps=(1,) * (A.ndim - len(reps)) + reps)

@@ -49,7 +49,23 @@ def sort(
     stable: bool = True,
     descending: bool = False,
 ) -> Value:
-    """The values in order along `axis`."""
+    """Put the values in order along an axis. NaN counts as the largest.
+
+    Args:
+        a: The array.
+        axis: The axis to sort along. With None, the array is flattened first.
+        kind: Must be None. Use `stable`.
+        order: Must be None.
+        stable: Whether equal values must keep their order.
+        descending: Whether the largest comes first.
+
+    Returns:
+        A sorted copy.
+
+    Examples:
+        >>> jnp.sort(jnp.array([3, 1, 2]))
+        Array([1, 2, 3], dtype=int32)
+    """
     a, along = _operand("sort", a, axis, kind, order)
     return sorted_together(a, axis=along, descending=descending, is_stable=stable)[0]
 
@@ -64,7 +80,24 @@ def argsort(
     descending: bool = False,
     dtype: Any = None,
 ) -> Value:
-    """The positions that sort the array. Equal values keep their order."""
+    """Find the positions that put the values in order.
+
+    Args:
+        a: The array.
+        axis: The axis to sort along. With None, the array is flattened first.
+        kind: Must be None. Use `stable`.
+        order: Must be None.
+        stable: Whether equal values must keep their order.
+        descending: Whether the largest comes first.
+        dtype: The integer dtype of the result.
+
+    Returns:
+        Integers for which `take_along_axis` gives the sorted array.
+
+    Examples:
+        >>> jnp.argsort(jnp.array([30, 10, 20]))
+        Array([1, 2, 0], dtype=int32)
+    """
     a, along = _operand("argsort", a, axis, kind, order)
     return strong(sorting_order(a, axis=along, descending=descending), requested_dtype(dtype, int))
 
@@ -108,7 +141,22 @@ def searchsorted(
     *,
     method: str = "scan",
 ) -> Value:
-    """Where each of `v` would be inserted into the sorted vector `a`."""
+    """Find where values would be inserted into a sorted vector to keep it sorted.
+
+    Args:
+        a: A vector in ascending order.
+        v: The values to look for.
+        side: Whether a value goes to the "left" or the "right" of those that equal it.
+        sorter: The positions that sort `a`, if it is not sorted.
+        method: "scan", "scan_unrolled", "sort" or "compare_all". All give the same result.
+
+    Returns:
+        Integers from 0 to `len(a)`, shaped like `v`.
+
+    Examples:
+        >>> jnp.searchsorted(jnp.array([10, 20, 30]), jnp.array([5, 20, 25]))
+        Array([0, 1, 2], dtype=int32)
+    """
     require_choice("side", side, ("left", "right"))
     require_choice("method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
     a, v = promote("searchsorted", a, v)

@@ -12,10 +12,10 @@ from spile._impl.ops.arguments import warn
 
 numpy_dtype_promotion = config.define_choice(
     "numpy_dtype_promotion", "standard", ("standard", "strict")
-)
+).described('Whether arithmetic mixes dtypes ("standard") or refuses to ("strict").')
 numpy_rank_promotion = config.define_choice(
     "numpy_rank_promotion", "allow", ("allow", "warn", "raise")
-)
+).described('How arithmetic on arrays of unequal rank is treated: "allow", "warn" or "raise".')
 
 # From the user's call of an operator or an elementwise function, only these lead here.
 _ON_THE_WAY = {

@@ -50,7 +50,27 @@ def take(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """Index one axis. Out of range gives `fill_value`, unless `mode` is "clip" or "wrap"."""
+    """Pick elements along one axis by their positions.
+
+    Args:
+        a: The array.
+        indices: An array of integers. Negative ones count from the end.
+        axis: The axis to index. With None, the array is flattened first.
+        out: Must be None, since arrays are immutable.
+        mode: What a position out of range gives: `fill_value` by default, the nearest element with
+            "clip", or the element counted round again with "wrap". It never raises.
+        unique_indices: A promise that no position is repeated.
+        indices_are_sorted: A hint, which changes nothing.
+        fill_value: The value for a position out of range. For floats it is NaN by default.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array in which the axes of `indices` replace `axis`.
+
+    Examples:
+        >>> jnp.take(jnp.array([10.0, 20.0, 30.0]), jnp.array([2, 0, 5]))
+        Array([30., 10., nan], dtype=float32)
+    """
     reject_out("take", out)
     require_choice("The mode of take", mode, (None, "fill", "clip", "wrap"))
     (a, axis), indices = axis_or_flat(as_array("take", a), axis), _positions("take", indices)
@@ -90,7 +110,27 @@ def take_along_axis(
     wrap_negative_indices: bool | None = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Index each line along `axis` with the matching line of `indices`."""
+    """Index each line along an axis with the matching line of `indices`.
+
+    Args:
+        arr: The array.
+        indices: Integers with the rank of `arr`, such as `argsort` gives. The other axes broadcast.
+        axis: The axis to index. With None, the array is flattened first.
+        mode: What a position out of range gives: `fill_value` by default, or the nearest element
+            with "clip".
+        fill_value: The value for a position out of range. For floats it is NaN by default.
+        wrap_negative_indices: Whether negative positions count from the end, as they do by default.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array with the size of `indices` along `axis`.
+
+    Examples:
+        >>> scores = jnp.array([[1, 2, 3], [4, 5, 6]])
+        >>> jnp.take_along_axis(scores, jnp.array([[2], [0]]), axis=1)
+        Array([[3],
+               [4]], dtype=int32)
+    """
     arr, axis = axis_or_flat(as_array("take_along_axis", arr), axis)
     indices, wrap = as_array("take_along_axis", indices), wrap_negative_indices is not False
     index = _along_axis("take_along_axis", arr, indices, axis, wrap)
@@ -135,7 +175,23 @@ def repeat(
     total_repeat_length: int | None = None,
     out_sharding: Any = None,
 ) -> Value:
-    """Repeat each element along `axis`. Traced `repeats` need `total_repeat_length`."""
+    """Repeat each element of an array.
+
+    Args:
+        a: The array.
+        repeats: One count for all elements, or a count for each along `axis`.
+        axis: The axis to repeat along. With None, the array is flattened first.
+        total_repeat_length: The size of the result along `axis`, to which it is cut or padded. It
+            is needed if `repeats` is traced.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array that differs from `a` in the size of that axis.
+
+    Examples:
+        >>> jnp.repeat(jnp.array([7, 8]), jnp.array([1, 3]))
+        Array([7, 8, 8, 8], dtype=int32)
+    """
     a, axis = axis_or_flat(as_array("repeat", a), axis)
     length = a.shape[axis]
     if total_repeat_length is not None:

@@ -69,7 +69,23 @@ def uniform(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """Floats that are uniform on [minval, maxval)."""
+    """Draw floats that are spread evenly over a range.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        shape: The size of each axis of the result. It must be static under `jit`.
+        dtype: The dtype of the result, by default `float32`, or `float64` in 64-bit mode.
+        minval: The lower end, which is included. It broadcasts to `shape`.
+        maxval: The upper end, which is not included.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of that shape.
+
+    Examples:
+        >>> print(jax.random.uniform(jax.random.key(0), (3,), maxval=10).round(2))
+        [9.48 9.79 3.32]
+    """
     pair, dtype = single_key("uniform", key), float_dtype("uniform", dtype)
     if type(minval) in (int, float) and type(maxval) in (int, float) and (minval, maxval) == (0, 1):
         return unit_interval(pair, sample_shape("uniform", shape), dtype)
@@ -83,7 +99,22 @@ def uniform(
 def normal(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
 ) -> Value:
-    """Standard normal values. Complex ones have a variance of one half in each part."""
+    """Draw from the normal distribution with mean 0 and variance 1.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        shape: The size of each axis of the result. It must be static under `jit`.
+        dtype: A floating-point or complex dtype. Complex values have a variance of one half in each
+            part.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of that shape. For other parameters, compute `mean + std * normal(key, shape)`.
+
+    Examples:
+        >>> print(jax.random.normal(jax.random.key(0), (3,)).round(2))
+        [ 1.62  2.03 -0.43]
+    """
     pair = single_key("normal", key)
     dtype = sample_dtype("normal", dtype, dtypes.float64, dtypes.INEXACT)
     if dtype in dtypes.COMPLEXES:

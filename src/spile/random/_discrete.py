@@ -38,7 +38,22 @@ def bernoulli(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """Booleans that are true with probability `p`. The `mode` "high" suits a very small `p`."""
+    """Draw booleans that are true with a given probability.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        p: The probability, or an array of them.
+        shape: The shape of the result, by default that of `p`.
+        mode: "high" uses more random bits than "low", which suits a very small `p`.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of booleans.
+
+    Examples:
+        >>> jax.random.bernoulli(jax.random.key(0), 0.5, (4,))
+        Array([False, False,  True,  True], dtype=bool)
+    """
     pair, p = single_key("bernoulli", key), to_array(p)
     require_choice("The mode of bernoulli", mode, ("low", "high"))
     if p.dtype not in dtypes.FLOATS:
@@ -60,7 +75,23 @@ def randint(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """Integers that are uniform on [minval, maxval), or `minval` where that range is empty."""
+    """Draw integers that are spread evenly over a range.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        shape: The size of each axis of the result. It must be static under `jit`.
+        minval: The lowest value. It broadcasts to `shape`.
+        maxval: One more than the highest value. An empty range gives `minval`.
+        dtype: An integer dtype, by default `int32`, or `int64` in 64-bit mode.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        An array of that shape.
+
+    Examples:
+        >>> jax.random.randint(jax.random.key(0), (5,), 1, 7)
+        Array([2, 1, 3, 2, 6], dtype=int32)
+    """
     single_key("randint", key)
     dtype = sample_dtype("randint", dtype, dtypes.int64, dtypes.INTEGERS)
     low, _ = _saturate(minval, dtype)
@@ -107,7 +138,25 @@ def categorical(
     *,
     out_sharding: Any = None,
 ) -> Value:
-    """Positions along `axis`, each drawn with probability `softmax(logits, axis)`."""
+    """Draw classes, each with the probability `softmax(logits, axis)`.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        logits: The logarithms of the probabilities, which need not be normalised.
+        axis: The axis of the classes. The other axes hold separate distributions.
+        shape: The shape of the result, by default that of `logits` without `axis`.
+        replace: Whether a class can be drawn more than once.
+        mode: "high" uses more random bits than "low", which suits very unlikely classes.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        Integer positions along `axis`.
+
+    Examples:
+        >>> logits = jnp.log(jnp.array([0.1, 0.1, 0.8]))
+        >>> jax.random.categorical(jax.random.key(0), logits, shape=(6,))
+        Array([1, 2, 2, 1, 2, 2], dtype=int32)
+    """
     single_key("categorical", key)
     logits = to_array(logits)
     axis = normalize_axis(axis, logits.ndim)
@@ -137,7 +186,22 @@ def _largest(scores: Value, count: Size, axis: int) -> Value:
 def permutation(
     key: Value, x: Value, axis: int = 0, independent: bool = False, *, out_sharding: Any = None
 ) -> Value:
-    """Shuffle `x` along `axis`, each line by itself if `independent`. An int is `arange(x)`."""
+    """Shuffle an array along an axis.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        x: The array. An integer stands for `arange(x)`.
+        axis: The axis to shuffle.
+        independent: Whether each line along the axis gets an order of its own.
+        out_sharding: How the result is to be divided among the devices of a mesh.
+
+    Returns:
+        A shuffled copy.
+
+    Examples:
+        >>> jax.random.permutation(jax.random.key(1), 5)
+        Array([3, 2, 0, 1, 4], dtype=int32)
+    """
     single_key("permutation", key)
     aval = get_aval(x)
     axis = normalize_axis(axis, aval.ndim or 1)
@@ -169,7 +233,24 @@ def choice(
     axis: int = 0,
     mode: str | None = None,
 ) -> Value:
-    """Draw slices of `a` along `axis`, in proportion to `p` if given. An int is `arange(a)`."""
+    """Draw elements of an array.
+
+    Args:
+        key: A random key. The same key gives the same result.
+        a: The array to draw from. An integer stands for `arange(a)`.
+        shape: The shape of the draws, by default a single one.
+        replace: Whether an element can be drawn more than once.
+        p: A weight for each element. By default all are equally likely.
+        axis: The axis along which the elements lie.
+        mode: "high" uses more random bits than "low", for weighted draws without replacement.
+
+    Returns:
+        An array in which `shape` replaces that axis.
+
+    Examples:
+        >>> jax.random.choice(jax.random.key(0), jnp.array([10, 20, 30, 40]), (2,), replace=False)
+        Array([10, 20], dtype=int32)
+    """
     single_key("choice", key)
     aval, shape = get_aval(a), sample_shape("choice", shape)
     axis = normalize_axis(axis, aval.ndim) if aval.ndim else 0

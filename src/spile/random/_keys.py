@@ -31,13 +31,42 @@ _IMPLEMENTATION = "threefry2x32"
 
 
 def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Value:
-    """A typed key from an integer seed."""
+    """Make a random key from a seed.
+
+    There is no hidden state: the same key always gives the same numbers, which are those of JAX.
+    Use `split` to get a fresh key for each draw.
+
+    Args:
+        seed: An integer.
+        impl: The generator. Unlike in JAX, "threefry2x32" is the only one.
+        dtype: The dtype of the key, as another way to name the generator.
+
+    Returns:
+        A key, which is an array with no axes and a dtype of its own.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> print(jax.random.uniform(key) == jax.random.uniform(key))
+        True
+    """
     _require_threefry(impl, dtype)
     return seeded(_seed("key", seed), is_typed=True)
 
 
 def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
-    """A raw key, of type `uint32[2]`, from an integer seed. It gives the same stream as `key`."""
+    """Make a raw random key from a seed. It gives the same numbers as the newer `key`.
+
+    Args:
+        seed: An integer.
+        impl: The generator. Unlike in JAX, "threefry2x32" is the only one.
+
+    Returns:
+        An array of type `uint32[2]`.
+
+    Examples:
+        >>> jax.random.PRNGKey(42)
+        Array([ 0, 42], dtype=uint32)
+    """
     if settings().enable_custom_prng:
         return key(seed, impl=impl)
     _require_threefry(impl, None)
@@ -76,7 +105,20 @@ def clone(key: Value) -> Value:
 
 
 def split(key: Value, num: int | Sequence[int] = 2) -> Value:
-    """An array of independent keys, of shape `num`."""
+    """Make independent keys from one key.
+
+    Args:
+        key: The key to split. Do not draw from it as well.
+        num: How many keys to make, or their shape.
+
+    Returns:
+        An array of keys, which can be unpacked, or mapped over with `vmap`.
+
+    Examples:
+        >>> key, subkey = jax.random.split(jax.random.key(0))
+        >>> jax.vmap(jax.random.normal)(jax.random.split(subkey, 5)).shape
+        (5,)
+    """
     shape = as_shape(num)
     if (
         type(key) is _native.ArrayImpl
@@ -93,7 +135,20 @@ def split(key: Value, num: int | Sequence[int] = 2) -> Value:
 
 
 def fold_in(key: Value, data: Value) -> Value:
-    """A new key that depends on `key` and on a 32-bit integer."""
+    """Make a new key from a key and an integer, such as the number of a step.
+
+    Args:
+        key: The key to start from. It can be used again with other integers.
+        data: A 32-bit integer, which may be traced.
+
+    Returns:
+        One key.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> print(jax.random.fold_in(key, 1) == jax.random.fold_in(key, 2))
+        False
+    """
     single_key("fold_in", key)
     _require_scalar("fold_in", data)
     word = np.uint32(data) if type(data) is int else convert_element_type(data, dtypes.uint32)

@@ -97,7 +97,19 @@ class Log(Mapping[str, Any]):
 
 @contextlib.contextmanager
 def recording() -> Iterator[Log]:
-    """Collect what all threads record within a block. The log keeps it, after an error too."""
+    """Collect what all threads `record` within a `with` block. Only one can be open at a time.
+
+    Returns:
+        A context manager that gives a `Log`, which maps each name to NumPy arrays with a row for
+        each call. The log keeps them after the block, and after an error too.
+
+    Examples:
+        >>> with jax.watch.recording() as log:
+        ...     for x in (1.0, 2.0):
+        ...         y = jax.watch.record("square", jnp.square(x))
+        >>> dict(log)
+        {'square': array([1., 4.], dtype=float32)}
+    """
     if not _only_one.acquire(blocking=False):
         raise RuntimeError(explain("A recording is under way already.", "Use that one's log."))
     log = Log()

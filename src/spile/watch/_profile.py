@@ -174,7 +174,20 @@ def _reason(before: _Signature | None, now: _Signature) -> str:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Time what all threads do within a block. The figures are there once it has ended."""
+    """Time the compilations and the compiled code of all threads within a `with` block.
+
+    Returns:
+        A context manager that gives a `Profile`. Once the block has ended, `print` it for a report
+        by source line.
+
+    Examples:
+        >>> def total(x):
+        ...     return jnp.sin(x).sum()
+        >>> with jax.watch.profile() as report:
+        ...     y = jax.jit(total)(np.ones(100))
+        >>> [compilation.name for compilation in report.compilations]
+        ['total']
+    """
     if not _only_one.acquire(blocking=False):
         raise RuntimeError(explain("A profile is under way already.", "End that one first."))
     result = Profile()

@@ -113,9 +113,26 @@ def _label(name: str, tree: _native.PyTreeDef, every: int, last: int | None) -> 
 
 
 def record(name: str, value: T, *, every: int = 1, last: int | None = None) -> T:
-    """Append a pytree of arrays to the recording, if there is one, and return it.
+    """Append a value to the current recording, from compiled code too. JAX does not have this.
 
-    Only the first of each `every` calls is kept, and of those only the `last` ones.
+    Outside `recording` it does nothing, and costs nothing.
+
+    Args:
+        name: The name under which the log holds the rows.
+        value: An array, or a pytree of them. Its shapes and dtypes must be the same at each call.
+        every: Only the first of each `every` calls is kept.
+        last: If given, only this many of the latest rows are kept.
+
+    Returns:
+        `value` itself.
+
+    Examples:
+        >>> def step(i, x):
+        ...     return jax.watch.record("x", 2 * x, every=2)
+        >>> with jax.watch.recording() as log:
+        ...     x = lax.fori_loop(0, 6, step, 1)
+        >>> log["x"]
+        array([ 2,  8, 32], dtype=int32)
     """
     leaves, tree = _native.flatten(value)
     label = _label(name, tree, every, last)
@@ -125,7 +142,26 @@ def record(name: str, value: T, *, every: int = 1, last: int | None = None) -> T
 
 
 def record_grad(name: str, value: T, *, every: int = 1, last: int | None = None) -> T:
-    """Return `value`. Its cotangent is recorded when the backward pass comes to it."""
+    """Record the gradient that reaches a value in the backward pass. JAX does not have this.
+
+    Args:
+        name: The name under which the log holds the rows.
+        value: An array, or a pytree of them, whose cotangent is wanted.
+        every: Only the first of each `every` calls is kept.
+        last: If given, only this many of the latest rows are kept.
+
+    Returns:
+        The same value. Go on with this result, since only its uses are counted.
+
+    Examples:
+        >>> def loss(x):
+        ...     hidden = jax.watch.record_grad("hidden", 2 * x)
+        ...     return hidden**2
+        >>> with jax.watch.recording() as log:
+        ...     gradient = jax.grad(loss)(3.0)
+        >>> log["hidden"]
+        array([12.], dtype=float32)
+    """
     leaves, tree = _native.flatten(value)
     label = _label(name, tree, every, last)
     if not config.recording.value:

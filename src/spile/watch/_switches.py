@@ -11,7 +11,16 @@ from spile._impl.base.meters import meters
 
 @contextlib.contextmanager
 def progress() -> Iterator[None]:
-    """Show a bar, on standard error, for each outermost compiled loop that runs for long."""
+    """Show a bar, on standard error, for each outermost compiled loop that runs for long.
+
+    Returns:
+        A context manager. Loops that are called within its block get a bar.
+
+    Examples:
+        >>> with jax.watch.progress():
+        ...     print(lax.fori_loop(0, 1000, lambda i, total: total + i, 0))
+        499500
+    """
     try:
         with config.progress(True):
             yield
@@ -21,5 +30,19 @@ def progress() -> Iterator[None]:
 
 
 def checks(*kinds: str) -> contextlib.AbstractContextManager[None]:
-    """Stop at the first fault of these kinds: "nan", "inf", "bounds" and "div". With none, all."""
+    """Stop at the first numerical fault, in compiled code too, and name the line that made it.
+
+    Args:
+        *kinds: Any of "nan", "inf", "bounds" (an index out of range) and "div" (an integer division
+            by zero). With none, all are checked.
+
+    Returns:
+        A context manager. A fault within its block raises an exception.
+
+    Examples:
+        >>> with jax.watch.checks("nan"):
+        ...     jax.jit(lambda x: jnp.log(x))(-1.0)
+        Traceback (most recent call last):
+        FloatingPointError: invalid value (nan) encountered in log. ...
+    """
     return faults.checks(kinds or faults.KINDS)

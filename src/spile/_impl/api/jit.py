@@ -230,8 +230,8 @@ class PjitFunction(_native.PjitFunction, Wrapper):
         return f"<PjitFunction of {self._jitted.function!r}>"
 
 
-# When a nested `jit` is to be inlined. It changes nothing here.
 Inline = enum.Enum("Inline", "AUTO JAX_EARLY JAX_LATE XLA_EARLY XLA_LATE")
+Inline.__doc__ = "When a nested `jit` is to be inlined. It changes nothing here."
 
 _all_functions: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
 
@@ -255,14 +255,44 @@ def jit(
 ) -> Any:
     """Compile `fun` to machine code, once for each signature with which it is called.
 
-    Shardings are prefixes of the arguments and of the result, and say where those are to lie.
-    Static arguments are hashable Python values, and each new one is a new signature. Donated
-    arrays are deleted by the call. `keep_unused` and `inline` change nothing: an unused argument
-    costs nothing, and the compiler inlines as it sees fit. `compiler_options` are XLA's, and are
-    ignored. Without `fun`, returns a decorator.
+    The first call traces `fun`: it runs with stand-ins that have a shape and a dtype but no values.
+    Later calls with the same shapes and dtypes go straight to the machine code, so Python side
+    effects such as `print` happen only while tracing. Unlike in JAX, a call on the CPU has finished
+    when it returns.
 
-    `symbolic_shapes`, which JAX does not have, is a prefix of the positional arguments that are not
-    static, with a text such as "b, _" or None for each. One compilation then serves every `b`.
+    Args:
+        fun: A pure function of arrays, or of pytrees (nested tuples, lists and dicts) of them.
+            Without it, `jit` returns a decorator.
+        in_shardings: Where the arguments are to lie, as a pytree prefix of them.
+        out_shardings: Where the result is to lie, as a pytree prefix of it.
+        static_argnums: The positions of arguments that stay Python values, and so can decide shapes
+            and `if` statements. They must be hashable, and each new value compiles again.
+        static_argnames: The names of such arguments.
+        donate_argnums: The positions of arguments whose memory the result may take over. The call
+            always deletes these arrays.
+        donate_argnames: The names of such arguments.
+        keep_unused: Ignored, since an unused argument costs nothing.
+        device: The device to run on, in place of shardings.
+        backend: The platform to run on, such as "cpu".
+        inline: Ignored. The compiler inlines as it sees fit.
+        compiler_options: Ignored, since they are XLA's.
+        symbolic_shapes: A pytree prefix of the positional arguments that are not static, with a
+            text such as "b, _" or None for each. One compilation then serves every `b`. JAX does
+            not have this.
+
+    Returns:
+        A function that is called as `fun` is. Its methods `trace` and `lower` give the stages of
+        compilation without running anything.
+
+    Examples:
+        >>> @jax.jit
+        ... def length(x):
+        ...     return jnp.sqrt(jnp.sum(x * x))
+        >>> length(jnp.array([3.0, 4.0]))
+        Array(5., dtype=float32)
+        >>> head = jax.jit(lambda x, n: x[:n], static_argnames="n")
+        >>> head(jnp.arange(5), n=2)
+        Array([0, 1], dtype=int32)
     """
     if fun is _MISSING:
         return functools.partial(jit, **{k: v for k, v in locals().items() if k != "fun"})

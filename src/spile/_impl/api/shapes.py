@@ -188,7 +188,21 @@ def close(staged: Staged) -> ClosedJaxpr:
 
 
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
-    """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything."""
+    """Find the shapes and dtypes of a function's result, without computing anything.
+
+    Args:
+        fun: The function to trace.
+        *args: Its arguments. A `ShapeDtypeStruct` can stand for an array.
+        **kwargs: Its keyword arguments, likewise.
+
+    Returns:
+        The result of `fun`, with a `ShapeDtypeStruct` in place of each array.
+
+    Examples:
+        >>> tall = jax.ShapeDtypeStruct((1_000_000, 3), jnp.float32)
+        >>> jax.eval_shape(lambda x: x.T @ x, tall).shape
+        (3, 3)
+    """
     require_callable(fun, "the function of eval_shape")
     staged, out_tree, state = trace_stateful_call(fun, split_call(args, kwargs), plain_type)
     return describe_arrays(out_tree, own_results(staged, state))
@@ -197,10 +211,22 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
 def make_jaxpr(
     fun: Function, static_argnums: Argnums = (), axis_env: Any = None, return_shape: bool = False
 ) -> Function:
-    """A function that gives the jaxpr of `fun` for its arguments, and maybe the result's shapes.
+    """Make a function that shows the jaxpr of `fun`: the list of primitives that tracing records.
 
-    `axis_env` has a name and a size for each mapped axis that collectives may use. A boolean in
-    its place is taken for `return_shape`.
+    Args:
+        fun: The function to trace.
+        static_argnums: The positions of arguments that stay Python values, as in `jit`.
+        axis_env: A name and a size for each mapped axis that collectives may use. A boolean in its
+            place is taken for `return_shape`.
+        return_shape: Whether to return the shapes of the result too, as `eval_shape` gives them.
+
+    Returns:
+        A function that takes the arguments of `fun`, and returns a `ClosedJaxpr` or the pair
+        `(jaxpr, shapes)`.
+
+    Examples:
+        >>> jax.make_jaxpr(lambda x: jnp.sin(x) * x)(jnp.ones(3))
+        { lambda ; a:f32[3]. let b:f32[3] = sin a; c:f32[3] = mul b a in (c,) }
     """
     if isinstance(axis_env, bool):
         axis_env, return_shape = None, axis_env

@@ -121,11 +121,28 @@ def vmap(
     spmd_axis_name: Any = None,
     sum_match: bool = False,
 ) -> Function:
-    """Vectorize `fun` over an axis of its arguments.
+    """Turn a function of one example into a function of a batch, without a Python loop.
 
-    `in_axes` and `out_axes` are prefixes of the arguments and of the result, holding the position
-    of the mapped axis, or None where there is none. Collectives know the axis by `axis_name`.
-    With `sum_match`, a mapped result whose `out_axes` is None is summed over the batch.
+    Args:
+        fun: The function to apply to each batch element.
+        in_axes: The batch axis of the positional arguments: one integer for all, or a tuple with an
+            entry for each, which may be a pytree prefix of it. None marks an argument that the
+            whole batch shares. Keyword arguments are mapped over axis 0.
+        out_axes: Where the batch axis goes in the result, in the same form.
+        axis_name: A name for the batch axis, by which collectives such as `lax.psum` know it.
+        axis_size: The size of the batch. It is needed only if no argument is mapped.
+        spmd_axis_name: The mesh axis over which the batch is divided.
+        sum_match: Whether a mapped result whose `out_axes` is None is summed over the batch.
+
+    Returns:
+        A function whose arguments and results have one more axis than those of `fun`.
+
+    Examples:
+        >>> rows = jnp.array([[1, 2], [3, 4]])
+        >>> jax.vmap(jnp.dot)(rows, rows)
+        Array([ 5, 25], dtype=int32)
+        >>> jax.vmap(jnp.dot, in_axes=(0, None))(rows, jnp.array([10, 1]))
+        Array([12, 34], dtype=int32)
     """
     require_callable(fun, "the function of vmap")
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes

@@ -31,6 +31,8 @@ class Settings(SimpleNamespace):
 
 @dataclass(frozen=True)
 class Option(Constant):
+    """A setting. Call it to change it for a `with` block, or use `jax.config.update`."""
+
     name: str
     check: Callable[[Any], Hashable]
 
@@ -38,6 +40,14 @@ class Option(Constant):
     def __call__(self, value: Any = True) -> Block:
         """Override the option on this thread, for a block or a decorated function."""
         return self._block(self.check(value))
+
+    def described(self, summary: str) -> Option:
+        """Give a public option a docstring of its own."""
+        usage = (
+            f'Call it in a `with` statement, or use `jax.config.update("jax_{self.name}", ...)`.'
+        )
+        vars(self)["__doc__"] = f"{summary}\n\n{usage}"
+        return self
 
     def _block(self, value: Hashable) -> Block:
         return Block(overriding, {self.name: value})
@@ -206,10 +216,14 @@ def _check_thread_count() -> None:
 _check_thread_count()
 
 
-enable_x64 = define_flag("enable_x64", False)
+enable_x64 = define_flag("enable_x64", False).described(
+    "Whether 64-bit dtypes are kept, and are the defaults."
+)
 define_choice("explicit_x64_dtypes", "warn", ("warn", "error", "allow"))
 disable_jit = define_flag("disable_jit", False)
-enable_checks = define_flag("enable_checks", False)
+enable_checks = define_flag("enable_checks", False).described(
+    "Whether the compiler verifies each of its passes, and each address. This is slow."
+)
 enable_passes = define_flag("spile_enable_passes", True)
 define("spile_dump_to", xla_flag("xla_dump_to", str, ""), os.fspath)
 fast_math = define_flag(
@@ -217,16 +231,26 @@ fast_math = define_flag(
     xla_flag("xla_cpu_enable_fast_math", functools.partial(as_flag, "Fast math"), False),
 )
 max_isa = define_choice("spile_max_isa", None, (None, "avx2"))
-enable_custom_prng = define_flag("enable_custom_prng", False)
-threefry_partitionable = define_flag("threefry_partitionable", True)
-default_prng_impl = define("default_prng_impl", "threefry2x32", str)
+enable_custom_prng = define_flag("enable_custom_prng", False).described(
+    "Whether `random.PRNGKey` makes typed keys, as `random.key` does."
+)
+threefry_partitionable = define_flag("threefry_partitionable", True).described(
+    "Whether to use the current random streams. False gives those from before JAX 0.5."
+)
+default_prng_impl = define("default_prng_impl", "threefry2x32", str).described(
+    'The random generator. "threefry2x32" is the only one.'
+)
 progress = define_flag("spile_progress", False)
 profiling = define_flag("spile_profile", False)
 recording = define_flag("spile_recording", False)
 
 pjrt_options = define("pjrt_client_create_options", "", _option_list, Switch)
-log_compiles = define_switch("log_compiles")
-legacy_prng_key = define_choice("legacy_prng_key", "allow", ("allow", "warn", "error"))
+log_compiles = define_switch("log_compiles").described(
+    "Whether to log each compilation, with its types and its time."
+)
+legacy_prng_key = define_choice("legacy_prng_key", "allow", ("allow", "warn", "error")).described(
+    'How a raw `uint32` key is treated: "allow", "warn" or "error".'
+)
 
 cache_dir = define("compilation_cache_dir", None, lambda path: os.fspath(path) if path else None)
 CACHE_OPTIONS = [

@@ -33,8 +33,12 @@ def _parse(given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 checks = config.define("spile_checks", "", _parse)
-debug_nans = config.define_flag("debug_nans", False)
-debug_infs = config.define_flag("debug_infs", False)
+debug_nans = config.define_flag("debug_nans", False).described(
+    "Whether an operation that makes a NaN raises `FloatingPointError`."
+)
+debug_infs = config.define_flag("debug_infs", False).described(
+    "Whether an operation that makes an infinity raises `FloatingPointError`."
+)
 
 
 def active_checks() -> tuple[str, ...]:

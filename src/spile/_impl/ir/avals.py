@@ -26,6 +26,8 @@ _interned: dict[tuple[Shape, DType, bool, Varying], ShapedArray] = {}
 
 
 class AbstractValue:
+    """The type of a value in a jaxpr: all that tracing knows about it."""
+
     __slots__ = ()
 
 

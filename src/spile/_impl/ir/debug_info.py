@@ -17,6 +17,8 @@ def _kept(names: Any, keep: Sequence[bool]) -> tuple[str, ...] | None:
 
 
 class DebugInfo(NamedTuple):
+    """What a jaxpr was traced from, and the names of its arguments and results, for messages."""
+
     traced_for: str
     func_src_info: str  # As in "step at train.py:41".
     arg_names: tuple[str, ...] | None

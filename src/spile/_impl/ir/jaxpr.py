@@ -28,6 +28,8 @@ no_effects: Effects = frozenset()
 
 
 class Var:
+    """A variable of a jaxpr, whose type is `aval`. Variables are compared by identity."""
+
     __slots__ = ("aval",)
 
     def __init__(self, aval: ShapedArray) -> None:

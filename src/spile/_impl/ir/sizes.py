@@ -352,6 +352,7 @@ def is_multiple(size: Size, factor: int) -> bool:
 
 
 def maximum(a: Size, b: Size) -> Size:
+    """The larger of two sizes, either of which may be symbolic."""
     if is_nonnegative(a - b):
         return a
     if is_nonnegative(b - a):
@@ -360,6 +361,7 @@ def maximum(a: Size, b: Size) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
+    """The smaller of two sizes, either of which may be symbolic."""
     if is_nonnegative(a - b):
         return b
     if is_nonnegative(b - a):

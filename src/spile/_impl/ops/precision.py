@@ -76,7 +76,7 @@ PrecisionLike = (
 )
 default_matmul_precision = config.define_choice(
     "default_matmul_precision", None, tuple(_PRECISION_NAMES)
-)
+).described("The precision of the products that do not ask for one.")
 
 
 def precision_pair(precision: Any) -> tuple[Precision, Precision] | None:

@@ -51,6 +51,7 @@ def add_any(x: Value, y: Value) -> Value:
 
 
 def zeros(aval: ShapedArray) -> Value:
+    """An array of zeros of this type."""
     if aval.dtype == dtypes.float0:
         if all(map(is_static, aval.shape)):
             return np.zeros(aval.shape, dtypes.float0)
@@ -60,6 +61,7 @@ def zeros(aval: ShapedArray) -> Value:
 
 
 def instantiate_zeros(tangent: Value) -> Value:
+    """An array of zeros in place of a symbolic `Zero`. Any other tangent stays as it is."""
     return zeros(tangent.aval) if type(tangent) is Zero else tangent
 
 

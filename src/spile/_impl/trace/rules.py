@@ -45,6 +45,7 @@ class UndefinedPrimal:
 
 
 def is_undefined_primal(x: Any) -> bool:
+    """Whether an operand of a transpose rule is a linear one, whose cotangent is wanted."""
     return type(x) is UndefinedPrimal
 
 

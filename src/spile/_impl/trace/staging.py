@@ -29,6 +29,8 @@ from spile._native import ArrayImpl, adopt, current_trace
 
 
 class StagingTracer(Tracer):
+    """Stands for a variable of the jaxpr that is being traced. It has a type and no value."""
+
     __slots__ = ("_location", "_var")
 
     def __init__(self, trace: StagingTrace, var: Any, location: Location) -> None:

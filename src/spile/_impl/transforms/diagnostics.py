@@ -14,9 +14,15 @@ from spile._native import current_trace
 
 T = TypeVar("T")
 
-check_tracer_leaks = config.define_flag("check_tracer_leaks", False)
-explain_cache_misses = config.define_switch("explain_cache_misses")
-no_tracing = config.define_switch("no_tracing")
+check_tracer_leaks = config.define_flag("check_tracer_leaks", False).described(
+    "Whether a tracer that outlives its transformation is an error. Tracing gets slow."
+)
+explain_cache_misses = config.define_switch("explain_cache_misses").described(
+    "Whether to log each tracing, with what differs from the nearest earlier one."
+)
+no_tracing = config.define_switch("no_tracing").described(
+    "Whether it is an error for a jitted function to be traced."
+)
 
 
 def without_leaks(transform: Callable[..., T], function: Callable[..., Any], *args: Any) -> T:

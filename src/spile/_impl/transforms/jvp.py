@@ -25,6 +25,8 @@ def nonzero_mask(tangents: Iterable[Value]) -> Mask:
 
 
 class JVPTracer(Tracer):
+    """A value together with its tangent, in forward mode."""
+
     __slots__ = ("primal", "tangent")
 
     def __init__(self, trace: JVPTrace, primal: Value, tangent: Value) -> None:
@@ -35,6 +37,8 @@ class JVPTracer(Tracer):
 
 
 class JVPTrace(NativeTrace):
+    """Forward mode: it applies the jvp rule of each primitive."""
+
     def __init__(self, parent: Trace) -> None:
         self.nest_in(parent)
         self.runs_at_once = parent.runs_at_once

@@ -23,10 +23,22 @@ class CLibrary(NamedTuple):
 def to_c(
     exported: Exported, folder: str | os.PathLike[str], name: str, *, cpu: str | None = None
 ) -> CLibrary:
-    """Write `name.h`, and a static and a shared library with the C function `name_run`.
+    """Write an exported function as a C library that needs no Python. JAX does not have this.
 
-    `cpu` is "x86-64", "x86-64-v2", "x86-64-v3" (AVX2) or "x86-64-v4" (AVX-512), or on Arm
-    "armv8-a". It is by default the best of them that this machine can run.
+    Args:
+        exported: What `export` or `deserialize` gave.
+        folder: Where to write the header `name.h`, a static library and a shared one.
+        name: The name of the library. Its C function is `name_run`.
+        cpu: "x86-64", "x86-64-v2", "x86-64-v3" (AVX2) or "x86-64-v4" (AVX-512), or on Arm
+            "armv8-a". It is by default the best of them that this machine can run.
+
+    Returns:
+        A `CLibrary` with the paths of the files.
+
+    Examples:
+        >>> exported = jax.export.export(jax.jit(lambda x: 2 * x))(jnp.ones(4))
+        >>> jax.export.to_c(exported, "build", "twice").header.name
+        'twice.h'
     """
     if not isinstance(exported, Exported):
         problem = f"to_c takes an Exported, and got {type(exported).__name__}."

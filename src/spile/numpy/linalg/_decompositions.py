@@ -35,15 +35,41 @@ class SVDResult(NamedTuple):
 
 
 def cholesky(a: Value, *, upper: bool = False, symmetrize_input: bool = True) -> Value:
-    """The triangular `L` with `L @ L.conj().T == a`, or NaN if `a` is not positive definite."""
+    """Factor a positive definite matrix as `L @ L.conj().T`, where `L` is lower triangular.
+
+    Args:
+        a: A square matrix, or a batch of shape `(..., n, n)`.
+        upper: Whether to return the upper factor, `L.conj().T`.
+        symmetrize_input: Whether `a` is first averaged with its conjugate transpose.
+
+    Returns:
+        The factor. It holds NaN if `a` is not positive definite.
+
+    Examples:
+        >>> jnp.linalg.cholesky(jnp.array([[4.0, 2.0], [2.0, 10.0]]))
+        Array([[2., 0.],
+               [1., 3.]], dtype=float32)
+    """
     factor = linalg.cholesky(*promote_inexact("cholesky", a), symmetrize_input=symmetrize_input)
     return adjoint(factor) if upper else factor
 
 
 def qr(a: Value, mode: str = "reduced") -> Any:
-    """A unitary `Q` and an upper triangular `R` with `Q @ R == a`.
+    """Factor a matrix as `Q @ R`, where `Q` has orthonormal columns and `R` is upper triangular.
 
-    The `mode` "complete" makes `Q` square, "r" gives `R` alone, and "raw" gives the reflectors.
+    Args:
+        a: A matrix, or a batch of shape `(..., m, n)`.
+        mode: "reduced" gives `Q` `min(m, n)` columns, and "complete" makes it square. "r" gives `R`
+            alone, and "raw" gives the Householder reflectors and their scales.
+
+    Returns:
+        The named tuple `(Q, R)`, unless `mode` says otherwise.
+
+    Examples:
+        >>> a = jnp.array([[3.0, 1.0], [4.0, 2.0], [0.0, 2.0]])
+        >>> q, r = jnp.linalg.qr(a)
+        >>> print(q.shape, r.shape, jnp.allclose(q @ r, a, atol=1e-5))
+        (3, 2) (2, 2) True
     """
     (a,) = promote_inexact("qr", a)
     require_choice("The mode of qr", mode, ("reduced", "complete", "r", "raw", "full"))
@@ -55,7 +81,22 @@ def qr(a: Value, mode: str = "reduced") -> Any:
 
 
 def eigh(a: Value, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
-    """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
+    """Find the eigenvalues and eigenvectors of a symmetric or Hermitian matrix.
+
+    Args:
+        a: A square matrix, or a batch of shape `(..., n, n)`.
+        UPLO: The triangle to read: "L" for the lower, which is the default, or "U".
+        symmetrize_input: Whether `a` is first averaged with its conjugate transpose.
+
+    Returns:
+        The named tuple `(eigenvalues, eigenvectors)`. The values ascend, and the vectors are the
+        columns. The sign of a vector is arbitrary, and may differ from JAX's.
+
+    Examples:
+        >>> values, vectors = jnp.linalg.eigh(jnp.array([[2.0, 1.0], [1.0, 2.0]]))
+        >>> print(values.round(3))
+        [1. 3.]
+    """
     (a,) = promote_inexact("eigh", a)
     vectors, values = linalg.eigh(a, lower=_is_lower(UPLO), symmetrize_input=symmetrize_input)
     return EighResult(values, vectors)
@@ -90,7 +131,27 @@ def svd(
     hermitian: bool = False,
     subset_by_index: tuple[int, int] | None = None,
 ) -> Any:
-    """`(U, S, Vh)` with `(U * S) @ Vh == a` and `S` descending. Without `compute_uv`, `S`."""
+    """Compute the singular value decomposition, `a == (U * S) @ Vh`.
+
+    Args:
+        a: A matrix, or a batch of shape `(..., m, n)`.
+        full_matrices: Whether `U` and `Vh` are square. If not, they have `min(m, n)` columns and
+            rows, as the product above needs.
+        compute_uv: Whether to compute `U` and `Vh`.
+        hermitian: A promise that `a` is symmetric or Hermitian.
+        subset_by_index: The range of singular values that is wanted, as `(start, stop)`. By
+            default, all.
+
+    Returns:
+        The named tuple `(U, S, Vh)` with `S` descending, or without `compute_uv` just `S`. The
+        signs of the vectors may differ from JAX's.
+
+    Examples:
+        >>> a = jnp.array([[0.0, 2.0], [3.0, 0.0], [0.0, 0.0]])
+        >>> u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+        >>> print(s.round(3), jnp.allclose((u * s) @ vh, a, atol=1e-5))
+        [3. 2.] True
+    """
     (a,) = promote_inexact("svd", a)
     if not hermitian:
         result = linalg.svd(

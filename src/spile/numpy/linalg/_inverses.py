@@ -27,7 +27,19 @@ class SlogdetResult(NamedTuple):
 
 
 def solve(a: Value, b: Value) -> Value:
-    """The `x` with `a @ x == b`, where `b` is one vector, or else matrices."""
+    """Solve the linear system `a @ x == b`. This is faster and more accurate than using `inv`.
+
+    Args:
+        a: A square matrix, or a batch of shape `(..., n, n)`.
+        b: One vector of length `n`, or matrices of shape `(..., n, k)`.
+
+    Returns:
+        The solution `x`. A singular matrix gives infinities or NaN, and raises nothing.
+
+    Examples:
+        >>> jnp.linalg.solve(jnp.array([[2.0, 1.0], [0.0, 4.0]]), jnp.array([4.0, 8.0]))
+        Array([1., 2.], dtype=float32)
+    """
     a, b = promote_inexact("solve", a, b)
     require_matrix("solve", a, square=True)
     if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
@@ -37,7 +49,19 @@ def solve(a: Value, b: Value) -> Value:
 
 
 def inv(a: Value) -> Value:
-    """The inverse. That of a singular matrix holds infinities or NaN."""
+    """Compute the inverse of a matrix.
+
+    Args:
+        a: A square matrix, or a batch of shape `(..., n, n)`.
+
+    Returns:
+        An array shaped like `a`. A singular matrix gives infinities or NaN, and raises nothing.
+
+    Examples:
+        >>> jnp.linalg.inv(jnp.array([[2.0, 1.0], [0.0, 4.0]]))
+        Array([[ 0.5  , -0.125],
+               [ 0.   ,  0.25 ]], dtype=float32)
+    """
     (a,) = promote_inexact("inv", a)
     require_matrix("inv", a, square=True)
     return solve(a, jnp.eye(a.shape[-1], dtype=a.dtype))
@@ -50,7 +74,18 @@ def _pivots_and_sign(a: Value) -> tuple[Value, Value]:
 
 
 def det(a: Value) -> Value:
-    """The determinant. Its derivative is right at a singular matrix too."""
+    """Compute the determinant. Its derivative is right at a singular matrix too.
+
+    Args:
+        a: A square matrix, or a batch of shape `(..., n, n)`.
+
+    Returns:
+        A number for each matrix. If it may overflow, use `slogdet`.
+
+    Examples:
+        >>> jnp.linalg.det(jnp.array([[1.0, 2.0], [2.0, 2.0]]))
+        Array(-2., dtype=float32)
+    """
     (a,) = promote_inexact("det", a)
     require_matrix("det", a, square=True)
     if a.shape[-1] == 2:
@@ -128,7 +163,20 @@ def _adjugate_change_by_svd(a: Value, da: Value) -> Value:
 
 
 def slogdet(a: Value, *, method: str | None = None) -> SlogdetResult:
-    """The sign of the determinant and the logarithm of its magnitude, by "lu" or by "qr"."""
+    """Compute the sign of the determinant and the logarithm of its magnitude, without overflow.
+
+    Args:
+        a: A square matrix, or a batch of shape `(..., n, n)`.
+        method: The factorisation to use: "lu", which is the default, or "qr".
+
+    Returns:
+        The named tuple `(sign, logabsdet)`. A singular matrix gives 0 and minus infinity.
+
+    Examples:
+        >>> sign, logarithm = jnp.linalg.slogdet(-10 * jnp.eye(3))
+        >>> print(f"{sign} {logarithm:.3f}")
+        -1.0 6.908
+    """
     (a,) = promote_inexact("slogdet", a)
     require_matrix("slogdet", a, square=True)
     require_choice("The method of slogdet", method, (None, "lu", "qr"))

@@ -175,9 +175,24 @@ def _truncation_change(a: Value, da: Value, p: Value, factors: _Factors) -> Valu
 def lstsq(
     a: Value, b: Value, rcond: float | None = None, *, numpy_resid: bool = False
 ) -> tuple[Value, Value, Value, Value]:
-    """The shortest `x` that minimises `a @ x - b`, squared residuals, rank and `svdvals(a)`.
+    """Find the shortest `x` that minimises the length of `a @ x - b`.
 
-    With `numpy_resid` the residuals are empty unless `a` is tall and of full rank, as in NumPy.
+    Args:
+        a: A matrix of shape `(m, n)`.
+        b: A vector of length `m`, or a matrix with a column for each problem.
+        rcond: Singular values below this fraction of the largest count as zero. By default it is
+            near the rounding error.
+        numpy_resid: Whether the residuals are empty unless `a` is tall and of full rank, as in
+            NumPy.
+
+    Returns:
+        `x`, the sums of squared residuals, the rank of `a`, and its singular values.
+
+    Examples:
+        >>> a = jnp.array([[0.0, 1.0], [1.0, 1.0], [2.0, 1.0]])
+        >>> line, *_ = jnp.linalg.lstsq(a, jnp.array([1.0, 3.0, 5.0]))
+        >>> print(line.round(3))
+        [2. 1.]
     """
     a, b = promote_inexact("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):

@@ -15,7 +15,24 @@ from spile.numpy._operands import promote_inexact
 
 
 def norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    """A vector norm over one axis, or a matrix norm over two. By default, that of all elements."""
+    """Compute the length of vectors, or a norm of matrices.
+
+    Args:
+        x: The array.
+        ord: Which norm, by default the root of the sum of squares. For vectors it is any power, or
+            an infinity. For matrices it is "fro", "nuc", or 1, 2 or infinity with either sign.
+        axis: One axis for a vector norm, or a pair for a matrix norm. By default all elements
+            count.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts with the
+            input.
+
+    Returns:
+        Real numbers, with the shape of `x` less those axes.
+
+    Examples:
+        >>> jnp.linalg.norm(jnp.array([[3.0, 4.0], [0.0, 2.0]]), axis=1)
+        Array([5., 2.], dtype=float32)
+    """
     (x,) = promote_inexact("norm", x)
     if axis is None and ord is None:
         return vector_norm(x, keepdims=keepdims)

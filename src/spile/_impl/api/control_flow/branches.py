@@ -92,7 +92,27 @@ def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
 def cond(
     pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _MISSING
 ) -> Any:
-    """`true_fun(*operands)` if `pred`, or else `false_fun(*operands)`. Only that one runs."""
+    """Call one of two functions, as an `if` does, on a condition that may be traced.
+
+    Both are traced, and only the chosen one runs. Under `vmap` with a mapped `pred`, both run and
+    each batch element takes its own result.
+
+    Args:
+        pred: A boolean scalar, or a number that counts as true unless it is 0.
+        true_fun: The function to call if `pred` is true.
+        false_fun: The function to call otherwise. Its result has the same structure, shapes and
+            dtypes.
+        *operands: The arguments of whichever is called.
+        operand: An older way to pass a single argument.
+
+    Returns:
+        The result of the chosen function.
+
+    Examples:
+        >>> x = jnp.float32(-4)
+        >>> lax.cond(x > 0, jnp.sqrt, jnp.abs, x)
+        Array(4., dtype=float32)
+    """
     if (
         len(operands) == 2
         and not callable(true_fun)
@@ -118,7 +138,21 @@ def cond(
 def switch(
     index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _MISSING
 ) -> Any:
-    """`branches[index](*operands)`, where an index out of range takes the nearest branch."""
+    """Call one of several functions, by an index that may be traced.
+
+    Args:
+        index: An integer scalar. One that is out of range takes the nearest branch.
+        branches: A sequence of functions whose results have the same structure, shapes and dtypes.
+        *operands: The arguments of whichever is called.
+        operand: An older way to pass a single argument.
+
+    Returns:
+        `branches[index](*operands)`.
+
+    Examples:
+        >>> lax.switch(1, [jnp.min, jnp.max, jnp.sum], jnp.array([1, 5, 3]))
+        Array(5, dtype=int32)
+    """
     aval, branches, operands = get_aval(index), tuple(branches), _operands(operands, operand)
     if aval.shape or aval.dtype not in dtypes.INTEGERS:
         problem = f"Branch index must be scalar, and an integer, got {aval.str_short()}."

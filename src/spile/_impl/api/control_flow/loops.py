@@ -184,9 +184,29 @@ def scan(
     unroll: int | bool = 1,
     _split_transpose: bool = False,
 ) -> tuple[Any, Any]:
-    """Run `f(carry, x) -> (carry, y)` over the rows of `xs`. Gives the last carry and all ys.
+    """Loop over the rows of `xs`, carrying a state and collecting an output from each step.
 
-    `unroll` is a hint, which changes no result: a machine loop costs too little to need it.
+    The body is traced once, however many steps there are. The loop is compiled outside `jit` too.
+
+    Args:
+        f: The body, `f(carry, x) -> (carry, y)`. The carry must keep its structure, shapes and
+            dtypes.
+        init: The first carry: an array, or a pytree of them.
+        xs: An array or a pytree of arrays, whose leading axis is looped over. With None, `x` is
+            None.
+        length: The number of steps. It is needed only if there is no `xs`.
+        reverse: Whether to go from the last row to the first. Each output stays at its row's
+            position.
+        unroll: A hint, which changes no result: a machine loop costs too little to need it.
+
+    Returns:
+        `(carry, ys)`: the last carry, and the outputs stacked along a new leading axis.
+
+    Examples:
+        >>> def step(total, x):
+        ...     return total + x, total
+        >>> lax.scan(step, jnp.int32(0), jnp.array([1, 2, 3]))
+        (Array(6, dtype=int32), Array([0, 1, 3], dtype=int32))
     """
     require_callable(f, "the body of scan")
     return _scan("scan", f, _scan_step, init, xs, length, reverse, unroll)
@@ -260,7 +280,25 @@ def _while_step(body: Function, carry: Any) -> tuple[Any]:
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
-    """Apply `body_fun` to a value for as long as `cond_fun` holds of it."""
+    """Apply `body_fun` to a value for as long as `cond_fun` holds of it.
+
+    Unlike in JAX, `grad` works through this loop.
+
+    Args:
+        cond_fun: A function from the value to a boolean scalar.
+        body_fun: A function from the value to the next, which has the same structure, shapes and
+            dtypes.
+        init_val: The first value: an array, or a pytree of them.
+
+    Returns:
+        The first value of which `cond_fun` is false.
+
+    Examples:
+        >>> print(lax.while_loop(lambda x: x < 100, lambda x: 2 * x, 1))
+        128
+        >>> print(jax.grad(lambda a: lax.while_loop(lambda x: x < 100, lambda x: 2 * x, a))(1.0))
+        128.0
+    """
     require_callable(cond_fun, "the test of while_loop")
     require_callable(body_fun, "the body of while_loop")
     return _while("while_loop", cond_fun, body_fun, _while_step, init_val)
@@ -289,7 +327,25 @@ def _overflows(bound: Any, dtype: Any) -> bool:
 def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
-    """Run `value = body_fun(i, value)` for each `i` from `lower` up to, but without, `upper`."""
+    """Run `value = body_fun(i, value)` for each `i` in `range(lower, upper)`.
+
+    The bounds may be traced. Unlike in JAX, `grad` works then too.
+
+    Args:
+        lower: The first index.
+        upper: The index at which to stop, which is not included.
+        body_fun: A function of the index and the value. The value must keep its structure, shapes
+            and dtypes.
+        init_val: The first value: an array, or a pytree of them.
+        unroll: A hint, which changes no result.
+
+    Returns:
+        The value after the last step.
+
+    Examples:
+        >>> print(lax.fori_loop(1, 6, lambda i, product: product * i, 1))
+        120
+    """
     require_callable(body_fun, "the body of fori_loop")
     bounds = [dimension_value(x) if type(x) is Poly else to_array(x) for x in (lower, upper)]
     first, second = avals = [x.aval for x in bounds]
@@ -333,8 +389,20 @@ def _map_step(function: Function, carry: None, row: Any) -> tuple[None, Any]:
 
 
 def map_rows(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
-    """Apply `f` to each row of `xs` in turn, or to `batch_size` rows at a time, and stack the
-    results.
+    """Apply `f` to each row of `xs` in turn. This needs less memory than `vmap`.
+
+    Args:
+        f: A function of one row.
+        xs: An array or a pytree of arrays, whose leading axis is looped over.
+        batch_size: If given, this many rows are done at a time, by `vmap`. It need not divide their
+            number.
+
+    Returns:
+        The results, stacked along a new leading axis.
+
+    Examples:
+        >>> lax.map(jnp.sum, jnp.array([[1, 2], [3, 4]]))
+        Array([3, 7], dtype=int32)
     """
     require_callable(f, "the function of map")
     if batch_size is None:

@@ -38,9 +38,26 @@ def checkpoint(
 ) -> Function:
     """Make reverse mode compute the values inside `fun` again, rather than keep them.
 
-    `policy(primitive, *avals, **params)` may choose values to keep all the same. `prevent_cse`
-    stops the compiler from undoing the recomputation, which it cannot do across a `scan` anyway.
-    Static arguments reach `fun` as they are. Those chosen by name may be passed either way.
+    This trades time for memory. Unlike in JAX, a loop under `jit` does not need it: one whose
+    gradient would outgrow `jax_spile_gradient_budget` is checkpointed for you.
+
+    Args:
+        fun: The function whose intermediate values are to be dropped.
+        prevent_cse: Whether to stop the compiler from undoing the recomputation, which it cannot do
+            across a `scan` anyway.
+        policy: A function `policy(primitive, *avals, **params)` that chooses values to keep all the
+            same. `jax.checkpoint_policies` has the usual ones.
+        static_argnums: The positions of arguments that reach `fun` as they are, without being
+            traced.
+        static_argnames: The names of such arguments, which may be passed by name or by position.
+
+    Returns:
+        A function with the same values and derivatives as `fun`.
+
+    Examples:
+        >>> layer = jax.checkpoint(lambda x: jnp.sin(jnp.sin(x)))
+        >>> print(jax.grad(layer)(0.0))
+        1.0
     """
     require_callable(fun, "the function of checkpoint")
     static = as_positions(static_argnums)

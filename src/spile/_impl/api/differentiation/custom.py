@@ -189,7 +189,25 @@ class _CustomDerivative(CustomFunction):
 class custom_jvp(_CustomDerivative):
     """A function with a forward-mode rule of your own, which serves reverse mode too.
 
-    Arguments in `nondiff_argnums` may be any Python objects, and come first in the rule.
+    Use it as a decorator, and give the rule to `defjvp`. The rule takes a tuple of arguments and a
+    tuple of their tangents. It returns the result and its tangent, which must be linear in the
+    tangents.
+
+    Args:
+        fun: The function, which is called as usual when nothing is differentiated.
+        nondiff_argnums: The positions of arguments that are not differentiated. They may be any
+            Python objects, and come first in the rule.
+        nondiff_argnames: The names of such arguments.
+
+    Examples:
+        >>> @jax.custom_jvp
+        ... def rounded(x):
+        ...     return jnp.round(x)
+        >>> @rounded.defjvp
+        ... def straight_through(primals, tangents):
+        ...     return rounded(*primals), tangents[0]
+        >>> print(rounded(2.3), jax.grad(rounded)(2.3))
+        2.0 1.0
     """
 
     jvp: Function | None = None
@@ -259,7 +277,23 @@ def _jvp_rule(
 class custom_vjp(_CustomDerivative):
     """A function with a reverse-mode rule of your own. Forward mode does not apply to it.
 
-    Arguments in `nondiff_argnums` may be any Python objects, and come first in the backward rule.
+    Use it as a decorator, and give two functions to `defvjp`. The first takes the arguments, and
+    returns the result and whatever is to be saved. The second takes what was saved and the
+    cotangent of the result, and returns a tuple with a cotangent for each argument.
+
+    Args:
+        fun: The function, which is called as usual when nothing is differentiated.
+        nondiff_argnums: The positions of arguments that are not differentiated. They may be any
+            Python objects, and come first in the backward rule. Unlike in JAX, they may be traced.
+        nondiff_argnames: The names of such arguments.
+
+    Examples:
+        >>> @jax.custom_vjp
+        ... def clip_gradient(x):
+        ...     return x
+        >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
+        >>> print(jax.grad(lambda x: 100 * clip_gradient(x))(2.0))
+        1.0
     """
 
     fwd: Function | None = None

@@ -95,7 +95,24 @@ def _primal_leaves(primals: Sequence[Any]) -> tuple[list[Value], PyTreeDef]:
 
 
 def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)` and its derivative in the direction `tangents`, by forward mode."""
+    """Compute `fun` and its derivative in one direction, by forward mode.
+
+    Args:
+        fun: The function to differentiate.
+        primals: A tuple or a list of the arguments of `fun`.
+        tangents: The direction. It has the structure, shapes and dtypes of `primals`.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+
+    Returns:
+        `(result, tangent)`, where `tangent` is the Jacobian times `tangents`. With `has_aux`, `aux`
+        comes third.
+
+    Examples:
+        >>> y, slope = jax.jvp(lambda x: x**2, (3.0,), (1.0,))
+        >>> print(y, slope)
+        9.0 6.0
+    """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         problem = "primal and tangent arguments to jax.jvp must be tuples or lists."
         raise TypeError(explain(problem, "Write jvp(f, (x,), (dx,))."))
@@ -184,7 +201,25 @@ def _for_later(function: Function, residuals: list[Value]) -> Partial:
 
 
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and the linear function that `jvp` evaluates at that point."""
+    """Compute `fun`, and make its linear approximation at that point.
+
+    This is cheaper than `jvp` for many directions at one point, but keeps intermediate values.
+
+    Args:
+        fun: The function to differentiate.
+        *primals: The arguments of `fun`.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+
+    Returns:
+        `(result, push_forward)`. `push_forward` takes a tangent for each of `primals`, and returns
+        that of the result. With `has_aux`, `aux` comes third.
+
+    Examples:
+        >>> y, push_forward = jax.linearize(lambda x: x**2, 3.0)
+        >>> print(y, push_forward(1.0), push_forward(0.5))
+        9.0 6.0 3.0
+    """
     flat, result, linear, residuals = linearized(fun, primals, has_aux)
     return flat.with_aux(result, _for_later(linear.apply, residuals))
 
@@ -199,14 +234,44 @@ def refuse_reduce_axes(reduce_axes: Any) -> None:
 def vjp(
     fun: Function, *primals: Any, has_aux: bool = False, reduce_axes: Any = ()
 ) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from a cotangent of that to a tuple of those of `primals`."""
+    """Compute `fun`, and make the function that carries a gradient back through it.
+
+    Args:
+        fun: The function to differentiate.
+        *primals: The arguments of `fun`.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+        reduce_axes: Must be empty. It remains for older callers.
+
+    Returns:
+        `(result, pull_back)`. `pull_back` takes a cotangent shaped like the result, and returns a
+        tuple with a cotangent for each of `primals`. With `has_aux`, `aux` comes third.
+
+    Examples:
+        >>> y, pull_back = jax.vjp(lambda a, b: a * b, 2.0, 5.0)
+        >>> print(y, *pull_back(1.0))
+        10.0 5.0 2.0
+    """
     refuse_reduce_axes(reduce_axes)
     flat, result, linear, residuals = linearized(fun, primals, has_aux)
     return flat.with_aux(result, _for_later(linear.pull_back, residuals))
 
 
 def linear_transpose(fun: Function, *primals: Any, reduce_axes: Any = ()) -> Function:
-    """The transpose of `fun`, which is linear. Only the types of `primals` are used."""
+    """Make the transpose of a linear function, without running the function.
+
+    Args:
+        fun: A function that is linear in all its arguments.
+        *primals: Example arguments. Only their shapes and dtypes are used.
+        reduce_axes: Must be empty. It remains for older callers.
+
+    Returns:
+        A function from a value shaped like the result of `fun` to a tuple shaped like `primals`.
+
+    Examples:
+        >>> jax.linear_transpose(jnp.sum, jnp.zeros(3))(jnp.float32(2))
+        (Array([2., 2., 2.], dtype=float32),)
+    """
     refuse_reduce_axes(reduce_axes)
     leaves, tree = flatten(primals)
     in_avals, flat = tuple(map(plain_type, leaves)), _Flat(fun, tree, False)

@@ -75,10 +75,27 @@ def value_and_grad(
     allow_int: bool = False,
     reduce_axes: Any = (),
 ) -> Function:
-    """A function that gives `fun`'s scalar result and its gradient in the arguments `argnums`.
+    """Make a function that computes both `fun` and its gradient, for the cost of the gradient.
 
-    With `has_aux`, `fun` returns `(scalar, aux)`, and that pair is the value. With `allow_int`,
-    integer arguments are accepted and get gradients of dtype float0.
+    Args:
+        fun: A function that returns one floating-point scalar.
+        argnums: The position of the argument to differentiate by. A tuple of positions gives a
+            tuple of derivatives.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and result must then be
+            complex.
+        allow_int: Whether integer arguments are accepted. Their derivatives have the dtype
+            `float0`.
+        reduce_axes: Must be empty. It remains for older callers.
+
+    Returns:
+        A function that takes the arguments of `fun` and returns `(value, gradient)`, or with
+        `has_aux` `((value, aux), gradient)`.
+
+    Examples:
+        >>> jax.value_and_grad(lambda x: jnp.sum(x * x))(jnp.array([1.0, 2.0]))
+        (Array(5., dtype=float32), Array([2., 4.], dtype=float32))
     """
     require_callable(fun, "the function to differentiate")
     refuse_reduce_axes(reduce_axes)
@@ -112,7 +129,35 @@ def grad(
     allow_int: bool = False,
     reduce_axes: Any = (),
 ) -> Function:
-    """Like `value_and_grad`, giving the gradient alone, or with `has_aux` `(gradient, aux)`."""
+    """Make a function that computes the gradient of `fun`, by reverse mode.
+
+    Unlike in JAX, `fun` may hold a `while_loop`, or a `fori_loop` with traced bounds.
+
+    Args:
+        fun: A function that returns one floating-point scalar.
+        argnums: The position of the argument to differentiate by. A tuple of positions gives a
+            tuple of derivatives.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and result must then be
+            complex.
+        allow_int: Whether integer arguments are accepted. Their derivatives have the dtype
+            `float0`.
+        reduce_axes: Must be empty. It remains for older callers.
+
+    Returns:
+        A function that takes the arguments of `fun`. It returns the gradient, which has the
+        structure and the shapes of the chosen argument, or with `has_aux` the pair
+        `(gradient, aux)`.
+
+    Examples:
+        >>> print(jax.grad(lambda x: x**3)(2.0))
+        12.0
+        >>> def loss(params, x):
+        ...     return jnp.sum((params["w"] * x) ** 2)
+        >>> jax.grad(loss)({"w": jnp.ones(2)}, jnp.array([1.0, 2.0]))
+        {'w': Array([2., 8.], dtype=float32)}
+    """
     value_and_gradient = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -167,7 +212,28 @@ def _unravel(like: Any, axis: int, x: Value) -> Any:
 def jacfwd(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
-    """The Jacobian of `fun`, column by column. It suits functions with few inputs."""
+    """Make a function that computes the Jacobian of `fun`, column by column.
+
+    It uses forward mode, which suits functions with fewer inputs than outputs.
+
+    Args:
+        fun: The function to differentiate.
+        argnums: The position of the argument to differentiate by. A tuple of positions gives a
+            tuple of derivatives.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and result must then be
+            complex.
+
+    Returns:
+        A function that takes the arguments of `fun`. Its result has the axes of the output and then
+        those of the input. With `has_aux` it returns `(jacobian, aux)`.
+
+    Examples:
+        >>> jax.jacfwd(lambda x: x * x[0])(jnp.array([2.0, 3.0]))
+        Array([[4., 0.],
+               [3., 2.]], dtype=float32)
+    """
     require_callable(fun, "the function to differentiate")
 
     def jacobian(*args: Any, **kwargs: Any) -> Any:
@@ -194,7 +260,30 @@ def jacrev(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> Function:
-    """The Jacobian of `fun`, row by row. It suits functions with few outputs."""
+    """Make a function that computes the Jacobian of `fun`, row by row.
+
+    It uses reverse mode, which suits functions with fewer outputs than inputs.
+
+    Args:
+        fun: The function to differentiate.
+        argnums: The position of the argument to differentiate by. A tuple of positions gives a
+            tuple of derivatives.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and result must then be
+            complex.
+        allow_int: Whether integer arguments are accepted. Their derivatives have the dtype
+            `float0`.
+
+    Returns:
+        A function that takes the arguments of `fun`. Its result has the axes of the output and then
+        those of the input. With `has_aux` it returns `(jacobian, aux)`.
+
+    Examples:
+        >>> jax.jacrev(lambda x: x[:2] * x[2])(jnp.array([2.0, 3.0, 4.0]))
+        Array([[4., 0., 2.],
+               [0., 4., 3.]], dtype=float32)
+    """
     require_callable(fun, "the function to differentiate")
 
     def jacobian(*args: Any, **kwargs: Any) -> Any:
@@ -213,5 +302,24 @@ def jacrev(
 def hessian(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
-    """The second derivative of `fun`, by forward mode over reverse mode."""
+    """Make a function that computes the second derivatives of `fun`, by forward over reverse mode.
+
+    Args:
+        fun: The function to differentiate.
+        argnums: The position of the argument to differentiate by. A tuple of positions gives a
+            tuple of derivatives.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is passed on without
+            being differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and result must then be
+            complex.
+
+    Returns:
+        A function that takes the arguments of `fun`. Its result has the axes of the output, and
+        then those of the input twice. With `has_aux` it returns `(hessian, aux)`.
+
+    Examples:
+        >>> jax.hessian(lambda x: x[0] ** 2 * x[1])(jnp.array([1.0, 3.0]))
+        Array([[6., 2.],
+               [2., 0.]], dtype=float32)
+    """
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -55,12 +55,30 @@ def pure_callback(
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, computed by Python. It is dropped if its result is unused.
+    """Call a Python function that has no side effects from traced or compiled code.
 
-    Under `vmap`, `vmap_method` says what it gets: one member at a time ("sequential"), or a leading
-    batch axis on every argument, where the unmapped ones have size 1 ("expand_dims") or the batch's
-    size ("broadcast_all"). `sharding` names the device that calls, and changes nothing: the host
-    function sees whole arrays.
+    The call is dropped if its result is unused. It has no derivative, unless you give it one with
+    `custom_jvp` or `custom_vjp`.
+
+    Args:
+        callback: The function. It gets concrete arrays, so it can use NumPy or SciPy.
+        result_shape_dtypes: A pytree of `ShapeDtypeStruct` that describes what `callback` returns.
+        *args: The arguments of `callback`, which are pytrees of arrays.
+        sharding: Ignored. The function sees whole arrays.
+        vmap_method: What `callback` gets under `vmap`: one batch element at a time ("sequential"),
+            or a leading batch axis on every argument, where the unmapped ones have size 1
+            ("expand_dims") or the batch's size ("broadcast_all").
+        **kwargs: The keyword arguments of `callback`.
+
+    Returns:
+        What `callback` returns, as arrays.
+
+    Examples:
+        >>> @jax.jit
+        ... def median(x):
+        ...     return jax.pure_callback(np.median, jax.ShapeDtypeStruct((), x.dtype), x)
+        >>> median(jnp.array([1.0, 9.0, 2.0]))
+        Array(2., dtype=float32)
     """
     if vmap_method is not None and vmap_method not in VMAP_METHODS:
         problem = f"vmap_method must be one of {', '.join(VMAP_METHODS)}, and is {vmap_method!r}."
@@ -78,9 +96,29 @@ def io_callback(
     ordered: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, run by Python exactly once each time the program gets here.
+    """Call a Python function with side effects, exactly once each time the program gets here.
 
-    `sharding` changes nothing, as in `pure_callback`.
+    Args:
+        callback: The function. It gets concrete arrays.
+        result_shape_dtypes: A pytree of `ShapeDtypeStruct` that describes what `callback` returns,
+            or None if it returns nothing.
+        *args: The arguments of `callback`, which are pytrees of arrays.
+        sharding: Ignored. The function sees whole arrays.
+        ordered: Whether the calls must keep their order. Unlike in JAX, they do so either way, but
+            `vmap` refuses an ordered one.
+        **kwargs: The keyword arguments of `callback`.
+
+    Returns:
+        What `callback` returns, as arrays.
+
+    Examples:
+        >>> seen = []
+        >>> @jax.jit
+        ... def step(x):
+        ...     jax.experimental.io_callback(lambda v: seen.append(int(v)), None, x)
+        ...     return x + 1
+        >>> print(step(step(1)), seen)
+        3 [1, 2]
     """
     return _call(
         io_callback_p, callback, result_shape_dtypes, (args, kwargs), ordered=bool(ordered)

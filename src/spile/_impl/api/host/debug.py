@@ -57,10 +57,25 @@ def debug_callback(
     partitioned: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """Show values to `callback`. Leaves that are not arrays or numbers reach it as they are.
+    """Show values to a Python function when the program gets here, under any transformation.
 
-    `ordered` and `partitioned` change nothing: callbacks keep their order, and see whole arrays.
-    Given those alone, it returns a function that takes the rest.
+    Args:
+        callback: The function. What it returns is ignored.
+        *args: Its arguments. Leaves that are not arrays or numbers reach it as they are.
+        ordered: Ignored. Unlike in JAX, callbacks always run in program order.
+        partitioned: Ignored. The function sees whole arrays.
+        **kwargs: Its keyword arguments.
+
+    Returns:
+        None. Without `callback`, a function that takes it and the values.
+
+    Examples:
+        >>> @jax.jit
+        ... def double(x):
+        ...     jax.debug.callback(lambda v: print("largest:", v.max()), x)
+        ...     return 2 * x
+        >>> y = double(jnp.arange(3))
+        largest: 2
     """
     if callback is None:
         return _second_call(_forward_callback, args, kwargs)
@@ -125,10 +140,29 @@ def debug_print(
     skip_format_check: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """Print `fmt.format(*args, **kwargs)` when the program gets here.
+    """Print values when the program gets here, under `jit` and in loops too.
 
-    NumPy's print options are those in force now. Without `fmt`, it returns a function that takes
-    `fmt` and the values.
+    Python's own `print` runs only while tracing, and shows no values. NumPy's print options are
+    those in force while tracing.
+
+    Args:
+        fmt: A text for `str.format`. Do not use an f-string, which is filled in too early.
+        *args: The values for its positional fields.
+        ordered: Ignored. Unlike in JAX, output is always in program order.
+        partitioned: Ignored. Whole arrays are printed.
+        skip_format_check: Whether to leave out the check, while tracing, that the values fit `fmt`.
+        **kwargs: The values for its named fields.
+
+    Returns:
+        None. Without `fmt`, a function that takes `fmt` and the values.
+
+    Examples:
+        >>> @jax.jit
+        ... def double(x):
+        ...     jax.debug.print("x is {}", x)
+        ...     return 2 * x
+        >>> y = double(jnp.arange(3))
+        x is [0 1 2]
     """
     show = functools.partial(_format, _Printer, not skip_format_check)
     return _second_call(show, args, kwargs) if fmt is None else show(fmt, *args, **kwargs)

@@ -20,24 +20,30 @@ def local_devices(
 
 
 def device_count(backend: str | None = None) -> int:
+    """The number of devices, over all processes."""
     return len(devices(backend))
 
 
 def local_device_count(backend: str | None = None) -> int:
+    """The number of devices that belong to this process."""
     return len(local_devices(backend=backend))
 
 
 def process_index(backend: str | None = None) -> int:
+    """The number of this process among those of a distributed run, or else 0."""
     return local_devices(backend=backend)[0].process_index
 
 
 def process_indices(backend: str | None = None) -> list[int]:
+    """The numbers of all processes, in ascending order."""
     return sorted({device.process_index for device in devices(backend)})
 
 
 def process_count(backend: str | None = None) -> int:
+    """The number of processes, which is 1 unless the run is distributed."""
     return len(process_indices(backend))
 
 
 def default_backend() -> str:
+    """The name of the platform on which programs run by default, such as "cpu"."""
     return Device.platform

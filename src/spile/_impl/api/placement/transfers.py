@@ -75,10 +75,22 @@ def _put(x: Any, targets: Any, user: str) -> Any:
 def device_put(
     x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
 ) -> Any:
-    """The leaves of `x` as arrays, committed to `device` if that is a device or a sharding.
+    """Turn the leaves of a pytree into arrays, and place them on a device.
 
-    Arrays never change, so the result shares their memory whatever `donate` and `may_alias` say.
-    Each knows where it lies, so `src` is not needed.
+    Args:
+        x: An array, a NumPy array, a scalar, or a pytree of them.
+        device: A device or a sharding, to which the result is committed. None leaves the choice
+            open.
+        src: Not needed, since each array knows where it lies.
+        donate: Changes nothing. Arrays never change, so the result may share their memory.
+        may_alias: Changes nothing, for the same reason.
+
+    Returns:
+        A pytree of arrays with the structure of `x`.
+
+    Examples:
+        >>> jax.device_put({"w": np.arange(3)})
+        {'w': Array([0, 1, 2], dtype=int32)}
     """
     return _put(x, device, "device_put")
 
@@ -125,7 +137,18 @@ def explicit_axes(f: Any = None, /, *, axes: Any = None, in_sharding: Any = None
 
 
 def device_get(x: Any) -> Any:
-    """`x` with NumPy arrays in place of its arrays. Typed keys stay as they are."""
+    """Turn the arrays of a pytree into NumPy arrays.
+
+    Args:
+        x: An array, or a pytree of them. Typed random keys stay as they are.
+
+    Returns:
+        A pytree with the structure of `x`.
+
+    Examples:
+        >>> jax.device_get({"w": jnp.arange(3)})
+        {'w': array([0, 1, 2], dtype=int32)}
+    """
 
     def get(leaf: Any) -> Any:
         is_concrete = isinstance(leaf, (ArrayImpl, PartialArray))
@@ -135,7 +158,20 @@ def device_get(x: Any) -> Any:
 
 
 def block_until_ready(x: Any) -> Any:
-    """Wait for the arrays in `x`, and return it. A CPU call is over by the time it returns."""
+    """Wait until the arrays in `x` are computed, as a timing should.
+
+    Unlike in JAX, a call on the CPU is over by the time it returns, so only accelerators need this.
+
+    Args:
+        x: An array, or a pytree of them.
+
+    Returns:
+        `x` itself.
+
+    Examples:
+        >>> jax.block_until_ready(jnp.arange(3) * 2)
+        Array([0, 2, 4], dtype=int32)
+    """
     for leaf in tree_leaves(x):
         if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()

@@ -90,6 +90,8 @@ def _as_scope(name_stack: NameStack) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class SourceInfo:
+    """Where an equation was made: the Python frames, and the named scopes around it."""
+
     traceback: Traceback | None
     name_stack: NameStack
 

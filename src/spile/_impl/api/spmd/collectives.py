@@ -103,7 +103,20 @@ def _reduce(declared: Primitive, tree: Any, axis_name: Any, groups: Groups) -> A
 
 
 def psum(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
-    """The sum of `x` over the members."""
+    """Sum a value over a named axis of `vmap`, `pmap` or `shard_map`.
+
+    Args:
+        x: An array, or a pytree of them.
+        axis_name: The name of the axis, or a tuple of names.
+        axis_index_groups: Lists of positions along the axis. If given, each group has its own sum.
+
+    Returns:
+        The sum, shaped like `x`, for every position along the axis.
+
+    Examples:
+        >>> jax.vmap(lambda x: x / lax.psum(x, "i"), axis_name="i")(jnp.array([1.0, 3.0]))
+        Array([0.25, 0.75], dtype=float32)
+    """
     return _reduce(collectives.psum_p, x, axis_name, axis_index_groups)
 
 

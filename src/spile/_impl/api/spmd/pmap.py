@@ -102,11 +102,29 @@ def pmap(
     axis_size: int | None = None,
     donate_argnums: Argnums = (),
 ) -> Function:
-    """Like `vmap`, with each member compiled and run on a device of its own.
+    """Like `vmap`, with each batch element compiled and run on a device of its own.
 
-    An `out_axes` of None takes the first member's value. Maps that are nested take the product of
-    their sizes in devices. With several processes, each passes and gets its own members, and
-    collectives reach those of all.
+    Maps that are nested take the product of their sizes in devices. With several processes, each
+    passes and gets its own elements, and collectives reach those of all.
+
+    Args:
+        fun: The function that each device runs.
+        axis_name: A name for the mapped axis, by which collectives such as `lax.psum` know it.
+        in_axes: The mapped axis of each argument, or None for a shared one, as in `vmap`.
+        out_axes: Where the mapped axis goes in each result. None takes the first device's value.
+        static_broadcasted_argnums: The positions of arguments that stay Python values, as in `jit`.
+        devices: The devices to use. By default they are the first of `jax.devices()`.
+        backend: The platform to run on, such as "cpu".
+        axis_size: The size of the mapped axis, over all processes.
+        donate_argnums: The positions of arguments that the call deletes.
+
+    Returns:
+        A function whose arguments and results have an axis with one entry for each device.
+
+    Examples:
+        >>> share = jax.pmap(lambda x: x / lax.psum(x, "i"), axis_name="i")
+        >>> print(share(jnp.ones(jax.device_count())).sum())
+        1.0
     """
     require_callable(fun, "the function of pmap")
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes

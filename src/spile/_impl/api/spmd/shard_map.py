@@ -94,11 +94,29 @@ def shard_map(
     axis_names: Iterable[Hashable] = frozenset(),
     check_vma: bool = True,
 ) -> Function:
-    """Run `f` on each device of `mesh`, with the block of each argument that `in_specs` gives it.
+    """Run `f` on each device of a mesh, with that device's block of each argument.
 
-    The results are joined as `out_specs` says. Leaving a mesh axis out there promises that its
-    devices agree, and `check_vma` proves that from the types. `f` sees the mesh axes in
-    `axis_names`, by default all. Without `f`, returns a decorator.
+    Args:
+        f: A function of blocks, which may call collectives such as `lax.psum`. Without it,
+            `shard_map` returns a decorator.
+        out_specs: A `PartitionSpec` for each result, which says how its blocks are joined. Leaving
+            a mesh axis out promises that the devices along it agree.
+        in_specs: A `PartitionSpec` for each argument, which names the mesh axis that divides each
+            of its axes.
+        mesh: The devices. By default it is the mesh of `jax.set_mesh`.
+        axis_names: The mesh axes that `f` sees, by default all.
+        check_vma: Whether to prove the promise of `out_specs` from the types.
+
+    Returns:
+        A function of whole arrays.
+
+    Examples:
+        >>> mesh = jax.sharding.Mesh(jax.devices(), ("i",))
+        >>> @jax.shard_map(mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P())
+        ... def mean(block):
+        ...     return lax.pmean(block.mean(), "i")
+        >>> print(mean(jnp.full(4 * mesh.size, 3.0)))
+        3.0
     """
     if f is None:
         return functools.partial(shard_map, **{k: v for k, v in locals().items() if k != "f"})

@@ -142,7 +142,9 @@ def _checked_device(value: Any) -> Device | str | None:
 
 config.define("num_cpu_devices", -1, _checked_count)
 on_each_device = config.define_flag("spile_on_each_device", False)
-default_device = config.define("default_device", None, _checked_device)
+default_device = config.define("default_device", None, _checked_device).described(
+    "The device for computations whose arguments are not committed to one."
+)
 
 
 _plugin_devices: Callable[[str], list[Device]]

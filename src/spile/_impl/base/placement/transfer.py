@@ -13,10 +13,16 @@ from spile._impl.base.source import describe, explain, here
 
 _LEVELS = (None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")
 
-host_to_device = config.define_choice("transfer_guard_host_to_device", None, _LEVELS)
+host_to_device = config.define_choice("transfer_guard_host_to_device", None, _LEVELS).described(
+    "Whether to allow, log or refuse the conversion of host values to arrays."
+)
 # CPU devices and NumPy all read an array where it lies, so these two never object.
-device_to_host = config.define_choice("transfer_guard_device_to_host", None, _LEVELS)
-device_to_device = config.define_choice("transfer_guard_device_to_device", None, _LEVELS)
+device_to_host = config.define_choice("transfer_guard_device_to_host", None, _LEVELS).described(
+    "The guard on reading arrays from the host. It never objects on the CPU."
+)
+device_to_device = config.define_choice("transfer_guard_device_to_device", None, _LEVELS).described(
+    "The guard on moving arrays between devices. It never objects on the CPU."
+)
 _any_direction = config.define_choice("transfer_guard", None, _LEVELS)
 
 

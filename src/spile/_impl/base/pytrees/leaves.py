@@ -15,28 +15,99 @@ from spile._native import PyTreeDef
 
 IsLeaf = Callable[..., bool] | None
 
-tree_flatten = _native.flatten
-treedef_tuple = _native.treedef_tuple
+
+def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
+    """Take a pytree apart into its leaves and its structure.
+
+    Args:
+        tree: A pytree: nested tuples, lists, dicts and registered classes. Anything else is a leaf.
+        is_leaf: A function that returns True for containers that are to count as leaves.
+
+    Returns:
+        A list of the leaves, and a `PyTreeDef` from which `unflatten` builds such a tree again.
+
+    Examples:
+        >>> jax.tree.flatten({"a": 1, "b": (2, 3)})
+        ([1, 2, 3], PyTreeDef({'a': *, 'b': (*, *)}))
+    """
+    return _native.flatten(tree, is_leaf)
+
+
+def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
+    """The structure of a tuple whose elements have these structures."""
+    return _native.treedef_tuple(treedefs)
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
-    """The tree with this structure and these leaves."""
+    """Build a pytree from a structure and leaves. It undoes `flatten`.
+
+    Args:
+        treedef: A structure, from `flatten` or `structure`.
+        leaves: As many values as the structure has leaves.
+
+    Returns:
+        The tree.
+
+    Examples:
+        >>> leaves, treedef = jax.tree.flatten({"a": 1, "b": (2, 3)})
+        >>> jax.tree.unflatten(treedef, [10 * leaf for leaf in leaves])
+        {'a': 10, 'b': (20, 30)}
+    """
     return treedef.unflatten(leaves)
 
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    """The leaves from left to right, with dicts in the order of their sorted keys."""
-    return tree_flatten(tree, is_leaf)[0]
+    """List the leaves of a pytree. None is an empty container, and not a leaf.
+
+    Args:
+        tree: A pytree: nested tuples, lists, dicts and registered classes. Anything else is a leaf.
+        is_leaf: A function that returns True for containers that are to count as leaves.
+
+    Returns:
+        The leaves from left to right, with dicts in the order of their sorted keys.
+
+    Examples:
+        >>> jax.tree.leaves({"b": (2, 3), "a": 1, "c": None})
+        [1, 2, 3]
+    """
+    return _native.flatten(tree, is_leaf)[0]
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
-    """The tree without its leaves."""
-    return tree_flatten(tree, is_leaf)[1]
+    """Describe the containers of a pytree, without its leaves.
+
+    Args:
+        tree: A pytree: nested tuples, lists, dicts and registered classes. Anything else is a leaf.
+        is_leaf: A function that returns True for containers that are to count as leaves.
+
+    Returns:
+        A `PyTreeDef`, which can be compared, hashed, and passed to `unflatten`.
+
+    Examples:
+        >>> jax.tree.structure({"a": 1, "b": (2, 3)})
+        PyTreeDef({'a': *, 'b': (*, *)})
+    """
+    return _native.flatten(tree, is_leaf)[1]
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
-    """Apply `f` to each leaf of `tree`, and to whatever lies at the same place in `rest`."""
-    leaves, treedef = tree_flatten(tree, is_leaf)
+    """Apply a function to each leaf of a pytree.
+
+    Args:
+        f: A function that takes one leaf from each tree.
+        tree: A pytree: nested tuples, lists, dicts and registered classes. Anything else is a leaf.
+        *rest: More trees of the same structure. Where `tree` has a leaf, they may have a whole
+            subtree.
+        is_leaf: A function that returns True for containers that are to count as leaves.
+
+    Returns:
+        A tree with the structure of `tree`, which holds the results.
+
+    Examples:
+        >>> jax.tree.map(lambda w, g: w - 0.5 * g, {"a": 1.0, "b": [2.0]}, {"a": 2.0, "b": [1.0]})
+        {'a': 0.0, 'b': [1.5]}
+    """
+    leaves, treedef = _native.flatten(tree, is_leaf)
     columns = [treedef.flatten_up_to(other) for other in rest]
     return treedef.unflatten([f(*row) for row in zip(leaves, *columns)])
 
@@ -50,7 +121,22 @@ def tree_reduce(
     initializer: Any = _MISSING,
     is_leaf: IsLeaf = None,
 ) -> Any:
-    """Fold `function` over the leaves, from the left."""
+    """Combine the leaves of a pytree into one value, from left to right.
+
+    Args:
+        function: A function of the result so far and the next leaf.
+        tree: A pytree: nested tuples, lists, dicts and registered classes. Anything else is a leaf.
+        initializer: The value to start from, by default the first leaf.
+        is_leaf: A function that returns True for containers that are to count as leaves.
+
+    Returns:
+        The last result.
+
+    Examples:
+        >>> params = {"w": jnp.ones((2, 3)), "b": jnp.ones(3)}
+        >>> jax.tree.reduce(lambda count, leaf: count + leaf.size, params, 0)
+        9
+    """
     start = () if initializer is _MISSING else (initializer,)
     return functools.reduce(function, tree_leaves(tree, is_leaf), *start)
 
@@ -81,7 +167,7 @@ def tree_all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
 
 def broadcast_prefix(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """For each leaf of `full_tree`, the leaf of `prefix_tree` that lies above it."""
-    leaves, treedef = tree_flatten(prefix_tree, is_leaf)
+    leaves, treedef = _native.flatten(prefix_tree, is_leaf)
     counts = [tree_structure(subtree).num_leaves for subtree in treedef.flatten_up_to(full_tree)]
     return [leaf for leaf, count in zip(leaves, counts) for _ in range(count)]
 
@@ -95,7 +181,7 @@ def tree_transpose(
     outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
 ) -> Any:
     """Turn an outer tree of inner trees inside out. With None, the inner structure is inferred."""
-    leaves, treedef = tree_flatten(pytree_to_transpose)
+    leaves, treedef = _native.flatten(pytree_to_transpose)
     if inner_treedef is None:
         inner_treedef = tree_structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
     width = inner_treedef.num_leaves
