@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import sys as _sys
+import typing as _typing
 
 if _sys.argv[1:2] == ["run"]:  # `spile run` would throw away all that is imported below.
     _importlib.import_module("spile.compat._run").run_if_asked()
@@ -193,6 +194,23 @@ __all__ = [
 # The release of JAX whose behaviour spile has. Libraries choose their code by it.
 __version__ = "0.10.2"
 __version_info__ = (0, 10, 2)
+
+if _typing.TYPE_CHECKING:  # A type checker cannot see what loads on first use.
+    from spile import debug as debug
+    from spile import dtypes as dtypes
+    from spile import experimental as experimental
+    from spile import export as export
+    from spile import flatten_util as flatten_util
+    from spile import image as image
+    from spile import lax as lax
+    from spile import nn as nn
+    from spile import ops as ops
+    from spile import random as random
+    from spile import scipy as scipy
+    from spile import sharding as sharding
+    from spile import stages as stages
+    from spile import typing as typing
+    from spile import watch as watch
 
 __getattr__ = _submodule_loader(
     __name__,

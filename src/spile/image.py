@@ -12,6 +12,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, normalize_axes, require_choice
 from spile._impl.ops.precision import Precision, PrecisionLike
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
@@ -77,7 +78,7 @@ def scale_and_translate(
     method: str | ResizeMethod,
     antialias: bool = True,
     precision: PrecisionLike = Precision.HIGHEST,
-) -> Value:
+) -> Array:
     """Move each point x to `x * scale + translation`. What no part of the image reaches is 0."""
     image, shape, method = _checked(image, shape, method)
     require_choice("The method of scale_and_translate", method, tuple(_KERNELS))
@@ -106,7 +107,7 @@ def resize(
     method: str | ResizeMethod,
     antialias: bool = True,
     precision: PrecisionLike = Precision.HIGHEST,
-) -> Value:
+) -> Array:
     """Resample an image to `shape`."""
     image, shape, method = _checked(image, shape, method)
     changed = [axis for axis, size in enumerate(shape) if size != image.shape[axis]]

@@ -12,6 +12,7 @@ from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.reductions import highest, lowest
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy import full
 from spile.numpy._at import update
 from spile.numpy._operands import ArrayLike, as_array
@@ -31,7 +32,7 @@ def _segment_reduction(
         bucket_size: int | None = None,
         mode: Any = None,
         out_sharding: Any = None,
-    ) -> Value:
+    ) -> Array:
         data, ids = as_array(name, data), as_array(name, segment_ids)
         if num_segments is None:
             num_segments = int(np.max(concrete(segment_ids, f"{name} without `num_segments`"))) + 1

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401
 
+import typing as _typing
+
 from spile._impl.api.control_flow.branches import cond, switch
 from spile._impl.api.control_flow.loops import fori_loop, scan, while_loop
 from spile._impl.api.control_flow.loops import map_rows as map
@@ -368,6 +370,9 @@ from spile.lax._special import (
     zeta_p,
 )
 from spile.lax._turns import acospi, asinpi, atan2pi, atanpi, cospi, sinpi, tanpi
+
+if _typing.TYPE_CHECKING:  # A type checker cannot see what loads on first use.
+    from spile.lax import linalg as linalg
 
 __getattr__ = _submodule_loader(__name__, "linalg")
 

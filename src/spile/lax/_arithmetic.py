@@ -21,7 +21,7 @@ from spile._impl.ops.pointwise import adapt
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.dialect import operation
-from spile._native import flatten
+from spile._native import Array, flatten
 
 
 class RoundingMethod(enum.IntEnum):
@@ -31,7 +31,7 @@ class RoundingMethod(enum.IntEnum):
     TO_NEAREST_EVEN = 1
 
 
-def round(x: Value, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Value:
+def round(x: Value, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
     """Round to the nearest integer."""
     if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
         return elementwise.round_even(x)
@@ -64,14 +64,14 @@ def stop_gradient(x: Any) -> Any:
     )
 
 
-def mul(x: Value, y: Value, *, out_dtype: Any = None) -> Value:
+def mul(x: Value, y: Value, *, out_dtype: Any = None) -> Array:
     """Elementwise `x * y`, computed in `out_dtype` if one is given."""
     if out_dtype is not None:
         x, y = jnp.astype(x, out_dtype), jnp.astype(y, out_dtype)
     return elementwise.mul(x, y)
 
 
-def mulhi(x: Value, y: Value, /) -> Value:
+def mulhi(x: Value, y: Value, /) -> Array:
     """The high half of the full product of integers."""
     x, y = to_array(adapt(x, y)), to_array(adapt(y, x))
     dtype = checks.require_same_dtype("mulhi", x.aval, y.aval)
@@ -119,7 +119,7 @@ _reduce_precision.defjvp(
 )
 
 
-def reduce_precision(operand: Value, exponent_bits: int, mantissa_bits: int) -> Value:
+def reduce_precision(operand: Value, exponent_bits: int, mantissa_bits: int) -> Array:
     """Round as a float with these widths and no subnormal numbers would. The dtype stays."""
     checks.require_dtype("reduce_precision", get_aval(operand).dtype, dtypes.FLOATS)
     if exponent_bits < 1 or mantissa_bits < 0:
@@ -151,6 +151,6 @@ class Tolerance(NamedTuple):
 
 
 @renamed("x1", "x2")
-def nextafter(x: Value, y: Value) -> Value:
+def nextafter(x: Value, y: Value) -> Array:
     """The float next to `x1` in the direction of `x2`."""
     return elementwise.nextafter(x, y)

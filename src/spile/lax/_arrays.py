@@ -20,6 +20,7 @@ from spile._impl.ops.arguments import as_shape, normalize_axis, requested_dtype
 from spile._impl.trace import basic
 from spile._impl.trace.core import Value
 from spile._impl.trace.dialect import operation
+from spile._native import Array
 from spile.numpy import _conversion, _creation, _dtypes, _shapes
 from spile.numpy._operands import as_array
 
@@ -29,7 +30,7 @@ def dtype(x: Any) -> DType:
     return _dtypes.result_type(x)
 
 
-def convert_element_type(operand: Value, new_dtype: Any) -> Value:
+def convert_element_type(operand: Value, new_dtype: Any) -> Array:
     """Convert each element. Floats round toward zero and saturate on their way to integers."""
     if new_dtype is None:
         new_dtype = dtype(operand)
@@ -38,12 +39,12 @@ def convert_element_type(operand: Value, new_dtype: Any) -> Value:
     return _conversion.astype(operand, new_dtype)
 
 
-def bitcast_convert_type(operand: Value, new_dtype: Any) -> Value:
+def bitcast_convert_type(operand: Value, new_dtype: Any) -> Array:
     """The same bits as another dtype. A narrower one adds a last axis; a wider one consumes it."""
     return bitcast.bitcast_convert_type(operand, dtypes.as_requested(new_dtype))
 
 
-def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = None) -> Value:
+def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = None) -> Array:
     """An array that holds a scalar everywhere."""
     if np.ndim(fill_value):
         problem = f"full must be called with scalar fill_value, got shape {np.shape(fill_value)}."
@@ -53,31 +54,31 @@ def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = No
 
 def full_like(
     x: Value, fill_value: Value, dtype: Any = None, shape: Any = None, sharding: Any = None
-) -> Value:
+) -> Array:
     """`full`, with the shape and the type of `x` as defaults."""
     return _creation.full_like(x, fill_value, dtype, shape, device=sharding)
 
 
-def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Value:
+def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:
     """An array whose contents are of no interest. They are zeros."""
     return _creation.zeros(shape, dtype)
 
 
 def broadcasted_iota(
     dtype: Any, shape: Sequence[Size], dimension: int, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """An array in which each element is its own position along `dimension`."""
     return rearrange.broadcasted_iota(
         requested_dtype(dtype), as_shape(shape), operator.index(dimension)
     )
 
 
-def iota(dtype: Any, size: Size) -> Value:
+def iota(dtype: Any, size: Size) -> Array:
     """The numbers from 0 up to, and without, `size`."""
     return broadcasted_iota(dtype, (size,), 0)
 
 
-def shape_as_value(shape: Sequence[Size]) -> Value:
+def shape_as_value(shape: Sequence[Size]) -> Array:
     """A shape, which may be symbolic, as a vector of integers."""
     return _conversion.array(list(shape), int)
 
@@ -93,22 +94,22 @@ def broadcast_in_dim(
     broadcast_dimensions: Sequence[int],
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """An array of `shape`, whose axis `broadcast_dimensions[i]` is axis i of the operand."""
     return basic.broadcast_in_dim(operand, as_shape(shape), as_shape(broadcast_dimensions))
 
 
-def broadcast(operand: Value, sizes: Sequence[Size], *, out_sharding: Any = None) -> Value:
+def broadcast(operand: Value, sizes: Sequence[Size], *, out_sharding: Any = None) -> Array:
     """Add leading axes of the given sizes."""
     return _shapes.broadcast_to(operand, as_shape(sizes) + get_aval(operand).shape)
 
 
-def broadcast_to_rank(x: Value, rank: int) -> Value:
+def broadcast_to_rank(x: Value, rank: int) -> Array:
     """Add leading axes of size 1 until there are `rank` axes."""
     return broadcast(x, (1,) * (rank - get_aval(x).ndim))
 
 
-def broadcast_like(arr: Value, like_arr: Value) -> Value:
+def broadcast_like(arr: Value, like_arr: Value) -> Array:
     """Broadcast to the shape of another array."""
     return _shapes.broadcast_to(arr, get_aval(like_arr).shape)
 
@@ -119,7 +120,7 @@ def reshape(
     dimensions: Sequence[int] | None = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """The same elements in another shape, read with the axes in the order `dimensions`."""
     if dimensions is None:
         return rearrange.reshaped(operand, shape=as_shape(new_sizes))
@@ -131,12 +132,12 @@ def reordered(operand: Value, *, new_sizes: Shape, dimensions: Sequence[int]) ->
     return basic.reshape(basic.transpose(operand, dimensions), new_sizes)
 
 
-def transpose(operand: Value, permutation: Sequence[int]) -> Value:
+def transpose(operand: Value, permutation: Sequence[int]) -> Array:
     """Axis i of the result is axis `permutation[i]` of the operand."""
     return basic.transpose(operand, permutation)
 
 
-def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = None) -> Value:
+def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge the axes `start_dimension:stop_dimension` into one."""
     shape = get_aval(operand).shape
     start, stop, _ = slice(start_dimension, stop_dimension).indices(len(shape))
@@ -146,29 +147,29 @@ def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = 
     return basic.reshape(operand, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
-def stack(operands: Sequence[Value], axis: int = 0) -> Value:
+def stack(operands: Sequence[Value], axis: int = 0) -> Array:
     """Join arrays of one shape and dtype along a new axis."""
     rank = get_aval(operands[0]).ndim + 1 if len(operands) else None
     return rearrange.stacked(*operands, axis=normalize_axis(axis, rank) if rank else 0)
 
 
-def unstack(x: Value, axis: int = 0) -> tuple[Value, ...]:
+def unstack(x: Value, axis: int = 0) -> tuple[Array, ...]:
     """The slices along `axis`."""
     x = as_array("unstack", x)
     return tuple(rearrange.unstacked(x, axis=normalize_axis(axis, x.ndim)))
 
 
-def tile(operand: Value, reps: Sequence[int]) -> Value:
+def tile(operand: Value, reps: Sequence[int]) -> Array:
     """Repeat the whole array `reps[i]` times along axis i."""
     return _shapes.tile(operand, reps)
 
 
-def reduce_sum(operand: Value, axes: Sequence[int], *, out_sharding: Any = None) -> Value:
+def reduce_sum(operand: Value, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over `axes`, in the operand's own dtype."""
     return basic.reduce_sum(operand, axes)
 
 
-def select(pred: Value, on_true: Value, on_false: Value) -> Value:
+def select(pred: Value, on_true: Value, on_false: Value) -> Array:
     """Choose each element from one of two arrays. `jnp.where` does so with broadcasting.
 
     Args:

@@ -9,6 +9,7 @@ from spile._impl.api.spmd.collectives import Groups, all_gather, all_to_all, axi
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
+from spile._native import Array
 
 
 def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
@@ -29,7 +30,7 @@ def ragged_all_to_all(
     *,
     axis_name: Any,
     axis_index_groups: Groups = None,
-) -> Value:
+) -> Array:
     """Send runs of rows, the same number of runs to each member in turn, into their `output`.
 
     Run k has `send_sizes[k]` rows. It starts at `input_offsets[k]` here, and at `output_offsets[k]`

@@ -23,6 +23,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, inverse_permutation, move_axis, reshape, transpose
 from spile._impl.trace.core import Value
 from spile._impl.trace.dialect import operation
+from spile._native import Array
 
 Edges = tuple[tuple[Size, Size], ...]
 PaddingLike = str | Sequence[tuple[Size, Size]]
@@ -128,7 +129,7 @@ def conv_general_dilated(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Correlate a padded, dilated input with a dilated kernel, in groups of features or samples."""
     checks.require_same_dtype("conv_general_dilated", get_aval(lhs), get_aval(rhs))
     left, right = get_aval(lhs).shape, get_aval(rhs).shape
@@ -210,7 +211,7 @@ def conv(
     padding: str,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """`conv_general_dilated` in the default layouts, without dilation."""
     return conv_with_general_padding(
         lhs, rhs, window_strides, padding, None, None, precision, preferred_element_type
@@ -226,7 +227,7 @@ def conv_with_general_padding(
     rhs_dilation: Sequence[int] | None,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """`conv_general_dilated` in the default layouts."""
     return conv_general_dilated(
         lhs,
@@ -267,7 +268,7 @@ def conv_transpose(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     use_consistent_padding: bool = False,
-) -> Value:
+) -> Array:
     """A convolution whose input is dilated by `strides`. By default features come last.
 
     With `use_consistent_padding`, explicit padding is that of the convolution being transposed.
@@ -317,7 +318,7 @@ def conv_general_dilated_patches(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """What a convolution sees at each position, as features: by channel, then by offset."""
     window = as_shape(filter_shape)
     (n, c, *space), _, out_spec = conv_dimension_numbers(
@@ -345,7 +346,7 @@ def conv_general_dilated_local(
     rhs_dilation: Sequence[int] | None = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
-) -> Value:
+) -> Array:
     """A convolution with a kernel for each position, along the spatial axes of `rhs`."""
     numbers = conv_dimension_numbers(get_aval(lhs).shape, get_aval(rhs).shape, dimension_numbers)
     patches = conv_general_dilated_patches(

@@ -10,6 +10,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value
+from spile._native import Array
 
 Function = Callable[..., Any]
 
@@ -30,11 +31,11 @@ def composite(decomposition: Function, name: str, version: int = 0) -> Function:
     return decomposition
 
 
-def create_token(_: Any = None) -> Value:
+def create_token(_: Any = None) -> Array:
     """A value with no elements, to pass along. Effects run in program order without it."""
     return zeros(ShapedArray((0,), dtypes.bool_))
 
 
-def after_all(*operands: Value) -> Value:
+def after_all(*operands: Value) -> Array:
     """One token for several."""
     return create_token()

@@ -18,6 +18,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, inverse_permutation, reshape, transpose, without
 from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.dialect import operation
+from spile._native import Array
 from spile.lax._arrays import unstack
 from spile.numpy._at import apply_repeatedly
 from spile.numpy._joining import stack
@@ -91,7 +92,7 @@ def gather(
     mode: Any = None,
     fill_value: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Read windows of `slice_sizes`. The last axis of `start_indices` holds each one's start."""
     return gathered(
         operand,
@@ -132,7 +133,7 @@ def gathered(
     return transpose(reshape(windows, shape), inverse_permutation(layout.order))
 
 
-def index_take(src: Value, idxs: Sequence[Value], axes: Sequence[int]) -> Value:
+def index_take(src: Value, idxs: Sequence[Value], axes: Sequence[int]) -> Array:
     """Take positions `idxs[k][i]` on each of `axes`, for every i. They wrap around."""
     shape = get_aval(src).shape
     indices = stack([index % shape[axis] for index, axis in zip(idxs, axes, strict=True)], 1)
@@ -186,7 +187,7 @@ def scattered(
     return _scatter(operand, indices, updates, dimension_numbers, combine, mode, unique_indices)
 
 
-def _scatter_function(name: str, combine: str, verb: str) -> Callable[..., Value]:
+def _scatter_function(name: str, combine: str, verb: str) -> Callable[..., Array]:
     def function(
         operand: Value,
         scatter_indices: Value,
@@ -197,7 +198,7 @@ def _scatter_function(name: str, combine: str, verb: str) -> Callable[..., Value
         unique_indices: bool = False,
         mode: Any = None,
         out_sharding: Any = None,
-    ) -> Value:
+    ) -> Array:
         return scattered(
             operand,
             scatter_indices,
@@ -233,7 +234,7 @@ def scatter_apply(
     unique_indices: bool = False,
     mode: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Apply an elementwise function to windows, once for each time that an element is named."""
     one = literal(1, dtypes.int32)
     never, once = filled(one, 0, get_aval(operand).shape), filled(one, 1, as_shape(update_shape))

@@ -14,6 +14,7 @@ from spile._impl.ops.dot import DotDimensionNumbers
 from spile._impl.ops.precision import PrecisionLike
 from spile._impl.trace.basic import axes_past, broadcast_in_dim, without
 from spile._impl.trace.core import Value, to_array
+from spile._native import Array
 
 
 def dot_general(
@@ -24,7 +25,7 @@ def dot_general(
     preferred_element_type: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Multiply, and sum over pairs of axes.
 
     `dimension_numbers` is `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`. The
@@ -41,7 +42,7 @@ def dot(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """The product of vectors or matrices, or with `dimension_numbers` any `dot_general`."""
     if dimension_numbers is None:
         left, right = get_aval(lhs), get_aval(rhs)
@@ -52,7 +53,7 @@ def dot(
     return products.dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
 
 
-def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Value:
+def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Array:
     """The products of two stacks of matrices."""
     left, right = get_aval(lhs), get_aval(rhs)
     if left.ndim < 2 or left.ndim != right.ndim:
@@ -96,7 +97,7 @@ def ragged_dot_general(
     preferred_element_type: Any = None,
     group_offset: Value = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """A product in which one axis of `lhs` is cut into runs of `group_sizes`.
 
     Along a free axis each run meets its own entry of `rhs`. Along a contracted one each has its own
@@ -143,7 +144,7 @@ def ragged_dot(
     preferred_element_type: Any = None,
     group_offset: Value = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Multiply each run of `group_sizes[g]` rows of `lhs` by `rhs[g]`. Rows past them give 0."""
     lhs, rhs, group_sizes = map(to_array, (lhs, rhs, group_sizes))
     if (lhs.ndim, rhs.ndim, group_sizes.ndim) != (2, 3, 1):
@@ -179,7 +180,7 @@ def scaled_dot(
     rhs_scale: Value = None,
     dimension_numbers: DotDimensionNumbers | None = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """A product, by default of stacks of matrices and in bfloat16, whose operands have a scale for
     each block along the contracted axes.
     """

@@ -21,7 +21,7 @@ from spile._impl.ops.shape import (
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.dialect import operation
-from spile._native import flatten
+from spile._native import Array, flatten
 
 
 def associative_scan(
@@ -84,7 +84,7 @@ def _interleave(even: Value, odd: Value, axis: int) -> Value:
     )
 
 
-def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
     """The running `log(sum(exp(x)))`, without overflow."""
     operand = to_array(operand)
     return running_logsumexp(
@@ -104,14 +104,14 @@ def running_logsumexp(operand: Value, *, axis: int, reverse: bool) -> Value:
     return jnp.moveaxis(totals, 0, axis)
 
 
-def cummax(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+def cummax(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
     """The running maximum, from the end if `reverse`. Real parts count first."""
     if to_array(operand).dtype.kind == "c":
         return associative_scan(jnp.maximum, operand, reverse, axis)
     return cumulative.cummax(operand, axis, reverse)
 
 
-def cummin(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+def cummin(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
     """The running minimum, from the end if `reverse`. Real parts count first."""
     if to_array(operand).dtype.kind == "c":
         return associative_scan(jnp.minimum, operand, reverse, axis)

@@ -175,7 +175,8 @@ def _lgamma_at_two() -> list[float]:
 @in_double
 def digamma(x: Value) -> Value:
     y = jnp.where(x < 0, 1 - x, x)
-    rising, derivative = y, 1.0
+    rising: Value = y
+    derivative: Value = 1.0
     for k in range(1, _SHIFT):
         rising, derivative = rising * (y + k), derivative * (y + k) + rising
     z = jnp.where(y < _SHIFT, y + _SHIFT, y)

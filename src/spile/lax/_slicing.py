@@ -15,6 +15,7 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.shape import expand_dims, replaced, squeeze
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._arrays import unstack
 
 
@@ -54,7 +55,7 @@ def dynamic_slice(
     slice_sizes: Sequence[Size],
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
-) -> Value:
+) -> Array:
     """Read a window of a static size at a position that may be traced.
 
     Args:
@@ -86,7 +87,7 @@ def dynamic_update_slice(
     start_indices: Any,
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
-) -> Value:
+) -> Array:
     """Replace a window of an array, at a position that may be traced.
 
     Args:
@@ -125,7 +126,7 @@ def dynamic_slice_in_dim(
     axis: int = 0,
     *,
     allow_negative_indices: bool = True,
-) -> Value:
+) -> Array:
     """`dynamic_slice` along one axis."""
     shape, starts = get_aval(operand).shape, _starts_along(operand, start_index, axis)
     sizes = replaced(shape, axis % len(shape), slice_size)
@@ -139,7 +140,7 @@ def dynamic_index_in_dim(
     keepdims: bool = True,
     *,
     allow_negative_indices: bool = True,
-) -> Value:
+) -> Array:
     """One traced position of one axis."""
     row = dynamic_slice_in_dim(
         operand, index, 1, axis, allow_negative_indices=allow_negative_indices
@@ -154,7 +155,7 @@ def dynamic_update_slice_in_dim(
     axis: int,
     *,
     allow_negative_indices: bool = True,
-) -> Value:
+) -> Array:
     """`dynamic_update_slice` along one axis."""
     starts = _starts_along(operand, start_index, axis)
     return dynamic_update_slice(
@@ -164,7 +165,7 @@ def dynamic_update_slice_in_dim(
 
 def dynamic_update_index_in_dim(
     operand: Value, update: Value, index: Value, axis: int, *, allow_negative_indices: bool = True
-) -> Value:
+) -> Array:
     """Replace one traced position of one axis. The update may lack that axis."""
     if get_aval(update).ndim != get_aval(operand).ndim:
         update = expand_dims(update, [axis])

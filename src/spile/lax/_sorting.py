@@ -19,6 +19,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis
 from spile._impl.trace.core import Value
 from spile._impl.trace.dialect import operation
+from spile._native import Array
 
 
 def sort(
@@ -39,7 +40,7 @@ def sort(
 
 def sort_key_val(
     keys: Value, values: Value, dimension: int = -1, is_stable: bool = True
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """Sort `keys`, and move `values` with them."""
     return sort((keys, values), dimension, is_stable)
 
@@ -68,7 +69,7 @@ def nearly_extreme(
     return _extremes(operand, k, reduction_dimension, is_max_k)
 
 
-def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Value]:
+def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Array]:
     """Find the `k` largest elements along an axis. Any NaN counts as the largest.
 
     Args:
@@ -95,7 +96,7 @@ def approx_max_k(
     recall_target: float = 0.95,
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
-) -> list[Value]:
+) -> list[Array]:
     """`top_k`. The result is exact, whatever recall is asked for."""
     return nearly_extreme(
         operand,
@@ -115,7 +116,7 @@ def approx_min_k(
     recall_target: float = 0.95,
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
-) -> list[Value]:
+) -> list[Array]:
     """The `k` smallest elements and their positions. The result is exact."""
     return nearly_extreme(
         operand,

@@ -14,6 +14,7 @@ from spile._impl.ops.compare import ge, select
 from spile._impl.ops.elementwise import add, mul, neg, sub
 from spile._impl.ops.pointwise import adapt, binary, pointwise, unary
 from spile._impl.trace.core import Primitive, Rule, Value
+from spile._native import Array
 
 
 def _series() -> Any:
@@ -124,17 +125,17 @@ igammac = renamed("a", "x")(
 )
 
 
-def betainc(a: Value, b: Value, x: Value) -> Value:
+def betainc(a: Value, b: Value, x: Value) -> Array:
     """The probability that a beta variable with parameters `a` and `b` is below `x`."""
     a, b = adapt(adapt(a, x), b), adapt(adapt(b, x), a)
     return betainc_p.bind(a, b, adapt(x, a))
 
 
-def igamma_grad_a(a: Value, x: Value) -> Value:
+def igamma_grad_a(a: Value, x: Value) -> Array:
     """The derivative of `igamma` by its shape."""
     return _series().slope("igamma", 0, adapt(a, x), adapt(x, a))
 
 
-def random_gamma_grad(a: Value, x: Value) -> Value:
+def random_gamma_grad(a: Value, x: Value) -> Array:
     """The derivative of the gamma sample `x` by its shape `a`, at a fixed quantile."""
     return _series().gamma_quantile_slope(adapt(a, x), adapt(x, a))

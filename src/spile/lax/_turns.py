@@ -7,6 +7,7 @@ import math
 from spile import numpy as jnp
 from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.trace.core import Value, to_array
+from spile._native import Array
 
 
 def _reduced(x: Value) -> tuple[Value, Value]:
@@ -32,36 +33,36 @@ _sinpi.defjvps(lambda tangent, _, x: tangent * math.pi * _cospi(x))
 _cospi.defjvps(lambda tangent, _, x: tangent * -math.pi * _sinpi(x))
 
 
-def sinpi(x: Value) -> Value:
+def sinpi(x: Value) -> Array:
     """`sin(pi * x)`, which is exactly 0 at the integers."""
     return _sinpi(to_array(x))
 
 
-def cospi(x: Value) -> Value:
+def cospi(x: Value) -> Array:
     """`cos(pi * x)`, which is exactly 0 half way between the integers."""
     return _cospi(to_array(x))
 
 
-def tanpi(x: Value) -> Value:
+def tanpi(x: Value) -> Array:
     """`tan(pi * x)`."""
     return sinpi(x) / cospi(x)
 
 
-def asinpi(x: Value) -> Value:
+def asinpi(x: Value) -> Array:
     """`asin(x) / pi`."""
     return jnp.arcsin(x) / math.pi
 
 
-def acospi(x: Value) -> Value:
+def acospi(x: Value) -> Array:
     """`acos(x) / pi`."""
     return jnp.arccos(x) / math.pi
 
 
-def atanpi(x: Value) -> Value:
+def atanpi(x: Value) -> Array:
     """`atan(x) / pi`."""
     return jnp.arctan(x) / math.pi
 
 
-def atan2pi(x: Value, y: Value) -> Value:
+def atan2pi(x: Value, y: Value) -> Array:
     """`atan2(x, y) / pi`."""
     return jnp.arctan2(x, y) / math.pi

@@ -1,5 +1,7 @@
 """Functions for neural networks."""
 
+import typing as _typing
+
 from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile.nn._activations import (
     celu,
@@ -73,5 +75,8 @@ __all__ = [
     "swish",
     "tanh",
 ]
+
+if _typing.TYPE_CHECKING:  # A type checker cannot see what loads on first use.
+    from spile.nn import initializers as initializers
 
 __getattr__ = _submodule_loader(__name__, "initializers")

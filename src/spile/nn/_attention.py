@@ -11,6 +11,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax import scaled_dot
 from spile.nn._normalization import logsumexp, softmax
 
@@ -99,7 +100,7 @@ def scaled_matmul(
     lhs_scales: Value,
     rhs_scales: Value,
     preferred_element_type: Any = jnp.float32,
-) -> Value:
+) -> Array:
     """`lhs @ rhs.mT` for stacks of matrices whose rows have a scale for each block."""
     return scaled_dot(
         lhs,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import spile.numpy as jnp
 from spile import custom_jvp
@@ -17,6 +17,7 @@ from spile._impl.ops.shape import broadcasted_iota, expand_dims
 from spile._impl.ops.transcendental import exp, log, rsqrt
 from spile._impl.trace.basic import inserted
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 
 
@@ -30,7 +31,7 @@ def _peak(x: Value, axis: Any) -> Value:
     return x.max(axis, keepdims=True, initial=-math.inf if x.size == 0 else None)
 
 
-def softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
+def softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Array:
     """Turn scores into probabilities: `exp(x)`, scaled to sum to 1. Large scores do not overflow.
 
     Args:
@@ -61,7 +62,7 @@ def _softmax_jvp(axis: Any, primals: Value, tangents: Value) -> tuple[Value, Val
     return y, y * (t - (y * t).sum(axis, keepdims=True))
 
 
-def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
+def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Array:
     """Compute the logarithm of `softmax`, accurately even where that would round to 0.
 
     Args:
@@ -81,6 +82,17 @@ def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Value:
     return _masked(shifted - log(exp(shifted).sum(axis, keepdims=True)), where, -math.inf)
 
 
+@overload
+def logsumexp(
+    a: Value,
+    axis: Any = None,
+    b: Value | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[False] = False,
+    where: Value | None = None,
+) -> Array: ...
+@overload
+def logsumexp(*args: Any, **kwargs: Any) -> Any: ...
 def logsumexp(
     a: Value,
     axis: Any = None,
@@ -155,7 +167,7 @@ def _zero_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
 
 def logmeanexp(
     x: Value, axis: Any = None, where: Value | None = None, keepdims: bool = False
-) -> Value:
+) -> Array:
     """`log(mean(exp(x)))` over `axis`, without overflow."""
     total = logsumexp(x, axis, keepdims=keepdims, where=where)
     count = jnp.ones_like(x, total.dtype).sum(axis, keepdims=keepdims, where=where)
@@ -171,7 +183,7 @@ def standardize(
     where: Value | None = None,
     *,
     algorithm: str = "fast",
-) -> Value:
+) -> Array:
     """`(x - mean) / sqrt(variance + epsilon)`, with the moments over `axis` unless given.
 
     The "fast" algorithm needs one pass, and loses accuracy if the mean is large. "stable" does not.
@@ -190,7 +202,7 @@ def standardize(
 
 def one_hot(
     x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Turn class numbers into vectors that hold a single 1.
 
     Args:

@@ -14,6 +14,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import as_shape, normalize_axes, normalize_axis, require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 
 __all__ = [
     "Initializer",
@@ -94,12 +95,12 @@ def constant(value: Value, dtype: Any = None) -> Initializer:
     return _initializer(dtype, lambda key, shape, dtype: jnp.full(shape, value, dtype))
 
 
-def zeros(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Value:
+def zeros(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """Fills with 0."""
     return constant(0)(key, shape, dtype)
 
 
-def ones(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Value:
+def ones(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """Fills with 1."""
     return constant(1)(key, shape, dtype)
 

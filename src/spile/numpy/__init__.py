@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401
 
+import typing as _typing
+
 from numpy import (
     array_repr,
     array_str,
@@ -412,6 +414,10 @@ bitwise_invert = bitwise_not = invert
 bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 bool, int_, uint, float_, complex_ = bool_, int64, uint64, float64, complex128
 single, double, csingle, cdouble = float32, float64, complex64, complex128
+
+if _typing.TYPE_CHECKING:  # A type checker cannot see what loads on first use.
+    from spile.numpy import fft as fft
+    from spile.numpy import linalg as linalg
 
 __getattr__ = _submodule_loader(__name__, "fft linalg")
 

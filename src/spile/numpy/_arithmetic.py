@@ -16,7 +16,7 @@ from spile._impl.ops.convert import bitcast, convert_element_type
 from spile._impl.ops.pointwise import named, scalar_like
 from spile._impl.ops.shape import filled
 from spile._impl.trace.core import Value
-from spile._native import ArrayImpl
+from spile._native import Array, ArrayImpl
 from spile.numpy._operands import (
     AS_GIVEN,
     TO_INEXACT,
@@ -32,6 +32,8 @@ from spile.numpy._operands import (
 )
 
 Operation = Callable[..., Value]
+Unary = Callable[[ArrayLike], Array]
+Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 
 def _docstring(doc: str, operands: str, shape: str) -> str:
@@ -44,8 +46,8 @@ def _docstring(doc: str, operands: str, shape: str) -> str:
     return "\n    ".join([f"{text}\n\nExamples:", *example]) if example else text
 
 
-def one_operand(name: str, operation: Operation, lift: Lift, doc: str) -> Operation:
-    def function(x: ArrayLike, /) -> Value:
+def one_operand(name: str, operation: Operation, lift: Lift, doc: str) -> Unary:
+    def function(x: ArrayLike, /) -> Array:
         return operation(lifted(name, x, lift))
 
     return named(function, name, _docstring(doc, "x: An array or a scalar.", "shaped like `x`"))
@@ -53,8 +55,8 @@ def one_operand(name: str, operation: Operation, lift: Lift, doc: str) -> Operat
 
 def two_operands(
     name: str, operation: Operation, lift: Lift, doc: str, for_booleans: Operation | None = None
-) -> Operation:
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+) -> Binary:
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         x1, x2 = promote_pair(name, x1, x2, lift)
         if for_booleans is not None and x1.aval.dtype.kind == "b":
             return for_booleans(x1, x2)
@@ -191,7 +193,7 @@ conjugate = one_operand(
 )
 
 
-def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * x2`. A boolean array of the result's shape masks: False gives 0, even with NaN."""
     a, b = promote_pair("multiply", x1, x2)
     if a.aval.dtype.kind == "b":
@@ -208,13 +210,13 @@ def _is_mask(x: ArrayLike, factor: Value) -> bool:
     return is_boolean and broadcast_shapes(x.shape, factor.shape) == x.shape
 
 
-def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Value, Value]:
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """`(x1 // x2, x1 % x2)`."""
     x1, x2 = promote_pair("divmod", x1, x2, TO_NUMBER)
     return _floor_divide(x1, x2), _remainder(x1, x2)
 
 
-def power(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Compute `x1 ** x2` for each element.
 
     Args:
@@ -252,19 +254,19 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return strong(select(vanishes, 0, result))
 
 
-def trunc(x: ArrayLike) -> Value:
+def trunc(x: ArrayLike) -> Array:
     """Round toward 0."""
     x = lifted("trunc", x, AS_GIVEN)
     return elementwise.truncate(x) if x.dtype in dtypes.INEXACT else x
 
 
-def rint(x: ArrayLike, /) -> Value:
+def rint(x: ArrayLike, /) -> Array:
     """Round to the nearest integer, as a float. Halves go to the even one."""
     x = as_array("rint", x)
     return round(x) if x.dtype in dtypes.INEXACT else strong(x, dtypes.canonicalize(float))
 
 
-def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Value:
+def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to `decimals` places. Halves go to the even digit."""
     reject_out("round", out)
     a, decimals = as_array("round", a), operator.index(decimals)
@@ -284,7 +286,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Value:
     return strong(rounded, a.dtype)
 
 
-def modf(x: ArrayLike, /, out: None = None) -> tuple[Value, Value]:
+def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part, both signed as `x`."""
     reject_out("modf", out)
     x = lifted("modf", x, TO_INEXACT)
@@ -292,7 +294,7 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Value, Value]:
     return elementwise.sub(x, whole), whole
 
 
-def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None) -> Value:
+def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
     """Limit each element to a range.
 
     Args:
@@ -321,19 +323,19 @@ def _precedes(x: Value, y: Value) -> Value:
     return lt(x, y)
 
 
-def fmax(x1: ArrayLike, x2: ArrayLike) -> Value:
+def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The larger of each pair, and the one that is not NaN if the other is."""
     x1, x2 = promote_pair("fmax", x1, x2)
     return select(bitwise.bitwise_or(_precedes(x2, x1), ne(x2, x2)), x1, x2)
 
 
-def fmin(x1: ArrayLike, x2: ArrayLike) -> Value:
+def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The smaller of each pair, and the one that is not NaN if the other is."""
     x1, x2 = promote_pair("fmin", x1, x2)
     return select(bitwise.bitwise_or(_precedes(x1, x2), ne(x2, x2)), x1, x2)
 
 
-def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
     x1, x2 = promote_pair("heaviside", x1, x2, TO_INEXACT)
     return select(eq(x1, 0), strong(x2), select(lt(x1, 0), 0, elementwise.sign(x1)))

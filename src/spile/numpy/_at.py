@@ -18,6 +18,7 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.shape import filled
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._indexing import Selection
 from spile.numpy._operands import ArrayLike, as_array
@@ -76,7 +77,7 @@ class _Place(NamedTuple):
         return update(x, self.where, values, combine, self.mode, self.unique, self.wrap)
 
 
-def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., Value]:
+def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., Array]:
     def method(
         self: IndexedArray,
         values: ArrayLike,
@@ -86,14 +87,14 @@ def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., V
         mode: Any = None,
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
-    ) -> Value:
+    ) -> Array:
         place = _Place(self.index, mode, unique_indices, wrap_negative_indices)
         return apply(place, self.array, values)
 
     return named(method, name, doc)
 
 
-def _combining(combine: str, name: str, doc: str) -> Callable[..., Value]:
+def _combining(combine: str, name: str, doc: str) -> Callable[..., Array]:
     return _method(name, doc, lambda scatter, x, values: scatter(x, values, combine))
 
 
@@ -148,7 +149,7 @@ class IndexedArray:
         fill_value: Any = None,
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
-    ) -> Value:
+    ) -> Array:
         """`x[index]`. Out of range it is clipped, or with `mode="fill"` gives `fill_value`."""
         selection = Selection(self.array.shape, self.index)
         return selection.read(self.array, mode or "clip", fill_value, wrap_negative_indices)

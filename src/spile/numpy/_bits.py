@@ -15,6 +15,7 @@ from spile._impl.ops.convert import bitcast
 from spile._impl.ops.shape import pad_in_dim
 from spile._impl.trace import checks
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._arithmetic import nextafter
 from spile.numpy._dtypes import finfo
 from spile.numpy._logic import isfinite
@@ -28,7 +29,7 @@ def _shifts(bitorder: str) -> np.ndarray:
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
 
 
-def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Value:
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """Pack each eight flags along `axis` into a byte."""
     a, axis = axis_or_flat(as_array("packbits", a), axis)
     checks.require_dtype("packbits", a.dtype, dtypes.ALL - dtypes.INEXACT)
@@ -40,7 +41,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Va
 
 def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
-) -> Value:
+) -> Array:
     """The bits of bytes along `axis`: all, `count` of them, or all but `-count`."""
     a, axis = axis_or_flat(as_array("unpackbits", a), axis)
     checks.require_dtype("unpackbits", a.dtype, [dtypes.uint8])
@@ -59,7 +60,7 @@ def _integers(name: str, x1: ArrayLike, x2: ArrayLike) -> list[Value]:
     return broadcast_arrays(*map(abs, operands))
 
 
-def gcd(x1: ArrayLike, x2: ArrayLike) -> Value:
+def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greatest common divisor."""
 
     def step(pair: tuple[Value, Value]) -> tuple[Value, Value]:
@@ -69,7 +70,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Value:
     return while_loop(lambda pair: pair[1].any(), step, tuple(_integers("gcd", x1, x2)))[0]
 
 
-def lcm(x1: ArrayLike, x2: ArrayLike) -> Value:
+def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The least common multiple."""
     x1, x2 = _integers("lcm", x1, x2)
     divisor = gcd(x1, x2)
@@ -90,7 +91,7 @@ def _power_of_two(exponent: Value, dtype: Any) -> Value:
     )
 
 
-def frexp(x: ArrayLike, /) -> tuple[Value, Value]:
+def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """A mantissa of magnitude from 0.5 up to 1, and the power of two that makes it `x`."""
     x = _real("frexp", x)
     info = finfo(x.dtype)
@@ -114,7 +115,7 @@ def _scaled(x: Value, exponent: Value) -> Value:
     return x * _power_of_two(exponent.clip(info.minexp, info.maxexp - 1), x.dtype)
 
 
-def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2 ** x2`, for an integer `x2`."""
     x1, x2 = _real("ldexp", x1), as_array("ldexp", x2)
     if x2.dtype in dtypes.INEXACT:
@@ -122,7 +123,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Value:
     return _scaled(x1, strong(strong(x2, dtypes.float32), dtypes.int32))
 
 
-def spacing(x: ArrayLike, /) -> Value:
+def spacing(x: ArrayLike, /) -> Array:
     """The signed distance to the next float away from zero."""
     x = _real("spacing", x)
     return nextafter(x, where(x < 0, -math.inf, math.inf)) - x

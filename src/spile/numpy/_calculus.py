@@ -21,6 +21,7 @@ from spile._impl.ops.dot import bind_product
 from spile._impl.ops.precision import PrecisionLike, precision_pair
 from spile._impl.ops.shape import replaced, slice_in_dim
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._dtypes import result_type
 from spile.numpy._joining import concatenate
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote
@@ -31,7 +32,7 @@ from spile.numpy._sorting import argsort, searchsorted
 
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
-) -> Value:
+) -> Array:
     """Subtract from each element the one before it.
 
     Args:
@@ -67,7 +68,7 @@ def diff(
     return a
 
 
-def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Value:
+def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
     """The differences of the flattened array, between two optional extras."""
     steps = diff(ravel(ary))
     return concatenate([x for x in (to_begin, steps, to_end) if x is not None], None, steps.dtype)
@@ -113,7 +114,7 @@ def gradient(
     return out[0] if len(out) == 1 else out
 
 
-def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Value:
+def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral by the trapezoidal rule, at the points `x` or in steps of `dx`."""
     y = moveaxis(lifted("trapezoid", y, TO_INEXACT), axis, -1)
     if x is not None:
@@ -131,7 +132,7 @@ def interp(
     left: Any = None,
     right: Any = None,
     period: ArrayLike = None,
-) -> Value:
+) -> Array:
     """Interpolate linearly between known points.
 
     Args:
@@ -176,7 +177,7 @@ def interp(
 
 def unwrap(
     p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
-) -> Value:
+) -> Array:
     """Add multiples of `period`, so that no step is larger than `discont` or half a period."""
     p = moveaxis(as_array("unwrap", p).astype(result_type(p, period)), axis, -1)
     whole = p.dtype in dtypes.INTEGERS
@@ -222,7 +223,7 @@ def convolve(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """The convolution of two vectors."""
     a, v = _vectors("convolve", a, v, mode)
     a, v = (v, a) if a.size < v.size else (a, v)
@@ -236,7 +237,7 @@ def correlate(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """The cross-correlation of two vectors, with `v` conjugated."""
     a, v = _vectors("correlate", a, v, mode)
     if a.size < v.size:

@@ -43,7 +43,7 @@ def array(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Make an array from nested sequences, a NumPy array, a scalar or another array.
 
     Arrays never change: write `x.at[i].set(v)` in place of `x[i] = v`. Floats and integers have 32
@@ -87,7 +87,7 @@ def asarray(
     copy: bool | None = None,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Like `array`, but an array of the right dtype is returned as it is.
 
     Args:
@@ -109,12 +109,12 @@ def asarray(
     return array(a, dtype, copy, order, device=device)
 
 
-def copy(a: ArrayLike, order: str | None = None) -> Value:
+def copy(a: ArrayLike, order: str | None = None) -> Array:
     """An equal array that outlives the deletion of `a`."""
     return array(as_array("copy", a), order=order)
 
 
-def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Value:
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
     """Convert to `dtype`, or to the default float if that is None."""
     x, dtype = as_array("astype", x), requested_dtype(dtype, float)
     if x.aval.dtype in dtypes.COMPLEXES and dtype not in dtypes.COMPLEXES | {dtypes.bool_}:

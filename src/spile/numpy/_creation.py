@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from spile._impl.ops.shape import broadcasted_iota, replaced
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Value, literal
 from spile._impl.trace.eager import placement_of
+from spile._native import Array
 from spile.numpy._arithmetic import floor, power, sign
 from spile.numpy._conversion import asarray, placed
 from spile.numpy._dtypes import result_type
@@ -60,7 +61,7 @@ def full(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Make an array that holds one value everywhere.
 
     Args:
@@ -83,7 +84,7 @@ def full(
     return _fill(shape, _value(fill_value, requested_dtype(dtype)), device)
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Value:
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """Make an array of zeros. `empty` is the same function.
 
     Args:
@@ -103,7 +104,7 @@ def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: An
     return _fill(shape, _value(0, requested_dtype(dtype, float)), device)
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Value:
+def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """Make an array of ones.
 
     Args:
@@ -130,7 +131,7 @@ def full_like(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """`full`, with the shape and the type of `a` as defaults. `a` need only describe an array."""
     if hasattr(a, "__jax_array__") or not (hasattr(a, "shape") and hasattr(a, "dtype")):
         a = as_array("full_like", a)
@@ -149,7 +150,7 @@ def zeros_like(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Make zeros with the shape and the dtype of another array.
 
     Args:
@@ -177,7 +178,7 @@ def empty_like(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """`zeros_like`: no result depends on stale memory."""
     return zeros_like(a, dtype, shape, device=device)
 
@@ -189,7 +190,7 @@ def ones_like(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Make ones with the shape and the dtype of another array.
 
     Args:
@@ -217,7 +218,7 @@ def arange(
     *,
     device: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Count from `start` up to `stop`, as `range` does. The numbers must be static under `jit`.
 
     With a step that is not whole, rounding can change the length, so prefer `linspace`.
@@ -270,6 +271,20 @@ def _spacing_dtype(dtype: Any, *values: ArrayLike) -> tuple[Any, Any]:
     return dtype, TO_INEXACT.get(dtype, dtype)
 
 
+@overload
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: Literal[False] = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Array: ...
+@overload
+def linspace(*args: Any, **kwargs: Any) -> Any: ...
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -328,7 +343,7 @@ def logspace(
     axis: int = 0,
     *,
     device: Any = None,
-) -> Value:
+) -> Array:
     """`base ** linspace(start, stop)`."""
     dtype, inexact = _spacing_dtype(dtype, start, stop)
     out = power(base, linspace(start, stop, num, endpoint, dtype=inexact, axis=axis))
@@ -344,7 +359,7 @@ def geomspace(
     axis: int = 0,
     *,
     device: Any = None,
-) -> Value:
+) -> Array:
     """A geometric progression from `start` to `stop`."""
     dtype, inexact = _spacing_dtype(dtype, start, stop)
     start, stop = asarray(start, inexact), asarray(stop, inexact)
@@ -355,7 +370,7 @@ def geomspace(
 
 def meshgrid(
     *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
-) -> list[Value]:
+) -> list[Array]:
     """Make the coordinates of every point of the grid that some vectors span.
 
     Args:
@@ -398,7 +413,7 @@ def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) 
     return stack(grids) if grids else zeros(0, dtype)
 
 
-def ix_(*args: ArrayLike) -> tuple[Value, ...]:
+def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     """Index arrays that together select every combination of the given positions."""
     positions = [
         np.flatnonzero(concrete(x, "ix_ of a mask")) if result_type(x) == dtypes.bool_ else x

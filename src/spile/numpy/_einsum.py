@@ -16,6 +16,7 @@ from spile._impl.ops.precision import PrecisionLike
 from spile._impl.ops.shape import squeeze
 from spile._impl.trace.basic import transpose, without
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._dtypes import result_type
 from spile.numpy._matrices import diagonal
 from spile.numpy._operands import promote, reject_out, strong
@@ -145,7 +146,7 @@ def einsum(
     preferred_element_type: Any = None,
     _dot_general: Callable[..., Value] = dot_general,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Multiply arrays with named axes, and sum over the names that the result does not have.
 
     Args:

@@ -15,11 +15,12 @@ from spile._impl.ops import elementwise, transcendental
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import bitcast
 from spile._impl.trace.core import Primitive, Value
-from spile.numpy._arithmetic import Operation, imag, one_operand, real, two_operands
+from spile._native import Array
+from spile.numpy._arithmetic import Unary, imag, one_operand, real, two_operands
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
 
 
-def _inexact(name: str, declared: Primitive, doc: str) -> Operation:
+def _inexact(name: str, declared: Primitive, doc: str) -> Unary:
     return one_operand(name, declared.bind, TO_INEXACT, doc)
 
 
@@ -151,7 +152,7 @@ logaddexp = two_operands(
 logaddexp2 = two_operands("logaddexp2", _logaddexp2, TO_INEXACT, "`log2(2**x1 + 2**x2)`.")
 
 
-def angle(z: ArrayLike, deg: bool = False) -> Value:
+def angle(z: ArrayLike, deg: bool = False) -> Array:
     """The argument of a complex number."""
     z = as_array("angle", z)
     z = strong(z, dtypes.canonicalize(float)) if z.dtype in TO_INEXACT else z
@@ -159,7 +160,7 @@ def angle(z: ArrayLike, deg: bool = False) -> Value:
     return rad2deg(radians) if deg else radians
 
 
-def sinc(x: ArrayLike, /) -> Value:
+def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`."""
     angle = strong(lifted("sinc", x, TO_INEXACT)) * math.pi
     # Near 0 the quotient's derivative cancels, and the Taylor series' does not.

@@ -14,6 +14,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import as_shape, normalize_axis
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import arange
 from spile.numpy._operands import ArrayLike, as_array, broadcast_shapes
@@ -134,7 +135,7 @@ def _broadcasting(
 
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
-) -> Value:
+) -> Array:
     """Apply a function to each line along `axis`. The axes of its result take that one's place."""
     arr = as_array("apply_along_axis", arr)
     axis = normalize_axis(axis, arr.ndim)
@@ -148,7 +149,7 @@ def apply_along_axis(
 
 def apply_over_axes(
     func: Callable[[Value, int], Value], a: ArrayLike, axes: Sequence[int]
-) -> Value:
+) -> Array:
     """Apply `func(a, axis)` for each axis in turn, and put back any axis that it removes."""
     a = as_array("apply_over_axes", a)
     parameters = inspect.signature(func).parameters.values()
@@ -166,7 +167,7 @@ def apply_over_axes(
     return a
 
 
-def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Value:
+def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
     """Elementwise, the last function or value whose condition holds. One more is the default."""
     x = as_array("piecewise", x)
     conditions = asarray(condlist, bool)

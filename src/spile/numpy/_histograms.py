@@ -10,6 +10,7 @@ import numpy as np
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import linspace, zeros
 from spile.numpy._joining import stack
@@ -28,7 +29,7 @@ from spile.numpy._sorting import searchsorted
 
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
-) -> Value:
+) -> Array:
     """The edges of `bins` equal bins over `range` or the data, or else `bins` itself."""
     if isinstance(bins, str):
         raise TypeError(explain("The number of bins cannot depend on the data.", "Give a number."))
@@ -76,7 +77,7 @@ def histogram(
     density: bool | None = None,
     *,
     out_sharding: Any = None,
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """How much falls into each bin, and the bins' edges."""
     a = as_array("histogram", a) if weights is None else promote("histogram", a, weights)[0]
     edges = histogram_bin_edges(a, bins, range)
@@ -90,7 +91,7 @@ def histogramdd(
     range: Any = None,
     weights: ArrayLike = None,
     density: bool | None = None,
-) -> tuple[Value, list[Value]]:
+) -> tuple[Array, list[Array]]:
     """A histogram of points, which are the rows of `sample`."""
     if weights is not None:
         sample, weights = promote("histogramdd", sample, weights, lift=TO_INEXACT)
@@ -113,7 +114,7 @@ def histogram2d(
     range: Any = None,
     weights: ArrayLike = None,
     density: bool | None = None,
-) -> tuple[Value, Value, Value]:
+) -> tuple[Array, Array, Array]:
     """A histogram of points in the plane, and the edges along each axis."""
     shared_edges = (isinstance(bins, (list, tuple)) or np.ndim(bins)) and len(bins) > 2
     counts, edges = histogramdd(

@@ -11,8 +11,7 @@ from spile._impl.base.dtypes import DType
 from spile._impl.base.placement import devices
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
-from spile._impl.trace.core import Value
-from spile._native import adopt
+from spile._native import Array, adopt
 from spile.numpy._conversion import array, asarray, placed
 from spile.numpy._dlpack import to_numpy
 from spile.numpy._dtypes import isdtype
@@ -20,22 +19,22 @@ from spile.numpy._dtypes import isdtype
 __array_api_version__ = "2024.12"
 
 
-def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Value:
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
     """A vector copied from bytes."""
     return asarray(np.frombuffer(buffer, dtype, count, offset))
 
 
-def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Value:
+def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
     """A vector read from numbers in text."""
     return asarray(np.fromstring(string, dtype, count, sep=sep))
 
 
-def fromfile(*args: Any, **kwargs: Any) -> Value:
+def fromfile(*args: Any, **kwargs: Any) -> Array:
     """`np.fromfile`, as an array. While tracing, the file is read once."""
     return asarray(np.fromfile(*args, **kwargs))
 
 
-def fromiter(*args: Any, **kwargs: Any) -> Value:
+def fromiter(*args: Any, **kwargs: Any) -> Array:
     """`np.fromiter`, as an array. While tracing, the iterator is consumed once."""
     return asarray(np.fromiter(*args, **kwargs))
 
@@ -49,7 +48,7 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
     return asarray(loaded) if loaded.dtype in dtypes.ALL else loaded
 
 
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Value:
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """Another library's array. If it can, it shares the memory, which must then not be written."""
     host = to_numpy(x)
     aval = get_aval(host)

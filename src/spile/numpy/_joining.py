@@ -13,6 +13,7 @@ from spile._impl.ops import shape as rearrange
 from spile._impl.ops.arguments import concrete, normalize_axis, requested_dtype, static_size
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import ArrayLike, as_array, promote, reject_out
 from spile.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 
@@ -26,7 +27,7 @@ def _of_one_dtype(name: str, arrays: Any, dtype: Any) -> list[Value]:
     return [convert_element_type(as_array(name, x), requested_dtype(dtype)) for x in arrays]
 
 
-def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0, dtype: Any = None) -> Value:
+def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0, dtype: Any = None) -> Array:
     """Join arrays along an axis that they already have.
 
     Args:
@@ -49,12 +50,12 @@ def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0, dtype: Any = 
     return rearrange.concatenate(arrays, normalize_axis(axis, arrays[0].ndim))
 
 
-def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Value:
+def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     """The array API's name for `concatenate`."""
     return concatenate(arrays, axis)
 
 
-def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: Any = None) -> Value:
+def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: Any = None) -> Array:
     """Join arrays of one shape along a new axis.
 
     Args:
@@ -80,39 +81,39 @@ def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: A
     return rearrange.stacked(*arrays, axis=axis)
 
 
-def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Value, ...]:
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The slices along one axis."""
     x = as_array("unstack", x)
     return tuple(rearrange.unstacked(x, axis=normalize_axis(axis, x.ndim)))
 
 
-def vstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Value:
+def vstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Array:
     """Join arrays as rows."""
     return concatenate([atleast_2d(x) for x in tup], 0, dtype)
 
 
-def hstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Value:
+def hstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Array:
     """Join vectors end to end, and other arrays along axis 1."""
     arrays = [atleast_1d(x) for x in tup]
     return concatenate(arrays, 1 if arrays and arrays[0].ndim > 1 else 0, dtype)
 
 
-def dstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Value:
+def dstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Array:
     """Join arrays along axis 2."""
     return concatenate([atleast_3d(x) for x in tup], 2, dtype)
 
 
-def column_stack(tup: Sequence[ArrayLike]) -> Value:
+def column_stack(tup: Sequence[ArrayLike]) -> Array:
     """Join arrays along axis 1, with vectors as columns."""
     return concatenate([atleast_2d(x).T if np.ndim(x) < 2 else x for x in tup], 1)
 
 
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Value:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     """`arr` followed by `values`."""
     return concatenate([arr, values], axis)
 
 
-def block(arrays: Any) -> Value:
+def block(arrays: Any) -> Array:
     """Assemble an array from nested lists of blocks. The innermost run along the last axis."""
     return _assemble(arrays)[0]
 
@@ -144,7 +145,7 @@ def _split(name: str, ary: ArrayLike, places: Any, axis: int, evenly: bool) -> l
     )
 
 
-def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """Cut an array into pieces along an axis.
 
     Args:
@@ -163,21 +164,21 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value
     return _split("split", ary, indices_or_sections, axis, evenly=True)
 
 
-def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """Like `split`, but the first pieces may be one longer than the rest."""
     return _split("array_split", ary, indices_or_sections, axis, evenly=False)
 
 
-def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Value]:
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     """`split` along axis 0."""
     return split(ary, indices_or_sections, 0)
 
 
-def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Value]:
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     """`split` along axis 1, or along a vector."""
     return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
 
 
-def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Value]:
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     """`split` along axis 2."""
     return split(ary, indices_or_sections, 2)

@@ -14,7 +14,8 @@ from spile._impl.ops.pointwise import named
 from spile._impl.ops.reductions import reduce_and
 from spile._impl.ops.shape import filled
 from spile._impl.trace.core import Primitive, Value
-from spile.numpy._arithmetic import Operation, one_operand, two_operands
+from spile._native import Array
+from spile.numpy._arithmetic import Binary, one_operand, two_operands
 from spile.numpy._conversion import asarray
 from spile.numpy._operands import (
     AS_GIVEN,
@@ -29,7 +30,7 @@ from spile.numpy._operands import (
 )
 
 
-def _ordering(name: str, declared: Primitive, symbol: str) -> Operation:
+def _ordering(name: str, declared: Primitive, symbol: str) -> Binary:
     def operation(x: Value, y: Value) -> Value:
         if x.aval.dtype.kind != "c":
             return declared.bind(x, y)
@@ -48,8 +49,8 @@ greater = _ordering("greater", compare.gt_p, ">")
 greater_equal = _ordering("greater_equal", compare.ge_p, ">=")
 
 
-def _logical(name: str, declared: Primitive, doc: str) -> Operation:
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def _logical(name: str, declared: Primitive, doc: str) -> Binary:
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return declared.bind(*align_ranks(truth(name, x1), truth(name, x2)))
 
     return named(function, name, doc)
@@ -60,7 +61,7 @@ logical_or = _logical("logical_or", bitwise.or_p, "Whether either is nonzero.")
 logical_xor = _logical("logical_xor", bitwise.xor_p, "Whether exactly one is nonzero.")
 
 
-def logical_not(x: ArrayLike, /) -> Value:
+def logical_not(x: ArrayLike, /) -> Array:
     """Whether each element is zero."""
     return ~truth("logical_not", x)
 
@@ -89,23 +90,23 @@ isnan = one_operand(
 )
 
 
-def isreal(x: ArrayLike) -> Value:
+def isreal(x: ArrayLike) -> Array:
     """Whether each element has no imaginary part."""
     return as_array("isreal", x).imag == 0
 
 
-def iscomplex(x: ArrayLike) -> Value:
+def iscomplex(x: ArrayLike) -> Array:
     """Whether each element has an imaginary part."""
     return as_array("iscomplex", x).imag != 0
 
 
-def isposinf(x: ArrayLike, /, out: None = None) -> Value:
+def isposinf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is plus infinity."""
     reject_out("isposinf", out)
     return compare.ge(*promote_pair("isposinf", x, math.inf))
 
 
-def isneginf(x: ArrayLike, /, out: None = None) -> Value:
+def isneginf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is minus infinity."""
     reject_out("isneginf", out)
     return compare.le(*promote_pair("isneginf", x, -math.inf))
@@ -117,7 +118,7 @@ def nan_to_num(
     nan: ArrayLike = 0.0,
     posinf: ArrayLike = None,
     neginf: ArrayLike = None,
-) -> Value:
+) -> Array:
     """Replace NaN and the infinities, by default with 0 and the largest finite numbers."""
     x = as_array("nan_to_num", x)
     if x.dtype in dtypes.COMPLEXES:
@@ -143,7 +144,7 @@ def isclose(
     rtol: ArrayLike = 1e-05,
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
-) -> Value:
+) -> Array:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     a, b = promote_pair("isclose", a, b, TO_INEXACT)
     if a.dtype is dtypes.key:
@@ -162,7 +163,7 @@ def allclose(
     rtol: ArrayLike = 1e-05,
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
-) -> Value:
+) -> Array:
     """Test whether `abs(a - b) <= atol + rtol * abs(b)` holds for every element.
 
     Args:
@@ -182,7 +183,7 @@ def allclose(
     return _everywhere(isclose(a, b, rtol, atol, equal_nan))
 
 
-def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Value:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have one shape and equal elements."""
     a1, a2 = asarray(a1), asarray(a2)
     if a1.shape != a2.shape:
@@ -190,7 +191,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Value:
     return _everywhere((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2)
 
 
-def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Value:
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast together and then have equal elements."""
     a1, a2 = asarray(a1), asarray(a2)
     try:

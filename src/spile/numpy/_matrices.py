@@ -17,6 +17,7 @@ from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
 from spile._impl.trace.basic import broadcast_in_dim, broadcast_to
 from spile._impl.trace.core import Tracer, Value
+from spile._native import Array
 from spile.numpy._at import require_copy
 from spile.numpy._conversion import asarray, placed
 from spile.numpy._creation import arange, ones
@@ -39,7 +40,7 @@ def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Val
 
 def eye(
     N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None
-) -> Value:
+) -> Array:
     """Make a matrix with ones on a diagonal, and zeros elsewhere.
 
     Args:
@@ -62,12 +63,12 @@ def eye(
     )
 
 
-def identity(n: int, dtype: Any = None) -> Value:
+def identity(n: int, dtype: Any = None) -> Array:
     """The identity matrix."""
     return eye(n, dtype=dtype)
 
 
-def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None) -> Value:
+def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None) -> Array:
     """Ones on and below diagonal `k`, and zeros above."""
     return strong(operator.ge(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float))
 
@@ -80,19 +81,19 @@ def _lower_mask(name: str, m: Value, k: ArrayLike) -> Value:
     return broadcast_to(tri(m.shape[-2], m.shape[-1], k, bool), m.shape)
 
 
-def tril(m: ArrayLike, k: ArrayLike = 0) -> Value:
+def tril(m: ArrayLike, k: ArrayLike = 0) -> Array:
     """Zero what is above diagonal `k`."""
     m = as_array("tril", m)
     return select(_lower_mask("tril", m, k), m, scalar_like(m, 0))
 
 
-def triu(m: ArrayLike, k: ArrayLike = 0) -> Value:
+def triu(m: ArrayLike, k: ArrayLike = 0) -> Array:
     """Zero what is below diagonal `k`."""
     m = as_array("triu", m)
     return select(_lower_mask("triu", m, k - 1), scalar_like(m, 0), m)
 
 
-def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A diagonal of two axes, which becomes the last axis."""
     a, offset = as_array("diagonal", a), static_size(offset, "The offset of diagonal")
     a = moveaxis(a, (axis1, axis2), (-2, -1))
@@ -107,7 +108,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> V
     return a[..., arange(count) + row, arange(count) + column]
 
 
-def diag(v: ArrayLike, k: int = 0) -> Value:
+def diag(v: ArrayLike, k: int = 0) -> Array:
     """Read a diagonal of a matrix, or make a matrix from its diagonal.
 
     Args:
@@ -134,7 +135,7 @@ def diag(v: ArrayLike, k: int = 0) -> Value:
     return select(eye(size, k=k, dtype=bool), by_column, scalar_like(v, 0))
 
 
-def diagflat(v: ArrayLike, k: int = 0) -> Value:
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
     """The matrix that has the flattened array as diagonal `k`."""
     return strong(diag(ravel(v), k))
 
@@ -146,7 +147,7 @@ def trace(
     axis2: int = 1,
     dtype: Any = None,
     out: None = None,
-) -> Value:
+) -> Array:
     """Add up a diagonal.
 
     Args:
@@ -176,34 +177,34 @@ def _static_positions(find: Any, *arguments: Any) -> tuple[Value, ...]:
     return tuple(map(asarray, find(*static)))
 
 
-def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Value, ...]:
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The rows and columns of the elements on and below diagonal `k`."""
     return _static_positions(np.tril_indices, n, k, m)
 
 
-def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Value, ...]:
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The rows and columns of the elements on and above diagonal `k`."""
     return _static_positions(np.triu_indices, n, k, m)
 
 
-def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Value, ...]:
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     """`tril_indices` for the shape of a matrix."""
     rows, columns = np.shape(arr)
     return tril_indices(rows, k, columns)
 
 
-def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Value, ...]:
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     """`triu_indices` for the shape of a matrix."""
     rows, columns = np.shape(arr)
     return triu_indices(rows, k, columns)
 
 
-def diag_indices(n: int, ndim: int = 2) -> tuple[Value, ...]:
+def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The index of the main diagonal of a cube."""
     return (arange(n),) * ndim
 
 
-def diag_indices_from(arr: ArrayLike) -> tuple[Value, ...]:
+def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     """`diag_indices` for the shape of a cube."""
     shape = np.shape(arr)
     if len(shape) < 2 or len(set(shape)) != 1:
@@ -215,17 +216,18 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Value, ...]:
 
 def mask_indices(
     n: int, mask_func: Any, k: int = 0, *, size: int | None = None
-) -> tuple[Value, ...]:
+) -> tuple[Array, ...]:
     """The positions in a square matrix that a function such as `triu` keeps."""
     return nonzero(mask_func(ones((n, n)), k), size=size)
 
 
 def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
-) -> Value:
+) -> Array:
     """A copy of `a` with `val`, repeated as needed, on the main diagonal."""
     require_copy("fill_diagonal", inplace, NotImplementedError)
     a = as_array("fill_diagonal", a)
+    places: tuple[Value, ...]
     if wrap and a.ndim == 2:
         places = np.unravel_index(np.arange(0, a.size, a.shape[1] + 1), a.shape)
     else:
@@ -233,7 +235,7 @@ def fill_diagonal(
     return a.at[places].set(resize(val, places[0].shape))
 
 
-def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Value:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The matrix whose columns are the first `N` powers of a vector."""
     x = as_array("vander", x)
     count = x.size if N is None else static_size(N, "The columns of vander")

@@ -9,6 +9,7 @@ from spile._impl.base import dtypes
 from spile._impl.ops.compare import select
 from spile._impl.ops.transcendental import sqrt
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy import _reductions
 from spile.numpy._operands import ArrayLike, as_array
 from spile.numpy._reductions import Axis
@@ -35,7 +36,7 @@ def nansum(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The sum of what is not NaN."""
     return _reductions.sum(_replacing("nansum", a, 0), axis, dtype, out, keepdims, initial, where)
 
@@ -48,17 +49,17 @@ def nanprod(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The product of what is not NaN."""
     return _reductions.prod(_replacing("nanprod", a, 1), axis, dtype, out, keepdims, initial, where)
 
 
-def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """The running sum, in which NaN counts as 0."""
     return _reductions.cumsum(_replacing("nancumsum", a, 0), axis, dtype, out)
 
 
-def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """The running product, in which NaN counts as 1."""
     return _reductions.cumprod(_replacing("nancumprod", a, 1), axis, dtype, out)
 
@@ -79,7 +80,7 @@ def nanmax(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The maximum of what is not NaN, or NaN if there is nothing else."""
     largest = _reductions.max(
         _replacing("nanmax", a, -math.inf), axis, out, keepdims, initial, where
@@ -94,7 +95,7 @@ def nanmin(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The minimum of what is not NaN, or NaN if there is nothing else."""
     smallest = _reductions.min(
         _replacing("nanmin", a, math.inf), axis, out, keepdims, initial, where
@@ -104,7 +105,7 @@ def nanmin(
 
 def nanargmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
-) -> Value:
+) -> Array:
     """The position of the first maximum that is not NaN, or -1."""
     position = _reductions.argmax(_replacing("nanargmax", a, -math.inf), axis, out, keepdims)
     return _unless_all_nan(a, axis, keepdims, position, -1)
@@ -112,7 +113,7 @@ def nanargmax(
 
 def nanargmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
-) -> Value:
+) -> Array:
     """The position of the first minimum that is not NaN, or -1."""
     position = _reductions.argmin(_replacing("nanargmin", a, math.inf), axis, out, keepdims)
     return _unless_all_nan(a, axis, keepdims, position, -1)
@@ -125,7 +126,7 @@ def nanmean(
     out: None = None,
     keepdims: bool = False,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The mean of what is not NaN."""
     return _reductions.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
 
@@ -141,7 +142,7 @@ def nanvar(
     mean: ArrayLike = None,
     *,
     correction: Any = None,
-) -> Value:
+) -> Array:
     """The variance of what is not NaN."""
     # A NaN that is only masked would still reach the derivative, times zero.
     numbers, where = _replacing("nanvar", a, 0), _present("nanvar", a, where)
@@ -161,6 +162,6 @@ def nanstd(
     mean: ArrayLike = None,
     *,
     correction: Any = None,
-) -> Value:
+) -> Array:
     """The square root of `nanvar`."""
     return sqrt(nanvar(a, axis, dtype, out, ddof, keepdims, where, mean, correction=correction))

@@ -15,6 +15,7 @@ from spile._impl.ops.arguments import concrete, normalize_axes, require_choice
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.shape import NO_PADDING, replaced, slice_in_dim
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy import _reductions
 from spile.numpy._arithmetic import round
 from spile.numpy._conversion import array, asarray
@@ -73,7 +74,7 @@ def _width(width: Any) -> Size:
 
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Value] = "constant", **kwargs: Any
-) -> Value:
+) -> Array:
     """Add elements at the edges of an array.
 
     Args:
@@ -171,7 +172,7 @@ def _continuation(x: Value, axis: int, width: Size, mode: str, option: Any) -> V
     return rearrange.concatenate([source, rest], axis)
 
 
-def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Value:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     """Insert `values` before the positions `obj` along `axis`."""
     arr, axis = axis_or_flat(as_array("insert", arr), axis)
     length = arr.shape[axis]
@@ -194,7 +195,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return out.at[(*leading, places)].set(values).at[(*leading, others)].set(arr)
 
 
-def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Value:
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Array:
     """Remove the zeros at the front ("f") and the back ("b") of axes. It cannot be traced."""
     filt, trim = concrete(as_array("trim_zeros", filt), "trim_zeros"), trim.lower()
     require_choice("trim", trim, ("f", "b", "fb", "bf"))

@@ -10,7 +10,7 @@ import numpy as np
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
-from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._calculus import convolve
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import arange, ones, zeros, zeros_like
@@ -24,7 +24,7 @@ from spile.numpy._selection import where
 from spile.numpy._shapes import atleast_1d, broadcast_to, expand_dims, roll
 
 
-def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Value:
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The value at `x`, by Horner's rule."""
     p, x = promote("polyval", p, x)
     zero = zeros_like(x, p.dtype, broadcast_shapes(p.shape[1:], x.shape))
@@ -33,26 +33,27 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Value:
     return scan(lambda total, c: (total * x + c, None), zero, p)[0]
 
 
-def polyadd(a1: ArrayLike, a2: ArrayLike) -> Value:
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum."""
     short, long = sorted(promote("polyadd", a1, a2), key=len)
     return long.at[len(long) - len(short) :].add(short)
 
 
-def polysub(a1: ArrayLike, a2: ArrayLike) -> Value:
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The difference."""
     a1, a2 = promote("polysub", a1, a2)
     return polyadd(a1, -a2)
 
 
-def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Value:
+def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
     """The product. Trimming zeros cannot be traced."""
     factors = promote("polymul", a1, a2, lift=TO_INEXACT)
     factors = [trim_zeros(x, "f") if trim_leading_zeros else x for x in factors]
-    return convolve(*[x if x.size else zeros(1, x.dtype) for x in factors])
+    first, second = (x if x.size else zeros(1, x.dtype) for x in factors)
+    return convolve(first, second)
 
 
-def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Value, Value]:
+def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder. Trimming zeros cannot be traced."""
     rest, v = promote("polydiv", u, v, lift=TO_INEXACT)
     digits = []
@@ -73,7 +74,7 @@ def _order(name: str, m: int) -> int:
     return m
 
 
-def polyder(p: ArrayLike, m: int = 1) -> Value:
+def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`-th derivative."""
     p = lifted("polyder", p, TO_INEXACT)
     for _ in range(_order("polyder", m)):
@@ -81,7 +82,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Value:
     return p
 
 
-def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Value:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
     """The `m`-th integral, with the constants of integration `k`."""
     p, k = promote("polyint", p, 0 if k is None else asarray(k), lift=TO_INEXACT)
     for constant in broadcast_to(k, _order("polyint", m)):
@@ -89,7 +90,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Value:
     return p
 
 
-def poly(seq_of_zeros: ArrayLike) -> Value:
+def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with these roots, or the characteristic polynomial of a matrix."""
     from spile.numpy import linalg
 
@@ -111,7 +112,7 @@ def poly(seq_of_zeros: ArrayLike) -> Value:
     return out
 
 
-def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Value:
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """The complex roots. To trace it, turn `strip_zeros` off: each leading zero then gives NaN."""
     from spile.numpy import linalg
 

@@ -13,6 +13,7 @@ from spile._impl.ops.precision import PrecisionLike
 from spile._impl.ops.shape import expand_dims, squeeze
 from spile._impl.trace.basic import inverse_permutation, reshape, transpose
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._joining import stack
 from spile.numpy._operands import ArrayLike, as_array, promote, reject_out
 from spile.numpy._shapes import moveaxis, ravel
@@ -29,7 +30,7 @@ def dot(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Compute an inner product of vectors, or a product of matrices.
 
     The sum is over the last axis of `a` and the last but one of `b`, or its only one. A scalar just
@@ -62,7 +63,7 @@ def matmul(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Compute `a @ b`: matrix products over the last two axes, broadcast over the others.
 
     Args:
@@ -112,7 +113,7 @@ def tensordot(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Sum over pairs of axes. A number pairs that many last axes of `a` with the first of `b`."""
     a, b = as_array("tensordot", a), as_array("tensordot", b)
     if isinstance(axes, (int, np.integer)):
@@ -130,7 +131,7 @@ def inner(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """Sum over the last axis of each."""
     axes = (-1, -1) if np.ndim(a) and np.ndim(b) else 0
     return tensordot(a, b, axes, precision=precision, preferred_element_type=preferred_element_type)
@@ -142,7 +143,7 @@ def vdot(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """The inner product of the flattened arrays, with `a` conjugated."""
     return dot(
         ravel(a).conj(),
@@ -160,7 +161,7 @@ def vecdot(
     axis: int = -1,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-) -> Value:
+) -> Array:
     """Inner products along `axis`, with `x1` conjugated, broadcast over the other axes."""
     x1, x2 = moveaxis(x1, axis, -1).conj(), moveaxis(x2, axis, -1)
     if x1.shape[-1] != x2.shape[-1]:
@@ -179,17 +180,17 @@ def vecdot(
     return squeeze(out, [-2, -1])
 
 
-def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Matrices times vectors, broadcast over the leading axes."""
     return squeeze(matmul(x1, as_array("matvec", x2)[..., None]), [-1])
 
 
-def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Value:
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Conjugated vectors times matrices, broadcast over the leading axes."""
     return squeeze(matmul(as_array("vecmat", x1).conj()[..., None, :], x2), [-2])
 
 
-def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Value:
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """Multiply every element of `a` by every element of `b`.
 
     Args:
@@ -209,7 +210,7 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Value:
     return expand_dims(ravel(a), [1]) * expand_dims(ravel(b), [0])
 
 
-def kron(a: ArrayLike, b: ArrayLike) -> Value:
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """The Kronecker product: a copy of `b` for each element of `a`, scaled by it."""
     a, b = promote("kron", a, b)
     rank = max(a.ndim, b.ndim)
@@ -225,7 +226,7 @@ def cross(
     axisb: int = -1,
     axisc: int = -1,
     axis: int | None = None,
-) -> Value:
+) -> Array:
     """The cross product. Of two plane vectors it is the one component that is not zero."""
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -234,7 +235,8 @@ def cross(
         raise ValueError(
             explain("Dimension must be either 2 or 3 for cross product", "Check the axes.")
         )
-    (ax, ay, az), (bx, by, bz) = ([*v, 0][:3] for v in (a, b))
+    components: list[list[Value]] = [[*v, 0][:3] for v in (a, b)]
+    (ax, ay, az), (bx, by, bz) = components
     if len(a) == len(b) == 2:
         return ax * by - ay * bx
     return stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axisc)

@@ -12,6 +12,7 @@ from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.reductions import merge_axes
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._arithmetic import ceil, floor
 from spile.numpy._creation import zeros
 from spile.numpy._operands import (
@@ -91,7 +92,7 @@ def _quantile(
     return expand_dims(out, [d + q.ndim for d in axes]) if keepdims else out
 
 
-def _quantile_function(name: str, whole: int, doc: str) -> Callable[..., Value]:
+def _quantile_function(name: str, whole: int, doc: str) -> Callable[..., Array]:
     def function(
         a: ArrayLike,
         q: ArrayLike,
@@ -103,7 +104,7 @@ def _quantile_function(name: str, whole: int, doc: str) -> Callable[..., Value]:
         *,
         weights: ArrayLike = None,
         out_sharding: Any = None,
-    ) -> Value:
+    ) -> Array:
         reject_out(name, out)
         return _quantile(name, a, as_array(name, q) / whole, axis, method, keepdims, weights)
 
@@ -122,7 +123,7 @@ def median(
     out: None = None,
     overwrite_input: bool = False,
     keepdims: bool = False,
-) -> Value:
+) -> Array:
     """The middle value, or the mean of the two."""
     return quantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
 
@@ -133,6 +134,6 @@ def nanmedian(
     out: None = None,
     overwrite_input: bool = False,
     keepdims: bool = False,
-) -> Value:
+) -> Array:
     """`median` of what is not NaN."""
     return nanquantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)

@@ -17,6 +17,7 @@ from spile._impl.ops.shape import expand_dims, pad_in_dim
 from spile._impl.ops.transcendental import sqrt
 from spile._impl.trace.basic import Axes, reduce_sum, reshape
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import (
     TO_INEXACT,
     ArrayLike,
@@ -85,7 +86,7 @@ def sum(
     promote_integers: bool = True,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Add up the elements of an array, over all axes or some.
 
     The rounding error does not grow with the length, and no bit depends on the number of threads.
@@ -134,7 +135,7 @@ def prod(
     initial: ArrayLike = None,
     where: ArrayLike = None,
     promote_integers: bool = True,
-) -> Value:
+) -> Array:
     """Multiply the elements of an array, over all axes or some.
 
     Args:
@@ -159,7 +160,7 @@ def prod(
     reject_out("prod", out)
     a = as_array("prod", a)
     dtype = _total_dtype(a, dtype, promote_integers)
-    operations = (
+    operations: tuple[Any, Any] = (
         (reductions.reduce_and, elementwise.min)
         if dtype == dtypes.bool_
         else (reductions.reduce_prod, elementwise.mul)
@@ -190,7 +191,7 @@ def max(
     where: ArrayLike = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Find the largest element, over all axes or some. A NaN makes the result NaN.
 
     Args:
@@ -222,7 +223,7 @@ def min(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """Find the smallest element, over all axes or some. A NaN makes the result NaN.
 
     Args:
@@ -253,7 +254,7 @@ def all(
     keepdims: bool = False,
     *,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """Test whether every element is true, or not zero.
 
     Args:
@@ -284,7 +285,7 @@ def any(
     keepdims: bool = False,
     *,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """Test whether some element is true, or not zero.
 
     Args:
@@ -312,12 +313,12 @@ def _needed(identity: bool, a: ArrayLike, where: ArrayLike) -> bool | None:
     return identity if where is not None or getattr(a, "size", 1) == 0 else None
 
 
-def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Value:
+def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Array:
     """The maximum less the minimum."""
     return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
 
 
-def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Value:
+def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
     """How many elements are nonzero."""
     return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
 
@@ -333,7 +334,7 @@ def _position(
 
 def argmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
-) -> Value:
+) -> Array:
     """Find the position of the largest element. Of equal ones, the first is taken.
 
     Args:
@@ -355,7 +356,7 @@ def argmax(
 
 def argmin(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
-) -> Value:
+) -> Array:
     """Find the position of the smallest element. Of equal ones, the first is taken.
 
     Args:
@@ -391,7 +392,7 @@ def mean(
     keepdims: bool = False,
     *,
     where: ArrayLike = None,
-) -> Value:
+) -> Array:
     """Compute the arithmetic mean, over all axes or some.
 
     Args:
@@ -437,7 +438,7 @@ def var(
     where: ArrayLike = None,
     mean: ArrayLike = None,
     correction: Any = None,
-) -> Value:
+) -> Array:
     """Compute the variance: the mean squared distance from the mean.
 
     Args:
@@ -493,7 +494,7 @@ def std(
     where: ArrayLike = None,
     mean: ArrayLike = None,
     correction: Any = None,
-) -> Value:
+) -> Array:
     """Compute the standard deviation, which is the square root of `var`.
 
     Args:
@@ -556,7 +557,7 @@ def _running(name: str, accumulate: Any, a: ArrayLike, axis: Any, dtype: Any, ou
     return strong(accumulate(strong(strong(a, dtype), counting), axis), dtype)
 
 
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """Compute the running sum along an axis.
 
     Args:
@@ -575,7 +576,7 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None =
     return _running("cumsum", cumulative.cumsum, a, axis, dtype, out)
 
 
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """The running product."""
     return _running("cumprod", cumulative.cumprod, a, axis, dtype, out)
 
@@ -590,7 +591,7 @@ def _from_identity(accumulate: Any, identity: int | None, x: Value, axis: Any, d
 
 def cumulative_sum(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Value:
+) -> Array:
     """The running sum, which may start with a 0. Narrow integers are widened."""
     x = as_array("cumulative_sum", x)
     return _from_identity(
@@ -600,7 +601,7 @@ def cumulative_sum(
 
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> Value:
+) -> Array:
     """The running product, which may start with a 1."""
     x = as_array("cumulative_prod", x)
     return _from_identity(cumprod, 1 if include_initial else None, x, axis, dtype)
@@ -613,7 +614,7 @@ def minmax(
     keepdims: bool = False,
     initial: Any = None,
     where: ArrayLike = None,
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """The minimum and the maximum. `initial` is one value for both, or a pair."""
     first, second = initial if isinstance(initial, tuple) else (initial, initial)
     return min(a, axis, out, keepdims, first, where), max(a, axis, out, keepdims, second, where)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from spile._impl.ops.arguments import (
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._arithmetic import clip
 from spile.numpy._at import require_copy, update
 from spile.numpy._conversion import asarray
@@ -42,6 +43,12 @@ from spile.numpy._reductions import cumsum
 from spile.numpy._shapes import ravel
 
 
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
+@overload
+def where(
+    condition: ArrayLike, /, *, size: int | None = ..., fill_value: Any = ...
+) -> tuple[Array, ...]: ...
 def where(
     condition: ArrayLike,
     x: ArrayLike = None,
@@ -87,7 +94,7 @@ def where(
 
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
-) -> Value:
+) -> Array:
     """The choice that goes with the first condition to hold."""
     if len(condlist) != len(choicelist) or not len(condlist):
         problem = f"select got {len(condlist)} conditions and {len(choicelist)} choices."
@@ -98,7 +105,7 @@ def select(
     return out
 
 
-def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Value:
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
     """A copy of `arr` with `vals`, in turn and repeated as needed, where `mask` holds."""
     require_copy("place", inplace)
     arr, mask, vals = as_array("place", arr), ravel(truth("place", mask)), ravel(vals)
@@ -113,7 +120,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
 
 def choose(
     a: ArrayLike, choices: Sequence[ArrayLike], out: None = None, mode: str = "raise"
-) -> Value:
+) -> Array:
     """Elementwise `choices[a]`."""
     reject_out("choose", out)
     require_choice("The mode of choose", mode, ("raise", "wrap", "clip"))
@@ -135,7 +142,7 @@ def bincount(
     *,
     length: int | None = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """How often each integer occurs. Negative ones count as 0; those past `length` do not."""
     x = as_array("bincount", x)
     x = strong(x, dtypes.int32) if x.dtype == dtypes.bool_ else x
@@ -159,7 +166,7 @@ def repeated_positions(counts: Value, total: int) -> Value:
     return cumsum(bincount(cumsum(counts, dtype=int), length=total))
 
 
-def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Value, ...]:
+def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
     """Find the positions of the elements that are not zero.
 
     Args:
@@ -197,19 +204,19 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     )
 
 
-def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Value:
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
     """`nonzero` of the flattened array."""
     return nonzero(ravel(a), size=size, fill_value=fill_value)[0]
 
 
-def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Value:
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
     """The positions of the nonzero elements, one in each row."""
     if np.ndim(a) == 0:
         return argwhere(ravel(a), size=size, fill_value=fill_value)[:, :0]
     return stack(nonzero(a, size=size, fill_value=fill_value), 1)
 
 
-def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Value, ...]:
+def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     """Flat positions as one position for each axis. Those out of range are clipped."""
     shape, flat = as_shape(shape), as_array("unravel_index", indices)
     # The number of elements may not fit the dtype. What is left over tells which way it is out.
@@ -231,7 +238,7 @@ def ravel_multi_index(
     order: str = "C",
     *,
     dtype: Any = None,
-) -> Value:
+) -> Array:
     """One position for each axis as a flat position."""
     require_choice("mode", mode, ("raise", "wrap", "clip", "ignore"))
     require_choice("order", order, ("C", "F"))

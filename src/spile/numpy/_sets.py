@@ -11,6 +11,7 @@ from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.shape import filled, pad_in_dim
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import arange, zeros_like
 from spile.numpy._joining import concatenate
@@ -27,7 +28,7 @@ def isin(
     invert: bool = False,
     *,
     method: str = "auto",
-) -> Value:
+) -> Array:
     """Whether each element is among `test_elements`."""
     require_choice("method", method, ("auto", "compare_all", "binary_search", "sort"))
     element, known = promote("isin", element, ravel(test_elements))
@@ -150,14 +151,14 @@ def unique_inverse(
 
 def unique_values(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
-) -> Value:
+) -> Array:
     """The distinct values, with every NaN distinct."""
     return unique(x, equal_nan=False, size=size, fill_value=fill_value)
 
 
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
-) -> Value:
+) -> Array:
     """The values that are in either array, in order."""
     return unique(concatenate([ar1, ar2], None), size=size, fill_value=fill_value)
 
@@ -208,7 +209,7 @@ def setdiff1d(
     *,
     size: int | None = None,
     fill_value: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The values of `ar1` that are not in `ar2`. They are sorted, unless `assume_unique`."""
     ar1, fill_value = ravel(ar1), 0 if fill_value is None else fill_value
     keep = isin(ar1, ar2, invert=True)
@@ -224,7 +225,7 @@ def setxor1d(
     *,
     size: int | None = None,
     fill_value: ArrayLike = None,
-) -> Value:
+) -> Array:
     """The values that are in exactly one of the arrays, in order."""
     shared = concatenate([isin(ar1, ar2), isin(ar2, ar1)], None)
     return _distinct(concatenate([ar1, ar2], None), ~shared, size, fill_value)[0]

@@ -19,6 +19,7 @@ from spile._impl.ops.indexing import gather
 from spile._impl.trace import basic
 from spile._impl.trace.core import Tracer, Value
 from spile._impl.trace.dialect import operation
+from spile._native import Array
 from spile.numpy import _operands
 from spile.numpy._conversion import array, asarray
 from spile.numpy._operands import ArrayLike, as_array
@@ -47,7 +48,7 @@ def reshape(
     *,
     copy: bool | None = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Arrange the same elements in another shape.
 
     Args:
@@ -87,7 +88,7 @@ def reshape(
     return array(out) if copy else out
 
 
-def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Value:
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """All the elements along one axis."""
     a = as_array("ravel", a)
     return reshape(a, (a.size,), order)
@@ -98,7 +99,7 @@ def axis_or_flat(a: Value, axis: Any) -> tuple[Value, int]:
     return (ravel(a), 0) if axis is None else (a, normalize_axis(axis, a.ndim))
 
 
-def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Value:
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """Put the axes of an array in another order.
 
     Args:
@@ -121,12 +122,12 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Value:
     return basic.transpose(a, axes)
 
 
-def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Value:
+def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
     """Permute the axes."""
     return transpose(a, axes)
 
 
-def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Value:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Exchange two axes."""
     a = as_array("swapaxes", a)
     order = list(range(a.ndim))
@@ -134,12 +135,12 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Value:
     return basic.transpose(a, order)
 
 
-def matrix_transpose(x: ArrayLike, /) -> Value:
+def matrix_transpose(x: ArrayLike, /) -> Array:
     """Exchange the last two axes."""
     return moveaxis(x, -1, -2)
 
 
-def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Value:
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     """Move axes to new places. The others keep their order."""
     a = as_array("moveaxis", a)
     source, destination = normalize_axes(source, a.ndim), normalize_axes(destination, a.ndim)
@@ -152,7 +153,7 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Value:
     return basic.transpose(a, order)
 
 
-def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Value:
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     """Move `axis` to just before the axis that is now at `start`."""
     a = as_array("rollaxis", a)
     axis = normalize_axis(axis, a.ndim)
@@ -160,7 +161,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Value:
     return moveaxis(a, axis, start - (start > axis))
 
 
-def squeeze(a: ArrayLike, axis: Any = None) -> Value:
+def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     """Remove axes of size 1.
 
     Args:
@@ -180,7 +181,7 @@ def squeeze(a: ArrayLike, axis: Any = None) -> Value:
     )
 
 
-def expand_dims(a: ArrayLike, axis: Any) -> Value:
+def expand_dims(a: ArrayLike, axis: Any) -> Array:
     """Insert axes of size 1.
 
     Args:
@@ -225,7 +226,7 @@ def broadcast_shapes(*shapes: Any) -> Shape:
     return _operands.broadcast_shapes(*map(as_shape, shapes))
 
 
-def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Value:
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes, and along those of size 1.
 
     Args:
@@ -248,14 +249,14 @@ def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> V
     return basic.broadcast_to(array, shape)
 
 
-def broadcast_arrays(*args: ArrayLike) -> list[Value]:
+def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """Broadcast arrays to their common shape."""
     arrays = [as_array("broadcast_arrays", x) for x in args]
     common = _operands.broadcast_shapes(*[x.shape for x in arrays])
     return [basic.broadcast_to(x, common) for x in arrays]
 
 
-def flip(m: ArrayLike, axis: Any = None) -> Value:
+def flip(m: ArrayLike, axis: Any = None) -> Array:
     """Reverse the order of the elements along axes.
 
     Args:
@@ -274,17 +275,17 @@ def flip(m: ArrayLike, axis: Any = None) -> Value:
     return rearrange.rev(m, normalize_axes(axis, m.ndim))
 
 
-def fliplr(m: ArrayLike) -> Value:
+def fliplr(m: ArrayLike) -> Array:
     """Reverse axis 1."""
     return flip(m, 1)
 
 
-def flipud(m: ArrayLike) -> Value:
+def flipud(m: ArrayLike) -> Array:
     """Reverse axis 0."""
     return flip(m, 0)
 
 
-def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Value:
+def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """Turn by `k` right angles, from the first of `axes` toward the second."""
     m = as_array("rot90", m)
     first, second = normalize_axes(axes, m.ndim)
@@ -292,7 +293,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Value:
     return swapaxes(m, first, second) if k % 2 else m
 
 
-def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Value:
+def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
     """Shift elements along axes, bringing those that pass the end round to the start.
 
     Args:
@@ -331,7 +332,7 @@ def _roll_axis(a: Value, shift: Any, axis: int) -> Value:
     return rearrange.concatenate(pieces[::-1], axis) if cut else a
 
 
-def tile(A: ArrayLike, reps: Any) -> Value:
+def tile(A: ArrayLike, reps: Any) -> Array:
     """Lay copies of a whole array side by side.
 
     Args:
@@ -359,7 +360,7 @@ def tiled(x: Value, *, reps: Shape) -> Value:
     return basic.reshape(copies, [count * n for count, n in pairs])
 
 
-def resize(a: ArrayLike, new_shape: Any) -> Value:
+def resize(a: ArrayLike, new_shape: Any) -> Array:
     """Fill a new shape with the elements of `a`, over and over."""
     a, new_shape = ravel(a), as_shape(new_shape)
     total = math.prod(new_shape)

@@ -26,6 +26,7 @@ from spile._impl.ops.sorting import (
 from spile._impl.trace.basic import reshape
 from spile._impl.trace.checks import require_int32_positions
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote, strong
 from spile.numpy._selection import where
@@ -48,7 +49,7 @@ def sort(
     order: None = None,
     stable: bool = True,
     descending: bool = False,
-) -> Value:
+) -> Array:
     """Put the values in order along an axis. NaN counts as the largest.
 
     Args:
@@ -79,7 +80,7 @@ def argsort(
     stable: bool = True,
     descending: bool = False,
     dtype: Any = None,
-) -> Value:
+) -> Array:
     """Find the positions that put the values in order.
 
     Args:
@@ -102,7 +103,7 @@ def argsort(
     return strong(sorting_order(a, axis=along, descending=descending), requested_dtype(dtype, int))
 
 
-def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Value:
+def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Array:
     """The positions that sort by several keys, of which the last matters most."""
     arrays = [as_array("lexsort", key) for key in keys]
     if not arrays:
@@ -115,19 +116,19 @@ def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) 
     return strong(order, dtypes.canonicalize(int))
 
 
-def sort_complex(a: ArrayLike) -> Value:
+def sort_complex(a: ArrayLike) -> Array:
     """Sort along the last axis, and convert to complex numbers."""
     a = lifted("sort_complex", sort(a), TO_INEXACT)
     return strong((strong(a, dtypes.float32) if a.dtype in dtypes.FLOAT8S else a) + 0j)
 
 
-def partition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
+def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """Put element `kth` in its sorted place, with none larger before it and none smaller after."""
     a, axis = _operand("partition", a, axis, None, None)
     return partitioned(a, kth=normalize_axis(kth, a.shape[axis]), axis=axis, positions=False)
 
 
-def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Value:
+def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The positions that `partition` the array."""
     a, axis = _operand("argpartition", a, axis, None, None)
     return partitioned(a, kth=normalize_axis(kth, a.shape[axis]), axis=axis, positions=True)
@@ -140,7 +141,7 @@ def searchsorted(
     sorter: ArrayLike = None,
     *,
     method: str = "scan",
-) -> Value:
+) -> Array:
     """Find where values would be inserted into a sorted vector to keep it sorted.
 
     Args:
@@ -186,7 +187,7 @@ def searchsorted(
 
 def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
-) -> Value:
+) -> Array:
     """The bin into which each value falls, for edges that rise or fall."""
     bins = as_array("digitize", bins)
     options: dict[str, Any] = {"side": "left" if right else "right", "method": method or "scan"}
@@ -198,7 +199,7 @@ def digitize(
 
 def top_k(
     a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """The `k` largest or smallest elements along an axis, always in order, and their positions."""
     require_choice("The mode of top_k", mode, ("largest", "smallest"))
     a = as_array("top_k", a)

@@ -9,6 +9,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import requested_dtype
 from spile._impl.ops.elementwise import complex_p
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._elementary import sqrt
 from spile.numpy._joining import concatenate
 from spile.numpy._operands import (
@@ -45,7 +46,7 @@ def cov(
     fweights: ArrayLike = None,
     aweights: ArrayLike = None,
     dtype: Any = None,
-) -> Value:
+) -> Array:
     """The covariance matrix of variables, which are rows unless `rowvar` is False."""
     given = promote("cov", *([m] if y is None else [m, y]), lift=TO_INEXACT)
     # As in NumPy, a `y` of one row is one variable, whatever `rowvar` says.
@@ -67,7 +68,7 @@ def cov(
     return strong((centred * weights) @ centred.conj().T / freedom, rows.dtype).squeeze()
 
 
-def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, dtype: Any = None) -> Value:
+def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """Pearson's correlation coefficients."""
     c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:

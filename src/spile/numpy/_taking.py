@@ -17,6 +17,7 @@ from spile._impl.ops.indexing import wrap_negative
 from spile._impl.ops.shape import filled, positions_along, replaced
 from spile._impl.trace.basic import batch_at, inserted, reshape
 from spile._impl.trace.core import Tracer, Value
+from spile._native import Array
 from spile.numpy._arithmetic import clip
 from spile.numpy._at import require_copy, update
 from spile.numpy._conversion import asarray
@@ -49,7 +50,7 @@ def take(
     fill_value: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Pick elements along one axis by their positions.
 
     Args:
@@ -109,7 +110,7 @@ def take_along_axis(
     *,
     wrap_negative_indices: bool | None = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Index each line along an axis with the matching line of `indices`.
 
     Args:
@@ -145,7 +146,7 @@ def put_along_axis(
     inplace: bool = True,
     *,
     mode: Any = None,
-) -> Value:
+) -> Array:
     """A copy of `arr` with `values` at the places that `take_along_axis` would read."""
     require_copy("put_along_axis", inplace)
     arr = as_array("put_along_axis", arr)
@@ -156,7 +157,7 @@ def put_along_axis(
 
 def put(
     a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
-) -> Value:
+) -> Array:
     """A copy of `a` with `v`, repeated as needed, at the flat positions `ind`."""
     require_copy("put", inplace)
     require_choice("The mode of put", mode, (None, "clip", "wrap"))
@@ -174,7 +175,7 @@ def repeat(
     *,
     total_repeat_length: int | None = None,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Repeat each element of an array.
 
     Args:
@@ -214,7 +215,7 @@ def compress(
     size: int | None = None,
     fill_value: Any = 0,
     out: None = None,
-) -> Value:
+) -> Array:
     """The slices along `axis` for which `condition` holds. While tracing it needs `size`."""
     reject_out("compress", out)
     a, axis = axis_or_flat(as_array("compress", a), axis)
@@ -228,17 +229,18 @@ def compress(
 
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: Any = 0
-) -> Value:
+) -> Array:
     """The elements for which `condition` holds. While tracing it needs `size`."""
     return compress(ravel(condition), ravel(arr), size=size, fill_value=fill_value)
 
 
 def delete(
     arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
-) -> Value:
+) -> Array:
     """Leave out positions along `axis`. Traced ones need `assume_unique_indices`."""
     arr, axis = axis_or_flat(as_array("delete", arr), axis)
     length = arr.shape[axis]
+    kept: Value
     if isinstance(obj, Tracer) and assume_unique_indices and obj.dtype in dtypes.INTEGERS:
         kept = flatnonzero(filled(True, True, [length]).at[obj].set(False), size=length - obj.size)
     else:

@@ -9,6 +9,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._creation import linspace, ones
 from spile.numpy._elementary import cos, sqrt
 from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted
@@ -20,32 +21,32 @@ def _taper(M: int, shape: Callable[[Value], Value]) -> Value:
     return shape(linspace(-1, 1, count)) if count > 1 else ones(max(count, 0))
 
 
-def bartlett(M: int) -> Value:
+def bartlett(M: int) -> Array:
     """A triangle."""
     return _taper(M, lambda x: 1 - abs(x))
 
 
-def hanning(M: int) -> Value:
+def hanning(M: int) -> Array:
     """A raised cosine that falls to 0."""
     return _taper(M, lambda x: 0.5 + 0.5 * cos(math.pi * x))
 
 
-def hamming(M: int) -> Value:
+def hamming(M: int) -> Array:
     """A raised cosine that falls to 0.08."""
     return _taper(M, lambda x: 0.54 + 0.46 * cos(math.pi * x))
 
 
-def blackman(M: int) -> Value:
+def blackman(M: int) -> Array:
     """A sum of two cosines."""
     return _taper(M, lambda x: 0.42 + 0.5 * cos(math.pi * x) + 0.08 * cos(2 * math.pi * x))
 
 
-def kaiser(M: int, beta: ArrayLike) -> Value:
+def kaiser(M: int, beta: ArrayLike) -> Array:
     """A Bessel window, which narrows as `beta` grows."""
     return _taper(M, lambda x: i0(beta * sqrt(1 - x * x)) / i0(beta))
 
 
-def i0(x: ArrayLike) -> Value:
+def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     from spile.scipy import special
 

@@ -16,6 +16,7 @@ from spile._impl.ops.arguments import normalize_axes, normalize_axis, requested_
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy import _arithmetic, _elementary, _logic, _reductions
 from spile.numpy._at import require_copy
 from spile.numpy._creation import arange, ones, zeros_like
@@ -72,7 +73,7 @@ class ufunc(Wrapper):
     def __repr__(self) -> str:
         return f"<jnp.ufunc '{self.__name__}'>"
 
-    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
+    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array:
         if out is not None or where is not None:
             problem = f"{self} takes neither `out` nor `where`: arrays are immutable."
             raise NotImplementedError(explain(problem, "Use the returned array, and jnp.where."))

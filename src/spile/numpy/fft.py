@@ -14,6 +14,7 @@ from spile._impl.ops.fft import FftType
 from spile._impl.ops.pointwise import named
 from spile._impl.ops.shape import pad_in_dim
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._conversion import placed
 from spile.numpy._creation import arange
 from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
@@ -76,8 +77,8 @@ def _transform(
     return out * scale if kind in _INVERSES else out / scale
 
 
-def _family(stem: str, kind: FftType, what: str) -> tuple[Callable[..., Value], ...]:
-    def one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Value:
+def _family(stem: str, kind: FftType, what: str) -> tuple[Callable[..., Array], ...]:
+    def one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
         return _transform(stem, kind, a, None if n is None else [n], [axis], norm)
 
     def two(
@@ -85,7 +86,7 @@ def _family(stem: str, kind: FftType, what: str) -> tuple[Callable[..., Value], 
         s: Sequence[int] | None = None,
         axes: Sequence[int] = (-2, -1),
         norm: str | None = None,
-    ) -> Value:
+    ) -> Array:
         if len(axes) != 2:
             raise ValueError(explain(f"{stem}2 got the axes {axes}.", f"Name two, or use {stem}n."))
         return _transform(f"{stem}2", kind, a, s, axes, norm)
@@ -95,7 +96,7 @@ def _family(stem: str, kind: FftType, what: str) -> tuple[Callable[..., Value], 
         s: Sequence[int] | None = None,
         axes: Sequence[int] | None = None,
         norm: str | None = None,
-    ) -> Value:
+    ) -> Array:
         return _transform(f"{stem}n", kind, a, s, axes, norm)
 
     return (
@@ -115,23 +116,23 @@ def _opposite(norm: str | None) -> str:
     return {None: "forward", "backward": "forward", "forward": "backward"}.get(norm, norm or "")
 
 
-def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Value:
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The real spectrum of a Hermitian signal, of which `a` is one half."""
     return irfft(as_array("hfft", a).conj(), n, axis, _opposite(norm))
 
 
-def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Value:
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The inverse of `hfft`."""
     return rfft(a, n, axis, _opposite(norm)).conj()
 
 
-def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Value:
+def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each result of `fft`, for `n` samples that lie `d` apart."""
     cycles = (arange(n) + n // 2) % n - n // 2
     return placed(strong(cycles, requested_dtype(dtype, float)) / (d * n), device)
 
 
-def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Value:
+def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each result of `rfft`, for `n` samples that lie `d` apart."""
     return placed(arange(n // 2 + 1, dtype=requested_dtype(dtype, float)) / (d * n), device)
 
@@ -141,11 +142,11 @@ def _half_turn(x: Value, axes: Any, direction: int) -> Value:
     return roll(x, [direction * (x.shape[d] // 2) for d in axes], axes)
 
 
-def fftshift(x: ArrayLike, axes: Any = None) -> Value:
+def fftshift(x: ArrayLike, axes: Any = None) -> Array:
     """Move frequency 0 to the middle."""
     return _half_turn(as_array("fftshift", x), axes, 1)
 
 
-def ifftshift(x: ArrayLike, axes: Any = None) -> Value:
+def ifftshift(x: ArrayLike, axes: Any = None) -> Array:
     """Move frequency 0 back to the start."""
     return _half_turn(as_array("ifftshift", x), axes, -1)

@@ -29,6 +29,7 @@ from spile._impl.ops.elementwise import (
 from spile._impl.ops.random import random_bits
 from spile._impl.ops.transcendental import erf_inv, log, log1p
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.random._arguments import float_dtype, sample_dtype, sample_shape
 from spile.random._keys import single_key, split
 
@@ -37,7 +38,7 @@ _ROOT_TWO = math.sqrt(2)
 
 def bits(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Uniformly distributed unsigned integers."""
     dtype = sample_dtype("bits", dtype, dtypes.uint64, dtypes.UNSIGNED)
     return random_bits(single_key("bits", key), sample_shape("bits", shape), dtype)
@@ -68,7 +69,7 @@ def uniform(
     maxval: Value = 1.0,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Draw floats that are spread evenly over a range.
 
     Args:
@@ -98,7 +99,7 @@ def uniform(
 
 def normal(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Draw from the normal distribution with mean 0 and variance 1.
 
     Args:
@@ -127,7 +128,7 @@ def normal(
 
 def exponential(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Exponentially distributed values with a mean of 1."""
     pair, dtype = single_key("exponential", key), float_dtype("exponential", dtype)
     return neg(log1p(neg(unit_interval(pair, sample_shape("exponential", shape), dtype))))
@@ -140,7 +141,7 @@ def gumbel(
     mode: str | None = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Standard Gumbel values.
 
     With the `mode` "high" twice as many bits are drawn, so that the upper tail reaches further.

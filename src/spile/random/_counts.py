@@ -16,6 +16,7 @@ from spile._impl.base import config, dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._saddle_point import log_binomial_mass, log_gamma_density
 from spile.lax._series import in_double
 from spile.numpy._operands import promote_inexact
@@ -107,7 +108,7 @@ def poisson(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Counts with the mean `lam`. A negative or NaN mean gives -1."""
     dtype = sample_dtype("poisson", dtype, dtypes.int64, dtypes.NUMBERS - dtypes.COMPLEXES)
     lam = jnp.asarray(lam, dtypes.canonicalize(dtypes.float64))
@@ -152,7 +153,7 @@ def _binomial(key: Value, n: Value, p: Value) -> Value:
 
 def binomial(
     key: Value, n: Value, p: Value, shape: Sequence[int] | None = None, dtype: Any = None
-) -> Value:
+) -> Array:
     """The successes among `n` trials with probability `p`, as floats. Bad parameters give NaN."""
     dtype, (p,) = float_dtype("binomial", dtype), promote_inexact("binomial", p)
     shape = sample_shape("binomial", shape, jnp.shape(n), p.shape)
@@ -168,7 +169,7 @@ def multinomial(
     shape: Sequence[int] | None = None,
     dtype: Any = None,
     unroll: int | bool = 1,
-) -> Value:
+) -> Array:
     """How `n` trials fall on the outcomes along the last axis of `p`. `shape` includes it."""
     n, p = promote_inexact("multinomial", n, p)
     dtype = sample_dtype("multinomial", dtype, dtypes.float64, dtypes.NUMBERS - dtypes.COMPLEXES)

@@ -24,6 +24,7 @@ from spile._impl.ops.shape import expand_dims, slice_in_dim
 from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import inserted, move_axis, without
 from spile._impl.trace.core import Value, literal, to_array
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 from spile.random._arguments import sample_dtype, sample_shape
 from spile.random._continuous import gumbel, uniform, unit_interval
@@ -37,7 +38,7 @@ def bernoulli(
     mode: str = "low",
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Draw booleans that are true with a given probability.
 
     Args:
@@ -74,7 +75,7 @@ def randint(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Draw integers that are spread evenly over a range.
 
     Args:
@@ -137,7 +138,7 @@ def categorical(
     mode: str | None = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Draw classes, each with the probability `softmax(logits, axis)`.
 
     Args:
@@ -185,7 +186,7 @@ def _largest(scores: Value, count: Size, axis: int) -> Value:
 
 def permutation(
     key: Value, x: Value, axis: int = 0, independent: bool = False, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Shuffle an array along an axis.
 
     Args:
@@ -232,7 +233,7 @@ def choice(
     p: Value | None = None,
     axis: int = 0,
     mode: str | None = None,
-) -> Value:
+) -> Array:
     """Draw elements of an array.
 
     Args:

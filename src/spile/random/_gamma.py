@@ -13,6 +13,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, static_size
 from spile._impl.trace.core import Value
 from spile._impl.trace.dialect import Composite
+from spile._native import Array
 from spile.random._arguments import float_dtype, parameters, sample_shape
 from spile.random._continuous import exponential, normal, uniform
 from spile.random._keys import split, typed
@@ -82,7 +83,7 @@ def gamma(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Values with a density in proportion to `x ** (a - 1) * exp(-x)`."""
     shape, _, a = parameters("gamma", shape, dtype, a)
     return _draw(typed("gamma", key), jnp.broadcast_to(a, shape), False)
@@ -95,7 +96,7 @@ def loggamma(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """The logarithms of `gamma` values, which stay in range where a small `a` makes those 0."""
     shape, _, a = parameters("loggamma", shape, dtype, a)
     return _draw(typed("loggamma", key), jnp.broadcast_to(a, shape), True)
@@ -109,7 +110,7 @@ def beta(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Values in [0, 1], with a density in proportion to `x ** (a - 1) * (1 - x) ** (b - 1)`."""
     shape, dtype, a, b = parameters("beta", shape, dtype, a, b)
     for_a, for_b = split(key)
@@ -123,7 +124,7 @@ def dirichlet(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Vectors of probabilities, with the concentrations along the last axis of `alpha`."""
     if not (own := jnp.shape(alpha)):
         raise ValueError(explain("dirichlet requires alpha.ndim >= 1.", "Pass a vector."))
@@ -138,7 +139,7 @@ def chisquare(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Sums of `df` squares of standard normal values, for any positive `df`."""
     shape, dtype, df = parameters("chisquare", shape, dtype, df)
     return 2 * gamma(key, df / 2, shape, dtype)
@@ -158,7 +159,7 @@ def f(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Ratios of two `chisquare` values, each over its degrees of freedom."""
     shape, dtype, *degrees = parameters("f", shape, dtype, dfnum, dfden)
     bottom, top = (_log_mean_square(*pair, shape, dtype) for pair in zip(split(key), degrees[::-1]))
@@ -172,7 +173,7 @@ def t(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Values of Student's distribution with `df` degrees of freedom."""
     shape, dtype, df = parameters("t", shape, dtype, df)
     for_normal, for_variance = split(key)
@@ -182,7 +183,7 @@ def t(
 
 def generalized_normal(
     key: Value, p: float, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Values with a density in proportion to `exp(-abs(x) ** p)`."""
     shape, dtype, p = parameters("generalized_normal", as_shape(shape), dtype, p)
     for_size, for_sign = split(key)
@@ -198,7 +199,7 @@ def ball(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Points that are uniform in the unit ball of the `p`-norm, in `d` dimensions."""
     for_direction, for_radius = split(key)
     x = generalized_normal(for_direction, p, (*as_shape(shape), static_size(d, "ball")), dtype)

@@ -26,11 +26,12 @@ from spile._impl.ops.random import (
 )
 from spile._impl.trace.core import Value, current_trace, to_array
 from spile._impl.trace.eager import eager_trace
+from spile._native import Array
 
 _IMPLEMENTATION = "threefry2x32"
 
 
-def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Value:
+def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Array:
     """Make a random key from a seed.
 
     There is no hidden state: the same key always gives the same numbers, which are those of JAX.
@@ -53,7 +54,7 @@ def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Value:
     return seeded(_seed("key", seed), is_typed=True)
 
 
-def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
+def PRNGKey(seed: Value, *, impl: Any = None) -> Array:
     """Make a raw random key from a seed. It gives the same numbers as the newer `key`.
 
     Args:
@@ -73,13 +74,13 @@ def PRNGKey(seed: Value, *, impl: Any = None) -> Value:
     return seeded(_seed("PRNGKey", seed), is_typed=False)
 
 
-def key_data(keys: Value) -> Value:
+def key_data(keys: Value) -> Array:
     """The words of each key, along a new last axis."""
     _require_keys(keys)
     return unwrapped(keys)
 
 
-def wrap_key_data(key_bits_array: Value, *, impl: Any = None, dtype: Any = None) -> Value:
+def wrap_key_data(key_bits_array: Value, *, impl: Any = None, dtype: Any = None) -> Array:
     """The inverse of `key_data`."""
     _require_threefry(impl, dtype)
     _require_raw(key_bits_array)
@@ -98,13 +99,13 @@ def key_dtype(impl_spec: Any = None) -> Any:
     return dtypes.key
 
 
-def clone(key: Value) -> Value:
+def clone(key: Value) -> Array:
     """The same key, for a use that is meant to repeat its stream."""
     _require_keys(key)
     return cloned(key)
 
 
-def split(key: Value, num: int | Sequence[int] = 2) -> Value:
+def split(key: Value, num: int | Sequence[int] = 2) -> Array:
     """Make independent keys from one key.
 
     Args:
@@ -134,7 +135,7 @@ def split(key: Value, num: int | Sequence[int] = 2) -> Value:
     return offspring(single_key("split", key), shape=shape)
 
 
-def fold_in(key: Value, data: Value) -> Value:
+def fold_in(key: Value, data: Value) -> Array:
     """Make a new key from a key and an integer, such as the number of a step.
 
     Args:

@@ -11,6 +11,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, require_choice, static_size
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 from spile.random._arguments import float_dtype, parameters, sample_dtype, sample_shape
 from spile.random._continuous import exponential, normal, uniform
@@ -25,7 +26,7 @@ def _log_uniform(key: Value, shape: Sequence[int], dtype: Any) -> Value:
 
 def cauchy(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Standard Cauchy values."""
     dtype = float_dtype("cauchy", dtype)
     return jnp.tan(math.pi * (uniform(key, shape, dtype, jnp.finfo(dtype).eps) - 0.5))
@@ -33,7 +34,7 @@ def cauchy(
 
 def laplace(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Values with the density `exp(-abs(x)) / 2`."""
     dtype = float_dtype("laplace", dtype)
     u = uniform(key, shape, dtype, float(jnp.finfo(dtype).epsneg) - 1)
@@ -42,7 +43,7 @@ def laplace(
 
 def logistic(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """Values whose distribution function is the sigmoid."""
     dtype = float_dtype("logistic", dtype)
     u = uniform(key, shape, dtype, jnp.finfo(dtype).tiny)
@@ -56,7 +57,7 @@ def lognormal(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """The exponentials of normal values whose standard deviation is `sigma`."""
     shape, dtype, sigma = parameters("lognormal", shape, dtype, sigma)
     return jnp.exp(normal(key, shape, dtype) * sigma)
@@ -69,7 +70,7 @@ def pareto(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Values above 1, with the density `b / x ** (b + 1)`."""
     shape, dtype, b = parameters("pareto", shape, dtype, b)
     return jnp.exp(exponential(key, shape, dtype) / jnp.where(b > 0, b, math.nan))
@@ -82,7 +83,7 @@ def rayleigh(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """The lengths of normal vectors in a plane, whose parts have the standard deviation `scale`."""
     shape, dtype, scale = parameters("rayleigh", shape, dtype, scale)
     return scale * jnp.sqrt(-2 * _log_uniform(key, shape, dtype))
@@ -90,7 +91,7 @@ def rayleigh(
 
 def maxwell(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """The lengths of standard normal vectors in three dimensions."""
     vectors = normal(key, (*as_shape(shape), 3), float_dtype("maxwell", dtype))
     return jnp.sqrt((vectors * vectors).sum(-1))
@@ -98,7 +99,7 @@ def maxwell(
 
 def double_sided_maxwell(
     key: Value, loc: Value, scale: Value, shape: Sequence[int] = (), dtype: Any = None
-) -> Value:
+) -> Array:
     """`maxwell` values with random signs, scaled and moved. `shape` precedes the parameters'."""
     own = jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
     shape, dtype = (as_shape(shape) or own) + own, float_dtype("double_sided_maxwell", dtype)
@@ -108,7 +109,7 @@ def double_sided_maxwell(
 
 def rademacher(
     key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
-) -> Value:
+) -> Array:
     """1 and -1, each as often as the other."""
     dtype = sample_dtype("rademacher", dtype, dtypes.int64, dtypes.NUMBERS)
     return 2 * bernoulli(key, 0.5, as_shape(shape)).astype(dtype) - 1
@@ -116,7 +117,7 @@ def rademacher(
 
 def weibull_min(
     key: Value, scale: Value, concentration: Value, shape: Sequence[int] = (), dtype: Any = None
-) -> Value:
+) -> Array:
     """Values that exceed `x` with probability `exp(-(x / scale) ** concentration)`."""
     return exponential(key, shape, float_dtype("weibull_min", dtype)) ** (1 / concentration) * scale
 
@@ -128,7 +129,7 @@ def wald(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Inverse Gaussian values, with a shape parameter of 1."""
     shape, dtype, mean = parameters("wald", shape, dtype, mean)
     for_roots, for_choice = split(key)
@@ -149,7 +150,7 @@ def triangular(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Values whose density rises straight from `left` to `mode`, and falls straight to `right`."""
     shape, dtype, left, mode, right = parameters("triangular", shape, dtype, left, mode, right)
     u = uniform(key, shape, dtype)
@@ -166,7 +167,7 @@ def geometric(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """The number of trials up to the first success, where each succeeds with probability `p`."""
     dtype, (p,) = (
         sample_dtype("geometric", dtype, dtypes.int64, dtypes.INTEGERS),
@@ -185,7 +186,7 @@ def multivariate_normal(
     method: str = "cholesky",
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Normal vectors. The `method` "svd" or "eigh" also takes a singular covariance."""
     require_choice("The method of multivariate_normal", method, ("cholesky", "svd", "eigh"))
     mean, cov = promote_inexact("multivariate_normal", mean, cov)
@@ -211,7 +212,7 @@ def orthogonal(
     m: int | None = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Uniformly distributed `n` by `m` matrices whose rows or columns are orthonormal."""
     n = static_size(n, "The n of orthogonal")
     m = n if m is None else static_size(m, "The m of orthogonal")

@@ -15,6 +15,7 @@ from spile import lax
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import scalar_like
 from spile._impl.trace.core import Tracer, Value
+from spile._native import Array
 from spile.lax._series import in_double
 from spile.random._arguments import float_dtype, sample_shape
 from spile.random._continuous import stretch, unit_interval
@@ -69,7 +70,7 @@ def truncated_normal(
     dtype: Any = None,
     *,
     out_sharding: Any = None,
-) -> Value:
+) -> Array:
     """Standard normal values, given that they lie strictly between `lower` and `upper`."""
     pair, dtype = single_key("truncated_normal", key), float_dtype("truncated_normal", dtype)
     low, high = (convert_element_type(x, dtype) for x in (lower, upper))

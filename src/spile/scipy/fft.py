@@ -11,6 +11,7 @@ import spile.numpy as jnp
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
@@ -63,14 +64,14 @@ def _along(
 
 def dct(
     x: Value, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
-) -> Value:
+) -> Array:
     """The transform along `axis`, which is first cut or padded to length `n`."""
     return _along(_forward, x, type, [n], [axis], norm)
 
 
 def idct(
     x: Value, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
-) -> Value:
+) -> Array:
     """The inverse of `dct`."""
     return _along(_backward, x, type, [n], [axis], norm)
 
@@ -81,7 +82,7 @@ def dctn(
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
     norm: str | None = None,
-) -> Value:
+) -> Array:
     """`dct` along each of `axes`, with the lengths `s`."""
     return _along(_forward, x, type, s, axes, norm)
 
@@ -92,6 +93,6 @@ def idctn(
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
     norm: str | None = None,
-) -> Value:
+) -> Array:
     """The inverse of `dctn`."""
     return _along(_backward, x, type, s, axes, norm)

@@ -65,7 +65,8 @@ class RegularGridInterpolator:
         if xi.shape[-1:] != (rank,):
             problem = f"The points have shape {xi.shape}, and the grid has {rank} dimensions."
             raise ValueError(explain(problem, "Put each point's coordinates along the last axis."))
-        neighbours, outside, trailing = [], False, (..., *[None] * (self.values.ndim - rank))
+        outside: Value = False
+        neighbours, trailing = [], (..., *[None] * (self.values.ndim - rank))
         for axis, x in zip(self.grid, jnp.moveaxis(xi, -1, 0), strict=True):
             cell = jnp.clip(jnp.searchsorted(axis, x) - 1, 0, axis.size - 2)
             fraction = (x - axis[cell]) / (axis[cell + 1] - axis[cell])

@@ -14,6 +14,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.trace.core import Value
+from spile._native import Array
 
 __all__ = ["map_coordinates"]
 
@@ -39,7 +40,7 @@ def map_coordinates(
     order: int,
     mode: str = "constant",
     cval: Value = 0.0,
-) -> Value:
+) -> Array:
     """The nearest element to each point, or with `order` 1 the linear blend of those around it.
 
     `mode` says how the array goes on beyond its edges. In the mode "constant" that is with `cval`.

@@ -8,7 +8,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from spile._impl.base.pytrees.paths import keystr, prefix_errors, tree_leaves_with_path
 from spile._impl.base.source import explain
@@ -19,6 +19,8 @@ from spile._impl.transforms.tracing import function_name
 from spile._native import PyTreeDef, flatten
 
 Function = Callable[..., Any]
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
 Argnums = int | Sequence[int]
 Argnames = str | Iterable[str]
 

@@ -6,8 +6,18 @@ import enum
 import functools
 import time
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import numpy as np
 
@@ -18,6 +28,8 @@ from spile._impl.api.arguments import (
     Argnums,
     Call,
     Function,
+    Params,
+    Result,
     leaf_names,
     resolve_arguments,
     signature_of,
@@ -236,6 +248,48 @@ Inline.__doc__ = "When a nested `jit` is to be inlined. It changes nothing here.
 _all_functions: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
 
 
+if TYPE_CHECKING:
+    _Out = TypeVar("_Out", covariant=True)
+
+    class Jitted(Protocol[Params, _Out]):
+        """A `PjitFunction` as a type checker sees it: with the signature of the function in it."""
+
+        __name__: str
+
+        def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> _Out: ...
+        @overload
+        def __get__(self, instance: None, owner: type, /) -> Self: ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None, /) -> Jitted[..., _Out]: ...
+        def trace(self, /, *args: Any, **kwargs: Any) -> stages.Traced: ...
+        def lower(self, /, *args: Any, **kwargs: Any) -> stages.Lowered: ...
+        def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any: ...
+        def clear_cache(self) -> None: ...
+
+    class _Decorator(Protocol):
+        def __call__(self, fun: Callable[Params, Result], /) -> Jitted[Params, Result]: ...
+
+    class _Options(TypedDict, total=False):
+        in_shardings: Any
+        out_shardings: Any
+        static_argnums: Argnums | None
+        static_argnames: Argnames | None
+        donate_argnums: Argnums | None
+        donate_argnames: Argnames | None
+        keep_unused: bool
+        device: Device | None
+        backend: str | None
+        inline: bool | Inline
+        compiler_options: dict[str, Any] | None
+        symbolic_shapes: Any
+
+
+@overload
+def jit(
+    fun: Callable[Params, Result], /, **options: Unpack[_Options]
+) -> Jitted[Params, Result]: ...
+@overload
+def jit(**options: Unpack[_Options]) -> _Decorator: ...
 def jit(
     fun: Function = _MISSING,
     /,

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from spile._impl.api.arguments import NO_STATICS, Call, Function, spread_prefix, wraps
+from spile._impl.api.arguments import (
+    NO_STATICS,
+    Call,
+    Function,
+    Params,
+    Result,
+    spread_prefix,
+    wraps,
+)
 from spile._impl.api.vmappable import is_spec, is_vmappable, vmappables
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
@@ -113,14 +121,14 @@ def _leave(trace: BatchTrace, size: Size, x: Any, spec: Any) -> Any:
 
 
 def vmap(
-    fun: Function,
+    fun: Callable[Params, Result],
     in_axes: Any = 0,
     out_axes: Any = 0,
     axis_name: Hashable | None = None,
     axis_size: Size | None = None,
     spmd_axis_name: Any = None,
     sum_match: bool = False,
-) -> Function:
+) -> Callable[Params, Result]:
     """Turn a function of one example into a function of a batch, without a Python loop.
 
     Args:

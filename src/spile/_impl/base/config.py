@@ -165,6 +165,9 @@ def as_flag(name: str, value: Any) -> bool:
     raise ValueError(f"{name} is a switch, and got {value!r}. Use true or false.")
 
 
+_as_flag = as_flag  # Pickles of the first release name it so.
+
+
 def define_flag(name: str, default: bool, kind: type[Option] = Option) -> Option:
     return define(name, default, functools.partial(as_flag, f"jax_{name}"), kind)
 

@@ -16,6 +16,7 @@ from spile._impl.trace.basic import batch_elementwise, broadcast_to, unbroadcast
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
+from spile._native import Array
 
 _ORDERED = REALS | {dtypes.bool_}
 _COMPARABLE = dtypes.ALL | {dtypes.key}
@@ -40,7 +41,7 @@ gt = binary(gt_p, "Elementwise `x > y`.")
 ge = binary(ge_p, "Elementwise `x >= y`.")
 
 
-def select_n(which: Value, *cases: Value) -> Value:
+def select_n(which: Value, *cases: Value) -> Array:
     """Elementwise `cases[which]`. An index out of range takes the nearest case."""
     if not cases:
         raise ValueError(explain("select_n needs at least one case.", "Pass one or more."))

@@ -17,7 +17,7 @@ from spile._impl.trace import checks
 from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.rules import zero_tangent
-from spile._native import ArrayImpl, adopt
+from spile._native import Array, ArrayImpl, adopt
 
 _BIT_PATTERNS = REALS | {dtypes.key}
 _INTEGER_RANGES = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in dtypes.INTEGERS}
@@ -81,7 +81,7 @@ def unsigned_like(dtype: DType) -> np.dtype:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def stage(x: Value) -> Value:
+def stage(x: Value) -> Array:
     """`x` as a value of the current trace: a tracer under `jit`, and an array outside."""
     return stage_p.bind(x)
 

@@ -24,6 +24,7 @@ from spile._impl.trace.basic import accumulator_dtype, move_axis, zeros
 from spile._impl.trace.core import Primitive, Rule, Value
 from spile._impl.trace.declare import primitive
 from spile._impl.transforms.forms import stage
+from spile._native import Array
 
 _LONGEST_RUN = 4096  # Terms that are added one by one in their own precision.
 
@@ -114,14 +115,14 @@ cummax_p = _cumulation("cummax", "max", REALS, np.maximum, _extreme_tangent)
 cummin_p = _cumulation("cummin", "min", REALS, np.minimum, _extreme_tangent)
 
 
-def _function(declared: Primitive, what: str) -> Callable[..., Value]:
-    def function(operand: Value, axis: int = 0, reverse: bool = False) -> Value:
+def _function(declared: Primitive, what: str) -> Callable[..., Array]:
+    def function(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
         return declared.bind(operand, axis=int(axis), reverse=bool(reverse))
 
     return named(function, declared.name, f"The running {what}, from the end if `reverse`.")
 
 
-cumsum: Rule = _function(cumsum_p, "sum")
+cumsum: Callable[..., Array] = _function(cumsum_p, "sum")
 cumprod = _function(cumprod_p, "product")
 cummax = _function(cummax_p, "maximum")
 cummin = _function(cummin_p, "minimum")

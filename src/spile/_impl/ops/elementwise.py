@@ -29,6 +29,7 @@ from spile._impl.ops.pointwise import (
 from spile._impl.trace.basic import broadcast_to, transpose_sum, unbroadcast
 from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.rules import Zero, is_undefined_primal, zero_tangent
+from spile._native import Array
 
 
 def _same(t: Value, *_: Value) -> Value:
@@ -211,14 +212,14 @@ round_even: Unary = unary(round_p, "Round to the nearest integer, and halves to 
 nextafter = binary(nextafter_p, "The float next to `x` in the direction of `y`.")
 
 
-def max(x: Value, y: Value) -> Value:
+def max(x: Value, y: Value) -> Array:
     """The larger of each pair of elements. NaN wins."""
     if get_aval(x).dtype == dtypes.bool_:
         return bitwise_or(x, y)
     return max_p.bind(adapt(x, y), adapt(y, x))
 
 
-def min(x: Value, y: Value) -> Value:
+def min(x: Value, y: Value) -> Array:
     """The smaller of each pair of elements. NaN wins."""
     if get_aval(x).dtype == dtypes.bool_:
         return bitwise_and(x, y)
@@ -245,7 +246,7 @@ clamp_p = pointwise(
 )
 
 
-def clamp(min: Value, x: Value, max: Value) -> Value:
+def clamp(min: Value, x: Value, max: Value) -> Array:
     """Limit each element to `min` .. `max`."""
     return clamp_p.bind(adapt(min, x), x, adapt(max, x))
 
@@ -300,7 +301,7 @@ is_finite = unary(is_finite_p, "Whether each element is neither infinite nor NaN
 stop_gradient = unary(stop_gradient_p, "The same values, which differentiation sees as constant.")
 
 
-def integer_pow(x: Value, y: int) -> Value:
+def integer_pow(x: Value, y: int) -> Array:
     """Elementwise `x ** y` by repeated multiplication, for a static integer `y`."""
     y = operator.index(y)
     if y < 0 and get_aval(x).dtype not in INEXACT:
@@ -309,7 +310,7 @@ def integer_pow(x: Value, y: int) -> Value:
     return integer_pow_p.bind(x, y=y)
 
 
-def reciprocal(x: Value) -> Value:
+def reciprocal(x: Value) -> Array:
     """Elementwise `1 / x`."""
     return integer_pow(x, -1)
 
@@ -362,6 +363,6 @@ imag: Unary = unary(imag_p, "The imaginary part of each complex element.")
 complex: Binary = binary(complex_p, "Elementwise `x + iy`.")
 
 
-def conj(x: Value) -> Value:
+def conj(x: Value) -> Array:
     """The complex conjugate. The result is complex even if `x` is real."""
     return complex(x, 0) if get_aval(x).dtype in FLOATS else conj_p.bind(x)

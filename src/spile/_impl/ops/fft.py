@@ -24,6 +24,7 @@ from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.dialect import operation
 from spile._impl.trace.lowering import RoutineCall
+from spile._native import Array
 
 _COMPLEX = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 
@@ -37,7 +38,7 @@ class FftType(enum.IntEnum):
     IRFFT = 3
 
 
-def fft(x: Value, fft_type: Any, fft_lengths: Sequence[Size]) -> Value:
+def fft(x: Value, fft_type: Any, fft_lengths: Sequence[Size]) -> Array:
     """Transform the last axes, whose sizes on the side of the signal are `fft_lengths`."""
     kind, lengths, aval = _as_fft_type(fft_type), tuple(fft_lengths), get_aval(x)
     if kind == FftType.RFFT and aval.dtype in dtypes.COMPLEXES:

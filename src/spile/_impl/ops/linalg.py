@@ -27,12 +27,13 @@ from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.lowering import RoutineCall
 from spile._impl.trace.rules import Zero, is_undefined_primal
+from spile._native import Array
 
 ROUTINE_TYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
 _LARGEST_UNROLLED = 8
 
 
-def cholesky(x: Value, *, symmetrize_input: bool = True) -> Value:
+def cholesky(x: Value, *, symmetrize_input: bool = True) -> Array:
     """The lower triangular `L` with `L @ L.conj().T == x`, or NaN if `x` is not positive definite.
 
     With `symmetrize_input`, `x` is first averaged with its conjugate transpose. Without, only its
@@ -53,7 +54,7 @@ def triangular_solve(
     transpose_a: bool = False,
     conjugate_a: bool = False,
     unit_diagonal: bool = False,
-) -> Value:
+) -> Array:
     """The `x` with `op(a) @ x == b` if `left_side`, and otherwise with `x @ op(a) == b`.
 
     `op` transposes and conjugates as asked. Only the `lower` or the upper triangle of `a` is read,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
@@ -13,9 +13,11 @@ from spile._impl.trace.basic import add_any_p, batch_elementwise, broadcast_to
 from spile._impl.trace.core import Primitive, Rule, Value, literal
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import Zero, zero_tangent
+from spile._native import Array
 
-Unary = Callable[[Value], Value]
-Binary = Callable[[Value, Value], Value]
+F = TypeVar("F", bound=Callable[..., Any])
+Unary = Callable[[Value], Array]
+Binary = Callable[[Value, Value], Array]
 
 REALS = dtypes.INTEGERS | dtypes.FLOATS
 BITS = dtypes.INTEGERS | {dtypes.bool_}
@@ -102,14 +104,14 @@ def adapt(operand: Value, partner: Value) -> Value:
 
 
 def unary(declared: Primitive, doc: str, name: str | None = None) -> Unary:
-    def function(x: Value) -> Value:
+    def function(x: Value) -> Array:
         return declared.bind(x)
 
     return named(function, name or declared.name, doc)
 
 
 def binary(declared: Primitive, doc: str, name: str | None = None) -> Binary:
-    def function(x: Value, y: Value) -> Value:
+    def function(x: Value, y: Value) -> Array:
         if type(y) in _HOLDS:
             y = adapt(y, x)
         if type(x) in _HOLDS:
@@ -119,7 +121,7 @@ def binary(declared: Primitive, doc: str, name: str | None = None) -> Binary:
     return named(function, name or declared.name, doc)
 
 
-def named(function: Any, name: str, doc: str | None) -> Any:
+def named(function: F, name: str, doc: str | None) -> F:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function

@@ -36,6 +36,7 @@ from spile._impl.trace.basic import (
 from spile._impl.trace.core import Primitive, Rule, Value, to_array
 from spile._impl.trace.declare import primitive
 from spile._impl.trace.rules import zero_tangent
+from spile._native import Array
 
 
 def lowest(dtype: DType) -> Any:
@@ -164,8 +165,10 @@ def _logical(name: str, ufunc: np.ufunc) -> Primitive:
     return _reduction(f"reduce_{name}", BITS, reference, None, reduction=name)
 
 
-def _function(declared: Primitive, doc: str, for_booleans: Primitive | None = None) -> Rule:
-    def function(operand: Value, axes: Sequence[int]) -> Value:
+def _function(
+    declared: Primitive, doc: str, for_booleans: Primitive | None = None
+) -> Callable[..., Array]:
+    def function(operand: Value, axes: Sequence[int]) -> Array:
         if len(axes) == 0:
             return to_array(operand)
         if for_booleans is not None and get_aval(operand).dtype == dtypes.bool_:
@@ -202,11 +205,11 @@ first_max = _function(first_max_p, "The first maximum over `axes`.", reduce_or_p
 first_min = _function(first_min_p, "The first minimum over `axes`.", reduce_and_p)
 
 
-def argmax(operand: Value, axis: int, index_dtype: Any) -> Value:
+def argmax(operand: Value, axis: int, index_dtype: Any) -> Array:
     """The position of the first maximum along `axis`."""
     return argmax_p.bind(operand, axes=(axis,), index_dtype=dtypes.as_requested(index_dtype))
 
 
-def argmin(operand: Value, axis: int, index_dtype: Any) -> Value:
+def argmin(operand: Value, axis: int, index_dtype: Any) -> Array:
     """The position of the first minimum along `axis`."""
     return argmin_p.bind(operand, axes=(axis,), index_dtype=dtypes.as_requested(index_dtype))

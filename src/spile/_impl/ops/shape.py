@@ -39,6 +39,7 @@ from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.dialect import operation
 from spile._impl.trace.lowering import Element, ElementBuilder, Index
 from spile._impl.trace.rules import is_undefined_primal
+from spile._native import Array
 
 Padding = tuple[Size, Size, int]  # Before, after, and between elements.
 NO_PADDING: Padding = (0, 0, 0)
@@ -53,7 +54,7 @@ def dilated_size(size: Size, dilation: int) -> Size:
     return span if dilation == 1 else sizes.maximum(span, 0)
 
 
-def squeeze(array: Value, dimensions: Sequence[int]) -> Value:
+def squeeze(array: Value, dimensions: Sequence[int]) -> Array:
     """Remove axes of size 1."""
     shape = get_aval(array).shape
     dimensions = normalize_axes(dimensions, len(shape))
@@ -74,7 +75,7 @@ def reshaped(array: Value, *, shape: Sequence[Size]) -> Value:
     return reshape(array, shape)
 
 
-def expand_dims(array: Value, dimensions: Sequence[int]) -> Value:
+def expand_dims(array: Value, dimensions: Sequence[int]) -> Array:
     """Insert axes of size 1, which become the result's `dimensions`."""
     shape = list(get_aval(array).shape)
     for axis in sorted(normalize_axes(dimensions, len(shape) + len(dimensions))):
@@ -103,7 +104,7 @@ def slice(
     start_indices: Sequence[Size],
     limit_indices: Sequence[Size],
     strides: Sequence[int] | None = None,
-) -> Value:
+) -> Array:
     """`operand[start:limit:stride]` on every axis. All three are static and nonnegative."""
     starts, limits = tuple(map(as_size, start_indices)), tuple(map(as_size, limit_indices))
     unit = (1,) * len(starts)
@@ -118,7 +119,7 @@ def slice(
 
 def slice_in_dim(
     operand: Value, start_index: Size, limit_index: Size, stride: int = 1, axis: int = 0
-) -> Value:
+) -> Array:
     """Slice one axis. A bound may be None, or count from the end."""
     shape = get_aval(operand).shape
     axis = normalize_axis(axis, len(shape))
@@ -138,7 +139,7 @@ def _from_end(index: Size, size: Size) -> Size:
     return index + size if sizes.is_nonnegative(index) is False else index
 
 
-def index_in_dim(operand: Value, index: Size, axis: int = 0, keepdims: bool = True) -> Value:
+def index_in_dim(operand: Value, index: Size, axis: int = 0, keepdims: bool = True) -> Array:
     """Take one static position of one axis."""
     shape = get_aval(operand).shape
     axis = normalize_axis(axis, len(shape))
@@ -150,7 +151,7 @@ def index_in_dim(operand: Value, index: Size, axis: int = 0, keepdims: bool = Tr
     return row if keepdims else reshape(row, without(shape, [axis]))
 
 
-def split(operand: Value, sizes: Sequence[Size], axis: int = 0) -> list[Value]:
+def split(operand: Value, sizes: Sequence[Size], axis: int = 0) -> list[Array]:
     """Cut one axis into pieces of the given sizes."""
     shape = get_aval(operand).shape
     axis = normalize_axis(axis, len(shape))
@@ -177,13 +178,13 @@ def unstacked(x: Value, *, axis: int) -> list[Value]:
     return [index_in_dim(x, i, axis, keepdims=False) for i in range(get_aval(x).shape[axis])]
 
 
-def rev(operand: Value, dimensions: Sequence[int]) -> Value:
+def rev(operand: Value, dimensions: Sequence[int]) -> Array:
     """Reverse the given axes."""
     dimensions = tuple(map(operator.index, dimensions))
     return rev_p.bind(operand, dimensions=dimensions) if dimensions else to_array(operand)
 
 
-def concatenate(operands: Sequence[Value], dimension: int) -> Value:
+def concatenate(operands: Sequence[Value], dimension: int) -> Array:
     """Join arrays along an existing axis."""
     if len(operands) == 0:
         raise ValueError(explain("Need at least one array to concatenate.", "Pass one or more."))
@@ -192,7 +193,7 @@ def concatenate(operands: Sequence[Value], dimension: int) -> Value:
     return concatenate_p.bind(*operands, dimension=operator.index(dimension))
 
 
-def pad(operand: Value, padding_value: Value, padding_config: Sequence[Padding]) -> Value:
+def pad(operand: Value, padding_value: Value, padding_config: Sequence[Padding]) -> Array:
     """Add `(before, after, between)` elements on each axis. Negative edges remove elements."""
     config = tuple((as_size(a), as_size(b), operator.index(c)) for a, b, c in padding_config)
     if config == (NO_PADDING,) * get_aval(operand).ndim:

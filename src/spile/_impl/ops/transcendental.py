@@ -36,6 +36,7 @@ from spile._impl.ops.elementwise import (
 )
 from spile._impl.ops.pointwise import Unary, adapt, binary, named, pointwise, unary
 from spile._impl.trace.core import Primitive, Value
+from spile._native import Array
 
 
 def _special(name: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -194,24 +195,24 @@ logistic_p = pointwise(
 )
 
 
-def _with_accuracy(declared: Primitive, doc: str) -> Callable[..., Value]:
-    def function(x: Value, *, accuracy: Any = None) -> Value:
+def _with_accuracy(declared: Primitive, doc: str) -> Callable[..., Array]:
+    def function(x: Value, *, accuracy: Any = None) -> Array:
         return declared.bind(x)
 
     return named(function, declared.name, f"{doc} Any `accuracy` gets the most accurate version.")
 
 
-sqrt: Callable[..., Value] = _with_accuracy(sqrt_p, "The square root.")
-rsqrt: Callable[..., Value] = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
+sqrt: Callable[..., Array] = _with_accuracy(sqrt_p, "The square root.")
+rsqrt: Callable[..., Array] = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
 cbrt = _with_accuracy(cbrt_p, "The cube root.")
-exp: Callable[..., Value] = _with_accuracy(exp_p, "`e ** x`.")
+exp: Callable[..., Array] = _with_accuracy(exp_p, "`e ** x`.")
 exp2 = _with_accuracy(exp2_p, "`2 ** x`.")
 expm1 = _with_accuracy(expm1_p, "`exp(x) - 1`, accurate near 0.")
 log = _with_accuracy(log_p, "The natural logarithm.")
 log1p = _with_accuracy(log1p_p, "`log(1 + x)`, accurate near 0.")
-logistic: Callable[..., Value] = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
-sin: Callable[..., Value] = _with_accuracy(sin_p, "The sine.")
-cos: Callable[..., Value] = _with_accuracy(cos_p, "The cosine.")
+logistic: Callable[..., Array] = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
+sin: Callable[..., Array] = _with_accuracy(sin_p, "The sine.")
+cos: Callable[..., Array] = _with_accuracy(cos_p, "The cosine.")
 tan = _with_accuracy(tan_p, "The tangent.")
 tanh = _with_accuracy(tanh_p, "The hyperbolic tangent.")
 asin = unary(asin_p, "The inverse sine.")
@@ -227,7 +228,7 @@ erfc = unary(erfc_p, "`1 - erf(x)`, accurate for large `x`.")
 erf_inv = unary(erf_inv_p, "The inverse of the error function.")
 
 
-def pow(x: Value, y: Value) -> Value:
+def pow(x: Value, y: Value) -> Array:
     """Elementwise `x ** y`, for an inexact `x`. `y` has the same dtype, or is an integer."""
     x, y = adapt(x, y), adapt(y, x)
     base = get_aval(x)
@@ -267,7 +268,7 @@ logaddexp_p = pointwise(
 logaddexp = binary(logaddexp_p, "`log(exp(x) + exp(y))`, without overflow.")
 
 
-def atan2(x: Value, y: Value) -> Value:
+def atan2(x: Value, y: Value) -> Array:
     """The angle of the point whose ordinate is `x` and abscissa is `y`."""
     y = adapt(y, x)
     x = adapt(x, y)

@@ -63,6 +63,7 @@ def bcoo_dot_general(
     (lc, rc), (lb, rb) = (map(tuple, pair) for pair in dimension_numbers)
     numbers = (lc, rc), (lb, rb)
     shape = dense_shape(lambda x, y: lax.dot_general(x, y, numbers), lhs, rhs)
+    result: Any
     if is_sparse(lhs) and is_sparse(rhs):
         result = _sparse_by_sparse(as_bcoo(lhs), as_bcoo(rhs), lc, rc, lb, rb, shape)
     elif is_sparse(lhs):

@@ -236,7 +236,8 @@ def windows(mat: BCOO, *starts: Value, axes: Sequence[int], sizes: Shape, mode: 
     """The native `gather`. Outside the array it clips, or else gives zeros."""
     if starts and starts[0].ndim:
         return vmap(lambda *at: windows(mat, *at, axes=axes, sizes=sizes, mode=mode))(*starts)
-    corner, fits = [0] * mat.ndim, jnp.array(True)
+    corner: list[Value] = [0] * mat.ndim
+    fits = jnp.array(True)
     for axis, start in zip(axes, starts, strict=True):
         corner[axis] = jnp.clip(start, 0, mat.shape[axis] - sizes[axis]).astype(int)
         fits &= corner[axis] == start

@@ -13,6 +13,7 @@ from spile._impl.ops.cumulative import shifted
 from spile._impl.trace.basic import instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.rules import Zero
+from spile._native import Array
 from spile.lax.linalg._lapack import each, each_real, lapack_primitive, require_matrix
 
 
@@ -38,7 +39,7 @@ def schur(
     compute_schur_vectors: bool = True,
     sort_eig_vals: bool = False,
     select_callable: Any = None,
-) -> list[Value]:
+) -> list[Array]:
     """`t` and a unitary `z` with `z @ t @ z.conj().T == x`. A real `t` may have 2 by 2 blocks."""
     if sort_eig_vals:
         problem = "schur cannot reorder the eigenvalues."
@@ -46,19 +47,19 @@ def schur(
     return schur_p.bind(x)[: 1 + bool(compute_schur_vectors)]
 
 
-def hessenberg(a: Value) -> tuple[Value, Value]:
+def hessenberg(a: Value) -> tuple[Array, Array]:
     """The upper Hessenberg form, with its reflectors packed below it, and their factors."""
     return tuple(hessenberg_p.bind(a))
 
 
-def tridiagonal(a: Value, *, lower: bool = True) -> tuple[Value, Value, Value, Value]:
+def tridiagonal(a: Value, *, lower: bool = True) -> tuple[Array, Array, Array, Array]:
     """For a Hermitian matrix: packed reflectors, the form's two diagonals, and the factors."""
     return tuple(tridiagonal_p.bind(a, lower=bool(lower)))
 
 
 def tridiagonal_solve(
     dl: Value, d: Value, du: Value, b: Value, *, perturb_singular: bool = False
-) -> Value:
+) -> Array:
     """Solve for the columns of `b`, where row i of the matrix holds `dl[i]`, `d[i]` and `du[i]`.
 
     A singular matrix gives NaN, unless `perturb_singular` moves its diagonal by a rounding error.
@@ -103,7 +104,7 @@ tridiagonal_solve_p = lapack_primitive(
 )
 
 
-def cholesky_update(r_matrix: Value, w_vector: Value) -> Value:
+def cholesky_update(r_matrix: Value, w_vector: Value) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`, by one rotation for each row."""
     r, w = jnp.asarray(r_matrix), jnp.asarray(w_vector)
     require_matrix("cholesky_update", r, square=True)
@@ -129,7 +130,7 @@ def symmetric_product(
     alpha: float = 1.0,
     beta: float = 0.0,
     symmetrize_output: bool = False,
-) -> Value:
+) -> Array:
     """`alpha * a @ a.T + beta * c`. With `symmetrize_output`, its lower triangle is mirrored."""
     result = alpha * jnp.matmul(a_matrix, jnp.matrix_transpose(a_matrix)) + beta * c_matrix
     return jnp.tril(result) + jnp.tril(result, -1).mT if symmetrize_output else result

@@ -21,12 +21,13 @@ from spile._impl.trace.basic import broadcast_to, instantiate_zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, zero_tangent
+from spile._native import Array
 from spile.lax.linalg._lapack import batch_first, each, lapack_primitive
 
 _LARGEST_UNROLLED = 6
 
 
-def lu(x: Value) -> list[Value]:
+def lu(x: Value) -> list[Array]:
     """`(lu, pivots, permutation)`, where `x[permutation] == L @ U`.
 
     `lu` holds `U`, and below its diagonal the unit triangle `L`. Step i swapped row `pivots[i]` in.
@@ -98,7 +99,7 @@ def _lu_jvp(primals: Any, tangents: Any) -> Any:
 lu_p = lapack_primitive("lu", _lu_types, unrolled=_lu_unrolled, jvp=_lu_jvp)
 
 
-def lu_pivots_to_permutation(pivots: Value, permutation_size: int) -> Value:
+def lu_pivots_to_permutation(pivots: Value, permutation_size: int) -> Array:
     """The order in which the swaps that `lu` reports leave that many rows."""
     pivots = jnp.asarray(pivots)
     if pivots.dtype != dtypes.int32 or not pivots.ndim or pivots.shape[-1] > permutation_size:

@@ -11,6 +11,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._solves import custom_linear_solve
 from spile.lax.linalg._lapack import on_diagonal
 from spile.lax.linalg._perturbation import divide_unless, larger_of_pairs, nan_where, resolution
@@ -75,7 +76,7 @@ def qdwh(
     max_iterations: int | None = None,
     eps: float | None = None,
     dynamic_shape: tuple[Value, Value] | None = None,
-) -> tuple[Value, Value, Value, Value]:
+) -> tuple[Array, Array, Array, Array]:
     """The polar factors `u` and `h` of `x`, a count of iterations, and whether they converged.
 
     They come from the singular value decomposition, so the count is 1 and the controls of the

@@ -18,6 +18,7 @@ from spile._impl.ops.shape import NO_PADDING
 from spile._impl.trace.basic import broadcast_to, zeros
 from spile._impl.trace.core import Value
 from spile._impl.trace.dialect import operation
+from spile._native import Array
 from spile.lax.linalg._lapack import each, lapack_primitive, on_diagonal, require_matrix
 
 
@@ -56,12 +57,12 @@ householder_product_p = lapack_primitive(
 )
 
 
-def householder_product(a: Value, taus: Value) -> Value:
+def householder_product(a: Value, taus: Value) -> Array:
     """The first columns of the product of the reflections that lie below the diagonal of `a`."""
     return householder_product_p.bind(a, taus)[0]
 
 
-def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool = False) -> Value:
+def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool = False) -> Array:
     """`Q @ c`, or `c @ Q`, without forming the product `Q` of the reflections in `a`.
 
     With `transpose`, the conjugate transpose of `Q` takes its place.
@@ -85,7 +86,7 @@ def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool
 
 def qr(
     x: Value, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
-) -> tuple[Value, ...]:
+) -> tuple[Array, ...]:
     """A unitary `q` and an upper triangular `r` with `q @ r == x`.
 
     With `pivoting` that is `x[:, p]`, and `p` comes third. `use_magma` concerns only GPUs.

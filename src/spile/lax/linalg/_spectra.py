@@ -16,6 +16,7 @@ from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile._impl.trace.rules import zero_tangent
+from spile._native import Array
 from spile.lax.linalg._lapack import (
     each,
     each_real,
@@ -78,7 +79,7 @@ def eigh(
     sort_eigenvalues: bool = True,
     subset_by_index: tuple[int, int] | None = None,
     implementation: EighImplementation | None = None,
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """The eigenvectors of a Hermitian matrix, as columns, and its eigenvalues, always ascending.
 
     With `symmetrize_input` it is first averaged with its conjugate transpose. Without, only its
@@ -180,7 +181,7 @@ def eig(
     enable_eigvec_derivs: bool = False,
     implementation: EigImplementation | None = None,
     use_magma: bool | None = None,
-) -> list[Value]:
+) -> list[Array]:
     """The complex eigenvalues of a square matrix, then the left and right vectors, if asked for.
 
     The vectors can be differentiated only with `enable_eigvec_derivs`, since that depends on their

@@ -8,33 +8,34 @@ import spile.numpy as jnp
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax import linalg
 from spile.lax.linalg import _spectra
 from spile.numpy._operands import promote_inexact
 
 
 class QRResult(NamedTuple):
-    Q: Value
-    R: Value
+    Q: Array
+    R: Array
 
 
 class EighResult(NamedTuple):
-    eigenvalues: Value
-    eigenvectors: Value
+    eigenvalues: Array
+    eigenvectors: Array
 
 
 class EigResult(NamedTuple):
-    eigenvalues: Value
-    eigenvectors: Value
+    eigenvalues: Array
+    eigenvectors: Array
 
 
 class SVDResult(NamedTuple):
-    U: Value
-    S: Value
-    Vh: Value
+    U: Array
+    S: Array
+    Vh: Array
 
 
-def cholesky(a: Value, *, upper: bool = False, symmetrize_input: bool = True) -> Value:
+def cholesky(a: Value, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
     """Factor a positive definite matrix as `L @ L.conj().T`, where `L` is lower triangular.
 
     Args:
@@ -102,7 +103,7 @@ def eigh(a: Value, UPLO: str | None = None, symmetrize_input: bool = True) -> Ei
     return EighResult(values, vectors)
 
 
-def eigvalsh(a: Value, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Value:
+def eigvalsh(a: Value, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The ascending eigenvalues of a Hermitian matrix."""
     (a,) = promote_inexact("eigvalsh", a)
     return _spectra.eigvalsh(a, _is_lower(UPLO), symmetrize_input)
@@ -118,7 +119,7 @@ def eig(a: Value) -> EigResult:
     return EigResult(*linalg.eig(*promote_inexact("eig", a), compute_left_eigenvectors=False))
 
 
-def eigvals(a: Value) -> Value:
+def eigvals(a: Value) -> Array:
     """The complex eigenvalues of a square matrix."""
     (a,) = promote_inexact("eigvals", a)
     return linalg.eig(a, compute_left_eigenvectors=False, compute_right_eigenvectors=False)[0]
@@ -167,6 +168,6 @@ def svd(
     return SVDResult(u, abs(values), adjoint(jnp.where(values[..., None, :] < 0, -u, u)))
 
 
-def svdvals(x: Value, /) -> Value:
+def svdvals(x: Value, /) -> Array:
     """The descending singular values."""
     return svd(x, compute_uv=False)

@@ -14,6 +14,7 @@ from spile._impl.ops.arguments import normalize_axes, require_choice, static_siz
 from spile._impl.ops.cumulative import shifted
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax.linalg import _lu, qr_p
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
 from spile.numpy._operands import as_array, promote_inexact
@@ -22,11 +23,11 @@ from spile.numpy.linalg._norms import matrix_norm
 
 
 class SlogdetResult(NamedTuple):
-    sign: Value
-    logabsdet: Value
+    sign: Array
+    logabsdet: Array
 
 
-def solve(a: Value, b: Value) -> Value:
+def solve(a: Value, b: Value) -> Array:
     """Solve the linear system `a @ x == b`. This is faster and more accurate than using `inv`.
 
     Args:
@@ -48,7 +49,7 @@ def solve(a: Value, b: Value) -> Value:
     return _lu.solve(a, b[:, None])[..., 0] if b.ndim == 1 else _lu.solve(a, b)
 
 
-def inv(a: Value) -> Value:
+def inv(a: Value) -> Array:
     """Compute the inverse of a matrix.
 
     Args:
@@ -73,7 +74,7 @@ def _pivots_and_sign(a: Value) -> tuple[Value, Value]:
     return diagonal_of(packed), (1 - 2 * (swaps % 2)).astype(a.dtype)
 
 
-def det(a: Value) -> Value:
+def det(a: Value) -> Array:
     """Compute the determinant. Its derivative is right at a singular matrix too.
 
     Args:
@@ -208,7 +209,7 @@ def _slogdet_jvp(method: str | None, primals: Any, tangents: Any) -> Any:
 
 def matrix_rank(
     M: Value, rtol: Value | None = None, *, hermitian: bool = False, tol: Value | None = None
-) -> Value:
+) -> Array:
     """How many singular values exceed `tol`. As in JAX, `rtol` is that too, and not relative."""
     (M,) = promote_inexact("matrix_rank", M)
     if rtol is not None and tol is not None:
@@ -222,7 +223,7 @@ def matrix_rank(
     return (s > jnp.asarray(tol)[..., None]).sum(-1)
 
 
-def cond(x: Value, p: Any = None) -> Value:
+def cond(x: Value, p: Any = None) -> Array:
     """The condition number, in the matrix norm of order `p`, which is 2 by default."""
     (x,) = promote_inexact("cond", x)
     require_matrix("cond", x, square=p not in (None, 2, -2))
@@ -236,7 +237,7 @@ def cond(x: Value, p: Any = None) -> Value:
     return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(x).any((-2, -1)), math.inf, ratio)
 
 
-def matrix_power(a: Value, n: int) -> Value:
+def matrix_power(a: Value, n: int) -> Array:
     """`a` multiplied by itself `n` times, by repeated squaring. A negative `n` inverts it first."""
     a, n = as_array("matrix_power", a), static_size(n, "The exponent of matrix_power")
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
@@ -250,7 +251,7 @@ def matrix_power(a: Value, n: int) -> Value:
     return even @ a if n % 2 else even
 
 
-def tensorinv(a: Value, ind: int = 2) -> Value:
+def tensorinv(a: Value, ind: int = 2) -> Array:
     """The inverse of `a` as a map from its axes after the first `ind` to those."""
     a = as_array("tensorinv", a)
     rows, columns = a.shape[:ind], a.shape[ind:]
@@ -260,7 +261,7 @@ def tensorinv(a: Value, ind: int = 2) -> Value:
     return inv(a.reshape(math.prod(rows), math.prod(rows))).reshape(columns + rows)
 
 
-def tensorsolve(a: Value, b: Value, axes: Sequence[int] | None = None) -> Value:
+def tensorsolve(a: Value, b: Value, axes: Sequence[int] | None = None) -> Array:
     """The `x` with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` are moved to its end."""
     a, b = promote_inexact("tensorsolve", a, b)
     if axes is not None:

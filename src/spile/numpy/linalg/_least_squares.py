@@ -19,6 +19,7 @@ from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import Rules, primitive
 from spile._impl.transforms.jvp import jvp_call
+from spile._native import Array
 from spile.lax.linalg import svd
 from spile.lax.linalg._lapack import batch_first, require_matrix
 from spile.lax.linalg._perturbation import divide_unless, resolution
@@ -37,7 +38,7 @@ class _Factors(NamedTuple):
 
 def pinv(
     a: Value, rtol: Value | None = None, hermitian: bool = False, *, rcond: Value | None = None
-) -> Value:
+) -> Array:
     """The pseudo-inverse, for which singular values below `rtol` times the largest are zero."""
     (a,) = promote_inexact("pinv", a)
     require_matrix("pinv", a)
@@ -173,8 +174,8 @@ def _truncation_change(a: Value, da: Value, p: Value, factors: _Factors) -> Valu
 
 
 def lstsq(
-    a: Value, b: Value, rcond: float | None = None, *, numpy_resid: bool = False
-) -> tuple[Value, Value, Value, Value]:
+    a: Value, b: Value, rcond: Value | None = None, *, numpy_resid: bool = False
+) -> tuple[Array, Array, Array, Array]:
     """Find the shortest `x` that minimises the length of `a @ x - b`.
 
     Args:

@@ -11,6 +11,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax.linalg import _polar
 from spile.lax.linalg._lapack import require_matrix
 from spile.numpy._operands import promote_inexact
@@ -28,7 +29,7 @@ def qr(
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
-) -> tuple[Value, ...]:
+) -> tuple[Array, ...]:
     """`(q, r)`, with the order of the columns if `pivoting`. The `mode` "r" leaves `q` out."""
     require_choice("The mode of qr", mode, ("full", "r", "economic"))
     (a,) = promote_inexact("qr", jnp.asarray(a))
@@ -43,7 +44,7 @@ def qr_multiply(
     conjugate: bool = False,
     overwrite_a: bool = False,
     overwrite_c: bool = False,
-) -> tuple[Value, ...]:
+) -> tuple[Array, ...]:
     """The economic `qr`, with `c @ q` in place of `q`, or in the `mode` "left" with `q @ c`."""
     require_choice("The mode of qr_multiply", mode, ("left", "right"))
     q, *rest = qr(a, mode="economic", pivoting=pivoting)
@@ -114,14 +115,14 @@ def eigh_tridiagonal(
     return eigh(matrix, eigvals_only=eigvals_only, eigvals=select_range if select == "i" else None)
 
 
-def schur(a: Value, output: str = "real") -> list[Value]:
+def schur(a: Value, output: str = "real") -> list[Array]:
     """`(t, z)` with `z @ t @ z.conj().T == a`. A "complex" `output` makes `t` truly triangular."""
     require_choice("The output of schur", output, ("real", "complex"))
     (a,) = promote_inexact("schur", jnp.asarray(a))
     return lax.linalg.schur(as_complex(a) if output == "complex" else a)
 
 
-def rsf2csf(T: Value, Z: Value, check_finite: bool = True) -> tuple[Value, Value]:
+def rsf2csf(T: Value, Z: Value, check_finite: bool = True) -> tuple[Array, Array]:
     """The complex Schur form and vectors, from the real ones."""
     t, z = map(as_complex, promote_inexact("rsf2csf", jnp.asarray(T), jnp.asarray(Z)))
     require_matrix("rsf2csf", t, square=True)
@@ -166,7 +167,7 @@ def polar(
     method: str = "qdwh",
     eps: float | None = None,
     max_iterations: int | None = None,
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """A unitary `u` and a positive `p`, on that `side` of it. Both methods use singular values."""
     require_choice("The side of polar", side, ("right", "left"))
     require_choice("The method of polar", method, ("qdwh", "svd"))

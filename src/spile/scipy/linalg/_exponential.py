@@ -21,6 +21,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.custom_derivatives import linear_call
 from spile.lax._series import in_double
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
@@ -137,7 +138,7 @@ def _expm_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
 _compiled_expm = jit(_expm)
 
 
-def expm(A: Value, *, upper_triangular: bool = False, max_squarings: int | None = None) -> Value:
+def expm(A: Value, *, upper_triangular: bool = False, max_squarings: int | None = None) -> Array:
     """The matrix exponential. It is NaN where rounding errors would swamp it.
 
     So it is if the norm exceeds about `5 * 2**max_squarings`. `upper_triangular` has no effect.

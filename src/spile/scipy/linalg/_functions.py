@@ -13,6 +13,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
 from spile.numpy._operands import promote_inexact
 from spile.scipy.linalg._decompositions import as_complex, schur
@@ -51,7 +52,7 @@ def _shift(matrix: Value, amount: Value) -> Value:
     return matrix + jnp.where(on_diagonal(matrix), amount[..., None, None], 0)
 
 
-def sqrtm(A: Value, blocksize: int = 1) -> Value:
+def sqrtm(A: Value, blocksize: int = 1) -> Array:
     """The principal square root, in a complex dtype, or NaN if there is none.
 
     `blocksize` has no effect.
@@ -108,7 +109,7 @@ def funm(A: Value, func: Callable[[Value], Value], disp: bool = True) -> Any:
 
 def solve_sylvester(
     A: Value, B: Value, C: Value, *, method: str = "schur", tol: float = 1e-8
-) -> Value:
+) -> Array:
     """The `x` with `A @ x + x @ B == C`. NaN if eigenvalues of `A` and `-B` are within `tol`."""
     require_choice("The method of solve_sylvester", method, ("schur", "eigen"))
     a, b, c = promote_inexact("solve_sylvester", *map(jnp.asarray, (A, B, C)))

@@ -12,6 +12,7 @@ import spile.numpy as jnp
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import requested_dtype, require_choice, static_size
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote, promote_inexact
 
 
@@ -36,7 +37,7 @@ def _entries(values: Value, positions: Value) -> Value:
     return values[..., positions]
 
 
-def block_diag(*arrs: Value) -> Value:
+def block_diag(*arrs: Value) -> Array:
     """The matrices along a diagonal, with zeros beside them."""
     blocks = promote(
         "block_diag", *[jnp.atleast_2d(jnp.asarray(x)) for x in arrs or [jnp.zeros((1, 0))]]
@@ -50,7 +51,7 @@ def block_diag(*arrs: Value) -> Value:
     )
 
 
-def toeplitz(c: Value, r: Value | None = None) -> Value:
+def toeplitz(c: Value, r: Value | None = None) -> Array:
     """Constant along its diagonals, with the first column `c` and row `r`, or else `c.conj()`."""
     c = _vectors("toeplitz", c)
     r = c.conj() if r is None else _vectors("toeplitz", r)
@@ -60,7 +61,7 @@ def toeplitz(c: Value, r: Value | None = None) -> Value:
     )
 
 
-def hankel(c: Value, r: Value | None = None) -> Value:
+def hankel(c: Value, r: Value | None = None) -> Array:
     """Constant along its antidiagonals, with the first column `c` and last row `r`, or zeros."""
     c = _vectors("hankel", c)
     r = jnp.zeros_like(c) if r is None else _vectors("hankel", r)
@@ -69,13 +70,13 @@ def hankel(c: Value, r: Value | None = None) -> Value:
     )
 
 
-def circulant(c: Value) -> Value:
+def circulant(c: Value) -> Array:
     """Each column is the one before it, rolled down by one. The first is `c`."""
     c = _vectors("circulant", c)
     return toeplitz(c, jnp.roll(c[..., ::-1], 1, -1))
 
 
-def convolution_matrix(a: Value, n: int, mode: str = "full") -> Value:
+def convolution_matrix(a: Value, n: int, mode: str = "full") -> Array:
     """The matrix that takes a vector of length `n` to its convolution with `a`."""
     require_choice("The mode", mode, ("full", "same", "valid"))
     a, n = _vectors("convolution_matrix", a, 1), static_size(n, "convolution_matrix")
@@ -86,13 +87,13 @@ def convolution_matrix(a: Value, n: int, mode: str = "full") -> Value:
     return full[..., trimmed // 2 : full.shape[-2] - (trimmed + 1) // 2, :]
 
 
-def companion(a: Value) -> Value:
+def companion(a: Value) -> Array:
     """A matrix whose eigenvalues are the roots of the polynomial `a`, highest power first."""
     (a,) = promote_inexact("companion", _vectors("companion", a, 2))
     return leslie(-a[..., 1:] / a[..., :1], jnp.ones(a.shape[-1] - 2, a.dtype))
 
 
-def leslie(f: Value, s: Value) -> Value:
+def leslie(f: Value, s: Value) -> Array:
     """`f` in the first row, and `s` below the diagonal."""
     f, s = _vectors("leslie", f, 1), _vectors("leslie", s)
     n = f.shape[-1]
@@ -102,7 +103,7 @@ def leslie(f: Value, s: Value) -> Value:
     return _joined(f[..., None, :], jnp.where(jnp.eye(n - 1, n, dtype=bool), s[..., None], 0), -2)
 
 
-def fiedler(a: Value) -> Value:
+def fiedler(a: Value) -> Array:
     """The distance between each two elements."""
     a = _vectors("fiedler", a)
     rows, columns = a[..., None], a[..., None, :]
@@ -113,7 +114,7 @@ def fiedler(a: Value) -> Value:
     )
 
 
-def fiedler_companion(a: Value) -> Value:
+def fiedler_companion(a: Value) -> Array:
     """A matrix with five diagonals, whose eigenvalues are the roots of the polynomial `a`."""
     (a,) = promote_inexact("fiedler_companion", _vectors("fiedler_companion", a, 1))
     n, c = a.shape[-1] - 1, -a[..., 1:] / a[..., :1]
@@ -126,7 +127,7 @@ def fiedler_companion(a: Value) -> Value:
     return _entries(_joined(c, jnp.arange(2, dtype=c.dtype)), positions)
 
 
-def hilbert(n: int) -> Value:
+def hilbert(n: int) -> Array:
     """`1 / (i + j + 1)`."""
     positions = jnp.arange(n, dtype=float)
     return 1 / (positions[:, None] + positions + 1)
@@ -139,13 +140,13 @@ def _tabulate(n: int, entry: Any) -> Value:
     )
 
 
-def invhilbert(n: int) -> Value:
+def invhilbert(n: int) -> Array:
     """The inverse of `hilbert`, from its exact integers."""
     factor = lambda k: (-1) ** k * (k + 1) * math.comb(n + k, k) * math.comb(n, k + 1)
     return _tabulate(n, lambda i, j: factor(i) * factor(j) // (i + j + 1))
 
 
-def pascal(n: int, kind: str | None = None) -> Value:
+def pascal(n: int, kind: str | None = None) -> Array:
     """Binomial coefficients, as a "symmetric" matrix, or as its "lower" or "upper" factor."""
     require_choice("The kind", kind, (None, "symmetric", "lower", "upper"))
     if kind in ("lower", "upper"):
@@ -153,7 +154,7 @@ def pascal(n: int, kind: str | None = None) -> Value:
     return _tabulate(n, lambda i, j: math.comb(i + j, i))
 
 
-def invpascal(n: int, kind: str | None = None) -> Value:
+def invpascal(n: int, kind: str | None = None) -> Array:
     """The inverse of `pascal`."""
     signs = _tabulate(n, lambda i, j: (-1) ** (i + j))
     return signs * (
@@ -161,7 +162,7 @@ def invpascal(n: int, kind: str | None = None) -> Value:
     )
 
 
-def hadamard(n: int, dtype: Any = int) -> Value:
+def hadamard(n: int, dtype: Any = int) -> Array:
     """Sylvester's matrix of ones and minus ones, whose rows are orthogonal."""
     if n < 1 or n & (n - 1):
         raise ValueError(explain(f"hadamard has no matrix of order {n}.", "Use a power of 2."))
@@ -169,7 +170,7 @@ def hadamard(n: int, dtype: Any = int) -> Value:
     return jnp.where(shared % 2 == 0, 1, -1).astype(dtype)
 
 
-def helmert(n: int, full: bool = False) -> Value:
+def helmert(n: int, full: bool = False) -> Array:
     """Orthonormal contrasts of each element with those before it, after their mean if `full`."""
     if n < 1:
         raise ValueError(explain(f"helmert has no matrix of order {n}.", "Use a positive one."))
@@ -177,7 +178,7 @@ def helmert(n: int, full: bool = False) -> Value:
     return _tabulate(n, contrast)[1 - full :]
 
 
-def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Value:
+def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
     """The matrix of the discrete Fourier transform, divided by "n" or by "sqrtn" if asked."""
     require_choice("The scale of dft", scale, (None, "n", "sqrtn"))
     turns = np.outer(np.arange(n), np.arange(n)) % max(n, 1) / n

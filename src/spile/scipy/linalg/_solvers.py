@@ -16,13 +16,14 @@ from spile._impl.ops import linalg
 from spile._impl.ops.arguments import require_choice
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax.linalg import _lu
 from spile.numpy._operands import promote_inexact
 
 
 def cholesky(
     a: Value, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Value:
+) -> Array:
     """The upper or `lower` Cholesky factor of `a`, of which only that triangle is read."""
     (a,) = promote_inexact("cholesky", jnp.asarray(a))
     if lower or a.ndim < 2:
@@ -32,14 +33,14 @@ def cholesky(
 
 def cho_factor(
     a: Value, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Value, bool]:
+) -> tuple[Array, bool]:
     """The factor and `lower`, as `cho_solve` takes them."""
     return cholesky(a, lower), lower
 
 
 def cho_solve(
     c_and_lower: tuple[Value, bool], b: Value, overwrite_b: bool = False, check_finite: bool = True
-) -> Value:
+) -> Array:
     """The `x` with `a @ x == b`, given the Cholesky factor of `a`."""
     factor, lower = c_and_lower
     halfway = solve_triangular(factor, b, "N" if lower else "C", lower)
@@ -55,7 +56,7 @@ def solve_triangular(
     overwrite_b: bool = False,
     debug: Any = None,
     check_finite: bool = True,
-) -> Value:
+) -> Array:
     """The `x` with `a @ x == b`. `trans` 1 or "T" transposes `a`, and 2 or "C" conjugates it too.
 
     `b` is a vector or a batch of them if it has one axis, or one fewer than `a`.
@@ -93,7 +94,7 @@ def _solve_triangular(
 
 def lu_factor(
     a: Value, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """Both triangles of `lu` in one matrix, and the row that each step swapped in."""
     packed, pivots, _ = _lu.lu(*promote_inexact("lu_factor", jnp.asarray(a)))
     return packed, pivots
@@ -105,7 +106,7 @@ def lu_solve(
     trans: int = 0,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Value:
+) -> Array:
     """The `x` with `a @ x == b`, given `lu_factor(a)`. `trans` is as in `solve_triangular`."""
     require_choice("trans", trans, (0, 1, 2))
     packed, b = promote_inexact("lu_solve", lu_and_piv[0], jnp.asarray(b))
@@ -120,7 +121,7 @@ def lu_solve(
 
 def lu(
     a: Value, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Value, ...]:
+) -> tuple[Array, ...]:
     """`(p, l, u)` with `p @ l @ u == a`, or with `permute_l` the pair `(p @ l, u)`."""
     packed, pivots, permutation = _lu.lu(*promote_inexact("lu", jnp.asarray(a)))
     m, rank = permutation.shape[-1], pivots.shape[-1]
@@ -144,7 +145,7 @@ def solve(
     debug: bool = False,
     check_finite: bool = True,
     assume_a: str = "gen",
-) -> Value:
+) -> Array:
     """The `x` with `a @ x == b`. If `assume_a` is "pos", only one triangle of `a` is read."""
     require_choice("assume_a", assume_a, ("gen", "sym", "her", "pos"))
     a, b = promote_inexact("solve", jnp.asarray(a), jnp.asarray(b))
@@ -153,11 +154,11 @@ def solve(
     return jnp.linalg.solve(a, b)
 
 
-def inv(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Value:
+def inv(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The inverse."""
     return jnp.linalg.inv(a)
 
 
-def det(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Value:
+def det(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The determinant."""
     return jnp.linalg.det(a)

@@ -14,6 +14,7 @@ from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 
 _FFT_TYPES = {dtypes.float32, dtypes.float64, *dtypes.COMPLEXES}
@@ -47,7 +48,7 @@ def _fast_length(n: Size) -> Size:
 
 def fftconvolve(
     in1: Value, in2: Value, mode: str = "full", axes: Sequence[int] | None = None
-) -> Value:
+) -> Array:
     """The convolution over `axes`, by Fourier transforms. Other axes broadcast."""
     x, y = _operands("fftconvolve", in1, in2, mode)
     axes = normalize_axes(axes, x.ndim)
@@ -66,7 +67,7 @@ def fftconvolve(
 
 def convolve(
     in1: Value, in2: Value, mode: str = "full", method: str = "auto", precision: Any = None
-) -> Value:
+) -> Array:
     """The "full" convolution, its middle of the "same" size as `in1`, or its "valid" part.
 
     "auto" takes Fourier transforms of long vectors of finite floats. The error of each result is
@@ -104,7 +105,7 @@ def _direct(x: Value, y: Value, mode: str, precision: Any) -> Value:
 
 def correlate(
     in1: Value, in2: Value, mode: str = "full", method: str = "auto", precision: Any = None
-) -> Value:
+) -> Array:
     """The convolution with `in2` reversed and conjugated."""
     return convolve(in1, jnp.flip(jnp.conj(in2)), mode, method, precision)
 
@@ -126,7 +127,7 @@ def convolve2d(
     boundary: str = "fill",
     fillvalue: float = 0,
     precision: Any = None,
-) -> Value:
+) -> Array:
     """`convolve`, for matrices."""
     _require_plain("convolve2d", in1, in2, boundary, fillvalue)
     return convolve(in1, in2, mode, precision=precision)
@@ -139,7 +140,7 @@ def correlate2d(
     boundary: str = "fill",
     fillvalue: float = 0,
     precision: Any = None,
-) -> Value:
+) -> Array:
     """`correlate`, for matrices. Where "same" has two middles, it takes the later."""
     _require_plain("correlate2d", in1, in2, boundary, fillvalue)
     return jnp.flip(convolve(jnp.flip(in1), jnp.conj(in2), mode, precision=precision))

@@ -11,6 +11,7 @@ import spile.numpy as jnp
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 
 _EXTENSIONS: dict[str, dict[str, str]] = {
@@ -23,7 +24,7 @@ _EXTENSIONS: dict[str, dict[str, str]] = {
 
 def detrend(
     data: Value, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: None = None
-) -> Value:
+) -> Array:
     """Subtract the "constant" or the "linear" fit, the latter anew from each position in `bp`."""
     require_choice("The type of detrend", type, ("linear", "constant"))
     (data,) = promote_inexact("detrend", jnp.asarray(data))
@@ -101,7 +102,7 @@ def stft(
     boundary: str | None = "zeros",
     padded: bool = True,
     axis: int = -1,
-) -> tuple[Value, Value, Value]:
+) -> tuple[Array, Array, Array]:
     """Frequencies, times, and the spectra: with frequency in place of `axis`, and time last."""
     require_choice("boundary", boundary, (None, *_EXTENSIONS))
     (x,) = promote_inexact("stft", x)
@@ -132,7 +133,7 @@ def istft(
     boundary: bool = True,
     time_axis: int = -1,
     freq_axis: int = -2,
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """The times and the signal whose `stft` is nearest to `Zxx`."""
     (spectra,) = promote_inexact("istft", Zxx)
     time_axis, freq_axis = (normalize_axis(axis, spectra.ndim) for axis in (time_axis, freq_axis))
@@ -170,7 +171,7 @@ def csd(
     scaling: str = "density",
     axis: int = -1,
     average: str = "mean",
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """Frequencies, and the cross spectrum of two signals, averaged over segments."""
     require_choice("scaling", scaling, ("density", "spectrum"))
     require_choice("average", average, ("mean", "median"))
@@ -209,7 +210,7 @@ def welch(
     scaling: str = "density",
     axis: int = -1,
     average: str = "mean",
-) -> tuple[Value, Value]:
+) -> tuple[Array, Array]:
     """Frequencies, and the power spectrum of a signal, averaged over segments."""
     options = window, nperseg, noverlap, nfft, detrend, return_onesided, scaling, axis, average
     frequencies, power = csd(x, None, fs, *options)

@@ -19,6 +19,7 @@ from spile import lax, tree
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.flatten_util import ravel_pytree
 from spile.scipy.linalg import solve_triangular
 
@@ -193,7 +194,7 @@ def cg(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
-) -> tuple[Any, Value]:
+) -> tuple[Any, Array]:
     """Conjugate gradients, for a positive definite `A`."""
     return _solve(_cg, A, b, x0, tol, atol, maxiter, M)
 
@@ -207,7 +208,7 @@ def bicgstab(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
-) -> tuple[Any, Value]:
+) -> tuple[Any, Array]:
     """Stabilised biconjugate gradients, for any `A`."""
     return _solve(_bicgstab, A, b, x0, tol, atol, maxiter, M)
 
@@ -223,7 +224,7 @@ def gmres(
     maxiter: int | None = None,
     M: Any = None,
     solve_method: str = "batched",
-) -> tuple[Any, Value]:
+) -> tuple[Any, Array]:
     """Least residuals over `restart` directions in each step."""
     require_choice("solve_method", solve_method, ("batched", "incremental"))
     return _solve(functools.partial(_gmres, restart=restart), A, b, x0, tol, atol, maxiter, M)

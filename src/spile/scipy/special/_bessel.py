@@ -10,36 +10,37 @@ from spile import lax
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 from spile.scipy.special._common import promoting, require_real, with_slopes
 
 
 @promoting
-def i0e(x: Value) -> Value:
+def i0e(x: Value) -> Array:
     """`i0(x) * exp(-abs(x))`."""
     return lax.bessel_i0e(x)
 
 
 @promoting
-def i1e(x: Value) -> Value:
+def i1e(x: Value) -> Array:
     """`i1(x) * exp(-abs(x))`."""
     return lax.bessel_i1e(x)
 
 
 @promoting
-@with_slopes(lambda y, x: i1(x))
-def i0(x: Value) -> Value:
+@with_slopes(lambda y, x: i1(x))  # type: ignore[has-type]
+def i0(x: Value) -> Array:
     """The modified Bessel function of the first kind, of order 0."""
     return lax.exp(abs(x)) * lax.bessel_i0e(x)
 
 
 @promoting
-def i1(x: Value) -> Value:
+def i1(x: Value) -> Array:
     """The modified Bessel function of the first kind, of order 1."""
     return lax.exp(abs(x)) * lax.bessel_i1e(x)
 
 
-def bessel_jn(z: Value, *, v: int, n_iter: int = 50) -> Value:
+def bessel_jn(z: Value, *, v: int, n_iter: int = 50) -> Array:
     """The Bessel functions of the first kind of orders 0 to `v`, along a new first axis.
 
     Miller's recurrence runs down from order `n_iter`, which must be well above `v` and `abs(z)`.
@@ -62,7 +63,7 @@ def sph_harm_y(
     phi: Value,
     diff_n: int | None = None,
     n_max: int | None = None,
-) -> Value:
+) -> Array:
     """The spherical harmonic of degree `n` and order `m`, at polar angle `theta` and azimuth `phi`.
 
     Under `jit`, `n_max` must bound the degrees.

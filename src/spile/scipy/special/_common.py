@@ -8,17 +8,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from spile._impl.api.arguments import Result
 from spile._impl.api.differentiation.custom import SymbolicZero, custom_jvp, zero_from_primal
 from spile._impl.base import dtypes
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import align_ranks, promote_inexact
 
 Function = Callable[..., Any]
 
 
-def promoting(function: Function) -> Function:
+def promoting(function: Callable[..., Result]) -> Callable[..., Result]:
     """All arguments but the keyword-only ones become arrays of one inexact dtype and one rank."""
     signature, name = inspect.signature(function), function.__name__
 
@@ -37,7 +39,7 @@ def require_real(name: str, x: Value) -> None:
         raise ValueError(explain(problem, "Pass the real part."))
 
 
-def with_slopes(*slopes: Function | None) -> Callable[[Function], Function]:
+def with_slopes(*slopes: Function | None) -> Callable[[Function], Callable[..., Array]]:
     """`slopes[i](result, *args)` is the derivative by argument i. None stands for a constant."""
 
     def decorate(function: Function) -> Function:

@@ -12,6 +12,7 @@ from spile import lax
 from spile._impl.api.differentiation.derivatives import jvp
 from spile._impl.base import dtypes
 from spile._impl.trace.core import Value, to_array
+from spile._native import Array
 from spile.lax import _single
 from spile.lax._series import in_double, polynomial
 from spile.lax._single import unless_single
@@ -22,19 +23,19 @@ _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 
 
 @promoting
-def erf(x: Value) -> Value:
+def erf(x: Value) -> Array:
     """The error function."""
     return lax.erf(x)
 
 
 @promoting
-def erfc(x: Value) -> Value:
+def erfc(x: Value) -> Array:
     """`1 - erf(x)`, accurate for large `x`."""
     return lax.erfc(x)
 
 
 @promoting
-def erfinv(x: Value) -> Value:
+def erfinv(x: Value) -> Array:
     """The inverse of the error function."""
     return lax.erf_inv(x)
 
@@ -70,18 +71,18 @@ def _real_erfcx(x: Value) -> Value:
 
 
 @promoting
-def erfcx(x: Value) -> Value:
+def erfcx(x: Value) -> Array:
     """`exp(x**2) * erfc(x)`, which stays in range for large `x`."""
     return wofz(1j * x) if x.dtype in dtypes.COMPLEXES else _real_erfcx(x)
 
 
 @promoting
-def ndtr(x: Value) -> Value:
+def ndtr(x: Value) -> Array:
     """The standard normal distribution function."""
     return 0.5 * lax.erfc(x * -_ROOT_HALF)
 
 
-def log_ndtr(x: Value, series_order: int = 3) -> Value:
+def log_ndtr(x: Value, series_order: int = 3) -> Array:
     """`log(ndtr(x))`, accurate in both tails whatever `series_order` is."""
     return _log_ndtr(*promote_inexact("log_ndtr", x))
 
@@ -107,7 +108,7 @@ def _density_over_distribution(x: Value) -> Value:
 @with_slopes(lambda y, p: math.sqrt(math.tau) * jnp.exp(y * y / 2))
 @unless_single(_single.ndtri)
 @in_double
-def ndtri(p: Value) -> Value:
+def ndtri(p: Value) -> Array:
     """The inverse of `ndtr`."""
     tail = jnp.minimum(p, 1 - p)
     # Far out, `2 p - 1` has lost the digits of p. There Newton's method refines an estimate.
@@ -130,7 +131,7 @@ def _weideman_series(count: int = 44) -> tuple[float, list[float]]:
     return scale, [float(samples @ np.cos(k * angles)) for k in range(1, count + 1)]
 
 
-def wofz(z: Value) -> Value:
+def wofz(z: Value) -> Array:
     """Faddeeva's function, `exp(-z**2) * erfc(-1j * z)`."""
     (z,) = promote_inexact("wofz", z)
     return _wofz(z.astype(np.result_type(z.dtype, dtypes.complex64)))
@@ -153,7 +154,7 @@ def _wofz(z: Value) -> Value:
 @with_slopes(lambda y, x: 1 - 2 * x * y)
 @unless_single(_single.dawsn)
 @in_double
-def dawsn(x: Value) -> Value:
+def dawsn(x: Value) -> Array:
     """Dawson's integral: `exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`."""
     near = x * polynomial([(-2) ** k / math.prod(range(1, 2 * k + 2, 2)) for k in range(20)], x * x)
     return jnp.where(abs(x) < 1, near, _ROOT_PI / 2 * wofz(x).imag)
@@ -162,7 +163,7 @@ def dawsn(x: Value) -> Value:
 @promoting
 @with_slopes(lambda y, x: (jnp.sin(math.pi / 2 * x * x), jnp.cos(math.pi / 2 * x * x)))
 @in_double
-def fresnel(x: Value) -> tuple[Value, Value]:
+def fresnel(x: Value) -> tuple[Array, Array]:
     """The integrals of the sine and of the cosine of `pi t**2 / 2`, from 0 to `x`."""
     sign = jnp.where(x.real < 0, -1, 1)
     z, phase = sign * x, math.pi / 2 * x * x
@@ -185,7 +186,7 @@ def fresnel(x: Value) -> tuple[Value, Value]:
     lambda y, h, a: -jnp.exp(-h * h / 2) * lax.erf(a * h * _ROOT_HALF) / math.sqrt(4 * math.tau),
     lambda y, h, a: jnp.exp(-h * h * (1 + a * a) / 2) / (math.tau * (1 + a * a)),
 )
-def owens_t(h: Value, a: Value) -> Value:
+def owens_t(h: Value, a: Value) -> Array:
     """Owen's T: the probability that normal variables have `x > h` and `0 < y < a x`."""
     return _owens_t(h, a, count=22 if h.dtype == dtypes.float64 else 14)
 

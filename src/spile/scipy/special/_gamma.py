@@ -13,6 +13,7 @@ from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax import _series
 from spile.lax._series import in_double, is_pole
 from spile.numpy._operands import as_array, promote_inexact
@@ -20,13 +21,13 @@ from spile.scipy.special._common import promoting, require_real
 
 
 @promoting
-def gammaln(x: Value) -> Value:
+def gammaln(x: Value) -> Array:
     """The logarithm of the magnitude of the gamma function."""
     return lax.lgamma(x)
 
 
 @promoting
-def gammasgn(x: Value) -> Value:
+def gammasgn(x: Value) -> Array:
     """The sign of the gamma function, which is NaN at the negative integers."""
     require_real("gammasgn", x)
     return jnp.where(jnp.isnan(x) | is_pole(x) & (x != 0), math.nan, _series.gamma_sign(x))
@@ -34,7 +35,7 @@ def gammasgn(x: Value) -> Value:
 
 @promoting
 @in_double
-def gamma(x: Value) -> Value:
+def gamma(x: Value) -> Array:
     """The gamma function, of a real or a complex number."""
     if x.dtype in dtypes.COMPLEXES:
         return jnp.exp(loggamma(x))
@@ -43,7 +44,7 @@ def gamma(x: Value) -> Value:
 
 @promoting
 @in_double
-def loggamma(x: Value) -> Value:
+def loggamma(x: Value) -> Array:
     """The logarithm of gamma, continued from the positive reals. NaN for a negative real dtype."""
     if x.dtype not in dtypes.COMPLEXES:
         return jnp.where(x < 0, math.nan, lax.lgamma(x))
@@ -62,12 +63,12 @@ def loggamma(x: Value) -> Value:
 
 
 @promoting
-def digamma(x: Value) -> Value:
+def digamma(x: Value) -> Array:
     """The derivative of `gammaln`."""
     return lax.digamma(x)
 
 
-def polygamma(n: Value, x: Value) -> Value:
+def polygamma(n: Value, x: Value) -> Array:
     """The derivative of `digamma` of the integer order `n`."""
     if (dtype := as_array("polygamma", n).dtype) not in dtypes.INTEGERS:
         problem = f"Argument `n` to polygamma must be of integer type, and got dtype {dtype}."
@@ -75,32 +76,32 @@ def polygamma(n: Value, x: Value) -> Value:
     return lax.polygamma(*jnp.broadcast_arrays(*promote_inexact("polygamma", n, x)))
 
 
-def zeta(x: Value, q: Value | None = None) -> Value:
+def zeta(x: Value, q: Value | None = None) -> Array:
     """Hurwitz's zeta function, for `x` above 1. Without `q` it is Riemann's."""
     return lax.zeta(*jnp.broadcast_arrays(*promote_inexact("zeta", x, 1 if q is None else q)))
 
 
 @promoting
-def gammainc(a: Value, x: Value) -> Value:
+def gammainc(a: Value, x: Value) -> Array:
     """The probability that a gamma variable of shape `a` is below `x`."""
     return lax.igamma(a, x)
 
 
 @promoting
-def gammaincc(a: Value, x: Value) -> Value:
+def gammaincc(a: Value, x: Value) -> Array:
     """The probability that a gamma variable of shape `a` is above `x`."""
     return lax.igammac(a, x)
 
 
 @promoting
-def betaln(a: Value, b: Value) -> Value:
+def betaln(a: Value, b: Value) -> Array:
     """The logarithm of the magnitude of the beta function."""
     return _series.log_beta(a, b)
 
 
 @promoting
 @in_double
-def beta(a: Value, b: Value) -> Value:
+def beta(a: Value, b: Value) -> Array:
     """`gamma(a) * gamma(b) / gamma(a + b)`."""
     # Where only the divisor has a pole, the function passes smoothly through 0.
     is_root = is_pole(a + b) & ~is_pole(a) & ~is_pole(b)
@@ -111,19 +112,19 @@ def beta(a: Value, b: Value) -> Value:
 
 
 @promoting
-def betainc(a: Value, b: Value, x: Value) -> Value:
+def betainc(a: Value, b: Value, x: Value) -> Array:
     """The probability that a beta variable with parameters `a` and `b` is below `x`."""
     return lax.betainc(a, b, x)
 
 
-def multigammaln(a: Value, d: int) -> Value:
+def multigammaln(a: Value, d: int) -> Array:
     """The logarithm of the gamma function of `d` dimensions."""
     (a,), d = promote_inexact("multigammaln", a), static_size(d, "The d of multigammaln")
     terms = lax.lgamma(a[..., None] - jnp.arange(d, dtype=a.dtype) / 2)
     return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
 
 
-def factorial(n: Value, exact: bool = False) -> Value:
+def factorial(n: Value, exact: bool = False) -> Array:
     """`gamma(n + 1)`, and 0 for a negative `n`."""
     if exact:
         problem = "factorial cannot be exact: arrays have no integers of unbounded size."
@@ -134,7 +135,7 @@ def factorial(n: Value, exact: bool = False) -> Value:
 
 @promoting
 @in_double
-def comb(N: Value, k: Value, *, repetition: bool = False) -> Value:
+def comb(N: Value, k: Value, *, repetition: bool = False) -> Array:
     """The number of ways to choose `k` things from `N`."""
     if repetition:
         return jnp.where((k == 0) & (N >= 0) & (N < 1), 1, comb(N + k - 1, k))
@@ -145,7 +146,7 @@ def comb(N: Value, k: Value, *, repetition: bool = False) -> Value:
 
 @promoting
 @in_double
-def poch(z: Value, m: Value) -> Value:
+def poch(z: Value, m: Value) -> Array:
     """The rising factorial, `gamma(z + m) / gamma(z)`."""
     # Between two poles, reflection gives the ratio; from one pole alone it is zero.
     between = is_pole(z) & is_pole(z + m)
@@ -156,7 +157,7 @@ def poch(z: Value, m: Value) -> Value:
     return jnp.where(is_pole(top), math.inf, value)
 
 
-def bernoulli(n: int) -> Value:
+def bernoulli(n: int) -> Array:
     """The Bernoulli numbers from 0 to `n`."""
     if (n := static_size(n, "The n of bernoulli")) < 0:
         raise ValueError(explain("n must be a non-negative integer.", "It is the last index."))

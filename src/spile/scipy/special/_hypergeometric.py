@@ -9,6 +9,7 @@ import spile.numpy as jnp
 from spile import jvp
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._series import in_double, is_pole, one_by_one, reciprocal_gamma, sum_of_terms
 from spile.scipy.special._common import Function, promoting, require_real, with_slopes
 from spile.scipy.special._gamma import gammaln, gammasgn, poch
@@ -56,10 +57,10 @@ def _at_least_one(x: Value) -> Value:
 @promoting
 @with_slopes(
     *[_slope_by_parameter(_confluent, k) for k in range(2)],
-    lambda y, a, b, x: a / b * hyp1f1(a + 1, b + 1, x),
+    lambda y, a, b, x: a / b * hyp1f1(a + 1, b + 1, x),  # type: ignore[has-type]
 )
 @in_double
-def hyp1f1(a: Value, b: Value, x: Value) -> Value:
+def hyp1f1(a: Value, b: Value, x: Value) -> Array:
     """Kummer's function: the sum of `poch(a, k) / poch(b, k) * x**k / k!`."""
     require_real("hyp1f1", x)
     return one_by_one(_confluent)(a, b, x)
@@ -90,10 +91,10 @@ def _gauss(a: Value, b: Value, c: Value, x: Value, varied: bool = False) -> Valu
 @promoting
 @with_slopes(
     *[_slope_by_parameter(_gauss, k) for k in range(3)],
-    lambda y, a, b, c, x: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x),
+    lambda y, a, b, c, x: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x),  # type: ignore[has-type]
 )
 @in_double
-def hyp2f1(a: Value, b: Value, c: Value, x: Value) -> Value:
+def hyp2f1(a: Value, b: Value, c: Value, x: Value) -> Array:
     """Gauss's function: the sum of `poch(a, k) * poch(b, k) / poch(c, k) * x**k / k!`.
 
     Time grows as `x` nears 1 or minus infinity. Within 1e-5 of 1, or below -1e5, it may give NaN.

@@ -10,6 +10,7 @@ import numpy as np
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.trace.core import Value, to_array
+from spile._native import Array
 from spile.lax._series import bernoulli_number, exprel, in_double, polynomial
 from spile.scipy.special._common import promoting, require_real, with_slopes
 
@@ -39,7 +40,7 @@ def _expn_slope(y: Value, n: Value, x: Value) -> Value:
 @promoting
 @with_slopes(None, _expn_slope)
 @in_double
-def expn(n: Value, x: Value) -> Value:
+def expn(n: Value, x: Value) -> Array:
     """The integral of `exp(-x t) / t**n` from 1 to infinity, for a whole number `n`."""
     require_real("expn", x)
 
@@ -56,7 +57,7 @@ def expn(n: Value, x: Value) -> Value:
 
 
 @promoting
-def exp1(x: Value) -> Value:
+def exp1(x: Value) -> Array:
     """The integral of `exp(-t) / t` from `x` to infinity."""
     return expn(1, x)
 
@@ -64,7 +65,7 @@ def exp1(x: Value) -> Value:
 @promoting
 @with_slopes(lambda y, x: jnp.exp(x) / x)
 @in_double
-def expi(x: Value) -> Value:
+def expi(x: Value) -> Array:
     """The principal value of the integral of `exp(t) / t` from minus infinity to `x`."""
     require_real("expi", x)
     near = jnp.log(abs(x)) + _entire_part(x, 110)
@@ -75,7 +76,7 @@ def expi(x: Value) -> Value:
 
 @promoting
 @with_slopes(lambda y, x: (jnp.sinc(x / math.pi), jnp.cos(x) / x))
-def sici(x: Value) -> tuple[Value, Value]:
+def sici(x: Value) -> tuple[Array, Array]:
     """The integrals of `sin(t) / t` from 0, and of `cos(t) / t` from infinity, to `x`."""
     require_real("sici", x)
     return _sici(x, is_double=x.dtype == jnp.float64)
@@ -107,7 +108,7 @@ def _sici(x: Value, is_double: bool) -> tuple[Value, Value]:
 @promoting
 @with_slopes(lambda y, x: -1 / exprel(jnp.log(x)))
 @in_double
-def spence(x: Value) -> Value:
+def spence(x: Value) -> Array:
     """The integral of `log(t) / (1 - t)` from 1 to `x`: the dilogarithm of `1 - x`."""
     require_real("spence", x)
     series = [float(bernoulli_number(k) / math.factorial(k + 1)) for k in range(20)]

@@ -8,19 +8,20 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.api.differentiation.derivatives import jvp
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.scipy.special._common import Function, promoting, with_slopes
 from spile.scipy.special._error import log_ndtr, ndtri
 from spile.scipy.special._gamma import betainc, gammainc, gammaincc
 
 
 @promoting
-def erfcinv(y: Value) -> Value:
+def erfcinv(y: Value) -> Array:
     """The x for which `erfc(x)` is y."""
     return ndtri(y / 2) / -math.sqrt(2)
 
 
 @promoting
-def ndtri_exp(y: Value) -> Value:
+def ndtri_exp(y: Value) -> Array:
     """The x for which `log_ndtr(x)` is y, even where `exp(y)` would underflow or round to 1."""
     return _ndtri_exp(y)
 
@@ -78,18 +79,18 @@ def _inverse(function: Function, end: float, increases: bool) -> Function:
 
 
 @promoting
-def gammaincinv(a: Value, y: Value) -> Value:
+def gammaincinv(a: Value, y: Value) -> Array:
     """The x for which `gammainc(a, x)` is y."""
     return _inverse(gammainc, math.inf, True)(a, y)
 
 
 @promoting
-def gammainccinv(a: Value, y: Value) -> Value:
+def gammainccinv(a: Value, y: Value) -> Array:
     """The x for which `gammaincc(a, x)` is y."""
     return _inverse(gammaincc, math.inf, False)(a, y)
 
 
 @promoting
-def betaincinv(a: Value, b: Value, y: Value) -> Value:
+def betaincinv(a: Value, b: Value, y: Value) -> Array:
     """The x for which `betainc(a, b, x)` is y."""
     return _inverse(betainc, 1, True)(a, b, y)

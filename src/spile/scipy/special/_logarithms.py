@@ -8,31 +8,32 @@ from typing import Any
 import spile.numpy as jnp
 from spile import lax, nn
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._series import exprel
 from spile.scipy.special._common import Function, promoting, require_real, with_slopes
 
 
 @promoting
-def expit(x: Value) -> Value:
+def expit(x: Value) -> Array:
     """`1 / (1 + exp(-x))`."""
     return lax.logistic(x)
 
 
 @promoting
 @with_slopes(lambda y, x: 1 / (x * (1 - x)))
-def logit(x: Value) -> Value:
+def logit(x: Value) -> Array:
     """`log(x / (1 - x))`, the inverse of `expit`."""
     # The ratio is near 1 in the middle, where its logarithm would have lost its leading digits.
     middle = lax.log1p((2 * x - 1) / (1 - x))
     return jnp.where(abs(x - 0.5) < 0.25, middle, lax.log(x / (1 - x)))
 
 
-def softmax(x: Value, /, *, axis: Any = None) -> Value:
+def softmax(x: Value, /, *, axis: Any = None) -> Array:
     """`exp(x)`, scaled to sum to 1 over `axis`, which by default is all of them."""
     return nn.softmax(x, axis)
 
 
-def log_softmax(x: Value, /, *, axis: Any = None) -> Value:
+def log_softmax(x: Value, /, *, axis: Any = None) -> Array:
     """The logarithm of `softmax`."""
     return nn.log_softmax(x, axis)
 
@@ -43,20 +44,20 @@ def _ratio(x: Value, y: Value) -> Value:
 
 @promoting
 @with_slopes(lambda _, x, y: lax.log(y), lambda _, x, y: _ratio(x, y))
-def xlogy(x: Value, y: Value) -> Value:
+def xlogy(x: Value, y: Value) -> Array:
     """`x * log(y)`, and 0 where `x` is 0 unless `y` is NaN."""
     return jnp.where((x == 0) & (y == y), 0, x * lax.log(y))
 
 
 @promoting
 @with_slopes(lambda _, x, y: lax.log1p(y), lambda _, x, y: _ratio(x, 1 + y))
-def xlog1py(x: Value, y: Value) -> Value:
+def xlog1py(x: Value, y: Value) -> Array:
     """`x * log1p(y)`, and 0 where `x` is 0 unless `y` is NaN."""
     return jnp.where((x == 0) & (y == y), 0, x * lax.log1p(y))
 
 
 @promoting
-def entr(x: Value) -> Value:
+def entr(x: Value) -> Array:
     """`-x * log(x)`, and minus infinity for a negative `x`."""
     require_real("entr", x)
     return jnp.where(x < 0, -math.inf, -xlogy(x, x))
@@ -83,7 +84,7 @@ def _rel_entr_by_q(_: Value, p: Value, q: Value) -> Value:
 
 @promoting
 @with_slopes(_rel_entr_by_p, _rel_entr_by_q)
-def rel_entr(p: Value, q: Value) -> Value:
+def rel_entr(p: Value, q: Value) -> Array:
     """`p * log(p / q)`. It is 0 where `p` is, and infinite where either is not a probability."""
     require_real("rel_entr", p)
     positive = (p > 0) & (q > 0)
@@ -92,7 +93,7 @@ def rel_entr(p: Value, q: Value) -> Value:
 
 
 @promoting
-def kl_div(p: Value, q: Value) -> Value:
+def kl_div(p: Value, q: Value) -> Array:
     """`rel_entr(p, q) - p + q`."""
     return rel_entr(p, q) - p + q
 
@@ -111,18 +112,18 @@ def _power_transform(base: Value, logarithm: Function, x: Value, power: Value) -
 
 
 @promoting
-def boxcox(x: Value, lmbda: Value) -> Value:
+def boxcox(x: Value, lmbda: Value) -> Array:
     """`(x ** lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
     return _power_transform(x, lax.log, x, lmbda)
 
 
 @promoting
-def boxcox1p(x: Value, lmbda: Value) -> Value:
+def boxcox1p(x: Value, lmbda: Value) -> Array:
     """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
     return _power_transform(1 + x, lax.log1p, x, lmbda)
 
 
 @promoting
-def cosm1(x: Value) -> Value:
+def cosm1(x: Value) -> Array:
     """`cos(x) - 1`, accurate near 0."""
     return -2 * jnp.sin(x / 2) ** 2

@@ -9,6 +9,7 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import as_array, promote_inexact
 
 
@@ -49,7 +50,7 @@ def mode(
 
 def rankdata(
     a: Value, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
-) -> Value:
+) -> Array:
     """Each element's place in ascending order, from 1, with ties settled by `method`."""
     require_choice("The method", method, ("average", "min", "max", "dense", "ordinal"))
     require_choice("nan_policy", nan_policy, ("propagate", "omit"))
@@ -77,7 +78,7 @@ def sem(
     nan_policy: str = "propagate",
     *,
     keepdims: bool = False,
-) -> Value:
+) -> Array:
     """The standard error of the mean."""
     require_choice("nan_policy", nan_policy, ("propagate", "omit"))
     (a,) = promote_inexact("sem", a)

@@ -6,6 +6,7 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._saddle_point import log_beta_density, log_binomial_mass
 from spile.scipy.stats._family import are_positive, defined_where, exp_of, impossible, wide_log_mass
 
@@ -14,7 +15,7 @@ __all__ = ["logpmf", "pmf"]
 
 @wide_log_mass
 @defined_where(lambda n, a, b: (n >= 0) & are_positive(a, b))
-def logpmf(k: Value, n: Value, a: Value, b: Value, *, dtype: DType) -> Value:
+def logpmf(k: Value, n: Value, a: Value, b: Value, *, dtype: DType) -> Array:
     is_outside = (k < 0) | (jnp.floor(k) > n)
     hits = jnp.where(is_outside, 0, jnp.floor(k))
     misses = n - hits

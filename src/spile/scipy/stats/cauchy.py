@@ -6,6 +6,7 @@ import math
 
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.scipy.stats._family import (
     above,
     below,
@@ -23,32 +24,32 @@ __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 
 @log_density
-def logpdf(x: Value) -> Value:
+def logpdf(x: Value) -> Array:
     return -log1p_square(x) - math.log(math.pi)
 
 
 @below
-def cdf(x: Value) -> Value:
+def cdf(x: Value) -> Array:
     return jnp.arctan2(1, -x) / math.pi
 
 
 @above
-def sf(x: Value) -> Value:
+def sf(x: Value) -> Array:
     return jnp.arctan2(1, x) / math.pi
 
 
 @log_below
-def logcdf(x: Value) -> Value:
+def logcdf(x: Value) -> Array:
     return log_probability(cdf(x), sf(x))
 
 
 @log_above
-def logsf(x: Value) -> Value:
+def logsf(x: Value) -> Array:
     return logcdf(-x)
 
 
 @quantile
-def ppf(q: Value) -> Value:
+def ppf(q: Value) -> Array:
     return (
         jnp.where(q < 0.5, -1, 1)
         * jnp.sin(math.pi * abs(q - 0.5))
@@ -57,7 +58,7 @@ def ppf(q: Value) -> Value:
 
 
 @upper_quantile
-def isf(q: Value) -> Value:
+def isf(q: Value) -> Array:
     return -ppf(q)
 
 

@@ -8,6 +8,7 @@ import spile.numpy as jnp
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._saddle_point import log_dirichlet_density
 from spile.numpy._operands import promote_inexact
 from spile.scipy.stats._family import exp_of, impossible, widening
@@ -15,7 +16,7 @@ from spile.scipy.stats._family import exp_of, impossible, widening
 __all__ = ["logpdf", "pdf"]
 
 
-def logpdf(x: Value, alpha: Value) -> Value:
+def logpdf(x: Value, alpha: Value) -> Array:
     """The logarithm of the density. Vectors lie along axis 0, and may omit their last part."""
     x, alpha = promote_inexact("dirichlet.logpdf", x, alpha)
     if alpha.ndim != 1 or x.shape[:1] not in (alpha.shape, (len(alpha) - 1,)):

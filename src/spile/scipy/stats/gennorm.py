@@ -6,6 +6,7 @@ import math
 
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._series import in_double
 from spile.scipy import special
 from spile.scipy.special._common import promoting
@@ -16,7 +17,7 @@ __all__ = ["cdf", "logpdf", "pdf"]
 
 @promoting
 @defined_where(are_positive)
-def logpdf(x: Value, beta: Value) -> Value:
+def logpdf(x: Value, beta: Value) -> Array:
     """The logarithm of the density."""
     return -math.log(2) - special.gammaln(1 + 1 / beta) - abs(x) ** beta
 
@@ -24,7 +25,7 @@ def logpdf(x: Value, beta: Value) -> Value:
 @promoting
 @defined_where(are_positive)
 @in_double
-def cdf(x: Value, beta: Value) -> Value:
+def cdf(x: Value, beta: Value) -> Array:
     """The probability of a value of at most `x`."""
     # Where the density is flat to rounding, the power may have underflowed.
     is_flat = abs(x) ** beta < 1e-17

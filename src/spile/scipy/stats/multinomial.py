@@ -8,6 +8,7 @@ import spile.numpy as jnp
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._saddle_point import log_multinomial_mass
 from spile.numpy._operands import promote_inexact
 from spile.scipy.stats._family import exp_of, impossible, widening
@@ -19,7 +20,7 @@ __all__ = ["logpmf", "pmf"]
 _SLACK = 0.02
 
 
-def logpmf(x: Value, n: Value, p: Value) -> Value:
+def logpmf(x: Value, n: Value, p: Value) -> Array:
     """The logarithm of the probability of the integer counts along the last axis of `x`."""
     if not jnp.issubdtype(jnp.result_type(x, n), jnp.integer):
         raise ValueError(explain("x and n must be of integer type.", "Convert them with astype."))

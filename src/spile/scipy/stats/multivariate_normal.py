@@ -5,6 +5,7 @@ from __future__ import annotations
 import spile.numpy as jnp
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import promote_inexact
 from spile.scipy import linalg
 from spile.scipy.stats import norm
@@ -12,7 +13,7 @@ from spile.scipy.stats import norm
 __all__ = ["logpdf", "pdf"]
 
 
-def logpdf(x: Value, mean: Value, cov: Value, allow_singular: None = None) -> Value:
+def logpdf(x: Value, mean: Value, cov: Value, allow_singular: None = None) -> Array:
     """The logarithm of the density. A scalar `cov` stands for that multiple of the identity."""
     if allow_singular is not None:
         problem = "multivariate_normal has no density for a singular covariance."
@@ -30,6 +31,6 @@ def logpdf(x: Value, mean: Value, cov: Value, allow_singular: None = None) -> Va
     return norm.logpdf(whitened).sum(-1) - jnp.log(jnp.linalg.diagonal(factor)).sum(-1)
 
 
-def pdf(x: Value, mean: Value, cov: Value) -> Value:
+def pdf(x: Value, mean: Value, cov: Value) -> Array:
     """The density."""
     return jnp.exp(logpdf(x, mean, cov))

@@ -7,6 +7,7 @@ import math
 import spile.numpy as jnp
 from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._saddle_point import log_binomial_mass
 from spile.scipy.stats._family import are_positive, defined_where, exp_of, impossible, wide_log_mass
 
@@ -15,7 +16,7 @@ __all__ = ["logpmf", "pmf"]
 
 @wide_log_mass
 @defined_where(lambda n, p: are_positive(n, p) & (p <= 1))
-def logpmf(k: Value, n: Value, p: Value, *, dtype: DType) -> Value:
+def logpmf(k: Value, n: Value, p: Value, *, dtype: DType) -> Array:
     # Of the orders in which the outcomes can come, those count that end with a success.
     is_outside = (k < 0) | (k == math.inf)
     k = jnp.where(is_outside, 0, k)

@@ -7,6 +7,7 @@ import math
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._series import in_double
 from spile.scipy import special
 from spile.scipy.stats import norm
@@ -16,7 +17,7 @@ __all__ = ["logpdf", "pdf"]
 
 
 @even_log_density
-def logpdf(x: Value, df: Value) -> Value:
+def logpdf(x: Value, df: Value) -> Array:
     is_normal = df == math.inf
     df = jnp.where(is_normal, 1, df)
     value = -(df + 1) / 2 * log1p_square(x * lax.rsqrt(df)) - _log_normaliser(df)

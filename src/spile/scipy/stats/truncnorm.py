@@ -7,6 +7,7 @@ import math
 import spile.numpy as jnp
 from spile import nn
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._series import in_double
 from spile.scipy import special
 from spile.scipy.stats._family import (
@@ -61,7 +62,7 @@ def _log_width(a: Value, b: Value) -> Value:
 
 @log_density
 @defined_where(jnp.less)
-def logpdf(x: Value, a: Value, b: Value) -> Value:
+def logpdf(x: Value, a: Value, b: Value) -> Array:
     value = _log_ratio(x, _peak(a, b)) - in_double(_log_width)(a, b)
     return impossible((x < a) | (x > b), value)
 
@@ -69,7 +70,7 @@ def logpdf(x: Value, a: Value, b: Value) -> Value:
 @log_below
 @defined_where(jnp.less)
 @in_double
-def logcdf(x: Value, a: Value, b: Value) -> Value:
+def logcdf(x: Value, a: Value, b: Value) -> Array:
     is_inside = (a < x) & (x < b)
     low, cut, high = (jnp.where(is_inside, value, k) for k, value in enumerate([a, x, b]))
     heights = _log_ratio(_peak(low, cut), _peak(cut, high))
@@ -78,7 +79,7 @@ def logcdf(x: Value, a: Value, b: Value) -> Value:
 
 
 @log_above
-def logsf(x: Value, a: Value, b: Value) -> Value:
+def logsf(x: Value, a: Value, b: Value) -> Array:
     return logcdf(-x, -b, -a)
 
 
@@ -94,12 +95,12 @@ def _quantile(q: Value, a: Value, b: Value) -> Value:
 
 
 @quantile
-def ppf(q: Value, a: Value, b: Value) -> Value:
+def ppf(q: Value, a: Value, b: Value) -> Array:
     return _quantile(q, a, b)
 
 
 @upper_quantile
-def isf(q: Value, a: Value, b: Value) -> Value:
+def isf(q: Value, a: Value, b: Value) -> Array:
     return -_quantile(q, -b, -a)
 
 

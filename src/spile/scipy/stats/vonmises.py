@@ -6,6 +6,7 @@ import math
 
 import spile.numpy as jnp
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.lax._series import in_double
 from spile.scipy import special
 from spile.scipy.special._common import promoting
@@ -16,7 +17,7 @@ __all__ = ["logpdf", "pdf"]
 
 @promoting
 @defined_where(lambda kappa: kappa >= 0)
-def logpdf(x: Value, kappa: Value) -> Value:
+def logpdf(x: Value, kappa: Value) -> Array:
     """The logarithm of the density."""
     # This is `kappa (cos(x) - 1)`, without the cancellation near 0 that a large kappa magnifies.
     return -2 * kappa * jnp.square(jnp.sin(x / 2)) - _log_normaliser(kappa)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from spile._impl.api.arguments import (
     Argnames,
     Argnums,
     Function,
+    Params,
+    Result,
     as_positions,
     resolve_arguments,
     split_call,
@@ -29,13 +32,13 @@ from spile._native import flatten
 
 
 def checkpoint(
-    fun: Function,
+    fun: Callable[Params, Result],
     *,
     prevent_cse: bool = True,
     policy: Function | None = None,
     static_argnums: Argnums = (),
     static_argnames: Argnames = (),
-) -> Function:
+) -> Callable[Params, Result]:
     """Make reverse mode compute the values inside `fun` again, rather than keep them.
 
     This trades time for memory. Unlike in JAX, a loop under `jit` does not need it: one whose

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Generic
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from spile._impl.api.arguments import (
     Argnames,
     Argnums,
     Function,
+    Result,
     as_positional,
     resolve_arguments,
     split_call,
@@ -160,9 +161,12 @@ class CustomFunction(Wrapper):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-class _CustomDerivative(CustomFunction):
+class _CustomDerivative(CustomFunction, Generic[Result]):
     def __init__(
-        self, fun: Function, nondiff_argnums: Argnums = (), nondiff_argnames: Argnames = ()
+        self,
+        fun: Callable[..., Result],
+        nondiff_argnums: Argnums = (),
+        nondiff_argnames: Argnames = (),
     ) -> None:
         wraps(self, fun)
         by_name, _ = resolve_arguments(fun, "nondiff", None, nondiff_argnames)
@@ -186,7 +190,7 @@ class _CustomDerivative(CustomFunction):
         return AttributeError(explain(problem, f"Give it one with {method}."))
 
 
-class custom_jvp(_CustomDerivative):
+class custom_jvp(_CustomDerivative[Result]):
     """A function with a forward-mode rule of your own, which serves reverse mode too.
 
     Use it as a decorator, and give the rule to `defjvp`. The rule takes a tuple of arguments and a
@@ -235,7 +239,7 @@ class custom_jvp(_CustomDerivative):
 
         self.defjvp(rule)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Result:
         if self.jvp is None:
             raise self._no_rule("JVP", "defjvp")
         call = self._call(args, kwargs)
@@ -274,7 +278,7 @@ def _jvp_rule(
     return results, checked
 
 
-class custom_vjp(_CustomDerivative):
+class custom_vjp(_CustomDerivative[Result]):
     """A function with a reverse-mode rule of your own. Forward mode does not apply to it.
 
     Use it as a decorator, and give two functions to `defvjp`. The first takes the arguments, and
@@ -313,7 +317,7 @@ class custom_vjp(_CustomDerivative):
         """
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Result:
         if self.fwd is None or self.bwd is None:
             raise self._no_rule("VJP", "defvjp")
         call = self._call(args, kwargs)

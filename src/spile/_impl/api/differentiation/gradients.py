@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from spile._impl.api.arguments import Argnums, Function, as_positions, restrict, wraps
+from spile._impl.api.arguments import (
+    Argnums,
+    Function,
+    Params,
+    as_positions,
+    restrict,
+    wraps,
+)
 from spile._impl.api.differentiation.derivatives import jvp, linearized, refuse_reduce_axes, vjp
 from spile._impl.api.jit import jit
 from spile._impl.api.vmap import vmap
@@ -68,13 +75,13 @@ _DIFFERENTIABLE = {False: dtypes.INEXACT, True: dtypes.ALL | {dtypes.key, dtypes
 
 
 def value_and_grad(
-    fun: Function,
+    fun: Callable[Params, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     reduce_axes: Any = (),
-) -> Function:
+) -> Callable[Params, tuple[Any, Any]]:
     """Make a function that computes both `fun` and its gradient, for the cost of the gradient.
 
     Args:
@@ -122,13 +129,13 @@ def value_and_grad(
 
 
 def grad(
-    fun: Function,
+    fun: Callable[Params, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     reduce_axes: Any = (),
-) -> Function:
+) -> Callable[Params, Any]:
     """Make a function that computes the gradient of `fun`, by reverse mode.
 
     Unlike in JAX, `fun` may hold a `while_loop`, or a `fori_loop` with traced bounds.
@@ -210,8 +217,11 @@ def _unravel(like: Any, axis: int, x: Value) -> Any:
 
 
 def jacfwd(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Function:
+    fun: Callable[Params, Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Callable[Params, Any]:
     """Make a function that computes the Jacobian of `fun`, column by column.
 
     It uses forward mode, which suits functions with fewer inputs than outputs.
@@ -254,12 +264,12 @@ def jacfwd(
 
 
 def jacrev(
-    fun: Function,
+    fun: Callable[Params, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[Params, Any]:
     """Make a function that computes the Jacobian of `fun`, row by row.
 
     It uses reverse mode, which suits functions with fewer outputs than inputs.
@@ -300,8 +310,11 @@ def jacrev(
 
 
 def hessian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Function:
+    fun: Callable[Params, Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Callable[Params, Any]:
     """Make a function that computes the second derivatives of `fun`, by forward over reverse mode.
 
     Args:

@@ -190,4 +190,4 @@ def _to_device(self: Value, device: Any, *, stream: None = None) -> Value:
     return device_put(self, device)
 
 
-_native.Array.to_device = _to_device  # type: ignore[attr-defined]
+_native.Array.to_device = _to_device  # type: ignore[method-assign]

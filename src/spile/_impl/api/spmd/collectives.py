@@ -25,6 +25,7 @@ from spile._impl.ops.parallel.collectives import REDUCERS, find_axis, on_axis, t
 from spile._impl.trace import varying
 from spile._impl.trace.basic import move_axis, reduce_sum, reshape
 from spile._impl.trace.core import Primitive, Value, literal, to_array
+from spile._native import Array
 
 Groups = Sequence[Sequence[int]] | None
 
@@ -34,7 +35,7 @@ def axis_size(axis_name: Any) -> int:
     return math.prod(find_axis(name).size for name in as_axis_names(axis_name))
 
 
-def axis_index(axis_name: Any) -> Value:
+def axis_index(axis_name: Any) -> Array:
     """This member's position on the axis."""
     index = None
     for axis in map(find_axis, as_axis_names(axis_name)):

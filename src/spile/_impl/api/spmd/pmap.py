@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from spile._impl.api import stages
 from spile._impl.api.arguments import (
     Argnums,
     Call,
-    Function,
+    Params,
+    Result,
     as_positions,
     require_hashable,
     split_call,
@@ -91,7 +92,7 @@ def _output_axes(out_axes: Any, tree: PyTreeDef, body: ClosedJaxpr) -> tuple[Axi
 
 
 def pmap(
-    fun: Function,
+    fun: Callable[Params, Result],
     axis_name: Hashable | None = None,
     *,
     in_axes: Any = 0,
@@ -101,7 +102,7 @@ def pmap(
     backend: str | None = None,
     axis_size: int | None = None,
     donate_argnums: Argnums = (),
-) -> Function:
+) -> Callable[Params, Result]:
     """Like `vmap`, with each batch element compiled and run on a device of its own.
 
     Maps that are nested take the product of their sizes in devices. With several processes, each
