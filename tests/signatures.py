@@ -9,6 +9,9 @@ import sys
 from inspect import Parameter
 from pathlib import Path
 
+import numpy as np
+
+from spile.compat._placeholders import is_placeholder
 from tests.public import PATHS
 
 SNAPSHOT = Path(__file__).with_name("signatures.txt")
@@ -19,6 +22,12 @@ NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 def is_ours(x):
     return str(getattr(x, "__module__", "")).startswith("spile")
+
+
+def is_constant(x):
+    """Such as `pi`, `newaxis` or a type of NumPy's."""
+    is_numpys = str(getattr(x, "__module__", "")).startswith(("numpy", "ml_dtypes"))
+    return is_numpys or isinstance(x, int | float | str | tuple | np.dtype | None)
 
 
 def members(cls):
@@ -34,7 +43,7 @@ def public():
         listed = getattr(module, "__all__", None)
         for name in sorted(listed or [n for n in vars(module) if not n.startswith("_")]):
             value = getattr(module, name)
-            if inspect.ismodule(value) or not (listed or is_ours(value)):
+            if inspect.ismodule(value) or not (listed or is_ours(value) or is_constant(value)):
                 continue
             yield f"{path}.{name}"[1:], value
             if inspect.isclass(value) and value not in seen:
@@ -48,7 +57,7 @@ def find(name):
     value = importlib.import_module(f"spile{path}")
     for part in name[len(path) :].split("."):
         value = getattr(value, part)
-        if type(value).__module__ == "spile.compat._placeholders":
+        if is_placeholder(value):
             raise AttributeError(name)
     return value
 

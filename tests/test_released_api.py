@@ -38,6 +38,7 @@ def test_what_counts_as_a_break(old, new, is_break):
 
 def test_a_lost_name_is_noticed_although_a_placeholder_takes_its_place(monkeypatch):
     assert signatures.broken("experimental.pallas.pallas_call") == "it is gone"
+    assert signatures.broken("errors.KeyReuseError") == "it is gone"
     assert signatures.broken("numpy.kaiser") is None
     monkeypatch.delattr(jnp, "kaiser")
     assert signatures.broken("numpy.kaiser") == "it is gone"
