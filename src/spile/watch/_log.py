@@ -94,6 +94,11 @@ class Log(Mapping[str, Any]):
 
         return draw({name: (x.every, array) for name, (x, array) in self._arrays().items()}, path)
 
+    def _repr_html_(self) -> str:
+        from spile.watch._html import recording
+
+        return recording({name: (x.every, array) for name, (x, array) in self._arrays().items()})
+
 
 @contextlib.contextmanager
 def recording() -> Iterator[Log]:

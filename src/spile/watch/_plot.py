@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from spile._impl.base.source import explain
 _MOST_CURVES = 12  # Wider rows are drawn as an image.
 
 
-def draw(arrays: dict[str, tuple[int, np.ndarray]], path: str | os.PathLike[str] | None) -> Any:
+def draw(
+    arrays: dict[str, tuple[int, np.ndarray]], path: str | os.PathLike[str] | BinaryIO | None
+) -> Any:
     """`arrays` has, for each name, the calls between two rows and the rows."""
     try:
         from matplotlib import pyplot
@@ -39,5 +41,5 @@ def draw(arrays: dict[str, tuple[int, np.ndarray]], path: str | os.PathLike[str]
         panel.set_title(name, loc="left", fontsize="medium", parse_math=False)
     panel.set_xlabel("call")
     if path is not None:
-        figure.savefig(path)
+        figure.savefig(path, format="png" if hasattr(path, "write") else None)
     return figure

@@ -104,33 +104,59 @@ class Profile:
         self.programs.sort(key=lambda entry: -entry.seconds)
         self._meters.clear()
 
-    def __str__(self) -> str:
+    def _summary(self) -> str:
         running = sum(entry.seconds for entry in self.programs)
         tracing = sum(x.trace_seconds for x in self.compilations)
         compiling = sum(x.compile_seconds for x in self.compilations)
-        lines = [f"Tracing {_ms(tracing)}, compiling {_ms(compiling)}, running {_ms(running)}."]
+        return f"Tracing {_ms(tracing)}, compiling {_ms(compiling)}, running {_ms(running)}."
 
-        def show(entry: Entry, indent: str) -> None:
-            figures = f"{_ms(entry.seconds):>12} {entry.seconds / running:4.0%} {entry.calls:9}"
-            labels = [
-                f"{indent}{entry.kind} ",
-                *[" " * (len(indent + entry.kind) + 1)] * _LINES_SHOWN,
-            ]
-            for k, line in enumerate(entry.lines[:_LINES_SHOWN] or [""]):
-                lines.append(f"{figures if k == 0 else '':27}  {labels[k]}{line:.90}".rstrip())
+    def _shown(self) -> list[tuple[Entry, int, float]]:
+        """The entries that are worth a row, each with its depth and its share of the time."""
+        running = sum(entry.seconds for entry in self.programs)
+
+        def walk(entry: Entry, depth: int) -> Iterator[tuple[Entry, int, float]]:
+            yield entry, depth, entry.seconds / running
             for part in entry.parts:
                 if part.seconds >= _LEAST_SHARE * running:
-                    show(part, indent + "  ")
+                    yield from walk(part, depth + 1)
 
-        if running:
+        return [row for program in self.programs for row in walk(program, 0)] if running else []
+
+    def __str__(self) -> str:
+        lines = [self._summary()]
+        if shown := self._shown():
             lines += ["", f"{'time':>12} {'':4} {'calls':>9}  where"]
-            for program in self.programs:
-                show(program, "")
+        for entry, depth, share in shown:
+            figures = f"{_ms(entry.seconds):>12} {share:4.0%} {entry.calls:9}"
+            label = f"{'  ' * depth}{entry.kind} "
+            for line in entry.lines[:_LINES_SHOWN] or [""]:
+                lines.append(f"{figures:27}  {label}{line:.90}".rstrip())
+                figures, label = "", " " * len(label)
         if self.compilations:
             lines += ["", f"{'tracing':>12} {'compiling':>14}  why"]
             for name, *seconds, reason in self.compilations:
                 lines.append(f"{_ms(seconds[0]):>12} {_ms(seconds[1]):>14}  {name}: {reason}")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        from spile.watch._html import Cell, paragraph, table
+
+        times = [
+            [
+                *[Cell(text, True) for text in (_ms(x.seconds), f"{share:.0%}", str(x.calls))],
+                Cell(f"{x.kind} " + "\n".join(x.lines[:_LINES_SHOWN]), depth=depth),
+            ]
+            for x, depth, share in self._shown()
+        ]
+        compilations = [
+            [Cell(_ms(tracing), True), Cell(_ms(compiling), True), Cell(f"{name}: {reason}")]
+            for name, tracing, compiling, reason in self.compilations
+        ]
+        return (
+            paragraph(self._summary())
+            + table(["time", "share", "calls", "where"], times)
+            + table(["tracing", "compiling", "why"], compilations)
+        )
 
 
 def _ms(seconds: float) -> str:
