@@ -1,5 +1,6 @@
 """What all tests share: the `--full` flag, verified jaxprs, and JAX in another process."""
 
+import os
 import signal
 
 import pytest
@@ -8,6 +9,9 @@ import spile
 from tests.oracle import Oracle
 
 spile.config.update("jax_enable_checks", True)
+# Here the fault is likely to be in spile's own frames, in child processes too.
+spile.config.update("jax_traceback_filtering", "off")
+os.environ["JAX_TRACEBACK_FILTERING"] = "off"
 # A shell starts a background job with interrupts ignored, and some tests wait for one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -9,6 +9,7 @@ if _sys.argv[1:2] == ["run"]:  # `spile run` would throw away all that is import
 
 from spile._impl.base import absent as _absent  # noqa: F401  Public modules load through it.
 from spile._impl.base import budget as _budget  # noqa: F401  It defines an option.
+from spile._impl.base import tracebacks as _tracebacks
 
 # isort: split
 from spile import config, errors, numpy, tree, tree_util
@@ -222,6 +223,7 @@ __getattr__ = _submodule_loader(
     old="mask xla_computation",
 )
 
+_tracebacks.install()
 _preload.start()
 
 if config.read("spile_profile"):

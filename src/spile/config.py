@@ -6,7 +6,6 @@ import sys as _sys
 from typing import Any as _Any
 
 from spile._impl.base import config as _config
-from spile._impl.base.absent import SEE_DOCS as _SEE_DOCS
 from spile._impl.base.inert_options import find_option as _find_option
 from spile._impl.base.lazy import old_spelling as _old_spelling
 from spile._impl.base.source import explain as _explain
@@ -19,11 +18,10 @@ config = _sys.modules[__name__]  # For `from jax.config import config`.
 _config.define_flag("host_callback_inline", False)
 _config.define_flag("host_callback_outfeed", False)
 _config.define("host_callback_max_queue_byte_size", 256_000_000, int)
-# So are these: the CPU is the only platform, tracebacks are whole, and the others steer XLA.
+# So are these: the CPU is the only platform, and the others steer XLA.
 for _name, _default in {
     "platforms": None,
     "platform_name": "",
-    "traceback_filtering": "auto",
     "optimization_level": "UNKNOWN",
     "persistent_cache_enable_xla_caches": None,
 }.items():
@@ -37,7 +35,7 @@ _config.define_flag("use_shardy_partitioner", True)
 def _option(name: str) -> _config.Option:
     option = _find_option(name.removeprefix("jax_"))
     if option is None:
-        fix = f"spile lacks it, and has those in config.values. {_SEE_DOCS}"
+        fix = "spile lacks it, and has those in config.values. docs/options.md describes them."
         raise AttributeError(_explain(f"Unrecognized config option: {name}", fix))
     return option
 

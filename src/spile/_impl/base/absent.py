@@ -14,7 +14,7 @@ from opcode import opmap
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-SEE_DOCS = "docs/compatibility.md lists what is absent, and why."
+SEE_DOCS = "For the main features that are absent, see docs/compatibility.md and docs/library.md."
 MISSING: Any = object()
 
 _OWN_PACKAGES = ("spile._impl", "spile._native", "spile.compat")

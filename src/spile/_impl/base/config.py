@@ -176,7 +176,9 @@ def define_switch(name: str) -> Option:
     return define_flag(name, False, Switch)
 
 
-def define_choice(name: str, default: str | None, choices: tuple[str | None, ...]) -> Option:
+def define_choice(
+    name: str, default: str | None, choices: tuple[str | None, ...], kind: type[Option] = Option
+) -> Option:
     def check(value: Any) -> str | None:
         if isinstance(value, str) and value not in choices and value.lower() in choices:
             return value.lower()
@@ -184,7 +186,7 @@ def define_choice(name: str, default: str | None, choices: tuple[str | None, ...
             raise ValueError(f"jax_{name} must be one of {choices}, and got {value!r}.")
         return value
 
-    return define(name, default, check)
+    return define(name, default, check, kind)
 
 
 def _option_list(value: str | dict[str, Any] | None) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from spile._impl.base import config
-from spile._impl.base.absent import SEE_DOCS
 from spile._impl.base.source import explain
 
 # These steer XLA, its logs and its caches, or choose between ways to the same result.
@@ -64,7 +63,7 @@ def find_option(name: str) -> config.Option | None:
     def check(value: Any) -> Any:
         if name in _FIXED and value != _FIXED[name]:
             problem = f"spile lacks jax_{name}={value!r}."
-            raise NotImplementedError(explain(problem, f"Leave it at {_FIXED[name]}. {SEE_DOCS}"))
+            raise NotImplementedError(explain(problem, f"Leave it at {_FIXED[name]}."))
         return value
 
     option = _defined[name] = config.Switch(name, check)
