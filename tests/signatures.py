@@ -3,6 +3,7 @@
 A line is a name, with its parameters if it has a signature. A default shows as `=` alone.
 """
 
+import enum
 import importlib
 import inspect
 import sys
@@ -64,6 +65,8 @@ def find(name):
 
 def signatures(value):
     """The one that is shown, then those that it wraps: `renamed` keeps earlier names working."""
+    if is_constant(value) or isinstance(value, enum.EnumMeta):
+        return  # Their signatures are NumPy's or Python's, and change with those.
     if hasattr(type(value).__call__, "__wrapped__"):
         methods = signatures(type(value).__call__)
         yield from (s.replace(parameters=[*s.parameters.values()][1:]) for s in methods)
