@@ -34,7 +34,7 @@ UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_T
 .PHONY: $(INSTRUMENTED) test-packages
 .PHONY: test-arm check-macos check-cuda test-gpu wheel
 .PHONY: names library-table test-newest
-.PHONY: demo test fuzz test-ecosystem lint bench bench-libraries install clean
+.PHONY: demo docs test fuzz test-ecosystem lint bench bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -118,6 +118,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.docs install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+
 bench: install $(PEERS:%=.peers/%/.installed)
 	$(BIN)/python benchmarks/run.py $(CONTENDERS) $(BENCH_ARGS)
 	$(BIN)/python benchmarks/compare_micro.py $(CONTENDERS)
@@ -163,6 +166,10 @@ $(VENV)/.dev: pyproject.toml | $(VENV)/.installed
 
 $(VENV)/.plot: pyproject.toml | $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[plot]'
+	@touch $@
+
+$(VENV)/.docs: pyproject.toml | $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
 	@touch $@
 
 $(BIN)/cmake: | $(BIN)/uv

@@ -1,5 +1,6 @@
 """The examples in the README and the manual run, and print what they show."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.public import PATHS
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 RUN_PAGE = """
 import doctest, re, sys
 text = re.sub(r"(?m)^```.*$", "", open(sys.argv[1]).read())
@@ -50,6 +53,21 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, name, anchor))
     assert broken == []
+
+
+def test_the_table_of_options_has_every_option_and_its_default():
+    program = f"""if True:
+        import importlib, spile
+        for path in {PATHS}:
+            importlib.import_module("spile" + path)
+        spile.jit(lambda x: x + 1)(1)  # The compiler loads late, and may define some.
+        for name, value in spile.config.values.items():
+            print(name, repr(value))
+    """
+    plain = {k: x for k, x in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
+    output = subprocess.check_output([sys.executable, "-c", program], env=plain, text=True)
+    rows = re.findall(r"(?m)^\| `(jax_\w+)` \| `(.*?)` \|", (ROOT / "docs/options.md").read_text())
+    assert sorted(map(" ".join, rows)) == sorted(output.splitlines())
 
 
 def test_the_demo_melts_its_crystal_and_draws_it(tmp_path):
