@@ -122,12 +122,13 @@ def entries(owner, values, level, label):
     told = {name: x for name, x in values.items() if is_function(x) or docstring(x)}
     rest = ", ".join(f"`{name}`" for name in values if name not in told)
     parts = [f"{label}: {rest}."] if rest else []
-    return parts + [part for name, x in told.items() for part in entry(owner, name, x, level)]
+    names = sorted(told, key=lambda name: inspect.isclass(told[name]))  # Functions come first.
+    return parts + [part for name in names for part in entry(owner, name, told[name], level)]
 
 
 def page(path):
     parts = [f"# spile{path}", *described(importlib.import_module(f"spile{path}").__doc__ or "")]
-    parts += entries(f"spile{path}", NAMES[path], 2, "Constants and primitives")
+    parts += entries(f"spile{path}", NAMES[path], 2, "Constants and other objects")
     for inner in PATHS if path == STATS else ():
         if inner.startswith(f"{STATS}."):
             parts.append(f"## `{inner.rpartition('.')[2]}`")
