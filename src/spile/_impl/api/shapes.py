@@ -22,7 +22,7 @@ from spile._impl.api.protocol.showing import show_closed
 from spile._impl.api.protocol.wrapped import describe_function
 from spile._impl.base import dtypes
 from spile._impl.base.placement.layouts import Format
-from spile._impl.base.placement.meshes import split_of
+from spile._impl.base.placement.meshes import as_axis_names, split_of
 from spile._impl.base.placement.shardings import NamedSharding
 from spile._impl.base.pytrees.leaves import broadcast_prefix
 from spile._impl.base.source import explain
@@ -122,6 +122,13 @@ class _ShardedType(ShapedArray):
     @property
     def sharding(self) -> NamedSharding:
         return self._sharding
+
+    def __repr__(self) -> str:
+        parts = zip(self.shape, map(as_axis_names, self._sharding.spec), strict=True)
+        axes = [f"{n}@{','.join(map(str, names))}" if names else f"{n}" for n, names in parts]
+        return f"{self.dtype.name}[{','.join(axes)}]"
+
+    __str__ = __repr__
 
     def __eq__(self, other: object) -> bool:
         return self.update() == (other.update() if type(other) is _ShardedType else other)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+from collections.abc import Callable
 from typing import Any
 
 from spile._impl.backends.pjrt import abi
@@ -22,7 +23,7 @@ def _allocator(text: str) -> str:
 
 
 # Variables by which users of JAX steer a GPU's memory. Of two for one option, the later wins.
-_VARIABLES = {
+_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": ("preallocate", lambda text: config.as_flag("It", text)),
     "XLA_PYTHON_CLIENT_MEM_FRACTION": ("memory_fraction", float),
     "XLA_CLIENT_MEM_FRACTION": ("memory_fraction", float),
@@ -44,7 +45,7 @@ def _parse(text: str) -> Any:
 
 
 def client_options(is_gpu: bool) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
     for variable, (name, read) in _VARIABLES.items():
         if is_gpu and (text := os.environ.get(variable, "").strip()):
             with config.reading(variable):
@@ -66,11 +67,12 @@ def named_values(options: dict[str, Any]) -> Any:
     values.kept = []
     for k, (name, value) in enumerate(options.items()):
         label, data, size = name.encode(), b"", 1
-        if isinstance(value, (str, list)):
-            is_text = isinstance(value, str)
-            data = value.encode() if is_text else bytes((ctypes.c_int64 * len(value))(*value))  # type: ignore[union-attr, arg-type]
-            kind, bits = "kString" if is_text else "kInt64List", address_of(data)
-            size = len(data if is_text else value)
+        if isinstance(value, str):
+            data = value.encode()
+            kind, bits, size = "kString", address_of(data), len(data)
+        elif isinstance(value, list):
+            data = bytes((ctypes.c_int64 * len(value))(*value))
+            kind, bits, size = "kInt64List", address_of(data), len(value)
         elif isinstance(value, float):
             kind, bits = "kFloat", ctypes.c_uint32.from_buffer(ctypes.c_float(value)).value
         else:
