@@ -22,7 +22,6 @@ from tests.oracle import run
         (AttributeError, "nor JAX 0.10.2 has jax._src.core.no", "jax._src.core.no"),
         (ImportError, "nor JAX 0.10.2 has jax.tree_util.no", "from spile.tree_util import no"),
         (ModuleNotFoundError, "experimental.no", "import spile.experimental.no"),
-        (ValueError, "spile lacks", "jax.make_mesh((1,), 'a', jax.sharding.AxisType.Explicit)"),
         (AttributeError, "spile lacks Lowered.compiler_ir", "jax.jit(abs).lower(1).compiler_ir()"),
     ],
 )

@@ -31,7 +31,7 @@ def test_each_way_to_take_a_name(examine):
         jet as taylor,
     )
     def f(jax):
-        return jax.debug_key_reuse, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
+        return jax.live_arrays, late.pallas_call, jnp.sum(jax, axis=0, colour=1)
     from jax.experimental import pallas as late
     rnn = jax.experimental.rnn
     rnn.lstm("x")(jax.errors.KeyReuseError)
@@ -60,26 +60,26 @@ LIBRARY = {
     "helper.py": "def f():\n    import outer.inner",
     "site-packages/outer/__init__.py": "",
     "site-packages/outer/inner/__init__.py": "from .. import (\n    used,\n)",
-    "site-packages/outer/used.py": "import jax, outer.inner\njax.debug_key_reuse, jax.tree_map",
-    "site-packages/outer/unused.py": "from jax import debug_key_reuse",
+    "site-packages/outer/used.py": "import jax, outer.inner\njax.live_arrays, jax.tree_map",
+    "site-packages/outer/unused.py": "from jax import live_arrays",
 }
 
 
 def test_imports_are_followed_and_a_package_is_read_whole(examine):
-    used = "site-packages/outer/used.py:2: jax.debug_key_reuse"
+    used = "site-packages/outer/used.py:2: jax.live_arrays"
     assert examine("a.py", LIBRARY)[1] == [used]
-    assert examine("outer", {})[1] == ["site-packages/outer/unused.py:1: jax.debug_key_reuse", used]
+    assert examine("outer", {})[1] == ["site-packages/outer/unused.py:1: jax.live_arrays", used]
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        b"\xef\xbb\xbfimport jax\r\njax.debug_key_reuse\r\n",
-        b"# coding: latin-1 \xe9\nimport jax; jax.debug_key_reuse",
+        b"\xef\xbb\xbfimport jax\r\njax.live_arrays\r\n",
+        b"# coding: latin-1 \xe9\nimport jax; jax.live_arrays",
     ],
 )
 def test_files_are_decoded_as_python_does(examine, data):
-    assert examine("a.py", {"a.py": data})[1] == ["a.py:2: jax.debug_key_reuse"]
+    assert examine("a.py", {"a.py": data})[1] == ["a.py:2: jax.live_arrays"]
 
 
 def test_a_program_that_lacks_nothing(examine):

@@ -117,7 +117,7 @@ def test_placeholders_serve_in_definitions():
     assert not isinstance(jnp.ones(1), (pallas.Slice, pallas.BlockSpec))
     assert pallas.BlockSpec is jax._src.pallas.core.BlockSpec
     assert pallas.pallas_call_p != jax.lax.sin_p
-    assert "BlockSpec" not in dir(pallas) and "smap" not in jax.__all__
+    assert "BlockSpec" not in dir(pallas) and "live_arrays" not in jax.__all__
 
 
 @pytest.mark.parametrize(

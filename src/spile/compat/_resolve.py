@@ -114,13 +114,6 @@ def look_up(module: str, name: str) -> Any:
     return _placeholders[home]
 
 
-@functools.cache
-def member(module: str, cls: str, name: str) -> Any:
-    """The placeholder for an attribute of a class, if JAX's has that."""
-    is_known = name in _table.members(_table.entries(module)[cls].home)
-    return placeholder(f"{module}.{cls}.{name}", "value", []) if is_known else MISSING
-
-
 def find(owner: str, name: str) -> Any:
     """What the module `owner` of spile's answers for an attribute that it does not define."""
     module = jax_name(owner)

@@ -82,14 +82,6 @@ def absent_attribute(owner: Any, name: str) -> NoReturn:
     raise AttributeError(f"spile lacks {type(owner).__name__}.{name}. {SEE_DOCS}")
 
 
-def absent_member(cls: type, module: str, name: str) -> Any:
-    """A placeholder for a member that an enum has only in JAX. Libraries compare with those."""
-    found = MISSING if name.startswith("_") else _resolver().member(module, cls.__name__, name)
-    if found is MISSING:
-        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
-    return found
-
-
 class Loader:
     """Loads a module's file, if it has one, into a module that has `absent_name`."""
 

@@ -152,6 +152,9 @@ class Trace:
         """Libraries compare traces by this, since JAX once had several to a level."""
         return self
 
+    def nest_in(self, parent: Trace) -> None:
+        self.parent, self.axes = parent, parent.axes
+
     def invalidate(self) -> None:
         self.ended = True
 
@@ -302,8 +305,9 @@ class Tracer(Array):
     _trace: Trace
     aval: ShapedArray
 
-    def __init__(self, trace: Trace, aval: ShapedArray | None = None) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace | None = None, aval: ShapedArray | None = None) -> None:
+        if trace is not None:
+            self._trace = trace
         if aval is not None and not isinstance(type(self).aval, property):
             self.aval = aval
 

@@ -15,9 +15,6 @@ class NativeTrace(Trace):
     is_foreign = False
     follows_operations = False
 
-    def nest_in(self, parent: Trace) -> None:
-        self.parent, self.axes = parent, parent.axes
-
     def process_native(
         self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:

@@ -50,14 +50,17 @@ class WrappedFun:
 
     def __init__(
         self,
-        f: Function,
+        f: Any = None,
         f_transformed: Function | None = None,
         transforms: tuple[tuple[Function, tuple[Hashable, ...]], ...] = (),
         stores: tuple[Store | None, ...] = (),
         params: tuple[tuple[str, Any], ...] = (),
         in_type: Any = None,
         debug_info: DebugInfo | None = None,
+        *,
+        call_wrapped: Function | None = None,  # The first release's name for `f`.
     ) -> None:
+        f = call_wrapped if f is None else f
         self.f, self.f_transformed = f, f if f_transformed is None else f_transformed
         self.transforms, self.stores, self.params, self.in_type = (
             transforms,
