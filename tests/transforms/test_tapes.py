@@ -12,6 +12,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import export, lax
 from spile._impl.backends.compile import compilations, compile_jaxpr
+from spile._impl.base import config
 from spile._impl.base.budget import gradient_budget
 from spile._impl.passes.rewrite import fired
 
@@ -240,3 +241,22 @@ def test_by_default_a_gradient_fits_the_memory_that_the_process_may_use():
         "print(jax.jit(jax.grad(loss))(jnp.zeros(50_000)).sum())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0.0\n"
+
+
+@config.options["num_cpu_devices"](2)
+def test_a_while_gradient_may_hold_collectives():
+    def loss(x, n):
+        def relax(x):
+            return lax.fori_loop(0, n, lambda _, v: jnp.sin(v) + lax.pmean(v, "i"), x)
+
+        mesh, spec = jax.make_mesh((2,), ("i",)), jax.P("i")
+        return jax.shard_map(relax, mesh=mesh, in_specs=spec, out_specs=spec)(x)[0]
+
+    expected = jax.grad(loss)(noise(4), 3)
+    np.testing.assert_allclose(jax.jit(jax.grad(loss))(noise(4), 3), expected, 1e-5)
+
+
+def test_a_fault_in_the_backward_pass_of_a_while_is_found():
+    slope = jax.jit(jax.grad(lambda x, n: lax.fori_loop(0, n, lambda _, v: 0 * v**0.5, x)))
+    with jax.debug_nans(), pytest.raises(FloatingPointError, match="backward pass"):
+        slope(1.0, 2)
