@@ -106,8 +106,8 @@ def long_chain(b):
     x = b.pick({float32, int32}, rank=1)
     require(is_static(*x.shape) and x.shape[0] > 6 and b.size(x.shape) <= 20_000)
     if x.dtype in FLOATS and b.chance(0.4):
-        count = b.choice(40, 300)
-        flat = f"jnp.resize({x}, {count * b.choice(3, 100, 200)})"
+        count = b.choice(40, 300, 400)
+        flat = f"jnp.resize({x}, {count * b.choice(3, 100, 1000, 1000)})"
         return b.let(f"sum((part * part).sum() for part in pieces({flat}, {count}))", Kind.ROUNDED)
     links = b.rng.sample(LINKS, b.choice(1, 2, 6))
     call = f"chain({x}, {b.of_type((), int32)}, {links}, {b.choice(12, 40, 150)})"
