@@ -13,7 +13,7 @@
 namespace spile {
 namespace {
 
-// Functions of llvmlite's C library. Their order is mirrored in spile/_impl/backends/cpu/llvm.py.
+// Functions of llvmlite's C library. Their order is mirrored in backends/cpu/llvm_direct.py.
 struct Llvm {
   void* (*create_context)();
   void (*dispose_context)(void*);

@@ -1,128 +1,99 @@
-"""The few calls that we make to the LLVM inside llvmlite.
-
-They go straight to its C library. Its Python layer takes longer to import than a small program
-takes to compile, and lets only one thread in at a time.
-"""
+"""The few things that we ask of the LLVM inside llvmlite: to generate code, and to load it."""
 
 from __future__ import annotations
 
-import ctypes
-import importlib.util
+import collections
+import contextlib
 import itertools
 import os
+import re
 import sys
 import threading
-from collections.abc import Sequence
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from spile import _native
-from spile._impl.base import forks
+from spile._impl.backends.cpu import llvm_direct
+from spile._impl.base import config, forks
 from spile._impl.base.pickling import Resource
+from spile._impl.base.source import explain
 
+if TYPE_CHECKING:
+    from spile._impl.backends.cpu.llvm_public import Public, SerialBacklog
 
-class _Input(ctypes.Structure):
-    _fields_ = [("kind", ctypes.c_uint8), ("data", c_char_p), ("size", c_size_t)]
+    Binding = llvm_direct.Direct | Public
+    Backlog = _native.Backlog | SerialBacklog
 
-
-class _Symbol(ctypes.Structure):
-    _fields_ = [("name", c_char_p), ("address", ctypes.c_uint64)]
-
-
-_OBJECT, _LIBRARY = 2, 3  # Kinds of `_Input`. The library with no name is this process.
-_OUT, _P, _TEXT = POINTER(c_void_p), c_void_p, c_char_p
-_SYMBOLS = (POINTER(_Symbol), c_size_t)
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "DisposeString": (None, _P),
-    "GetProcessTriple": (None, _OUT),
-    "GetHostCPUName": (None, _OUT),
-    "GetHostCPUFeatures": (c_int, _OUT),
-    "GetTargetFromTriple": (_P, _TEXT, _OUT),
-    "CreateTargetMachine": (_P, _P, _TEXT, _TEXT, _TEXT, c_int, _TEXT, _TEXT, c_int, c_int, _TEXT),
-    "CreateLLJITCompiler": (_P, _P, c_bool, c_bool, _OUT),
-    "LLJITDispose": (None, _P),
-    "LLJIT_Link": (_P, _P, _TEXT, POINTER(_Input), c_size_t, *_SYMBOLS, *_SYMBOLS, _OUT),
-    "LLJIT_Dylib_Tracker_Dispose": (c_bool, _P, _OUT),
-    "InitializeNativeTarget": (None,),
-    "InitializeNativeAsmPrinter": (None,),
-    "InitializeNativeAsmParser": (None,),
-    "InitializeAllTargetInfos": (None,),
-    "InitializeAllTargets": (None,),
-    "InitializeAllTargetMCs": (None,),
-    "InitializeAllAsmPrinters": (None,),
-}
-
-# Those that native/extension/backlog.cpp calls, in its order.
-_FOR_BACKLOGS = (
-    *("ContextCreate", "ContextDispose", "ParseAssembly", "VerifyModule"),
-    *("TargetMachineEmitToMemory", "GetBufferStart", "GetBufferSize", "DisposeMemoryBuffer"),
-    "DisposeString",
-)
-_IMPORTS = (_Symbol * len(_native.SYMBOLS))(
-    *[_Symbol(k.encode(), v) for k, v in _native.SYMBOLS.items()]
-)
+_OLDEST = (0, 48)  # Before it, LLVM has other masked loads and stores, and aborts on ours.
+_FORCE_PUBLIC = "SPILE_PUBLIC_LLVMLITE"
 
 # Guards loading and linking. Held across a fork, so that a child never finds them half done.
 _lock = threading.RLock()
 forks.guards.append(forks.Guard(_lock.acquire, lambda is_child: _lock.release()))
-_functions: dict[str, Any] = {}
+_binding: Binding | None = None
 _library_numbers = itertools.count()
+_to_free: collections.deque[Callable[[], None]] = collections.deque()
 
 
-def load() -> None:
-    with _lock:
-        if _functions:
-            return
-        package = importlib.util.find_spec("llvmlite")
-        if package is None or package.origin is None:
-            raise ImportError("spile needs llvmlite to compile. Install it with pip.")
-        name = "libllvmlite.dylib" if sys.platform == "darwin" else "libllvmlite.so"
-        path = os.path.join(os.path.dirname(package.origin), "binding", name)
-        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)  # This way the GIL is free.
-        # Taking the GIL back from a busy thread costs milliseconds, so these short calls keep it.
-        library = ctypes.PyDLL(path)
-        functions = {name: library[f"LLVMPY_{name}"] for name in (*_SIGNATURES, *_FOR_BACKLOGS)}
-        for name, (returns, *arguments) in _SIGNATURES.items():
-            functions[name].restype, functions[name].argtypes = returns, arguments
-        for part in ("Target", "AsmPrinter", "AsmParser"):
-            functions[f"InitializeNative{part}"]()
-        _functions.update(functions)
+def binding() -> Binding:
+    global _binding
+    if _binding is None:
+        with _lock:
+            _binding = _binding or _choose_binding()
+    return _binding
 
 
-def _call(name: str, *args: Any) -> Any:
-    if not _functions:
-        load()
-    return _functions[name](*args)
+def _choose_binding() -> Binding:
+    fix = "Run `pip install --upgrade llvmlite`."
+    try:
+        import llvmlite
+    except ImportError as error:
+        raise ImportError(explain("spile needs llvmlite to compile.", fix)) from error
+    release = llvmlite.__version__
+    numbers = re.match(r"(\d+)\.(\d+)", release)
+    if numbers and tuple(map(int, numbers.groups())) < _OLDEST:
+        problem = f"spile needs llvmlite {_OLDEST[0]}.{_OLDEST[1]} or later, and found {release}."
+        raise ImportError(explain(problem, fix))
+    if not config.as_flag(_FORCE_PUBLIC, os.environ.get(_FORCE_PUBLIC, "").strip() or "0"):
+        if direct := llvm_direct.open_library(release, os.path.dirname(llvmlite.__file__)):
+            return direct
+    from spile._impl.backends.cpu.llvm_public import Public  # It is slow to import.
+
+    return Public()
 
 
-def _with_text(name: str, *args: Any) -> tuple[Any, str]:
-    """Call a function whose last parameter receives text."""
-    out = c_void_p()
-    result, text = _call(name, *args, byref(out)), ""
-    if out.value:
-        text = ctypes.string_at(out.value).decode()
-        _call("DisposeString", out)
-    return result, text
-
-
-def _checked(name: str, *args: Any) -> Any:
-    result, problem = _with_text(name, *args)
-    if not result:
-        raise _refusal(problem)
-    return result
-
-
-def _refusal(problem: str) -> RuntimeError:
+def _refusal(problem: object) -> RuntimeError:
     return RuntimeError(f"LLVM refused generated code, which is a bug in spile: {problem}")
 
 
-def new_backlog(verify: bool = False, as_assembly: bool = False) -> _native.Backlog:
-    load()
-    addresses = b"".join([bytes(_functions[name]) for name in _FOR_BACKLOGS])
-    return _native.Backlog(addresses, verify, not as_assembly)
+@contextlib.contextmanager
+def _calling() -> Iterator[Binding]:
+    with _lock:
+        chosen = binding()
+        try:
+            yield chosen
+        except RuntimeError as error:
+            raise _refusal(error) from None
 
 
-def outputs_of(backlog: _native.Backlog) -> list[bytes]:
+def _free_soon(free: Callable[[], None]) -> None:
+    """A finalizer must not wait for our lock. It may run in a thread that holds llvmlite's, for
+    which the holder of ours is waiting. What it cannot free now, the next one does.
+    """
+    _to_free.append(free)
+    if _lock.acquire(blocking=False):
+        try:
+            while _to_free:
+                _to_free.popleft()()
+        finally:
+            _lock.release()
+
+
+def new_backlog(verify: bool = False, as_assembly: bool = False) -> Backlog:
+    return binding().new_backlog(verify, as_assembly)
+
+
+def outputs_of(backlog: Backlog) -> list[bytes]:
     results = backlog.results()
     for succeeded, output in results:
         if not succeeded:
@@ -132,23 +103,20 @@ def outputs_of(backlog: _native.Backlog) -> list[bytes]:
 
 def host() -> list[str]:
     """This machine's triple, processor, and features as in "+avx2,-avx512f"."""
-    questions = ("GetProcessTriple", "GetHostCPUName", "GetHostCPUFeatures")
-    return [_with_text(name)[1] for name in questions]
+    with _calling() as llvm:
+        return llvm.host()
 
 
 class Machine:
     """A code generator, for one thread at a time."""
 
     def __init__(self, triple: str, cpu: str, features: str) -> None:
-        if triple != host()[0]:
-            with _lock:
-                for part in ("TargetInfos", "Targets", "TargetMCs", "AsmPrinters"):
-                    _call(f"InitializeAll{part}")
-        target = _checked("GetTargetFromTriple", triple.encode())
-        names = [name.encode() for name in (triple, cpu, features)]
-        self._machine = _call("CreateTargetMachine", target, *names, 1, b"pic", b"small", 0, 0, b"")
+        with _calling() as llvm:
+            if triple != llvm.host()[0]:
+                llvm.enable_all_targets()
+            self._machine = llvm.new_machine(triple, cpu, features)
 
-    def work(self, backlog: _native.Backlog, only_once: bool = False) -> bool:
+    def work(self, backlog: Backlog, only_once: bool = False) -> bool:
         return backlog.work(self._machine, only_once)
 
     def compile(self, text: str, as_assembly: bool = False) -> bytes:
@@ -159,7 +127,11 @@ class Machine:
 
 
 class _Linker:
-    """LLVM keeps 10 KB for each library until its linker goes, so a linker serves only a few."""
+    """LLVM keeps 10 KB for each library until its linker goes, so a linker serves only a few.
+
+    It is JITLink, and not llvmlite's default, RuntimeDyld. That one maps an object's sections
+    apart, and on AArch64 aborts if code lands more than 4 GB from its constants.
+    """
 
     LIBRARIES = 64
     current: _Linker | None = None
@@ -167,43 +139,43 @@ class _Linker:
     handle = None
 
     def __init__(self) -> None:
-        self.handle = _checked("CreateLLJITCompiler", None, False, True)
-        self.trackers: set[int] = set()
+        self.libraries: set[int] = set()
+        self.handle = binding().new_linker()
 
-    def unload(self, tracker: int) -> None:
-        if tracker in self.trackers:  # The collector may have finalized the linker first.
-            self.trackers.remove(tracker)
-            _with_text("LLJIT_Dylib_Tracker_Dispose", tracker)
+    def unload(self, library: int) -> None:
+        if library in self.libraries:  # The collector may have finalized the linker first.
+            self.libraries.remove(library)
+            binding().unload(library)
+
+    def _free(self) -> None:
+        for library in list(self.libraries):
+            self.unload(library)
+        if self.handle:
+            binding().free_linker(self.handle)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if self.handle and not is_finalizing():
-            with _lock:
-                for tracker in list(self.trackers):
-                    self.unload(tracker)
-                _call("LLJITDispose", self.handle)
+        if not is_finalizing():
+            _free_soon(self._free)
 
 
 class Library(Resource):
     """Object files loaded into this process, for as long as this lives."""
 
-    _tracker = None
+    _handle = None
 
     def __init__(self, objects: Sequence[bytes], symbol: str) -> None:
-        inputs = [_Input(_OBJECT, code, len(code)) for code in objects] + [_Input(_LIBRARY, b"", 0)]
-        name, export = b"spile%d" % next(_library_numbers), _Symbol(symbol.encode(), 0)
-        table = (_Input * len(inputs))(*inputs)
-        with _lock:
+        name = f"spile{next(_library_numbers)}"
+        with _calling() as llvm:
             linker = _Linker.current
             if linker is None or linker.served == linker.LIBRARIES:
                 linker = _Linker.current = _Linker()
             self._linker = linker
             linker.served += 1
-            symbols = (_IMPORTS, len(_IMPORTS), byref(export), 1)
-            self._tracker = _checked("LLJIT_Link", linker.handle, name, table, len(table), *symbols)
-            linker.trackers.add(self._tracker)
-        self.address: int = export.address
+            assert linker.handle
+            self._handle, self.address = llvm.link(linker.handle, name, objects, symbol)
+            linker.libraries.add(self._handle)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if self._tracker and not is_finalizing():
-            with _lock:
-                self._linker.unload(self._tracker)
+        if (handle := self._handle) and not is_finalizing():
+            linker = self._linker
+            _free_soon(lambda: linker.unload(handle))
