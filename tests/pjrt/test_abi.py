@@ -13,7 +13,7 @@ import pytest
 import spile as jax
 from spile._impl.backends.pjrt import abi, plugins
 from spile._impl.backends.pjrt.buffers import element_type
-from spile._impl.backends.pjrt.devices import Client
+from spile._impl.backends.pjrt.clients import Client, PluginDevice
 from spile._impl.base import dtypes
 
 
@@ -76,9 +76,9 @@ def test_what_is_no_plugin_is_refused(tmp_path, monkeypatch):
 def test_options_reach_the_plugin(device):
     option = jax._impl.base.config.pjrt_options
     with option({"cpu_device_count": 3}):
-        assert len(Client("second", device.client.plugin.path).devices) == 3
+        assert len(Client("second", device.client.plugin.path, PluginDevice).devices) == 3
     with option("cpu_device_count:many"), pytest.raises(ValueError, match="a number"):
-        Client("third", device.client.plugin.path)
+        Client("third", device.client.plugin.path, PluginDevice)
 
 
 def test_all_that_is_handed_over_is_destroyed_once(device, monkeypatch, tmp_path):

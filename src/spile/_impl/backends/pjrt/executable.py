@@ -9,12 +9,13 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spile._impl.backends import cache_files
 from spile._impl.backends.cpu.target import current_target
 from spile._impl.backends.pjrt import abi, cuda
 from spile._impl.backends.pjrt.buffers import Buffer
+from spile._impl.backends.pjrt.clients import PluginDevice
 from spile._impl.backends.pjrt.plugins import (
     Event,
     Owned,
@@ -25,9 +26,6 @@ from spile._impl.backends.pjrt.plugins import (
 )
 from spile._impl.base import container
 from spile._impl.ir.avals import ShapedArray
-
-if TYPE_CHECKING:
-    from spile._impl.backends.pjrt.devices import Accelerator
 
 _FORMAT, _VERSION = b"SPILEPJR", 1
 
@@ -43,7 +41,7 @@ def _field(number: int, value: int | bytes) -> bytes:
     return varint(number << 3 | 2) + varint(len(value)) + value
 
 
-def _compile_options(device: Accelerator) -> bytes:
+def _compile_options(device: PluginDevice) -> bytes:
     """XLA's CompileOptionsProto, for one replica of one partition on this device."""
     assignment = _field(1, 1) + _field(2, 1) + _field(3, _field(1, device.id))
     # The compiler tunes its kernels on the device with this ordinal, and otherwise on the first.
@@ -64,7 +62,7 @@ class _Description(Owned):
 class Executable(Owned):
     kind, field = "LoadedExecutable", "executable"
 
-    def __init__(self, device: Accelerator, handle: int) -> None:
+    def __init__(self, device: PluginDevice, handle: int) -> None:
         super().__init__(device.client.plugin, handle)
         self._device = device
         found = self.plugin.call("LoadedExecutable_GetExecutable", loaded_executable=handle)
@@ -122,7 +120,7 @@ class Executable(Owned):
         return [Buffer(space, *pair) for pair in zip(outputs, out_avals, strict=True)], event
 
 
-def _compile(text: bytes, options: bytes, device: Accelerator) -> Executable:
+def _compile(text: bytes, options: bytes, device: PluginDevice) -> Executable:
     dialect = b"mlir"
     program = abi.struct(
         "Program",
@@ -141,7 +139,7 @@ def _compile(text: bytes, options: bytes, device: Accelerator) -> Executable:
     return Executable(device, made.executable)
 
 
-def _deserialize(data: bytes, device: Accelerator) -> Executable:
+def _deserialize(data: bytes, device: PluginDevice) -> Executable:
     made = device.client.plugin.call(
         "Executable_DeserializeAndLoad",
         client=device.client.handle,
@@ -151,7 +149,7 @@ def _deserialize(data: bytes, device: Accelerator) -> Executable:
     return Executable(device, made.loaded_executable)
 
 
-def _cache_key(text: bytes, options: bytes, device: Accelerator) -> str | None:
+def _cache_key(text: bytes, options: bytes, device: PluginDevice) -> str | None:
     """None if the plug-in cannot describe its hardware."""
     client = device.client
     try:
@@ -166,7 +164,7 @@ def _cache_key(text: bytes, options: bytes, device: Accelerator) -> str | None:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
 
-def load(module: str, device: Accelerator) -> Executable:
+def load(module: str, device: PluginDevice) -> Executable:
     """From the persistent cache if that is on and has it."""
     text, options = module.encode(), _compile_options(device)
     key = cache_files.is_on() and _cache_key(text, options, device)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spile import _native
 from spile._impl.backends.pjrt import abi
 from spile._impl.backends.pjrt.buffers import buffer_in
+from spile._impl.backends.pjrt.clients import PluginDevice
 from spile._impl.backends.pjrt.executable import load
 from spile._impl.backends.pjrt.plugins import PluginError
 from spile._impl.backends.pjrt.transfers import Transfers
@@ -31,9 +32,6 @@ from spile._impl.transforms.forms import jaxpr_has
 from spile._impl.transforms.masks import chosen, others
 from spile._impl.transforms.tracing import make_room
 
-if TYPE_CHECKING:
-    from spile._impl.backends.pjrt.devices import Accelerator
-
 _MAX_SIZES = 256
 _interrupted: list[Transfers] = []  # Of runs that nobody waits for, which may still call them.
 
@@ -41,7 +39,7 @@ _interrupted: list[Transfers] = []  # Of runs that nobody waits for, which may s
 class Program:
     """With symbolic dimensions, it is compiled for each size that it meets."""
 
-    def __init__(self, closed: ClosedJaxpr, name: str, device: Accelerator) -> None:
+    def __init__(self, closed: ClosedJaxpr, name: str, device: PluginDevice) -> None:
         if jaxpr_has(closed, is_region):
             problem = f"{name} uses pmap or shard_map, which {device} cannot run."
             raise NotImplementedError(explain(problem, "Use one device, or those of the CPU."))
@@ -87,7 +85,7 @@ class Program:
 class _Sized:
     """Large constants are arguments, so that they are neither printed nor part of a cache key."""
 
-    def __init__(self, closed: ClosedJaxpr, name: str, device: Accelerator) -> None:
+    def __init__(self, closed: ClosedJaxpr, name: str, device: PluginDevice) -> None:
         start, self._name, self._device = time.time(), name, device
         self._in_avals, self._out_avals = closed.in_avals, closed.out_avals
         self._home = placement(SingleDeviceSharding(device), False)
