@@ -194,6 +194,7 @@ def test_stages_and_symbolic_shapes(device):
     assert compiled.cost_analysis()["transcendentals"] == 6
     assert compiled.memory_analysis().output_size_in_bytes == 24
     total = jax.jit(lambda x: x.sum(0), symbolic_shapes=("b, _",))
+    assert total(X)._remote is None and lies_in(total(x), device)
     assert total(x).tolist() == [3, 5, 7] and total(x[:1]).tolist() == [0, 1, 2]
 
 

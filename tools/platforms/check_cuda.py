@@ -58,6 +58,14 @@ CALLBACKS = {
 }
 
 
+def modules(is_wanted):
+    if is_wanted("donation"):
+        closed = jax.make_jaxpr(lambda a, b: (b.at[0].add(1), a @ b))(*np.ones((2, 64, 64), "f4"))
+        yield "donation", to_runnable(closed.original(), "f", {0: 1, 1: 0})[0]
+    for name, closed in jaxprs(is_wanted):
+        yield name, to_runnable(closed.original(), "f")[0]
+
+
 def jaxprs(is_wanted):
     for name in filter(is_wanted, CALLBACKS):
         yield name, jax.make_jaxpr(CALLBACKS[name])(np.eye(64, dtype="f4"))
@@ -78,8 +86,8 @@ def main(parts):
     client = SimpleNamespace(runs_on="cuda", plugin=plugin)
     options = executable._compile_options(SimpleNamespace(id=0, local_hardware_id=0, client=client))
     failures = 0
-    for name, closed in jaxprs(lambda name: any(part in name for part in parts or [""])):
-        text, dialect = to_runnable(closed.original(), "f")[0].encode(), b"mlir"
+    for name, module in modules(lambda name: any(part in name for part in parts or [""])):
+        text, dialect = module.encode(), b"mlir"
         program = abi.struct(
             "Program",
             code=plugins.address_of(text),
@@ -99,8 +107,9 @@ def main(parts):
             failures += 1
             print(f"{name}: {error}", flush=True)
         else:
+            sizes = plugin.call("Executable_GetCompiledMemoryStats", executable=made.executable)
             plugin.call("Executable_Destroy", executable=made.executable)
-            print(f"{name}: compiles", flush=True)
+            print(f"{name}: compiles, reusing {sizes.alias_size_in_bytes} bytes", flush=True)
     sys.exit(failures)
 
 

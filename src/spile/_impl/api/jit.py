@@ -53,7 +53,7 @@ from spile._impl.ops.calls.execution import forget_programs
 from spile._impl.ops.calls.large import forget_plans
 from spile._impl.ops.placement import device_put_p
 from spile._impl.trace.core import Value, to_array
-from spile._impl.trace.eager import eager_trace
+from spile._impl.trace.eager import eager_trace, placement_of
 from spile._impl.transforms.forms import Staged, cached_form, call_jaxpr, detached, stage
 from spile._impl.transforms.state import State
 from spile._impl.transforms.tracing import forget_traces, function_name, require_callable
@@ -151,7 +151,10 @@ class _Jitted(NamedTuple):
     def trace_symbolic(self, call: Call) -> stages.Traced:
         args, kwargs = call.tree.unflatten(call.avals(self.function))
         avals = symbolic_avals(args, self.symbolic_shapes, {}) + _native.flatten(kwargs)[0]
-        return self.trace(call._replace(leaves=avals), plain_type)
+        traced = self.trace(call._replace(leaves=avals), plain_type)
+        given = map(placement_of, traced._operands(call.leaves))
+        traced._given = tuple(x if x and x.sharding._accelerator else None for x in given)
+        return traced
 
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if settings().disable_jit:

@@ -42,9 +42,10 @@ if TYPE_CHECKING:
 CompilerOptions = dict[str, Any]
 
 
-def compile_jaxpr(closed: ClosedJaxpr, name: str) -> Program:
+def compile_jaxpr(closed: ClosedJaxpr, name: str, donated: Sequence[int] = ()) -> Program:
+    """Only an accelerator needs to know what is `donated`. The CPU is told at each call."""
     if (device := current_device()).is_accelerator and not on_each_device.value:
-        return device.compile(closed, name)
+        return device.compile(closed, name, donated)
     with collector_paused():
         from spile._impl.backends import compile  # Imported late, because it loads LLVM.
 
@@ -80,13 +81,14 @@ def fill_unread(closed: ClosedJaxpr, values: list[Value]) -> list[Value]:
     ]
 
 
-def program_of(staged: Staged, name: str) -> Program:
+def program_of(staged: Staged, name: str, donated: Sequence[int]) -> Program:
     """The machine code of a traced function, which lives as long as the trace does."""
-    forms, key = staged.jaxpr.forms, (program_of, settings())
+    donated = donated if current_device().is_accelerator else ()
+    forms, key = staged.jaxpr.forms, (program_of, settings(), *donated)
     if key not in forms:
         require_concrete(staged.consts)
         constants = [to_array(x) for x in fill_unread(staged.jaxpr, staged.consts)]
-        forms[key] = compile_jaxpr(close(Staged(staged.jaxpr, constants)), name)
+        forms[key] = compile_jaxpr(close(Staged(staged.jaxpr, constants)), name, donated)
     return forms[key]
 
 
@@ -169,7 +171,7 @@ class Traced:
     def _launch(self, inputs: Placements) -> Launch:
         """An accelerator's is kept, since each of its calls comes through here."""
         forms = self._staged.jaxpr.forms
-        key = (Traced, settings(), self._home, self._moved, *inputs)
+        key = (Traced, settings(), self._home, self._moved, tuple(self._donated), *inputs)
         launch = forms.get(key) or self._prepare(list(inputs))
         if any(where and where.sharding._accelerator for where in launch.placements):
             forms[key] = launch
@@ -181,7 +183,8 @@ class Traced:
 
         def compile() -> Program:
             across = compile_across(staged.jaxpr, staged.consts, consts + inputs, self.fun_name)
-            return across or program_of(staged, self.fun_name)
+            donated = () if self._state else self._donated  # References shift the positions.
+            return across or program_of(staged, self.fun_name, donated)
 
         return prepare_launch(staged.jaxpr, consts + inputs, home, compile)
 

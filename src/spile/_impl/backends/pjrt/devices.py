@@ -24,8 +24,8 @@ from spile._impl.trace.core import Primitive, Value
 
 
 class Accelerator(PluginDevice):
-    def compile(self, closed: ClosedJaxpr, name: str) -> Program:
-        return Program(closed, name, self)
+    def compile(self, closed: ClosedJaxpr, name: str, donated: Sequence[int]) -> Program:
+        return Program(closed, name, self, donated)
 
     def run(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         """One operation outside `jit`. What StableHLO cannot say is computed on the host."""

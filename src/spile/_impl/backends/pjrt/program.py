@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from spile import _native
 from spile._impl.backends.pjrt import abi
 from spile._impl.backends.pjrt.buffers import buffer_in
 from spile._impl.backends.pjrt.clients import PluginDevice
+from spile._impl.backends.pjrt.donation import pair_up, shared_among
 from spile._impl.backends.pjrt.executable import load
 from spile._impl.backends.pjrt.plugins import PluginError
 from spile._impl.backends.pjrt.transfers import Transfers
@@ -39,16 +41,18 @@ _interrupted: list[Transfers] = []  # Of runs that nobody waits for, which may s
 class Program:
     """With symbolic dimensions, it is compiled for each size that it meets."""
 
-    def __init__(self, closed: ClosedJaxpr, name: str, device: PluginDevice) -> None:
+    def __init__(
+        self, closed: ClosedJaxpr, name: str, device: PluginDevice, donated: Sequence[int]
+    ) -> None:
         if jaxpr_has(closed, is_region):
             problem = f"{name} uses pmap or shard_map, which {device} cannot run."
             raise NotImplementedError(explain(problem, "Use one device, or those of the CPU."))
         self.in_avals, self.out_avals = tuple(closed.in_avals), tuple(closed.out_avals)
         self.dimensions, self._closed = dimensions_of(self.in_avals), closed
-        self._name, self._device = name, device
+        self._name, self._device, self._donated = name, device, donated
         self._by_types: dict[tuple[ShapedArray, ...], _Sized] = {}
         if not self.dimensions:
-            self._only = _Sized(closed, name, device)
+            self._only = _Sized(closed, name, device, donated)
 
     def executable_for(self, args: Sequence[Value]) -> None:
         """There is none that the extension could call."""
@@ -61,7 +65,7 @@ class Program:
         if sized is None:
             closed = fill_in(self._closed, solve(self.in_avals, avals))
             make_room(self._by_types, _MAX_SIZES)
-            sized = self._by_types[avals] = _Sized(closed, self._name, self._device)
+            sized = self._by_types[avals] = _Sized(closed, self._name, self._device, self._donated)
         return sized(args)
 
     @property
@@ -85,7 +89,9 @@ class Program:
 class _Sized:
     """Large constants are arguments, so that they are neither printed nor part of a cache key."""
 
-    def __init__(self, closed: ClosedJaxpr, name: str, device: PluginDevice) -> None:
+    def __init__(
+        self, closed: ClosedJaxpr, name: str, device: PluginDevice, donated: Sequence[int]
+    ) -> None:
         start, self._name, self._device = time.time(), name, device
         self._in_avals, self._out_avals = closed.in_avals, closed.out_avals
         self._home = placement(SingleDeviceSharding(device), False)
@@ -95,7 +101,12 @@ class _Sized:
         small = [is_small(x.aval) for x in consts]
         invars = others(jaxpr.constvars, small) + jaxpr.invars
         jaxpr = Jaxpr(chosen(jaxpr.constvars, small), invars, jaxpr.outvars, jaxpr.eqns)
-        self.text, self._sites = to_runnable(ClosedJaxpr(jaxpr, chosen(consts, small)), name)
+        closed, first = ClosedJaxpr(jaxpr, chosen(consts, small)), small.count(False)
+        self._aliases = pair_up(closed.in_avals, closed.out_avals, [first + k for k in donated])
+        self.text, self._sites = to_runnable(closed, name, self._aliases)
+        if self._sites and self._aliases:  # A callback may read a donated array during the call.
+            self._aliases = {}
+            self.text, self._sites = to_runnable(closed, name)
         try:
             self.executable = load(self.text, device)
         except PluginError as error:
@@ -122,11 +133,24 @@ class _Sized:
             if self._sites:
                 results = self._run_with_callbacks(inputs)
             else:
-                options = abi.struct("ExecuteOptions")
-                results, _ = self.executable.start(inputs, self._out_avals, options)
+                results = self._run(args, inputs)
         except PluginError as error:
             raise self._explained(error, "run") from None
         return [_native.remote_array(x.aval, x, self._home) for x in results]
+
+    def _run(self, args: Sequence[Value], inputs: list[Any]) -> list[Any]:
+        for k in self._aliases:
+            x = args[k - len(self._constants)]
+            if type(x) is _native.ArrayImpl and x._remote is inputs[k]:
+                x.delete()
+        shared = shared_among(inputs, self._aliases)
+        positions = (ctypes.c_int64 * len(shared))(*shared)
+        options = abi.struct(
+            "ExecuteOptions",
+            non_donatable_input_indices=ctypes.addressof(positions),
+            num_non_donatable_input_indices=len(shared),
+        )
+        return self.executable.start(inputs, self._out_avals, options)[0]
 
     def _run_with_callbacks(self, inputs: list[Any]) -> list[Any]:
         """It has ended when this returns, so effects keep their order from call to call."""

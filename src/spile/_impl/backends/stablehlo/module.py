@@ -63,7 +63,8 @@ class Emitter(Builder):
         super().__init__()
         self._debug_info, self._default_memory_only = debug_info, True
 
-    def module(self, closed: ClosedJaxpr, name: str) -> str:
+    def module(self, closed: ClosedJaxpr, name: str, aliases: dict[int, int] | None = None) -> str:
+        """`aliases` leads from an argument to the result that may take over its buffer."""
         parameters = [self.new(*outside(aval)) for aval in closed.in_avals]
         self.find_dimensions(closed.in_avals, parameters)
         pairs = zip(parameters, closed.in_avals, strict=True)
@@ -73,7 +74,10 @@ class Emitter(Builder):
         results = [self.bitcast(x, *outside(aval)) for x, aval in pairs]
         self.suffix = ""
         self.many("func.return", results, [])
-        signature = ", ".join(f"{x.name}: {x.type}" for x in parameters)
+        notes = {k: f" {{tf.aliasing_output = {j} : i32}}" for k, j in (aliases or {}).items()}
+        signature = ", ".join(
+            f"{x.name}: {x.type}{notes.get(k, '')}" for k, x in enumerate(parameters)
+        )
         head = f"func.func public @main({signature}) -> ({', '.join(x.type for x in results)}) {{"
         lines = [f"  {head}", *[f"    {line}" for line in self.lines], "  }"]
         return "\n".join([f"module @jit_{re.sub(r'[^A-Za-z0-9_]', '_', name)} {{", *lines, "}\n"])

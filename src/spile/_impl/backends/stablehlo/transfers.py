@@ -39,9 +39,11 @@ class HostSite(NamedTuple):
         return max(self.sent)
 
 
-def to_runnable(closed: ClosedJaxpr, name: str) -> tuple[str, list[HostSite]]:
+def to_runnable(
+    closed: ClosedJaxpr, name: str, aliases: dict[int, int] | None = None
+) -> tuple[str, list[HostSite]]:
     emitter = _RunnableEmitter()
-    return emitter.module(closed, name), emitter.sites
+    return emitter.module(closed, name, aliases), emitter.sites
 
 
 def _is_host_call(eqn: Equation) -> bool:
