@@ -3,6 +3,9 @@
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -35,6 +38,23 @@ void tighten(Quota& quota, const std::string& folder) {
   }
 }
 
+#ifdef __APPLE__
+// All cores but the efficiency ones, for whose last chunk every shared loop would wait. The levels
+// are told by name, since a chip may have two kinds of fast core. 0 if the system does not say.
+long performance_cpus() {
+  long total = 0;
+  for (int level = 0;; ++level) {
+    const std::string prefix = "hw.perflevel" + std::to_string(level);
+    int count = 0;
+    char name[64] = {};
+    size_t size = sizeof count, length = sizeof name - 1;
+    if (sysctlbyname((prefix + ".logicalcpu").c_str(), &count, &size, nullptr, 0)) return total;
+    const bool is_named = !sysctlbyname((prefix + ".name").c_str(), name, &length, nullptr, 0);
+    if (level == 0 || (is_named && std::string_view(name) != "Efficiency")) total += count;
+  }
+}
+#endif
+
 }  // namespace
 
 // Each line is "number:controllers:path". A container may see its own cgroup as the root of the
@@ -65,6 +85,8 @@ long usable_cpus() {
 #ifdef __linux__
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) count = CPU_COUNT(&cpus);
+#elif defined(__APPLE__)
+  if (const long fast = performance_cpus()) count = fast;
 #endif
   return std::max(std::min(count, cgroup_quota().cpus), 1L);
 }

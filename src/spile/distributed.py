@@ -182,7 +182,7 @@ def _agree_on_instructions() -> None:
     def do_agree() -> bool:
         target = current_target()
         own = target.vector_bytes, target.vector_registers, target.has_fma, target.has_masks
-        return len(set(_communicator.allgather(own))) == 1
+        return len(set(_communicator.allgather((*own, target.line_bytes)))) == 1
 
     if not do_agree():
         config.max_isa.set("avx2")

@@ -137,3 +137,17 @@ def test_the_interior_of_a_stencil_has_no_branches_on_neon():
     loops = innermost_loops_on_neon(smooth, np.ones((100, 1003), "f4"))
     vectors = [x for x in loops if sum(".4s" in line and "fadd" in line for line in x) >= 3]
     assert any(not any(line.startswith(("b.", "b\t", "cb", "tb")) for line in x) for x in vectors)
+
+
+@pytest.mark.parametrize(
+    "triple, cpu, described",
+    [
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", (16, 32, 64)),
+        ("aarch64-unknown-linux-gnu", "apple-m1", (16, 32, 128)),
+        ("arm64-apple-darwin", "generic", (16, 32, 128)),
+        ("x86_64-apple-darwin", "nehalem", (16, 16, 64)),
+    ],
+)
+def test_vectors_registers_and_cache_lines(triple, cpu, described):
+    chosen = target.Target(triple, cpu, "", 16, has_fma=True, has_masks=False)
+    assert (chosen.vector_bytes, chosen.vector_registers, chosen.line_bytes) == described

@@ -1,7 +1,8 @@
 """What the scheduler knows of the processor, and the limits that follow from it.
 
 Time is counted in vector instructions. The number of threads is left out on purpose: a plan, and
-so the order of each sum, is the same however many run it.
+so the order of each sum, is the same however many run it. The target gives the first three
+fields. The others were fitted on x86, and serve for NEON too.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ class Machine:
     line_bytes: int = 64
     l1_bytes: int = 48 * 1024
     l2_bytes: int = 1024 * 1024
-    line_cost: int = 16  # To move a line between a core's own caches and the shared ones.
+    line_cost: int = 16  # To move 64 bytes between a core's own caches and the shared ones.
     streams: int = 24  # Sequences of addresses that the prefetcher follows at once.
     chains: int = 4  # Independent operations that hide the latency of one.
     window: int = 300  # Instructions that run out of order.
@@ -31,7 +32,7 @@ class Machine:
 
     def traffic(self, nbytes: int) -> int:
         """The time to write so much beyond a core's caches, and to read it back."""
-        return 2 * self.line_cost * nbytes // self.line_bytes
+        return 2 * self.line_cost * nbytes // 64
 
     @property
     def parallel_work(self) -> int:

@@ -25,7 +25,6 @@ from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 _COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
 _SHORTEST_RUN = 32
 _LONGEST_BLOCKED_SUM = 2048
-_LINE_BYTES = 64
 
 # An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
 Slot = tuple[Assignment, tuple[Any, ...], int]
@@ -281,7 +280,9 @@ class NestEmitter:
         for copy in self.copies:
             for load in self.schedule.prefetched:
                 point, block = self._point(place, copy), self.schedule.block
-                for ahead in range(block, 2 * block, _LINE_BYTES // load.dtype.itemsize):
+                for ahead in range(
+                    block, 2 * block, self.b.target.line_bytes // load.dtype.itemsize
+                ):
                     prefetch(self.b, point.address(load.tensor, load.index, ahead))
             for vector in range(len(place.vectors)):
                 point = self._point(place, copy, vector)

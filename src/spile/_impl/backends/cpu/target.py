@@ -39,6 +39,12 @@ class Target:
     def vector_registers(self) -> int:
         return 16 if self.triple.startswith("x86_64") and not self.has_masks else 32
 
+    @property
+    def line_bytes(self) -> int:
+        """Of a cache line. Apple's processors may run Linux too."""
+        is_apple = self.cpu.startswith("apple") or "-apple-" in self.triple
+        return 128 if is_apple and not self.triple.startswith("x86_64") else 64
+
 
 # What each level of x86-64 adds to the one before, by the names that LLVM and C compilers share.
 _LEVELS = {
