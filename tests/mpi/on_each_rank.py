@@ -44,7 +44,8 @@ class counting_operations:
 
 
 def check_devices_and_cores():
-    assert (RANK, RANKS) == (int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"]))
+    prefix = "PMI" if "PMI_RANK" in os.environ else "OMPI_COMM_WORLD"
+    assert (RANK, RANKS) == (int(os.environ[f"{prefix}_RANK"]), int(os.environ[f"{prefix}_SIZE"]))
     assert [(d.id, d.process_index) for d in jax.devices()] == [
         (k, k // LOCAL) for k in range(RANKS * LOCAL)
     ]

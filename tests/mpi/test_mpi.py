@@ -6,17 +6,21 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import spile as jax
 from spile.experimental import multihost_utils
 
 HERE = Path(__file__).parent
+OPEN_MPI = os.environ.get("OPEN_MPI_PREFIX")  # Without it, the tests use the installed MPICH.
+AS_ANY_USER = ["--allow-run-as-root"]
+OPEN_MPI_FLAGS = [*AS_ANY_USER, "--oversubscribe", "--bind-to", "none"]
 START = """
 import os, signal, sys, time
 import jax, numpy as np
 from jax import lax
 from jax.experimental import io_callback, multihost_utils
-RANK = int(os.environ["PMI_RANK"])
+RANK = int(os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
 barrier = multihost_utils.sync_global_devices
 def sums(count, each=lambda i: None):
     step = lambda i, x: (io_callback(each, None, i), lax.psum(x, "i"))[1]
@@ -24,8 +28,15 @@ def sums(count, each=lambda i: None):
 """
 
 
-def job(ranks, *arguments):
-    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)]
+@pytest.fixture(autouse=True)
+def library(monkeypatch):
+    if OPEN_MPI:
+        monkeypatch.setenv("MPI4PY_LIBMPI", str(next(Path(OPEN_MPI, "lib").glob("libmpi.*40*"))))
+
+
+def job(ranks, *arguments, flags=OPEN_MPI_FLAGS if OPEN_MPI else ()):
+    mpiexec = Path(OPEN_MPI, "bin") if OPEN_MPI else Path(sys.executable).parent
+    launcher = [mpiexec / "mpiexec", *flags, "-n", str(ranks)]
     command = [*launcher, sys.executable, "-m", "spile", "run", *arguments]
     environment = {k: v for k, v in os.environ.items() if k != "SPILE_NUM_THREADS"}
     with subprocess.Popen(
@@ -56,6 +67,16 @@ def test_the_example_learns_the_same_weights_on_two_ranks():
     status, output = job(2, HERE.parent.parent / "examples" / "data_parallel.py", "--mpi")
     assert status == 0 and "2 device(s)" in output, output
     assert float(output.split()[-1].rstrip(".")) < 1e-5
+
+
+if OPEN_MPI:
+
+    def test_a_rank_that_is_bound_to_one_core_is_warned_of():
+        program = f"{START}jax.distributed.initialize(); print(jax._native.thread_count())"
+        status, output = job(1, "-c", program, flags=AS_ANY_USER)
+        assert status == 0 and "--bind-to none" in output, output
+        status, output = job(1, "-c", program)
+        assert status == 0 and int(output) > 1, output
 
 
 DISAGREE = "did not all reach the same collective"
@@ -92,7 +113,8 @@ def test_a_rank_that_fails_ends_the_job(failure):
 
 
 def test_a_rank_that_never_joins_ends_the_job():
-    program = "RANK and jax.distributed.initialize(initialization_timeout=1)"
+    absent = "time.sleep(999)" if OPEN_MPI else "None"  # Open MPI itself notices one that exits.
+    program = f"jax.distributed.initialize(initialization_timeout=1) if RANK else {absent}"
     status, output = job(2, "-c", START + program)
     assert status != 0 and "did not call initialize" in output, output
 
