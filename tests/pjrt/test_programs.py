@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends.pjrt import buffers, executable
 from spile._impl.base import dtypes
+from spile.lax.linalg import _spectra as spectra
 from tests import workloads
 from tests.ops.rows import needs_x64
 from tests.ops.table import ROWS
@@ -21,7 +23,7 @@ from tests.oracle import assert_same, run
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 SAMPLED_ROWS = 12
-ONLY_ON_THE_HOST = "svd|eig|schur|hessenberg|tridiagonal|qr"
+ONLY_ON_THE_HOST = r"eig\b|schur|hessenberg|tridiagonal|qr"
 
 
 def pytest_generate_tests(metafunc):
@@ -54,7 +56,34 @@ def test_workload(path, device):
     workloads.assert_agree(*jax.device_get((results, expected)), program)
 
 
-def test_a_row_of_the_table(row, device):
+@pytest.fixture
+def fixed_phases(monkeypatch):
+    """An eigenvector's phase is arbitrary, so both back ends are made to choose the same one."""
+    eigh_p, svd_p = spectra.eigh_p, spectra.svd_p
+
+    def phases(vectors):
+        mixed = (vectors * jnp.arange(1, vectors.shape[-2] + 1)[:, None] ** 0.5).sum(-2)
+        return jnp.sign(mixed)[..., None, :].astype(vectors.dtype)
+
+    def eigh(a, **params):
+        vectors, values = eigh_p.bind(a, **params)
+        return [vectors / phases(vectors), values]
+
+    def svd(a, **params):
+        (s, u, vh), k = svd_p.bind(a, **params), min(a.shape[-2:])
+        turns = phases(u[..., :k])
+        return [s, u.at[..., :k].divide(turns), vh.at[..., :k, :].multiply(turns.mT)]
+
+    monkeypatch.setattr(spectra, "eigh_p", SimpleNamespace(bind=eigh))
+    monkeypatch.setattr(spectra, "svd_p", SimpleNamespace(bind=svd))
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+def test_a_row_of_the_table(row, device, request):
+    if re.search("eigh|svd", row.source):
+        request.getfixturevalue("fixed_phases")
     inputs, x64 = row.inputs(row.dtypes[0]), needs_x64(row.dtypes[0])
     try:
         with jax.default_device(device):
@@ -81,8 +110,11 @@ def test_factorisations(source, device):
 
 def test_what_stablehlo_lacks_is_refused_under_jit_and_computed_by_the_host_outside(device):
     x = jax.device_put(X, device)
-    with pytest.raises(NotImplementedError, match=r"no operation for svd(.|\n)*test_programs.py"):
-        jax.jit(lambda x: jnp.linalg.svd(x))(x)
+    with pytest.raises(NotImplementedError, match=r"no operation for eig(.|\n)*test_programs.py"):
+        jax.jit(lambda x: jnp.linalg.eig(x @ x.T))(x)
+    roots = jnp.linalg.eigvals(x @ x.T)
+    assert lies_in(roots, device)
+    np.testing.assert_allclose(np.sort(roots), np.linalg.eigvalsh(X @ X.T), 1e-4)
     values = lax.linalg.svd(x, compute_uv=False)
     assert lies_in(values, device)
     np.testing.assert_allclose(values, np.linalg.svd(X)[1], 1e-5)

@@ -130,7 +130,7 @@ class _Linker:
     """LLVM keeps 10 KB for each library until its linker goes, so a linker serves only a few.
 
     It is JITLink, and not llvmlite's default, RuntimeDyld. That one maps an object's sections
-    apart, and on AArch64 aborts if code lands more than 4 GB from its constants.
+    apart, while AArch64 code can reach only the constants within 4 GB of it.
     """
 
     LIBRARIES = 64

@@ -12,6 +12,7 @@ from spile._impl.backends.pjrt.plugins import (
     library_paths,
 )
 from spile._impl.backends.pjrt.program import Program
+from spile._impl.backends.stablehlo.jacobi import BY_ROTATIONS
 from spile._impl.backends.stablehlo.transfers import Inexpressible
 from spile._impl.base.placement.devices import (
     Device,
@@ -33,6 +34,8 @@ class Accelerator(PluginDevice):
         if not is_plain or primitive.stage or any(Equation(primitive, (), (), params).subjaxprs()):
             with default_device(self):
                 return primitive.impl(*args, **params)
+        if primitive.name in BY_ROTATIONS:  # LAPACK does far less work than Jacobi's method.
+            return primitive.impl(*args, **params)
         try:
             results = run_compiled(primitive, args, params)
         except Inexpressible:

@@ -4,10 +4,12 @@ and `recv`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from spile._impl.backends.stablehlo.builder import TOKEN, Tensor
+from spile._impl.backends.stablehlo.jacobi import BY_ROTATIONS
 from spile._impl.backends.stablehlo.module import Emitter, outside
 from spile._impl.base import dtypes
 from spile._impl.base.source import describe
@@ -70,6 +72,8 @@ class _RunnableEmitter(Emitter):
     def custom_call(self, eqn: Equation, operands: Sequence[Tensor]) -> list[Tensor]:
         if results := self._by_xla(eqn, operands):
             return results
+        if rule := BY_ROTATIONS.get(eqn.primitive.name):
+            return self._inline(functools.partial(rule, **eqn.params), eqn, list(operands))
         if not _is_host_call(eqn):
             raise Inexpressible(
                 f"StableHLO has no operation for {eqn.primitive.name}, so it cannot be compiled "
@@ -94,7 +98,7 @@ class _RunnableEmitter(Emitter):
         return results
 
     def _by_xla(self, eqn: Equation, operands: Sequence[Tensor]) -> list[Tensor] | None:
-        """XLA expands these on every platform. Its `Eigh` gives only half of a double's digits."""
+        """XLA expands these on every platform."""
         name, types = eqn.primitive.name, [var.aval for var in eqn.outvars]
 
         def call(target: str, types: Sequence[Any]) -> list[Tensor]:
