@@ -1,6 +1,7 @@
 """Faults are planted in the compiler, and the verifier or the checks of addresses catch each."""
 
 import dataclasses
+import re
 from unittest import mock
 
 import numpy as np
@@ -141,6 +142,19 @@ def test_a_product_that_reads_past_its_operand_is_stopped():
         return schedule
 
     stopped(wrapped(vectorise, "schedule_strided", deeper), jnp.dot, ones(40, 50), ones(50, 64))
+
+
+def test_a_loop_whose_length_is_symbolic_is_dumped(tmp_path):
+    def grow(x):
+        return lax.while_loop(lambda v: v < 9, lambda v: v * v, x)
+
+    jax.config.update("jax_spile_dump_to", str(tmp_path))
+    try:
+        assert jax.jit(jax.grad(grow))(2.0) == 32
+    finally:
+        jax.config.update("jax_spile_dump_to", "")
+    (dump,) = tmp_path.glob("*/*memory.loops")
+    assert "repeat while" in dump.read_text() and re.search("repeat .*%steps", dump.read_text())
 
 
 def test_each_stage_is_dumped_with_its_indices(tmp_path):

@@ -112,7 +112,9 @@ class _Printer:
             yield f"{self.names(step.writes)} = fork {tiles}({self.names(step.reads)}):"
             yield from _indent(self.block(step.block))
         elif isinstance(step, ControlFlow):
-            kind = f"repeat {step.length or 'while'}" if isinstance(step, Repeat) else "switch"
+            kind = "switch"
+            if isinstance(step, Repeat):
+                kind = f"repeat {'while' if step.length is None else step.length}"
             kind = f"with {step.dimension}" if isinstance(step, Scope) else kind
             yield f"{self.names(step.writes)} = {kind}({self.names(step.reads)}):"
             for block in step.blocks:
