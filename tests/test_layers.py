@@ -1,6 +1,8 @@
-"""Each package imports only those before it, inside functions too."""
+"""Each package imports only those before it, and no modules import one another in a ring."""
 
 import ast
+import functools
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,18 @@ INTERNAL = "base ir trace transforms ops passes loops backends api".split()
 LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), "spile", "spile.compat"]
 
 
+# Each is made late, inside a function. docs/architecture.md says why it is needed.
+BACKWARD_IMPORTS = {
+    ("spile._impl.base.absent", "spile.compat._resolve"),
+    ("spile._impl.ir.jaxpr", "spile._impl.ir.printer"),
+    ("spile._impl.trace.core", "spile.lax"),
+    ("spile.lax._special", "spile.lax._series"),
+    ("spile.numpy._polynomials", "spile.numpy.linalg"),
+    ("spile.numpy._tapers", "spile.scipy.special"),
+    ("spile", "spile.compat._run"),
+}
+
+
 def layer_of(module):
     if module == "spile.__main__":
         return len(LAYERS)
@@ -22,16 +36,27 @@ def layer_of(module):
     return LAYERS.index(name)
 
 
+@functools.cache
+def syntax_trees():
+    return {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts): ast.parse(path.read_text())
+        for path in sorted(SOURCE.rglob("*.py"))
+    }
+
+
 def imports():
     """Every `(importer, imported)` pair in the source."""
-    for path in sorted(SOURCE.rglob("*.py")):
-        importer = ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((importer, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{importer} has a relative import"
-                yield from ((importer, f"{node.module}.{alias.name}") for alias in node.names)
+    for importer, tree in syntax_trees().items():
+        yield from ((importer, name) for name in imported_by(importer, tree))
+
+
+def imported_by(importer, tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{importer} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def test_no_package_imports_a_later_one():
@@ -41,6 +66,57 @@ def test_no_package_imports_a_later_one():
         if imported.partition(".")[0] == "spile" and layer_of(imported) > layer_of(importer)
     ]
     assert upward == []
+
+
+def module_of(name):
+    """The module that a dotted name is, or is defined in."""
+    path = SOURCE.parent.joinpath(*name.split("."))
+    is_module = path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+    return name if is_module or name == "spile._native" else module_of(name.rpartition(".")[0])
+
+
+def needed_by(importer, tree):
+    """All that a module imports: in functions, for type checkers and by `import_module` too.
+
+    A package that tells type checkers of its lazy submodules does not need them.
+    """
+    for statement in tree.body:
+        names = list(imported_by(importer, statement))
+        if isinstance(statement, ast.If) and "TYPE_CHECKING" in ast.unparse(statement.test):
+            names = [name for name in names if not name.startswith(f"{importer}.")]
+        yield from names
+    for node in ast.walk(tree):
+        is_import = isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "import_module"
+        if is_import and isinstance(node.args[0], ast.Constant):
+            yield node.args[0].value
+
+
+@functools.cache
+def import_graph():
+    graph = {}
+    for file, tree in syntax_trees().items():
+        importer = file.removesuffix(".__init__")
+        names = [x for x in needed_by(importer, tree) if x.partition(".")[0] == "spile"]
+        graph[importer] = set(map(module_of, names)) - {importer}
+    return graph
+
+
+def cycle_without(removed):
+    graph = {name: x - {b for a, b in removed if a == name} for name, x in import_graph().items()}
+    graph = {name: x for name, x in graph.items() if ".backends.pjrt." not in name}  # Exempt.
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][::-1]
+    return None
+
+
+def test_no_modules_import_one_another():
+    assert cycle_without(BACKWARD_IMPORTS) is None
+
+
+def test_each_import_that_is_allowed_to_point_back_needs_that():
+    assert [x for x in BACKWARD_IMPORTS if not cycle_without(BACKWARD_IMPORTS - {x})] == []
 
 
 def test_nothing_imports_jax():

@@ -220,7 +220,6 @@ __getattr__ = _submodule_loader(
     "debug dtypes experimental "
     "export ffi flatten_util image lax monitoring profiler watch "
     "nn ops random ref scipy sharding stages",
-    old="mask xla_computation",
 )
 
 _tracebacks.install()

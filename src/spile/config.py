@@ -6,8 +6,8 @@ import sys as _sys
 from typing import Any as _Any
 
 from spile._impl.base import config as _config
+from spile._impl.base.absent import absent_name as _absent_name
 from spile._impl.base.inert_options import find_option as _find_option
-from spile._impl.base.lazy import old_spelling as _old_spelling
 from spile._impl.base.source import explain as _explain
 
 __all__ = ["config", "read", "update"]
@@ -54,5 +54,5 @@ def __getattr__(name: str) -> _Any:
     if name == "values":
         return {f"jax_{key}": option.value for key, option in _config.options.items()}
     if name in ("FLAGS", "parse_flags_with_absl", "config_with_absl"):
-        return _old_spelling(name.replace("config_with", "parse_flags_with"))
+        return _absent_name("spile.config", name)
     return read("jax_enable_x64" if name == "x64_enabled" else name)

@@ -35,7 +35,7 @@ def whole_interior(schedule):
 SWITCHES = {
     "a_softmax_and_its_gradient_are_one_kernel_with_no_large_temporary": [unshared_tiles()],
     "a_loop_on_small_values_has_no_kernel_and_no_memory": [
-        off("loops.lowering.lower._REGISTER_VECTORS", 0)
+        off("loops.lowering.context._REGISTER_VECTORS", 0)
     ],
     "updates_in_a_loop_copy_the_argument_once": [
         off("loops.memory._Planner._obstacle", lambda *args: "it is shared")
@@ -106,7 +106,7 @@ SWITCHES = {
         1,
     ],
     "two_grids_that_update_each_other_need_no_third": [
-        off("loops.lowering.lower.Lowering.is_last_reader")
+        off("loops.lowering.builder.Lowering.is_last_reader")
     ],
     "setting_all_of_an_array_copies_nothing": [without_rule("scatter", "update_everything")],
     "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [

@@ -28,6 +28,12 @@ _OF_BUILT_IN_PRIMITIVES = (
     "jax.extend.core.primitives",
     *(f"jax._src.{x}" for x in "callback checkify custom_ debugging shard_map".split()),
 )
+# Names that JAX has removed, by the module that had them.
+_OLD_SPELLINGS = {
+    "jax": ("mask", "xla_computation"),
+    "jax.config": ("FLAGS", "config_with_absl", "parse_flags_with_absl"),
+    "jax.experimental": ("PartitionSpec",),
+}
 _placeholders: dict[Place, Any] = {}
 
 
@@ -124,6 +130,8 @@ def member(module: str, cls: str, name: str) -> Any:
 def find(owner: str, name: str) -> Any:
     """What the module `owner` of spile's answers for an attribute that it does not define."""
     module = jax_name(owner)
+    if name in _OLD_SPELLINGS.get(module, ()):
+        return getattr(importlib.import_module("spile.compat._old_spellings"), name)
     entry = _table.entries(module).get(name)
     if entry is not None and not (entry.is_later and _is_probe()):
         return look_up(module, name)

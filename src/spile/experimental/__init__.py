@@ -10,5 +10,4 @@ __getattr__ = _submodule_loader(
     __name__,
     "checkify hijax layout mesh_utils multihost_utils sparse "
     "compilation_cache export host_callback jax2tf maps ode pjit shard_map",
-    old="PartitionSpec",
 )

@@ -16,7 +16,6 @@ from spile._impl.trace.core import Value, literal
 from spile._impl.transforms.forms import stage
 from spile._impl.transforms.tracing import flatten_results, require_callable
 from spile._native import Array, flatten
-from spile.experimental._checkify.check import report
 from spile.experimental._checkify.errors import (
     DivisionByZeroError,
     Error,
@@ -26,6 +25,7 @@ from spile.experimental._checkify.errors import (
     NaNError,
     OOBError,
     Site,
+    report,
 )
 from spile.experimental._checkify.functionalize import run_checked
 

@@ -1,5 +1,5 @@
 """The older way to make a mesh the current one."""
 
-from spile._impl.base.lazy import old_spelling as _old_spelling
+from spile._impl.base.placement.meshes import Mesh
 
-mesh = Mesh = _old_spelling("Mesh")
+mesh = Mesh

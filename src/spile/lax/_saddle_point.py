@@ -19,7 +19,7 @@ from spile._impl.api.differentiation.custom import SymbolicZero
 from spile._impl.base import config, dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
-from spile.lax import _series
+from spile.lax import _stirling
 
 _LARGE_COUNT = 10  # From here on, Stirling's series is as accurate as a double.
 
@@ -33,7 +33,7 @@ def _near_deviance(k: Value, x: Value, dtype: DType) -> Value:
     difference, mean = (k - x).astype(dtype), ((k + x) / 2).astype(dtype)
     v = difference / mean / 2
     terms = [2 / (2 * j + 3) for j in range(15 if dtype == dtypes.float64 else 6)]
-    return v * (difference + k.astype(dtype) * (v * v * _series.polynomial(terms, v * v)))
+    return v * (difference + k.astype(dtype) * (v * v * _stirling.polynomial(terms, v * v)))
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
@@ -46,7 +46,7 @@ def log_gamma_density(x: Value, a: Value, dtype: DType) -> Value:
         small = jnp.where(k == 0, 0, k * log_x) - x - lax.lgamma(a.astype(dtype))
         is_near = (k < 2 * x) & (x < 2 * k)
         deviance = jnp.where(is_near, _near_deviance(k, x, dtype), k * (log_k - log_x) + x - k)
-        remainder = _series.stirling_remainder(k.astype(dtype))
+        remainder = _stirling.stirling_remainder(k.astype(dtype))
         large = -deviance - (log_k + math.log(math.tau)) / 2 - remainder
         return jnp.where(_is_outside(x, a), -math.inf, jnp.where(k < _LARGE_COUNT, small, large))
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from fractions import Fraction
+from collections.abc import Callable
 from typing import Any
 
 import spile.numpy as jnp
@@ -16,6 +15,7 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value, to_array
 from spile.lax import _saddle_point, _single
+from spile.lax._stirling import even_bernoulli, polynomial, stirling_remainder
 
 NEGLIGIBLE = 2.0**-56
 _MOST_STEPS = 10_000_000
@@ -54,11 +54,6 @@ def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
-def polynomial(coefficients: Sequence[Any], x: Value) -> Value:
-    """With the constant coefficient first."""
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
-
-
 def sum_of_terms(
     ratio: Callable[[Value], Value], first: Value, bound: Callable[[Value], Value] | None = None
 ) -> Value:
@@ -93,16 +88,6 @@ def continued_fraction(level: Callable[[Value, Value], Value], depth: Value, lik
     return jnp.where(depth < _MOST_STEPS, value, math.nan)
 
 
-@functools.cache
-def bernoulli_number(n: int) -> Fraction:
-    earlier = sum((math.comb(n + 1, k) * bernoulli_number(k) for k in range(n)), Fraction())
-    return -earlier / (n + 1) if n else Fraction(1)
-
-
-def _even_bernoulli(divisor: Callable[[int], int], count: int) -> list[float]:
-    return [float(bernoulli_number(n) / divisor(n)) for n in range(2, 2 * count + 1, 2)]
-
-
 def is_pole(x: Value) -> Value:
     return (x <= 0) & (x == jnp.floor(x))
 
@@ -130,12 +115,6 @@ def reciprocal_gamma(x: Value) -> tuple[Value, Value]:
     reflected = jnp.where(x % 2 == 1, -1, 1) * offset * jnp.sinc(offset)
     exponent = lax.lgamma(jnp.where(at_pole, 1 - x, x))
     return jnp.where(at_pole, reflected, gamma_sign(x)), jnp.where(at_pole, exponent, -exponent)
-
-
-def stirling_remainder(z: Value) -> Value:
-    """`log(gamma(z))` less `(z - 1/2) log(z) - z + log(2 pi) / 2`, from `z` of about 10 on."""
-    inverse = 1 / z
-    return inverse * polynomial(_even_bernoulli(lambda n: n * (n - 1), 7), inverse * inverse)
 
 
 def stirling(z: Value) -> Value:
@@ -181,7 +160,7 @@ def digamma(x: Value) -> Value:
         rising, derivative = rising * (y + k), derivative * (y + k) + rising
     z = jnp.where(y < _SHIFT, y + _SHIFT, y)
     inverse = 1 / z
-    series = polynomial([0, *_even_bernoulli(lambda n: n, 7)], inverse * inverse)
+    series = polynomial([0, *even_bernoulli(lambda n: n, 7)], inverse * inverse)
     value = jnp.log(z) - inverse / 2 - series - jnp.where(y < _SHIFT, derivative / rising, 0)
     value -= jnp.where(x < 0, math.pi / jnp.tan(math.pi * (x - jnp.round(x))), 0)
     return jnp.where(is_pole(x), math.nan, value)
@@ -190,7 +169,7 @@ def digamma(x: Value) -> Value:
 def _zeta_tail(s: Any, start: Any) -> Any:
     """Euler and Maclaurin's sum of `k ** -s` from `start`, which should exceed `s + 10`."""
     total, factor = start / (s - 1) + 0.5, s / start
-    for k, coefficient in enumerate(_even_bernoulli(math.factorial, 10)):
+    for k, coefficient in enumerate(even_bernoulli(math.factorial, 10)):
         total += coefficient * factor
         factor *= (s + 2 * k + 1) * (s + 2 * k + 2) / (start * start)
     return total * start**-s

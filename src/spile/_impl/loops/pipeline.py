@@ -10,7 +10,8 @@ from spile._impl.base.config import settings
 from spile._impl.base.source import Location
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ir.sizes import Size
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
+from spile._impl.loops.lowering.lower import lower
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.nodes import Tensor
@@ -42,7 +43,7 @@ class LoopProgram:
 def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
     context = Context(machine)
     context.origins = {} if settings().spile_profile else None
-    program = context.lower(jaxpr)
+    program = lower(context, jaxpr)
     for block, _, _ in nested_blocks(program):
         remove_unread(block)
     observe("lower", program)

@@ -42,6 +42,7 @@ class Primitive(Constant):
     elementwise = False
     speculable = True
     is_call = False
+    is_region = False
     transparent = False
     only_transposed = False
     result_type: Rule | None = None

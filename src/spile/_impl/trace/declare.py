@@ -34,7 +34,7 @@ else:
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
     "element reduction cumulation routine expand split prune "
-    "stage guard vary place is_call transparent only_transposed".split()
+    "stage guard vary place is_call is_region transparent only_transposed".split()
 )
 
 
@@ -57,6 +57,7 @@ def primitive(name: str) -> Callable[[type], Primitive]:
                                      without it, results vary wherever an operand does
       place(placements, **params)    where the results lie, if the primitive decides that
       is_call                        True if it means no more than its `jaxpr`, run once
+      is_region                      True if each device of its `mesh` runs its `jaxpr`
       transparent                    True for an identity that staging records no equation for
       only_transposed                True if it cannot be run, so partial evaluation defers it
 

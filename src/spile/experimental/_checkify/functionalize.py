@@ -28,8 +28,15 @@ from spile._impl.transforms.jvp import nonzero_mask
 from spile._impl.transforms.masks import chosen, cut, merge, others
 from spile._impl.transforms.transpose import fill_zeros
 from spile.experimental._checkify.automatic import Categories, Suspicion, suspicions
-from spile.experimental._checkify.check import CHECKS, check_p, first_member
-from spile.experimental._checkify.errors import Error, FailedCheckError, NaNError, Site
+from spile.experimental._checkify.errors import (
+    CHECKS,
+    Error,
+    FailedCheckError,
+    NaNError,
+    Site,
+    check_p,
+    first_member,
+)
 
 Values = Sequence[Value]
 Outcome = tuple[Error, Values]

@@ -14,8 +14,9 @@ from spile._impl.base import dtypes
 from spile._impl.trace.core import Value, to_array
 from spile._native import Array
 from spile.lax import _single
-from spile.lax._series import in_double, polynomial
+from spile.lax._series import in_double
 from spile.lax._single import unless_single
+from spile.lax._stirling import polynomial
 from spile.numpy._operands import promote_inexact
 from spile.scipy.special._common import Function, promoting, with_slopes
 

@@ -14,7 +14,7 @@ from spile._impl.ops.arguments import static_size
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.lax import _series
+from spile.lax import _series, _stirling
 from spile.lax._series import in_double, is_pole
 from spile.numpy._operands import as_array, promote_inexact
 from spile.scipy.special._common import promoting, require_real
@@ -162,7 +162,7 @@ def bernoulli(n: int) -> Array:
     if (n := static_size(n, "The n of bernoulli")) < 0:
         raise ValueError(explain("n must be a non-negative integer.", "It is the last index."))
     first_too_large = 260
-    exact = [float(_series.bernoulli_number(k)) for k in range(min(n + 1, first_too_large))]
+    exact = [float(_stirling.bernoulli_number(k)) for k in range(min(n + 1, first_too_large))]
     beyond = [(-math.inf, 0, math.inf, 0)[k % 4] for k in range(first_too_large, n + 1)]
     with np.errstate(over="ignore"):
         return jnp.asarray(np.array(exact + beyond))

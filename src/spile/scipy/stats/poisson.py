@@ -9,7 +9,8 @@ from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax._saddle_point import log_gamma_density
-from spile.lax._series import in_double, polynomial
+from spile.lax._series import in_double
+from spile.lax._stirling import polynomial
 from spile.scipy import special
 from spile.scipy.special._common import promoting
 from spile.scipy.stats._family import at_most, defined_where, exp_of, impossible, wide_log_mass

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from spile._impl.ir.jaxpr import Equation
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Scope, Switch, block_cost
 from spile._impl.ops.control.sized import own_dimension
-
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Lowering
 
 
 def _operands(lowering: Lowering, eqn: Equation, carries: range) -> list[Tensor]:
@@ -26,7 +23,7 @@ def lower_scan(lowering: Lowering, eqn: Equation) -> None:
     params, effects = eqn.params, bool(eqn.effects)
     constants, carries = params["num_consts"], params["num_carry"]
     reads = _operands(lowering, eqn, range(constants, constants + carries))
-    body, writes = lowering.context.lower(params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
+    body, writes = lowering.inner_block(params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
     loop = Repeat([body], reads, writes, effects, constants, carries, has_effects=effects)
     loop.length, loop.reverse = params["length"], params["reverse"]
     loop.recomputes, loop.planned_length = params.get("recomputes", False), params.get("trips")
@@ -37,7 +34,7 @@ def lower_while(lowering: Lowering, eqn: Equation) -> None:
     params = eqn.params
     for_test, for_body = params["cond_nconsts"], params["body_nconsts"]
     reads = _operands(lowering, eqn, range(for_test + for_body, len(eqn.invars)))
-    blocks = [lowering.context.lower(params[name].jaxpr) for name in ("cond_jaxpr", "body_jaxpr")]
+    blocks = [lowering.inner_block(params[name].jaxpr) for name in ("cond_jaxpr", "body_jaxpr")]
     writes = lowering.define(eqn.outvars)
     loop = Repeat(blocks, reads, writes, True, for_body, len(writes), test_constants=for_test)
     loop.has_effects = bool(eqn.effects)
@@ -70,13 +67,13 @@ def _add_loop(lowering: Lowering, loop: Repeat) -> None:
 
 def lower_cond(lowering: Lowering, eqn: Equation) -> None:
     reads = _operands(lowering, eqn, range(0))
-    blocks = [lowering.context.lower(branch.jaxpr) for branch in eqn.params["branches"]]
+    blocks = [lowering.inner_block(branch.jaxpr) for branch in eqn.params["branches"]]
     lowering.steps.append(Switch(blocks, reads, lowering.define(eqn.outvars), bool(eqn.effects)))
 
 
 def lower_sized_call(lowering: Lowering, eqn: Equation) -> None:
     reads = _operands(lowering, eqn, range(0))
-    block, writes = lowering.context.lower(eqn.params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
+    block, writes = lowering.inner_block(eqn.params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
     is_ordered = bool(eqn.effects) or any(step.is_ordered for step in block.steps)
     lowering.steps.append(Scope([block], reads, writes, is_ordered, own_dimension(eqn.params)))
 
@@ -84,7 +81,7 @@ def lower_sized_call(lowering: Lowering, eqn: Equation) -> None:
 def lower_invoke(lowering: Lowering, eqn: Equation) -> None:
     jaxpr, functions = eqn.params["jaxpr"].jaxpr, lowering.context.functions
     if jaxpr not in functions:
-        block = lowering.context.lower(jaxpr)
+        block = lowering.inner_block(jaxpr)
         is_ordered = any(step.is_ordered for step in block.steps)
         functions[jaxpr] = Function(block, block_cost(block), is_ordered, len(functions))
     reads, function = _operands(lowering, eqn, range(0)), functions[jaxpr]

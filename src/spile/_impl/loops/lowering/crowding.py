@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
+from spile._impl.loops.lowering.builder import Lowering
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Index, Tensor, domain_index
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step, Switch, variables_of
-
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Context, Lowering
 
 _CROWD = 2048  # Updates to one element.
 _UPDATES_PER_COUNTER = 64  # Far below a crowd, and few enough counters to stay in cache.

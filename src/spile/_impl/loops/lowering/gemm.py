@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
@@ -17,6 +17,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Var
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.nodes import (
     Apply,
     Index,
@@ -30,9 +31,6 @@ from spile._impl.loops.nodes import (
     walk,
 )
 from spile._impl.loops.steps import Call
-
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Lowering
 
 # In the order of `Element`, in native/products/tile.h.
 _ELEMENTS = (

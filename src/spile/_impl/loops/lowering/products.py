@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.loops.elements import Deferred
 from spile._impl.loops.lowering import gemm
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.gemm import Side
 from spile._impl.loops.nodes import (
     Index,
@@ -25,9 +25,6 @@ from spile._impl.loops.nodes import (
     estimate,
 )
 from spile._impl.loops.steps import Blocking, variables_of
-
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Lowering
 
 _FLOATS = (dtypes.float32, dtypes.float64)
 _BLOCKED_TYPES = (*_FLOATS, dtypes.int32, dtypes.uint32)

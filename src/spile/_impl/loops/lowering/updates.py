@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred, Elements
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.crowding import may_be_crowded, widen_if_crowded
 from spile._impl.loops.nodes import (
     Clamped,
@@ -26,9 +26,6 @@ from spile._impl.loops.nodes import (
     walk,
 )
 from spile._impl.loops.steps import Assignment, Kind, variables_of
-
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Lowering
 
 _SCALAR_COST = 4  # Dearer updates are computed in vectors first, not one by one in the scatter.
 _MOST_FUSED_PIECES = 16

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.lowering.products import block_shape
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from spile._impl.ir import sizes
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import domain_index, estimate
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Block, Kind, Nest, Step, variables_of

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from spile._impl.ir import sizes
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.steps import Block, Nest, Repeat, Step
 

@@ -5,7 +5,7 @@ Points with their coordinates last, taken in pairs, are the common case.
 
 from __future__ import annotations
 
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Index, Tensor
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.scheduling.vectorise import better_layouts

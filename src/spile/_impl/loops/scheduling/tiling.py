@@ -14,7 +14,7 @@ from functools import partial
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Tensor, domain_index, loop_variable
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.factor import factor_variables

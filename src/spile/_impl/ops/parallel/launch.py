@@ -73,7 +73,7 @@ class Region(NamedTuple):
 
 
 def is_region(eqn: Equation) -> bool:
-    return eqn.primitive.name == "shard_map" and eqn.primitive.is_builtin
+    return eqn.primitive.is_region
 
 
 def spans_processes(eqn: Equation) -> bool:
@@ -236,13 +236,3 @@ class Launcher:
                 whole[index] = by_rank[rank][position]._value
             results.append(adopt(aval, whole))
         return results
-
-
-@cached_form
-def launcher_of(jaxpr: ClosedJaxpr, *rest: Any) -> Any:
-    region = Region(jaxpr, *rest)
-    if not region.mesh.is_multi_process:
-        return Launcher(region)
-    from spile._impl.ops.parallel.processes.launch import ProcessLauncher
-
-    return ProcessLauncher(region, None)

@@ -16,8 +16,8 @@ from spile._impl.ops.calls.call import require_types, unless_idle
 from spile._impl.ops.elementwise import div
 from spile._impl.ops.parallel.collectives import psum_over
 from spile._impl.ops.parallel.launch import (
+    Launcher,
     Region,
-    launcher_of,
 )
 from spile._impl.ops.placement import with_placements
 from spile._impl.trace.basic import inserted, reshape
@@ -216,11 +216,22 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
     )
 
 
+@cached_form
+def _launcher_of(jaxpr: ClosedJaxpr, *rest: Any) -> Any:
+    region = Region(jaxpr, *rest)
+    if not region.mesh.is_multi_process:
+        return Launcher(region)
+    from spile._impl.ops.parallel.processes.launch import ProcessLauncher  # Seldom needed.
+
+    return ProcessLauncher(region, None)
+
+
 @primitive("shard_map")
 class shard_map_p(Rules):
     """See `Region` for the parameters."""
 
     multiple_results = True
+    is_region = True
     speculable = False
     jvp, transpose, split, prune = _jvp, _transpose, _split, _prune
 
@@ -246,11 +257,11 @@ class shard_map_p(Rules):
 
             return run_region(Region(**params), args)
         return with_placements(
-            launcher_of(*Region(**params))(*args), shard_map_p.place((), **params)
+            _launcher_of(*Region(**params))(*args), shard_map_p.place((), **params)
         )
 
     def expand(*args, **params):
-        launcher = launcher_of(*Region(**params))
+        launcher = _launcher_of(*Region(**params))
         return call_host(launcher, args, launcher.out_avals, is_pure=not params["jaxpr"].effects)
 
     def vary(args, params):

@@ -28,7 +28,6 @@ from spile._impl.ops.calls.execution import Program, compile_by_structure
 from spile._impl.ops.convert import stage_p
 from spile._impl.ops.parallel.launch import Region, spans_processes
 from spile._impl.ops.parallel.processes.launch import gather, sharding_of, stacking_launcher
-from spile._impl.ops.parallel.shard_map import shard_map_p
 from spile._impl.ops.placement import Placements, device_put_p
 from spile._impl.ops.shape import concatenate, slice
 from spile._impl.trace.basic import reshape
@@ -65,7 +64,7 @@ class DividedArray(PartialArray):
     def _apply(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         if primitive is jit_p:
             return primitive.impl(*args, **params)
-        if primitive is shard_map_p and params["mesh"].is_multi_process:
+        if primitive.is_region and params["mesh"].is_multi_process:
             return run_region(Region(**params), args)
         return apply(primitive, args, params)
 
