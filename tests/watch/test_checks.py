@@ -7,6 +7,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import lax, watch
 from spile._impl.backends import compile as compiler
+from spile._impl.trace.declare import builtin_primitives
 from tests import workloads
 
 each_mode = pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
@@ -135,3 +136,17 @@ def test_a_sound_program_passes_with_the_same_results(path):
             checked = jax.tree.leaves(jax.jit(function)(*args))
         expected = jax.tree.leaves(jax.jit(function)(*args))
     workloads.assert_agree(map(np.asarray, checked), map(np.asarray, expected), program)
+
+
+@pytest.mark.parametrize("kind", ["nan", "inf"])
+def test_primitives_pass_on_what_they_declare(kind):
+    others = np.float32([0, 1, -1, 3e38, np.inf, -np.inf])
+    wrong = np.float32([np.nan] if kind == "nan" else [np.inf, -np.inf, np.nan])
+    passing = [x for x in builtin_primitives.values() if x.elementwise and kind in x.passes_on]
+    assert len(passing) >= 10
+    for primitive in passing:
+        is_binary = primitive.name in ("add", "add_any", "sub", "mul", "div", "max", "min")
+        pair = np.meshgrid(wrong, others)
+        for operands in [pair, pair[::-1]] if is_binary else [[wrong]]:
+            result = np.asarray(primitive.bind(*operands))
+            assert (np.isnan(result) if kind == "nan" else ~np.isfinite(result)).all(), primitive

@@ -12,7 +12,8 @@ import numpy as np
 from spile._impl.base import config, dtypes
 from spile._impl.base.source import PACKAGE_FOLDER, Location, describe, explain
 
-KINDS = ("nan", "inf", "bounds", "div")
+NON_FINITE = ("nan", "inf")
+KINDS = (*NON_FINITE, "bounds", "div")
 BACKWARD = "(backward)/"  # The scope of what transposition makes.
 
 _ERRORS = dict(zip(KINDS, [FloatingPointError] * 2 + [IndexError, ZeroDivisionError], strict=True))
@@ -61,6 +62,43 @@ def is_within_library() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+class Precondition(NamedTuple):
+    """What a primitive requires of the operand at `position`.
+
+    A divisor ("div") is not zero. An index ("bounds") into `axis` of the first operand lies from 0
+    to `limit`, which may be a symbolic size.
+    """
+
+    kind: str
+    position: int
+    axis: int = 0
+    limit: Any = None
+
+    def fails(self, x: Any, limit: Any = None) -> Any:
+        """Where the operand `x` breaks it. `x` and the value of `limit` are NumPy's, or traced."""
+        return x == 0 if self.kind == "div" else (x < 0) | (x > limit)
+
+
+def nonzero_divisor(dividend: Any, divisor: Any) -> list[Precondition]:
+    return [Precondition("div", 1)]
+
+
+def preconditions(
+    primitive: Any, operands: Sequence[Any], params: dict[str, Any]
+) -> list[Precondition]:
+    """`operands` are arrays or their types."""
+    rule = primitive.preconditions
+    return rule(*[x.shape for x in operands], **params) if rule else []
+
+
+def integer_preconditions(
+    kinds: Sequence[str], primitive: Any, operands: Sequence[Any], params: dict[str, Any]
+) -> list[Precondition]:
+    """Those that the checks `kinds` test. Floats that break one show it, by a NaN or infinity."""
+    found = preconditions(primitive, operands, params)
+    return [x for x in found if x.kind in kinds and operands[x.position].dtype in dtypes.INTEGERS]
 
 
 class Fault(NamedTuple):
@@ -112,27 +150,19 @@ def find_made(
     return Fault(kind, problem, _evidence(made, operands, primitive.elementwise))
 
 
-def index_limits(name: str, shapes: Sequence[Any], params: dict[str, Any]) -> list[Any]:
-    """The greatest valid value of each index operand of a gather or a scatter. They come last."""
-    shape = shapes[0]
-    window = params["sizes"] if name == "gather" else shapes[1][len(shapes[1]) - len(shape) :]
-    return [shape[axis] - window[axis] for axis in params["axes"]]
-
-
 def find_refused(
-    kinds: Sequence[str], name: str, operands: Sequence[np.ndarray], params: dict[str, Any]
+    kinds: Sequence[str], primitive: Any, operands: Sequence[np.ndarray], params: dict[str, Any]
 ) -> Fault | None:
     """An index out of range, or an integer division by zero."""
-    if "div" in kinds and name in ("div", "rem") and operands[1].dtype in dtypes.INTEGERS:
-        zeros = np.broadcast_arrays(*operands)[1] == 0
-        if zeros.any():
-            problem = f"integer division by zero encountered in {name}"
-            return Fault("div", problem, _evidence(zeros, operands, is_elementwise=True))
-    if "bounds" in kinds and name in ("gather", "scatter"):
-        shape, limits = operands[0].shape, index_limits(name, [x.shape for x in operands], params)
-        for axis, starts, limit in zip(params["axes"], operands[-len(limits) :], limits):
-            if len(outside := starts[(starts < 0) | (starts > limit)]):
-                index = int(outside[0]) - (shape[axis] if outside[0] < 0 else 0)
-                problem = f"index {index} is out of bounds for axis {axis} in {name}"
-                return Fault("bounds", problem, f"The array has the shape {shape}.")
+    for condition in integer_preconditions(kinds, primitive, operands, params):
+        x, shape, axis = operands[condition.position], operands[0].shape, condition.axis
+        if condition.kind == "div":
+            zeros = condition.fails(np.broadcast_arrays(*operands)[condition.position])
+            if zeros.any():
+                problem = f"integer division by zero encountered in {primitive.name}"
+                return Fault("div", problem, _evidence(zeros, operands, is_elementwise=True))
+        elif len(outside := x[condition.fails(x, condition.limit)]):
+            index = int(outside[0]) - (shape[axis] if outside[0] < 0 else 0)
+            problem = f"index {index} is out of bounds for axis {axis} in {primitive.name}"
+            return Fault("bounds", problem, f"The array has the shape {shape}.")
     return None

@@ -61,6 +61,7 @@ class select_n_p(Rules):
     """Take each element from the case that `which` numbers."""
 
     elementwise = True
+    can_make = ()
 
     def result_type(which, *cases):
         checks.require_dtype("select_n", which.dtype, BITS)

@@ -105,6 +105,7 @@ class convert_element_type_p(Rules):
     """Convert each element's value."""
 
     elementwise = True
+    can_make = ("inf",)
 
     def result_type(x, *, new_dtype, weak_type):
         if x.dtype != new_dtype and not (x.dtype in dtypes.ALL and new_dtype in dtypes.ALL):
@@ -133,6 +134,7 @@ class bitcast_convert_type_p(Rules):
     """Read each element's bits as another type of the same width."""
 
     elementwise = True
+    can_make = ()
 
     def result_type(x, *, new_dtype):
         checks.require_dtype("bitcast_convert_type", x.dtype, _BIT_PATTERNS)

@@ -9,6 +9,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.faults import NON_FINITE
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.compare import eq, select
@@ -109,10 +110,11 @@ cumsum_p = _cumulation(
     np.add,
     lambda t, out, x, axis, reverse: cumsum(t, axis, reverse),
     transpose=lambda ct, x, *, axis, reverse: [cumsum(ct, axis, not reverse)],
+    passes_on=NON_FINITE,
 )
 cumprod_p = _cumulation("cumprod", "mul", dtypes.NUMBERS, np.multiply, _product_tangent)
-cummax_p = _cumulation("cummax", "max", REALS, np.maximum, _extreme_tangent)
-cummin_p = _cumulation("cummin", "min", REALS, np.minimum, _extreme_tangent)
+cummax_p = _cumulation("cummax", "max", REALS, np.maximum, _extreme_tangent, can_make=())
+cummin_p = _cumulation("cummin", "min", REALS, np.minimum, _extreme_tangent, can_make=())
 
 
 def _function(declared: Primitive, what: str) -> Callable[..., Array]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.faults import NON_FINITE
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.convert import convert_element_type
@@ -163,6 +164,8 @@ def _multiply(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
 @primitive("dot_general")
 class dot_general_p(Rules):
     """A batched contraction of operands that have the result's dtype."""
+
+    passes_on = NON_FINITE
 
     def result_type(lhs, rhs, *, dimension_numbers, precision, preferred_element_type):
         (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers

@@ -12,6 +12,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, NUMBERS, UNSIGNED
+from spile._impl.base.faults import NON_FINITE, nonzero_divisor
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.bitwise import bitwise_and, bitwise_or
@@ -68,7 +69,12 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 add_p: Primitive = pointwise(
-    "add", NUMBERS, np.add, jvp=lambda xs, ts: _sum_jvp(add_p, xs, ts), transpose=transpose_sum
+    "add",
+    NUMBERS,
+    np.add,
+    jvp=lambda xs, ts: _sum_jvp(add_p, xs, ts),
+    transpose=transpose_sum,
+    passes_on=NON_FINITE,
 )
 sub_p: Primitive = pointwise(
     "sub",
@@ -76,9 +82,16 @@ sub_p: Primitive = pointwise(
     np.subtract,
     jvp=lambda xs, ts: _sum_jvp(sub_p, xs, ts),
     transpose=_transpose_sub,
+    passes_on=NON_FINITE,
 )
 neg_p = pointwise(
-    "neg", NUMBERS, np.negative, lambda t, out, x: neg(t), transpose=lambda ct, x: [neg(ct)]
+    "neg",
+    NUMBERS,
+    np.negative,
+    lambda t, out, x: neg(t),
+    transpose=lambda ct, x: [neg(ct)],
+    can_make=(),
+    passes_on=NON_FINITE,
 )
 mul_p = pointwise(
     "mul",
@@ -87,6 +100,7 @@ mul_p = pointwise(
     lambda t, out, x, y: mul(t, y),
     lambda t, out, x, y: mul(x, t),
     transpose=_transpose_mul,
+    passes_on=NON_FINITE,
 )
 div_p = pointwise(
     "div",
@@ -95,9 +109,16 @@ div_p = pointwise(
     lambda t, out, x, y: div(t, y),
     lambda t, out, x, y: mul(t, neg(div(out, y))),  # Unlike x / y**2, it cannot overflow early.
     transpose=lambda ct, x, y: [unbroadcast(div(ct, y), x.aval.shape), None],
+    passes_on=("nan",),
+    preconditions=nonzero_divisor,
 )
 rem_p = pointwise(
-    "rem", REALS, _remainder, _same, lambda t, out, x, y: mul(t, round_even(div(sub(out, x), y)))
+    "rem",
+    REALS,
+    _remainder,
+    _same,
+    lambda t, out, x, y: mul(t, round_even(div(sub(out, x), y))),
+    preconditions=nonzero_divisor,
 )
 
 add = binary(add_p, "Elementwise `x + y`.")
@@ -195,13 +216,35 @@ def _second_winner_partial(t: Value, out: Value, x: Value, y: Value) -> Value:
 
 _WINNER_PARTIALS = _winner_partial, _second_winner_partial
 
-abs_p = pointwise("abs", NUMBERS - UNSIGNED, np.abs, _abs_partial, result_dtype=dtypes.real_dtype)
-sign_p = pointwise("sign", NUMBERS, _sign, jvp=_sign_jvp)
-max_p = pointwise("max", NUMBERS, _extremum(np.maximum, np.bitwise_and), *_WINNER_PARTIALS)
-min_p = pointwise("min", NUMBERS, _extremum(np.minimum, np.bitwise_or), *_WINNER_PARTIALS)
-floor_p = pointwise("floor", FLOATS, np.floor)
-ceil_p = pointwise("ceil", FLOATS, np.ceil)
-round_p = pointwise("round", FLOATS, np.rint)
+abs_p = pointwise(
+    "abs",
+    NUMBERS - UNSIGNED,
+    np.abs,
+    _abs_partial,
+    result_dtype=dtypes.real_dtype,
+    can_make=(),
+    passes_on=NON_FINITE,
+)
+sign_p = pointwise("sign", NUMBERS, _sign, jvp=_sign_jvp, can_make=())
+max_p = pointwise(
+    "max",
+    NUMBERS,
+    _extremum(np.maximum, np.bitwise_and),
+    *_WINNER_PARTIALS,
+    can_make=(),
+    passes_on=("nan",),
+)
+min_p = pointwise(
+    "min",
+    NUMBERS,
+    _extremum(np.minimum, np.bitwise_or),
+    *_WINNER_PARTIALS,
+    can_make=(),
+    passes_on=("nan",),
+)
+floor_p = pointwise("floor", FLOATS, np.floor, can_make=())
+ceil_p = pointwise("ceil", FLOATS, np.ceil, can_make=())
+round_p = pointwise("round", FLOATS, np.rint, can_make=())
 nextafter_p = pointwise("nextafter", FLOATS, np.nextafter, _same)
 
 abs = unary(abs_p, "The magnitude of each element.")
@@ -293,7 +336,7 @@ is_finite_p = pointwise(
     expand=lambda x: le(abs(x), float(ml_dtypes.finfo(get_aval(x).dtype).max)),
 )
 stop_gradient_p = pointwise(
-    "stop_gradient", dtypes.ALL | {dtypes.key}, lambda x: x, expand=lambda x: x
+    "stop_gradient", dtypes.ALL | {dtypes.key}, lambda x: x, expand=lambda x: x, can_make=()
 )
 
 square = unary(square_p, "Elementwise `x * x`.")
@@ -336,6 +379,7 @@ real_p = pointwise(
     lambda t, out, x: real(t),
     result_dtype=dtypes.real_dtype,
     transpose=lambda ct, x: [complex(ct, 0)],
+    can_make=(),
 )
 imag_p = pointwise(
     "imag",
@@ -344,6 +388,7 @@ imag_p = pointwise(
     lambda t, out, x: imag(t),
     result_dtype=dtypes.real_dtype,
     transpose=lambda ct, x: [complex(0, neg(ct))],
+    can_make=(),
 )
 complex_p = pointwise(
     "complex",
@@ -353,9 +398,15 @@ complex_p = pointwise(
     lambda t, out, x, y: complex(0, t),
     result_dtype=_complex_dtype,
     transpose=_transpose_complex,
+    can_make=(),
 )
 conj_p = pointwise(
-    "conj", COMPLEXES, np.conj, lambda t, out, x: conj(t), transpose=lambda ct, x: [conj(ct)]
+    "conj",
+    COMPLEXES,
+    np.conj,
+    lambda t, out, x: conj(t),
+    transpose=lambda ct, x: [conj(ct)],
+    can_make=(),
 )
 
 real: Unary = unary(real_p, "The real part of each complex element.")

@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.faults import Precondition
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.sizes import Poly, Size, assume_nonnegative, is_nonnegative
@@ -182,6 +183,16 @@ def _member_numbers(start: Value) -> Value:
     return positions_along(get_aval(start).shape, 0)
 
 
+def _windows_fit(
+    shape: Shape, window: Shape, axes: Sequence[int], first: int
+) -> list[Precondition]:
+    """The operands from `first` on are where the windows start, along each of `axes`."""
+    return [
+        Precondition("bounds", position, axis, shape[axis] - window[axis])
+        for position, axis in enumerate(axes, first)
+    ]
+
+
 @primitive("gather")
 class gather_p(Rules):
     """Read the windows of shape `sizes` at `starts`."""
@@ -189,6 +200,9 @@ class gather_p(Rules):
     def result_type(operand, *starts, axes, sizes, mode, fill_value):
         _check_windows("gather", operand, starts, axes, sizes)
         return operand.update(starts[0].shape + sizes)
+
+    def preconditions(x, *starts, axes, sizes, **_):
+        return _windows_fit(x, sizes, axes, first=1)
 
     def reference(operand, *starts, axes, sizes, mode, fill_value):
         clipped, valid = _clip_starts(operand.shape, starts, axes, sizes)
@@ -261,6 +275,9 @@ class scatter_p(Rules):
             problem = f"scatter got updates of shape {updates.shape} at {starts[0].shape} indices."
             raise TypeError(explain(problem, "Give one update for each index."))
         return operand.update(weak_type=operand.weak_type and updates.weak_type)
+
+    def preconditions(x, updates, *starts, axes, **_):
+        return _windows_fit(x, updates[len(updates) - len(x) :], axes, first=2)
 
     def reference(operand, updates, *starts, axes, combine, mode, unique_indices):
         sizes = updates.shape[starts[0].ndim :]

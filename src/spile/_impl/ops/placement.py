@@ -89,6 +89,8 @@ def _moved(source: Placement | None, target: Target) -> Placement | None:
 class device_put_p(Rules):
     """The same values at `target`. The transpose sends the cotangent to `source`."""
 
+    can_make = ()
+
     def result_type(x, *, target, source):
         if isinstance(target, Sharding):
             target.shard_shape(x.shape)

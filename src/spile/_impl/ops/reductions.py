@@ -182,8 +182,18 @@ _NUMBERS = dtypes.NUMBERS
 _largest, _smallest = _extreme(np.maximum, lowest), _extreme(np.minimum, highest)
 
 reduce_prod_p = _reduction("reduce_prod", _NUMBERS, _product, _product_tangent, reduction="mul")
-reduce_max_p = _reduction("reduce_max", _NUMBERS, _largest, _shared_tangent, reduction="max")
-reduce_min_p = _reduction("reduce_min", _NUMBERS, _smallest, _shared_tangent, reduction="min")
+reduce_max_p = _reduction(
+    "reduce_max",
+    _NUMBERS,
+    _largest,
+    _shared_tangent,
+    reduction="max",
+    can_make=(),
+    passes_on=("nan",),
+)
+reduce_min_p = _reduction(
+    "reduce_min", _NUMBERS, _smallest, _shared_tangent, reduction="min", can_make=()
+)
 reduce_and_p = _logical("and", np.bitwise_and)
 reduce_or_p = _logical("or", np.bitwise_or)
 reduce_xor_p = _logical("xor", np.bitwise_xor)

@@ -14,6 +14,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.faults import NON_FINITE
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray, get_aval
@@ -294,6 +295,7 @@ class rev_p(Rules):
     """Reverse `x` along `dimensions`. Linear, and its own transpose."""
 
     jvp = linear
+    passes_on = NON_FINITE
 
     def result_type(x, *, dimensions):
         checks.require_distinct_axes("rev", dimensions, x.ndim)
@@ -317,6 +319,8 @@ class rev_p(Rules):
 @primitive("concatenate")
 class concatenate_p(Rules):
     """Join the operands along `dimension`."""
+
+    passes_on = NON_FINITE
 
     def result_type(*operands, dimension):
         first = operands[0]

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.base import dtypes, faults
+from spile._impl.base import config, dtypes, faults
 from spile._impl.ir import sizes
 from spile._impl.ir.dimensions import dimensions_of, fill_in
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ops.bitwise import bitwise_or
 from spile._impl.ops.callbacks.host import call_host
-from spile._impl.ops.compare import eq, gt, lt, ne
+from spile._impl.ops.compare import ne
 from spile._impl.ops.control.cond import bind_cond
 from spile._impl.ops.control.scan import bind_scan
 from spile._impl.ops.control.sized import own_dimension
@@ -34,19 +34,6 @@ from spile._impl.trace.core import Value, literal, on_behalf_of
 from spile._impl.trace.staging import trace_to_jaxpr
 from spile._impl.transforms.dce import prune_equations
 from spile._impl.transforms.forms import Staged, stage
-
-# These make neither a NaN nor an infinity.
-_HARMLESS = frozenset(
-    "neg abs sign max min floor ceil round select_n real imag complex conj reduce_max reduce_min "
-    "cummax cummin bitcast_convert_type".split()
-)
-# What is not finite in any operand of these shows in the result, and need only be looked for there.
-_PASS_ON_INFINITY = frozenset(
-    "add add_any sub mul neg abs reduce_sum dot_general cumsum broadcast_in_dim reshape transpose "
-    "rev concatenate log sqrt sin cos".split()
-)
-_PASS_ON_NAN = _PASS_ON_INFINITY | {*"div exp expm1 log1p tanh max min reduce_max erf".split()}
-
 
 _Origin = tuple[faults.Fault, Equation]
 
@@ -75,7 +62,7 @@ def _is_plain(eqn: Equation) -> bool:
 class _Checker:
     def __init__(self, dimensions: Sequence[sizes.Atom]) -> None:
         self.kinds, self.dimensions = faults.active_checks(), dimensions
-        self.number_kinds = [kind for kind in ("nan", "inf") if kind in self.kinds]
+        self.number_kinds = [kind for kind in faults.NON_FINITE if kind in self.kinds]
 
     def run(self, jaxpr: Jaxpr, place: _Place, *args: Value) -> list[Value]:
         env: dict[Operand, Value] = dict(zip([*jaxpr.constvars, *jaxpr.invars], args, strict=True))
@@ -171,7 +158,7 @@ class _Checker:
         suspects: dict[Operand, Equation] = {}
         escaping = set[Var]()
         for eqn in eqns if self.number_kinds else ():
-            is_harmless = eqn.primitive.element or eqn.primitive.name in _HARMLESS
+            is_harmless = not eqn.primitive.can_make
             sources = [suspects[x] for x in eqn.invars if x in suspects]
             if eqn in inside and (
                 not is_harmless or any(x.location == eqn.location for x in sources)
@@ -180,14 +167,14 @@ class _Checker:
                     suspects[var] = eqn
                     if any(x not in inside or x.location != eqn.location for x in readers[var]):
                         escaping.add(var)
-        passing = _PASS_ON_INFINITY if "inf" in self.kinds else _PASS_ON_NAN
+        kind = "inf" if "inf" in self.kinds else "nan"
         covered, watched = set[Operand](), []
         for eqn in reversed([eqn for eqn in eqns if eqn in inside]):
             for var in eqn.outvars:
                 if var in escaping and var not in covered:
                     watched.append(var)
                     covered.add(var)
-            if eqn.primitive.name in passing and eqn.outvars[0] in covered:
+            if kind in eqn.primitive.passes_on and eqn.outvars[0] in covered:
                 covered.update(eqn.invars if eqn.outvars[0].aval.size != 0 else ())
         return escaping, watched
 
@@ -196,17 +183,17 @@ class _Checker:
         return ne(probe, probe)
 
     def _add_refusals(self, eqn: Equation, env: dict[Operand, Value], tests: list[Value]) -> bool:
-        name, args, before = eqn.primitive.name, [env[x] for x in eqn.invars], len(tests)
-        if "div" in self.kinds and name in ("div", "rem") and args[1].aval.dtype in dtypes.INTEGERS:
-            tests.append(eq(args[1], 0))
-        if "bounds" in self.kinds and name in ("gather", "scatter"):
-            limits = faults.index_limits(name, [x.aval.shape for x in args], eqn.params)
-            for starts, limit in zip(args[-len(limits) :], limits, strict=True):
-                wide, high = (
-                    convert_element_type(x, dtypes.int64) for x in (starts, dimension_value(limit))
-                )
-                tests.append(bitwise_or(lt(wide, 0), gt(wide, high)))
-        return len(tests) > before
+        """Add a test for each precondition of `eqn`, and say whether it has any."""
+        avals = [x.aval for x in eqn.invars]
+        conditions = faults.integer_preconditions(self.kinds, eqn.primitive, avals, eqn.params)
+        for condition in conditions:
+            operands = [env[eqn.invars[condition.position]]]
+            if condition.limit is not None:
+                operands.append(dimension_value(condition.limit))
+                operands = [convert_element_type(x, dtypes.int64) for x in operands]
+            with config.enable_x64():  # So that the operators keep int64.
+                tests.append(condition.fails(*operands))
+        return bool(conditions)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -239,13 +226,13 @@ class _Diagnosis:
             primitive = eqn.primitive
             args = [x.val if isinstance(x, Literal) else env[x] for x in eqn.invars]
             operands = [x._value for x in args]
-            if fault := faults.find_refused(self.kinds, primitive.name, operands, eqn.params):
+            if fault := faults.find_refused(self.kinds, primitive, operands, eqn.params):
                 return fault, eqn
             results = primitive.bind(*args, **eqn.params)
             results = results if primitive.multiple_results else [results]
             for var, result, escapes_now in zip(eqn.outvars, results, escapes, strict=True):
                 env[var] = result
-                for kind in [kind for kind in ("nan", "inf") if kind in self.kinds]:
+                for kind in [kind for kind in faults.NON_FINITE if kind in self.kinds]:
                     earlier = [traces[x, kind] for x in eqn.invars if (x, kind) in traces]
                     if trace := _follow(kind, eqn, operands, result._value, earlier):
                         if escapes_now:

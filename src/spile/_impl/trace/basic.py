@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.faults import NON_FINITE
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.sizes import Size, is_static
@@ -173,6 +174,7 @@ class add_any_p(Rules):
 
     elementwise = True
     reference = np.add
+    passes_on = NON_FINITE
 
     def result_type(x, y):
         if x is y:
@@ -204,6 +206,7 @@ class broadcast_in_dim_p(Rules):
     """Add axes, and stretch those of size 1."""
 
     jvp = linear
+    passes_on = NON_FINITE
 
     def result_type(x, *, shape, broadcast_dimensions):
         dimensions = broadcast_dimensions
@@ -247,6 +250,7 @@ class transpose_p(Rules):
     """Permute axes."""
 
     jvp = linear
+    passes_on = NON_FINITE
 
     def result_type(x, *, permutation):
         checks.require_one_per_axis("transpose", x.ndim, permutation=permutation)
@@ -272,6 +276,7 @@ class reshape_p(Rules):
     """The same elements, in row-major order, under another shape."""
 
     jvp = linear
+    passes_on = NON_FINITE
 
     def result_type(x, *, new_sizes):
         checks.require_valid_shape("reshape", new_sizes)
@@ -329,6 +334,7 @@ class reduce_sum_p(Rules):
 
     reduction = "add"
     jvp = linear
+    passes_on = NON_FINITE
 
     def result_type(x, *, axes):
         checks.require_dtype("reduce_sum", x.dtype, dtypes.NUMBERS)

@@ -15,6 +15,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import errors
+from spile._impl.base.faults import NON_FINITE
 from spile._impl.base.pickling import Constant
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import Location, describe, explain
@@ -45,6 +46,9 @@ class Primitive(Constant):
     is_region = False
     transparent = False
     only_transposed = False
+    can_make: Collection[str] = NON_FINITE
+    passes_on: Collection[str] = ()
+    preconditions: Rule | None = None
     result_type: Rule | None = None
     reference: Rule | None = None
     element: Rule | None = None

@@ -34,6 +34,7 @@ else:
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
     "element reduction cumulation routine expand split prune "
+    "can_make passes_on preconditions "
     "stage guard vary place is_call is_region transparent only_transposed".split()
 )
 
@@ -61,6 +62,13 @@ def primitive(name: str) -> Callable[[type], Primitive]:
       transparent                    True for an identity that staging records no equation for
       only_transposed                True if it cannot be run, so partial evaluation defers it
 
+    Faults, for `jax_spile_checks` and `checkify` alike (see `base/faults.py`):
+      can_make                       which of "nan" and "inf" it can make of finite operands: both
+                                     by default, and neither if it has an `element` rule
+      passes_on                      which of them always leave the result not finite, in whatever
+                                     operand they are; a check then need only test the result
+      preconditions(*shapes, **params)   a `Precondition` for each operand that can be out of range
+
     Lowering, one of (see `lowering`):
       elementwise = True             the back end has a scalar operation of this name; operands are
                                      scalars, or of the result's rank with axes of size 1 broadcast
@@ -79,6 +87,8 @@ def primitive(name: str) -> Callable[[type], Primitive]:
         if "reference" in fields and not fields.keys() & {"elementwise", "multiple_results"}:
             # Checking shapes and axes costs more than a small operation, and programs repeat them.
             fields["result_type"] = functools.lru_cache(1024)(fields["result_type"])
+        if "element" in fields:
+            fields.setdefault("can_make", ())
         for key in _FIELDS & fields.keys():
             setattr(new, key, fields[key])
         new.def_effectful_abstract_eval(

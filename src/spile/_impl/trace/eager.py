@@ -65,8 +65,8 @@ def _run_checked(primitive: Primitive, args: Sequence[Value], params: dict[str, 
         if primitive.multiple_results or faults.is_within_library():
             return result
         operands = [to_array(x)._value for x in args]
-    found = [faults.find_refused(kinds, primitive.name, operands, params)]
-    for kind in [kind for kind in ("nan", "inf") if kind in kinds]:
+    found = [faults.find_refused(kinds, primitive, operands, params)]
+    for kind in [kind for kind in faults.NON_FINITE if kind in kinds]:
         found.append(faults.find_made(kind, primitive, operands, to_array(result)._value))
     for fault in filter(None, found):
         context = ", in the backward pass" * (faults.BACKWARD in provenance.scope)

@@ -45,6 +45,7 @@ class pvary_p(Rules):
     """The identity. Its transpose is declared with the collectives."""
 
     jvp = linear
+    can_make = ()
 
     def result_type(x, *, axes):
         return x.update(varying=x.varying.union(axes))

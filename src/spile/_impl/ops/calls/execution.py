@@ -181,6 +181,13 @@ def _params_that_run(eqn: Equation) -> dict[str, Any]:
 
 @cached_form
 def _structure(closed: ClosedJaxpr) -> _Structure:
+    """The key of a jaxpr within this process. `backends/encoding.py` makes the one for the disk.
+
+    They cannot be one. That key is also the stored format, so it must mean the same in another
+    process: it refuses another package's primitive, a Python object or a mesh, and keeps of a type
+    only the shape, dtype and weakness. This one must serve every jaxpr, so it holds the objects
+    themselves, and compares whole types.
+    """
     numbers: dict[Operand, int] = {}
 
     def define(variables: Sequence[Var]) -> tuple[ShapedArray, ...]:

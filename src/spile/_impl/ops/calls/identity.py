@@ -34,6 +34,7 @@ class optimization_barrier_p(Rules):
 
     multiple_results = True
     vary = as_they_are
+    can_make = ()
 
     def result_type(*avals):
         return list(avals)
@@ -68,6 +69,8 @@ def checkpoint_name(x: Any, name: str) -> Any:
 @primitive("name")
 class name_p(Rules):
     """The identity, with a label."""
+
+    can_make = ()
 
     def result_type(x, *, name):
         return x
