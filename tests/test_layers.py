@@ -119,6 +119,18 @@ def test_each_import_that_is_allowed_to_point_back_needs_that():
     assert [x for x in BACKWARD_IMPORTS if not cycle_without(BACKWARD_IMPORTS - {x})] == []
 
 
+def test_no_pass_compares_the_name_of_a_primitive():
+    comparisons = [
+        (file, ast.unparse(node))
+        for file, tree in syntax_trees().items()
+        if file.startswith(("spile._impl.passes.", "spile._impl.loops."))
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Compare) and ast.unparse(node.left).endswith("primitive.name")
+    ]
+    # A back end names the built-in primitives that it lowers itself.
+    assert comparisons == [("spile._impl.passes.rewrite", "primitive.name in self.kept")]
+
+
 def test_nothing_imports_jax():
     assert [pair for pair in imports() if pair[1].partition(".")[0] in ("jax", "jaxlib")] == []
 

@@ -9,7 +9,8 @@ import pytest
 
 import spile as jax
 import spile.numpy as jnp
-from spile import api_util, lax
+from spile import api_util, lax, watch
+from spile.experimental import checkify
 from spile.extend import linear_util
 from spile.extend.core import Primitive, find_top_trace, get_opaque_trace_state, primitives
 from spile.interpreters import ad, batching, mlir
@@ -241,3 +242,29 @@ with pytest.raises(NotImplementedError, match="spile lacks jax.experimental.pall
 assert not hasattr(jax, "ArrayRef")
 """
     subprocess.run([sys.executable, "-m", "spile", "run", "-c", program], check=True)
+
+
+NAMESAKES = "scatter gather div neg add_any iota scan while cond optimization_barrier known_array"
+
+
+@pytest.mark.parametrize("name", NAMESAKES.split())
+def test_a_foreign_primitive_is_not_taken_for_the_built_in_one_of_its_name(name):
+    foreign, x = define(name, lambda x, y: 3 * x + y), jnp.arange(4)
+
+    def f(x):
+        return lax.fori_loop(0, 40, lambda i, y: foreign.bind(x, 0 * y), x)
+
+    expected = [0, 3, 6, 9]
+    assert jax.jit(f)(x).tolist() == expected
+    with watch.checks():
+        assert foreign.bind(x, 0 * x).tolist() == jax.jit(f)(x).tolist() == expected
+    error, result = checkify.checkify(f, checkify.all_checks)(x)
+    assert error.get() is None and result.tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["optimization_barrier", "known_array", "concatenate", "scatter"])
+def test_a_namesake_without_a_lowering_is_refused(name):
+    foreign = Primitive(name)
+    foreign.def_abstract_eval(lambda x: x)
+    with pytest.raises(NotImplementedError, match="it has no lowering"):
+        jax.jit(foreign.bind)(jnp.ones(3))

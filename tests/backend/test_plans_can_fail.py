@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import spile.numpy as jnp
+from spile._impl.ops.control.cond import cond_p
+from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes import rewrite
+from spile._impl.trace.basic import add_any_p
 from tests.api import test_limits
 from tests.backend import test_plans
 
@@ -108,7 +111,7 @@ SWITCHES = {
     "two_grids_that_update_each_other_need_no_third": [
         off("loops.lowering.builder.Lowering.is_last_reader")
     ],
-    "setting_all_of_an_array_copies_nothing": [without_rule("scatter", "update_everything")],
+    "setting_all_of_an_array_copies_nothing": [without_rule(scatter_p, "update_everything")],
     "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [
         off("loops.scheduling.factor._divided_variable")
     ],
@@ -145,7 +148,7 @@ SWITCHES = {
     ],
     "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.turn_inside_out"), 3],
     "a_short_branch_on_scalars_is_a_select": [
-        without_rule("cond", "select_between_short_branches")
+        without_rule(cond_p, "select_between_short_branches")
     ],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
@@ -158,7 +161,7 @@ SWITCHES = {
         "bump",
     ],
     "the_gradient_through_many_slices_takes_linear_work": [
-        without_rule("add_any", "accumulate_slice_in_place")
+        without_rule(add_any_p, "accumulate_slice_in_place")
     ],
 }
 

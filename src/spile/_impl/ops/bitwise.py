@@ -34,10 +34,10 @@ def _count_leading_zeros(x: np.ndarray) -> np.ndarray:
     return np.bitwise_count(~smeared).astype(x.dtype)
 
 
-and_p = pointwise("and", BITS, np.bitwise_and)
-or_p = pointwise("or", BITS, np.bitwise_or)
+and_p = pointwise("and", BITS, np.bitwise_and, is_index_arithmetic=True)
+or_p = pointwise("or", BITS, np.bitwise_or, is_index_arithmetic=True)
 xor_p = pointwise("xor", BITS, np.bitwise_xor)
-not_p = pointwise("not", BITS, np.invert)
+not_p = pointwise("not", BITS, np.invert, is_index_arithmetic=True)
 shift_left_p = pointwise("shift_left", INTEGERS, np.left_shift)
 shift_right_logical_p = pointwise("shift_right_logical", INTEGERS, _shift_right_logical)
 shift_right_arithmetic_p = pointwise("shift_right_arithmetic", INTEGERS, _shift_right_arithmetic)

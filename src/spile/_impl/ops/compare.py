@@ -26,12 +26,12 @@ def boolean(dtype: dtypes.DType) -> dtypes.DType:
     return dtypes.bool_
 
 
-eq_p = pointwise("eq", _COMPARABLE, np.equal, result_dtype=boolean)
-ne_p = pointwise("ne", _COMPARABLE, np.not_equal, result_dtype=boolean)
-lt_p = pointwise("lt", _ORDERED, np.less, result_dtype=boolean)
-le_p = pointwise("le", _ORDERED, np.less_equal, result_dtype=boolean)
-gt_p = pointwise("gt", _ORDERED, np.greater, result_dtype=boolean)
-ge_p = pointwise("ge", _ORDERED, np.greater_equal, result_dtype=boolean)
+eq_p = pointwise("eq", _COMPARABLE, np.equal, result_dtype=boolean, is_index_arithmetic=True)
+ne_p = pointwise("ne", _COMPARABLE, np.not_equal, result_dtype=boolean, is_index_arithmetic=True)
+lt_p = pointwise("lt", _ORDERED, np.less, result_dtype=boolean, is_index_arithmetic=True)
+le_p = pointwise("le", _ORDERED, np.less_equal, result_dtype=boolean, is_index_arithmetic=True)
+gt_p = pointwise("gt", _ORDERED, np.greater, result_dtype=boolean, is_index_arithmetic=True)
+ge_p = pointwise("ge", _ORDERED, np.greater_equal, result_dtype=boolean, is_index_arithmetic=True)
 
 eq = binary(eq_p, "Elementwise `x == y`.")
 ne = binary(ne_p, "Elementwise `x != y`.")
@@ -62,6 +62,7 @@ class select_n_p(Rules):
 
     elementwise = True
     can_make = ()
+    is_partwise = True
 
     def result_type(which, *cases):
         checks.require_dtype("select_n", which.dtype, BITS)

@@ -106,6 +106,7 @@ class convert_element_type_p(Rules):
 
     elementwise = True
     can_make = ("inf",)
+    is_index_arithmetic = True
 
     def result_type(x, *, new_dtype, weak_type):
         if x.dtype != new_dtype and not (x.dtype in dtypes.ALL and new_dtype in dtypes.ALL):

@@ -111,6 +111,7 @@ cumsum_p = _cumulation(
     lambda t, out, x, axis, reverse: cumsum(t, axis, reverse),
     transpose=lambda ct, x, *, axis, reverse: [cumsum(ct, axis, not reverse)],
     passes_on=NON_FINITE,
+    is_partwise=True,
 )
 cumprod_p = _cumulation("cumprod", "mul", dtypes.NUMBERS, np.multiply, _product_tangent)
 cummax_p = _cumulation("cummax", "max", REALS, np.maximum, _extreme_tangent, can_make=())

@@ -75,6 +75,8 @@ add_p: Primitive = pointwise(
     jvp=lambda xs, ts: _sum_jvp(add_p, xs, ts),
     transpose=transpose_sum,
     passes_on=NON_FINITE,
+    is_index_arithmetic=True,
+    is_partwise=True,
 )
 sub_p: Primitive = pointwise(
     "sub",
@@ -83,6 +85,9 @@ sub_p: Primitive = pointwise(
     jvp=lambda xs, ts: _sum_jvp(sub_p, xs, ts),
     transpose=_transpose_sub,
     passes_on=NON_FINITE,
+    is_index_arithmetic=True,
+    is_partwise=True,
+    right_identity=0,
 )
 neg_p = pointwise(
     "neg",
@@ -92,6 +97,7 @@ neg_p = pointwise(
     transpose=lambda ct, x: [neg(ct)],
     can_make=(),
     passes_on=NON_FINITE,
+    is_partwise=True,
 )
 mul_p = pointwise(
     "mul",
@@ -101,6 +107,8 @@ mul_p = pointwise(
     lambda t, out, x, y: mul(x, t),
     transpose=_transpose_mul,
     passes_on=NON_FINITE,
+    is_index_arithmetic=True,
+    right_identity=1,
 )
 div_p = pointwise(
     "div",
@@ -111,6 +119,7 @@ div_p = pointwise(
     transpose=lambda ct, x, y: [unbroadcast(div(ct, y), x.aval.shape), None],
     passes_on=("nan",),
     preconditions=nonzero_divisor,
+    right_identity=1,
 )
 rem_p = pointwise(
     "rem",

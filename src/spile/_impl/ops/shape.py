@@ -212,6 +212,8 @@ def pad_in_dim(operand: Value, value: Any, axis: int, padding: Padding) -> Value
 class iota_p(Rules):
     """Count along one axis."""
 
+    is_index_arithmetic = True
+
     def result_type(*, dtype, shape, dimension):
         checks.require_dtype("iota", dtype, dtypes.NUMBERS)
         checks.require_distinct_axes("iota", [dimension], len(shape), ValueError)
@@ -242,6 +244,7 @@ class slice_p(Rules):
     """A static, strided box of the operand."""
 
     jvp = linear
+    is_partwise = True
 
     def result_type(x, *, start_indices, limit_indices, strides):
         checks.require_one_per_axis(
@@ -296,6 +299,8 @@ class rev_p(Rules):
 
     jvp = linear
     passes_on = NON_FINITE
+    is_index_arithmetic = True
+    is_partwise = True
 
     def result_type(x, *, dimensions):
         checks.require_distinct_axes("rev", dimensions, x.ndim)
@@ -321,6 +326,7 @@ class concatenate_p(Rules):
     """Join the operands along `dimension`."""
 
     passes_on = NON_FINITE
+    is_partwise = True
 
     def result_type(*operands, dimension):
         first = operands[0]
@@ -372,6 +378,8 @@ def _read_joined(b: ElementBuilder, index: Index, operands: Sequence[Any], axis:
 @primitive("pad")
 class pad_p(Rules):
     """Surround and interleave `x` with a scalar."""
+
+    is_partwise = True
 
     def result_type(x, value, *, padding_config):
         dtype = checks.require_same_dtype("pad", x, value)

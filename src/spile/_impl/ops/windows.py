@@ -71,6 +71,7 @@ class windows_p(Rules):
     """Every window of an operand that is already padded."""
 
     jvp = linear
+    is_partwise = True
 
     def result_type(x, *, window, strides, dilation):
         checks.require_one_per_axis(

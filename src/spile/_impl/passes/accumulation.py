@@ -14,10 +14,14 @@ from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.cumulative import cumprod_p, cumsum_p
+from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.indexing import scatter_accumulator, scatter_p
+from spile._impl.ops.reductions import reduce_prod_p
+from spile._impl.ops.shape import iota_p
 from spile._impl.passes.rewrite import Graph, rule
+from spile._impl.trace.basic import reduce_sum_p
 from spile._impl.trace.core import Primitive, Value
-from spile._impl.trace.declare import builtin_primitives
 
 _MOST_FACTORS = 4096
 _CACHED_ELEMENTS = 32 * 1024  # As float64, these stay in the second-level cache.
@@ -30,36 +34,36 @@ def _widened(primitive: Primitive, wide: DType, count: int, *args: Value, **para
     return convert_element_type(result, args[0].aval.dtype)
 
 
-def _in_float32(name: str) -> None:
+def _in_float32(primitive: Primitive) -> None:
     def accumulate_in_float32(graph: Graph, *args: Value, **params: Any) -> Value:
         if args[0].aval.dtype not in dtypes.SHORT_FLOATS:
             return None
         if "preferred_element_type" in params:
             params = params | {"preferred_element_type": dtypes.float32}
-        return _widened(builtin_primitives[name], dtypes.float32, len(args), *args, **params)
+        return _widened(primitive, dtypes.float32, len(args), *args, **params)
 
-    rule(name, required=True)(accumulate_in_float32)
+    rule(primitive, required=True)(accumulate_in_float32)
 
 
-def _in_float64(name: str) -> None:
+def _in_float64(primitive: Primitive) -> None:
     def multiply_in_float64(graph: Graph, x: Value, **params: Any) -> Value:
         """Each factor adds a rounding error in whatever order they come, so runs do not help."""
         axes = params["axes"] if "axes" in params else [params["axis"]]
         factors = math.prod(x.aval.shape[axis] for axis in axes)
         if x.aval.dtype != dtypes.float32 or sizes.is_nonnegative(_MOST_FACTORS - factors):
             return None
-        return _widened(builtin_primitives[name], dtypes.float64, 1, x, **params)
+        return _widened(primitive, dtypes.float64, 1, x, **params)
 
-    rule(name, required=True)(multiply_in_float64)
-
-
-for _name in ("reduce_sum", "reduce_prod", "cumsum", "cumprod", "dot_general"):
-    _in_float32(_name)
-for _name in ("reduce_prod", "cumprod"):
-    _in_float64(_name)
+    rule(primitive, required=True)(multiply_in_float64)
 
 
-@rule("scatter", required=True)
+for _primitive in (reduce_sum_p, reduce_prod_p, cumsum_p, cumprod_p, dot_general_p):
+    _in_float32(_primitive)
+for _primitive in (reduce_prod_p, cumprod_p):
+    _in_float64(_primitive)
+
+
+@rule(scatter_p, required=True)
 def scatter_in_wider_floats(
     graph: Graph, operand: Value, updates: Value, *starts: Value, **params: Any
 ) -> Value:
@@ -91,7 +95,7 @@ def _divide_windows(graph: Graph, starts: Any, updates: Value, params: Any) -> t
     grid, batch = list(starts[0].aval.shape), 1
     window = updates.aval.shape[len(grid) :]
     for start, axis in zip(starts, params["axes"], strict=True):
-        if (made := graph.producer(start, "iota")) and window[axis] == 1:
+        if (made := graph.producer(start, iota_p)) and window[axis] == 1:
             batch *= grid[made.params["dimension"]]
             grid[made.params["dimension"]] = 1
     return batch, math.prod(grid)

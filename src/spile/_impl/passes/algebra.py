@@ -9,9 +9,24 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
-from spile._impl.ops.elementwise import abs, add, div, mul, neg, sub
+from spile._impl.ops.compare import select_n_p
+from spile._impl.ops.convert import convert_element_type_p
+from spile._impl.ops.elementwise import (
+    abs,
+    abs_p,
+    add,
+    add_p,
+    div,
+    div_p,
+    mul,
+    mul_p,
+    neg,
+    neg_p,
+    sub,
+    sub_p,
+)
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
-from spile._impl.trace.basic import broadcast_to, reshape
+from spile._impl.trace.basic import add_any_p, broadcast_in_dim_p, broadcast_to, reshape
 from spile._impl.trace.core import Primitive, Value, literal
 
 
@@ -38,7 +53,7 @@ def compute_before_broadcast(
     graph: Graph, primitive: Primitive, *args: Value, **params: Any
 ) -> Value:
     """Elementwise primitives broadcast by themselves, and then do no more work than is needed."""
-    spreads = [graph.producer(x, "broadcast_in_dim") for x in args]
+    spreads = [graph.producer(x, broadcast_in_dim_p) for x in args]
     if not any(spreads):
         return None
     narrow = list(args)
@@ -51,7 +66,7 @@ def compute_before_broadcast(
     return broadcast_to(primitive.bind(*narrow, **params), joint_shape(*args))
 
 
-@rule("mul")
+@rule(mul_p)
 def multiply_by_one(graph: Graph, x: Value, y: Value) -> Value:
     for factor, other in ((x, y), (y, x)):
         if equals(graph, factor, 1):
@@ -61,7 +76,7 @@ def multiply_by_one(graph: Graph, x: Value, y: Value) -> Value:
     return None
 
 
-@rule("div")
+@rule(div_p)
 def divide_by_power_of_two(graph: Graph, x: Value, y: Value) -> Value:
     value = graph.scalar(y)
     if value is None or y.aval.dtype not in (dtypes.float32, dtypes.float64):
@@ -72,7 +87,7 @@ def divide_by_power_of_two(graph: Graph, x: Value, y: Value) -> Value:
     return mul(x, literal(1 / value, y.aval.dtype))
 
 
-@rule("div")
+@rule(div_p)
 def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
     """Inexact, so only with fast math: one division for a divisor that many elements share."""
     if not settings().spile_fast_math or x.aval.dtype not in dtypes.FLOATS:
@@ -83,23 +98,23 @@ def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
     return mul(x, div(literal(1, y.aval.dtype), y))
 
 
-@rule("add")
+@rule(add_p)
 def add_zero(graph: Graph, x: Value, y: Value) -> Value:
     """Adding 0.0 would turn -0.0 into 0.0, so among floats only -0.0 can be dropped."""
     return x if equals(graph, y, -0.0) else y if equals(graph, x, -0.0) else None
 
 
-@rule("sub")
+@rule(sub_p)
 def subtract_zero(graph: Graph, x: Value, y: Value) -> Value:
     return x if equals(graph, y, 0.0) else None
 
 
-@rule("add_any")
+@rule(add_any_p)
 def add_zero_tangent(graph: Graph, x: Value, y: Value) -> Value:
     return x if is_zero(graph, y) else y if is_zero(graph, x) else None
 
 
-@rule("add_any")
+@rule(add_any_p)
 def double_tangent(graph: Graph, x: Value, y: Value) -> Value:
     """The two halves of a square's derivative. Exact, unless each half is subnormal."""
     first, second = _scaling(graph, x), _scaling(graph, y)
@@ -112,46 +127,46 @@ def double_tangent(graph: Graph, x: Value, y: Value) -> Value:
 
 def _scaling(graph: Graph, x: Value) -> tuple[Value, np.ndarray] | None:
     """The array and the known number that `x` is the product of."""
-    product = graph.producer(x, "mul")
+    product = graph.producer(x, mul_p)
     for factor, other in (product.args, product.args[::-1]) if product else ():
         if (value := graph.scalar(factor)) is not None and other.aval.shape == x.aval.shape:
             return other, value
     return None
 
 
-@rule("add", "add_any")
+@rule(add_p, add_any_p)
 def add_negated(graph: Graph, x: Value, y: Value) -> Value:
     for term, other in ((y, x), (x, y)):
-        if negated := graph.producer(term, "neg"):
+        if negated := graph.producer(term, neg_p):
             return sub(other, *negated.args)
     return None
 
 
-@rule("sub")
+@rule(sub_p)
 def subtract_negated(graph: Graph, x: Value, y: Value) -> Value:
-    negated = graph.producer(y, "neg")
+    negated = graph.producer(y, neg_p)
     return negated and add(x, *negated.args)
 
 
-@rule("neg")
+@rule(neg_p)
 def negate_twice(graph: Graph, x: Value) -> Value:
-    negated = graph.producer(x, "neg")
+    negated = graph.producer(x, neg_p)
     return negated and negated.args[0]
 
 
-@rule("abs")
+@rule(abs_p)
 def magnitude_of_negated(graph: Graph, x: Value) -> Value:
-    negated = graph.producer(x, "neg")
+    negated = graph.producer(x, neg_p)
     return negated and abs(*negated.args)
 
 
-@rule("convert_element_type")
+@rule(convert_element_type_p)
 def convert_to_same(graph: Graph, x: Value, *, new_dtype: Any, weak_type: bool) -> Value:
     """Weak types have done their work once the program is traced."""
     return x if x.aval.dtype == new_dtype else None
 
 
-@rule("select_n")
+@rule(select_n_p)
 def select_known(graph: Graph, which: Value, *cases: Value) -> Value:
     value = graph.scalar(which)
     if value is None:
@@ -159,7 +174,7 @@ def select_known(graph: Graph, which: Value, *cases: Value) -> Value:
     return broadcast_to(cases[min(max(int(value), 0), len(cases) - 1)], joint_shape(which, *cases))
 
 
-@rule("select_n")
+@rule(select_n_p)
 def select_same(graph: Graph, which: Value, *cases: Value) -> Value:
     if all(graph.same(case, cases[0]) for case in cases):
         return broadcast_to(cases[0], joint_shape(which, *cases))

@@ -23,12 +23,13 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand,
 from spile._impl.ops.bitwise import bitwise_or
 from spile._impl.ops.callbacks.host import call_host
 from spile._impl.ops.compare import ne
-from spile._impl.ops.control.cond import bind_cond
-from spile._impl.ops.control.scan import bind_scan
-from spile._impl.ops.control.sized import own_dimension
-from spile._impl.ops.control.while_ import bind_while
+from spile._impl.ops.control.cond import bind_cond, cond_p
+from spile._impl.ops.control.scan import bind_scan, scan_p
+from spile._impl.ops.control.sized import own_dimension, sized_call_p
+from spile._impl.ops.control.while_ import bind_while, while_p
 from spile._impl.ops.convert import convert_element_type, dimension_value
 from spile._impl.ops.elementwise import add, sub
+from spile._impl.ops.indexing import scatter_p
 from spile._impl.ops.reductions import reduce_or
 from spile._impl.trace.core import Value, literal, on_behalf_of
 from spile._impl.trace.staging import trace_to_jaxpr
@@ -56,7 +57,7 @@ def _is_plain(eqn: Equation) -> bool:
     """Whether it can be run again for free. A scatter's operand would have to be copied."""
     primitive = eqn.primitive
     is_first_order = not any(eqn.subjaxprs()) and primitive.is_builtin
-    return is_first_order and primitive.speculable and primitive.name != "scatter"
+    return is_first_order and primitive.speculable and primitive is not scatter_p
 
 
 class _Checker:
@@ -77,9 +78,7 @@ class _Checker:
             if _is_plain(eqn):
                 stretch.append(eqn)
             else:
-                self._check(
-                    stretch + [eqn] * (eqn.primitive.name == "scatter"), env, readers, place
-                )
+                self._check(stretch + [eqn] * (eqn.primitive is scatter_p), env, readers, place)
                 stretch = []
             inner = place._replace(is_backward=place.is_backward or faults.BACKWARD in eqn.scope)
             results = on_behalf_of(eqn, self._bind, (eqn, inner, [env[x] for x in eqn.invars]), {})
@@ -89,23 +88,23 @@ class _Checker:
         return [env[x] for x in jaxpr.outvars]
 
     def _bind(self, eqn: Equation, place: _Place, args: list[Value]) -> Any:
-        name, params = eqn.primitive.name, eqn.params
-        if name == "cond":
+        primitive, params = eqn.primitive, eqn.params
+        if primitive is cond_p:
             runs = [functools.partial(self.run, x.jaxpr, place) for x in params["branches"]]
             return bind_cond(
                 args[0], [stage(f, [x.aval for x in args[1:]]) for f in runs], args[1:]
             )
-        if name == "sized_call":
+        if primitive is sized_call_p:
             checker = _Checker(sorted({*self.dimensions, own_dimension(params)}))
             run = functools.partial(checker.run, params["jaxpr"].jaxpr, place)
             jaxpr, consts = stage(run, [x.aval for x in args[1:]])
             return eqn.primitive.bind(args[0], *consts, *args[1:], jaxpr=jaxpr)
-        if name == "while":
+        if primitive is while_p:
             first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
             test = self._counted(params["cond_jaxpr"], args[:first], place, step=0)
             body = self._counted(params["body_jaxpr"], args[first:last], place, step=1)
             return bind_while(test, body, [literal(0, dtypes.int64), *args[last:]])[1:]
-        if name == "scan":
+        if primitive is scan_p:
             count, rest = params["num_consts"], dict(params)
             body = self._counted(rest.pop("jaxpr"), args[:count], place, 1 - 2 * params["reverse"])
             last = convert_element_type(dimension_value(params["length"] - 1), dtypes.int64)

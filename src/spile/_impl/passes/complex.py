@@ -12,11 +12,14 @@ from typing import Any
 from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray, get_aval, mapped_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand
+from spile._impl.ops.calls.identity import optimization_barrier_p
 from spile._impl.ops.control.scan import scan_p
-from spile._impl.ops.convert import convert_element_type
-from spile._impl.ops.indexing import gather, scatter
-from spile._impl.ops.reductions import merge_axes
-from spile._impl.ops.shape import concatenate, expand_dims, filled, index_in_dim
+from spile._impl.ops.convert import convert_element_type, convert_element_type_p
+from spile._impl.ops.cumulative import cumprod_p
+from spile._impl.ops.dot import dot_general_p
+from spile._impl.ops.indexing import gather, gather_p, scatter, scatter_p
+from spile._impl.ops.reductions import merge_axes, reduce_max_p, reduce_min_p, reduce_prod_p
+from spile._impl.ops.shape import concatenate, expand_dims, filled, index_in_dim, iota_p
 from spile._impl.passes.complex_math import FORMULAS, Complex, Real, multiply, where
 from spile._impl.trace.basic import broadcast_to, move_axis, reshape
 from spile._impl.trace.core import Primitive, Value, literal, on_behalf_of
@@ -25,12 +28,6 @@ from spile._impl.trace.lowering import HostCall
 from spile._impl.trace.staging import trace_to_jaxpr
 
 Parts = Sequence[Value]  # A real value alone, or the real and imaginary parts of a complex one.
-
-# These treat the two parts alike and apart. Their real operands, such as indices, serve both.
-_PARTWISE = frozenset(
-    "add add_any sub neg select_n broadcast_in_dim transpose reshape slice rev concatenate pad "
-    "windows reduce_sum cumsum".split()
-)
 
 
 def split_complex(jaxpr: Jaxpr) -> Jaxpr:
@@ -111,21 +108,23 @@ def _evaluate(jaxpr: Jaxpr, arguments: Sequence[Parts]) -> list[Parts]:
 
 
 def _split_equation(eqn: Equation, operands: list[Parts]) -> list[Parts]:
-    declared, name = eqn.primitive, eqn.primitive.name
-    if name in ("scan", "while", "cond", "sized_call", "optimization_barrier"):
+    declared = eqn.primitive
+    if declared.is_control_flow or declared is optimization_barrier_p:
         return _regroup(declared.bind(*_flatten(operands), **_split_params(eqn)), eqn.outvars)
     if not any(_is_complex(x.aval) for x in (*eqn.invars, *eqn.outvars)):
         results = declared.bind(*_flatten(operands), **eqn.params)
         return [[x] for x in results] if declared.multiple_results else [[results]]
-    if name in _PARTWISE:
+    if declared.is_partwise:
         return [_partwise(declared, *operands, **eqn.params)]
-    if name in FORMULAS:
-        parts = _apply(FORMULAS[name], *operands)
+    if declared.is_builtin and declared.name in FORMULAS:
+        parts = _apply(FORMULAS[declared.name], *operands)
         return [[broadcast_to(x, eqn.outvars[0].aval.shape) for x in parts]]
-    if name in _RULES:
-        return [_RULES[name](declared, *operands, **eqn.params)]
+    if declared in _RULES:
+        return [_RULES[declared](declared, *operands, **eqn.params)]
     if declared.routine is None:
-        raise NotImplementedError(f"The primitive '{name}' cannot be compiled for complex numbers.")
+        raise NotImplementedError(
+            f"The primitive '{declared}' cannot be compiled for complex numbers."
+        )
     results = interleaved_routine_p.bind(*map(_interleave, operands), original=eqn)
     return list(map(_separate, results, [var.aval for var in eqn.outvars]))
 
@@ -152,6 +151,7 @@ def _split_params(eqn: Equation) -> dict[str, Any]:
 
 
 def _partwise(declared: Primitive, *operands: Parts, **params: Any) -> Parts:
+    """Apply it to each part. A real operand, such as an index, serves both."""
     return [declared.bind(*[x[k] for x in operands], **params) for k in (0, -1)]
 
 
@@ -247,16 +247,16 @@ def _scatter(declared: Primitive, x: Parts, updates: Parts, *starts: Parts, **pa
     return _scan(update_one, x, rows)
 
 
-_RULES: dict[str, Callable[..., Parts]] = {
-    "convert_element_type": _convert,
-    "iota": _iota,
-    "dot_general": _dot,
-    "gather": _gather,
-    "scatter": _scatter,
-    "reduce_max": _reduce_extreme,
-    "reduce_min": _reduce_extreme,
-    "reduce_prod": _reduce_prod,
-    "cumprod": _cumprod,
+_RULES: dict[Primitive, Callable[..., Parts]] = {
+    convert_element_type_p: _convert,
+    iota_p: _iota,
+    dot_general_p: _dot,
+    gather_p: _gather,
+    scatter_p: _scatter,
+    reduce_max_p: _reduce_extreme,
+    reduce_min_p: _reduce_extreme,
+    reduce_prod_p: _reduce_prod,
+    cumprod_p: _cumprod,
 }
 
 

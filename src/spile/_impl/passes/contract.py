@@ -7,11 +7,13 @@ from typing import Any
 
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Operand
+from spile._impl.ops.elementwise import add_p, mul_p, sub_p
 from spile._impl.passes.primitives import fma_p, fms_p, fnma_p, invoke_p
+from spile._impl.trace.basic import add_any_p
 from spile._impl.transforms.forms import cached_form
 
 # By the sum, and by which of its operands is the product.
-_FUSED = {"add": (fma_p, fma_p), "add_any": (fma_p, fma_p), "sub": (fms_p, fnma_p)}
+_FUSED = {add_p: (fma_p, fma_p), add_any_p: (fma_p, fma_p), sub_p: (fms_p, fnma_p)}
 
 
 def contract(jaxpr: Jaxpr) -> Jaxpr:
@@ -20,11 +22,11 @@ def contract(jaxpr: Jaxpr) -> Jaxpr:
     products: dict[Operand, int] = {}
     eqns: list[Equation | None] = []
     for eqn in jaxpr.eqns:
-        name = eqn.primitive.name if eqn.primitive.elementwise else ""
-        if name == "mul" and eqn.outvars[0].aval.dtype in (dtypes.float32, dtypes.float64):
+        primitive = eqn.primitive
+        if primitive is mul_p and eqn.outvars[0].aval.dtype in (dtypes.float32, dtypes.float64):
             if readers[eqn.outvars[0]] == 1:
                 products[eqn.outvars[0]] = len(eqns)
-        elif name in _FUSED:
+        elif primitive in _FUSED:
             aval = eqn.outvars[0].aval
             terms = [x for x in eqn.invars if x in products and x.aval.shape == aval.shape]
             if terms:
@@ -34,11 +36,11 @@ def contract(jaxpr: Jaxpr) -> Jaxpr:
                 eqns[products[term]] = None
                 invars = [*product.invars, eqn.invars[1 - side]]
                 eqn = eqn.replace(
-                    primitive=_FUSED[name][side], invars=invars, params={"like": aval}
+                    primitive=_FUSED[primitive][side], invars=invars, params={"like": aval}
                 )
-        elif eqn.primitive.name in ("scan", "while", "cond", "sized_call"):
+        elif primitive.is_control_flow:
             eqn = eqn.replace(params={key: _in_bodies(x) for key, x in eqn.params.items()})
-        elif eqn.primitive is invoke_p:
+        elif primitive is invoke_p:
             eqn = eqn.replace(params={"jaxpr": _function(eqn.params["jaxpr"])})
         eqns.append(eqn)
     return Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, [eqn for eqn in eqns if eqn])

@@ -12,13 +12,22 @@ from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
-from spile._impl.ops.compare import select_n
+from spile._impl.ops.bitwise import (
+    shift_left_p,
+    shift_right_arithmetic_p,
+    shift_right_logical_p,
+    xor_p,
+)
+from spile._impl.ops.calls.identity import optimization_barrier_p
+from spile._impl.ops.compare import select_n, select_n_p
 from spile._impl.ops.control.cond import cond_p
-from spile._impl.ops.control.sized import sized_call_p
+from spile._impl.ops.control.scan import scan_p
+from spile._impl.ops.control.sized import is_mapped_p, sized_call_p
 from spile._impl.ops.control.while_ import while_p
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.dot import dot_general_p
+from spile._impl.ops.elementwise import abs_p, max_p, min_p, mul_p, neg_p
 from spile._impl.passes.fission import emit_scan
-from spile._impl.passes.primitives import COUNTING
 from spile._impl.passes.rewrite import Graph, constant, rule
 from spile._impl.trace.basic import broadcast_in_dim
 from spile._impl.trace.core import Value, literal
@@ -29,9 +38,9 @@ from spile._native import make_literal
 
 _SMALL = 4096
 _LARGE = 2**18  # Elements, which no longer stay in a core's caches.
-_BRIEF = COUNTING | frozenset(
-    "neg abs max min xor select_n shift_left shift_right_logical shift_right_arithmetic".split()
-)
+# With index arithmetic, these take an instruction or two and cannot fault.
+_BRIEF = {neg_p, abs_p, max_p, min_p, xor_p, select_n_p}
+_BRIEF |= {shift_left_p, shift_right_logical_p, shift_right_arithmetic_p}
 
 
 def _recipe(graph: Graph, x: Value, aval: ShapedArray) -> Callable[[], Value] | None:
@@ -54,7 +63,7 @@ def _counting(graph: Graph, x: Value, depth: int = 5) -> Callable[[], Value] | N
     eqn = graph.equation_of(x)
     if eqn is None or not depth or x.aval.dtype.kind not in "biu":
         return None
-    if eqn.primitive.name not in COUNTING:
+    if not eqn.primitive.is_index_arithmetic:
         return None
     operands = [_counting(graph, y, depth - 1) for y in graph.operands_of(eqn)]
     if None in operands:
@@ -69,12 +78,12 @@ def _rewrite_body(graph: Graph, body: ClosedJaxpr, operands: Sequence[Value | No
 
 
 def _is_bound_to_run(eqn: Equation) -> bool:
-    return not eqn.primitive.speculable or eqn.primitive.name == "optimization_barrier"
+    return not eqn.primitive.speculable or eqn.primitive is optimization_barrier_p
 
 
 def _fuses_operands(eqn: Equation) -> bool:
     primitive = eqn.primitive
-    is_by_vector = primitive.name == "dot_general" and min(x.aval.ndim for x in eqn.invars) <= 1
+    is_by_vector = primitive is dot_general_p and min(x.aval.ndim for x in eqn.invars) <= 1
     return bool(primitive.elementwise or primitive.reduction or is_by_vector)
 
 
@@ -107,10 +116,10 @@ def _hoist(
         is_inflated = is_static(size, *behind) and size > max(_SMALL, 4 * sum(behind))
         is_integer = eqn.outvars[0].aval.dtype.kind in "iu"
         is_counting = operands and is_integer and all(n == 0 for n in behind)
-        if eqn.primitive.name in COUNTING and eqn.outvars[0].aval.dtype == np.bool_:
+        if eqn.primitive.is_index_arithmetic and eqn.outvars[0].aval.dtype == np.bool_:
             is_counting = is_static(size, *behind) and size > 128 and sum(behind) <= 4
         # Scaling a large array is free while it streams through, and a copy would double it.
-        is_scaling = eqn.primitive.name in ("mul", "neg") and eqn.outvars[0] not in unfused
+        is_scaling = eqn.primitive in (mul_p, neg_p) and eqn.outvars[0] not in unfused
         is_scaling = (
             is_scaling and is_static(size, *behind) and _LARGE <= size <= sum(behind) <= size + 1
         )
@@ -125,7 +134,7 @@ def _hoist(
     return ClosedJaxpr(Jaxpr((), [*moved, *body.invars], body.outvars, kept)), [*values, *constants]
 
 
-@rule("scan", required=True)
+@rule(scan_p, required=True)
 def rewrite_scan(
     graph: Graph, *args: Value, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, **params: Any
 ) -> Value:
@@ -136,7 +145,7 @@ def rewrite_scan(
     return emit_scan(graph, [*constants, *rest], params)
 
 
-@rule("while", required=True)
+@rule(while_p, required=True)
 def rewrite_while(graph: Graph, *args: Value, **params: Any) -> Value:
     operands: list[Value] = []
     for part in ("cond", "body"):
@@ -149,18 +158,18 @@ def rewrite_while(graph: Graph, *args: Value, **params: Any) -> Value:
     return graph.emit(while_p, [*operands, *args], params)
 
 
-@rule("sized_call", required=True)
+@rule(sized_call_p, required=True)
 def rewrite_sized_call(graph: Graph, steps: Value, *args: Value, jaxpr: ClosedJaxpr) -> Value:
     rewritten = ClosedJaxpr(_rewrite_body(graph, jaxpr, args))
     return graph.emit(sized_call_p, [steps, *args], {"jaxpr": rewritten})
 
 
-@rule("is_mapped")
+@rule(is_mapped_p)
 def nothing_maps_now(graph: Graph, x: Value) -> Value:
     return literal(False, dtypes.bool_)
 
 
-@rule("cond")
+@rule(cond_p)
 def take_known_branch(graph: Graph, index: Value, *args: Value, branches: Any) -> Value:
     value = graph.scalar(index)
     if value is None:
@@ -169,7 +178,7 @@ def take_known_branch(graph: Graph, index: Value, *args: Value, branches: Any) -
     return graph.replay(jaxpr.eqns, jaxpr.invars, args, jaxpr.outvars)
 
 
-@rule("cond")
+@rule(cond_p)
 def select_between_short_branches(graph: Graph, index: Value, *args: Value, branches: Any) -> Value:
     """A few operations on scalars cost less than one jump that is guessed wrong."""
     jaxprs = [branch.jaxpr for branch in branches]
@@ -179,14 +188,14 @@ def select_between_short_branches(graph: Graph, index: Value, *args: Value, bran
         return None
     if any(x.aval.dtype.kind not in "biuf" for x in made):
         return None
-    if not all(eqn.primitive.is_builtin and eqn.primitive.name in _BRIEF for eqn in eqns):
+    if not all(eqn.primitive.is_index_arithmetic or eqn.primitive in _BRIEF for eqn in eqns):
         return None
     outcomes = [graph.replay(x.eqns, x.invars, args, x.outvars) for x in jaxprs]
     is_second = convert_element_type(index, np.dtype(bool))
     return [select_n(is_second, *cases) for cases in zip(*outcomes, strict=True)]
 
 
-@rule("cond", required=True)
+@rule(cond_p, required=True)
 def rewrite_cond(graph: Graph, index: Value, *args: Value, branches: Any) -> Value:
     rewritten = tuple(ClosedJaxpr(_rewrite_body(graph, branch, args)) for branch in branches)
     return graph.emit(cond_p, [index, *args], {"branches": rewritten})

@@ -13,12 +13,11 @@ from typing import Any
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.control.scan import scan_p
-from spile._impl.ops.dot import dot_general
+from spile._impl.ops.dot import dot_general, dot_general_p
 from spile._impl.passes.primitives import known_array_p
 from spile._impl.passes.rewrite import Graph, fired
-from spile._impl.trace.basic import add_any
+from spile._impl.trace.basic import add_any, add_any_p, reduce_sum_p
 from spile._impl.trace.core import Value, eval_jaxpr
-from spile._impl.trace.declare import builtin_primitives
 from spile._impl.trace.rules import AxisData
 from spile._impl.trace.staging import new_equation
 from spile._impl.transforms.batching import align_batch, batch_call
@@ -30,9 +29,6 @@ _MOST_BYTES = 4 * 2**20
 # budget itself, since that would let the budget change the order of a sum.
 _MOST_FACTOR_BYTES = 2**28
 _FEW = 4  # Elements. One step's operation on so few leaves most of a vector idle.
-_DEAR = frozenset(
-    "threefry2x32 exp expm1 log log1p pow tanh sin cos tan atan2 erf erfc erf_inv".split()
-)
 
 
 def emit_scan(graph: Graph, args: Sequence[Value], params: dict[str, Any]) -> Any:
@@ -172,7 +168,7 @@ class _Scan:
         for k, carry in enumerate(self.carries):
             terms, sums = [self.outputs[k]], []
             for term in terms:
-                if term in makers and makers[term].primitive.name == "add_any":
+                if term in makers and makers[term].primitive is add_any_p:
                     sums.append(makers[term])
                     terms += makers[term].invars
             terms = [x for x in terms if makers.get(x) not in sums]
@@ -187,14 +183,13 @@ class _Scan:
             self.outputs[k] = carry
             for term in terms:
                 if term is not carry and makers.get(term) not in products:
-                    add = builtin_primitives["add_any"]
-                    self.eqns.append(new_equation(add, [self.outputs[k], term], {}))
+                    self.eqns.append(new_equation(add_any_p, [self.outputs[k], term], {}))
                     (self.outputs[k],) = self.eqns[-1].outvars
         return taken
 
 
 def _sum_over_steps(eqn: Equation, *operands: Value) -> Value:
-    if eqn.primitive.name == "reduce_sum":
+    if eqn.primitive is reduce_sum_p:
         return eqn.primitive.bind(*operands, axes=(0, *[a + 1 for a in eqn.params["axes"]]))
     left, right = operands
     summed, batch = (
@@ -216,19 +211,19 @@ def _is_movable(eqn: Equation) -> bool:
     if primitive is known_array_p:
         return True
     is_plain = primitive.elementwise or primitive.element or primitive.reduction
-    return bool(is_plain or primitive.name == "dot_general") and primitive.is_builtin
+    return bool(is_plain or primitive is dot_general_p) and primitive.is_builtin
 
 
 def _is_wasteful(eqn: Equation) -> bool:
-    return eqn.primitive.name in _DEAR and _size(eqn.outvars) <= _FEW
+    return eqn.primitive.is_expensive and _size(eqn.outvars) <= _FEW
 
 
 def _is_sum_of(factors: Sequence[Operand], eqn: Equation, total: Var) -> bool:
-    is_sum = eqn.primitive.name == "reduce_sum" and eqn.invars[0] in factors
+    is_sum = eqn.primitive is reduce_sum_p and eqn.invars[0] in factors
     return is_sum and eqn.outvars[0].aval.shape == total.aval.shape
 
 
 def _is_outer(eqn: Equation, total: Var) -> bool:
-    if eqn.primitive.name != "dot_general" or eqn.outvars[0].aval.shape != total.aval.shape:
+    if eqn.primitive is not dot_general_p or eqn.outvars[0].aval.shape != total.aval.shape:
         return False
     return bool(_bytes(eqn.invars) <= _bytes([total]))

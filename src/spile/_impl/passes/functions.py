@@ -12,6 +12,9 @@ from collections.abc import Iterator
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ops.calls.call import jit_p
+from spile._impl.ops.control.scan import scan_p
+from spile._impl.ops.control.while_ import while_p
+from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes.primitives import is_small
 
 _LEAST_SAVED = 4000  # Equations, which take about a second to compile.
@@ -44,7 +47,7 @@ def shared_functions(program: Jaxpr) -> set[Jaxpr]:
             copies = 1
         copies += others[jaxpr]
         for eqn, inner in _held_by(jaxpr):
-            weight = _IN_A_LOOP if eqn.primitive.name in ("scan", "while") else 1
+            weight = _IN_A_LOOP if eqn.primitive in (scan_p, while_p) else 1
             (calls if eqn.primitive is jit_p else others)[inner] += copies * weight  # type: ignore[assignment]
     return shared
 
@@ -55,7 +58,7 @@ def _held_by(jaxpr: Jaxpr) -> Iterator[tuple[Equation, Jaxpr]]:
 
 def _needs_inlining(eqn: Equation, barred: set[Jaxpr]) -> bool:
     """A function cannot update its argument in place, and complex numbers are split in line."""
-    is_update = eqn.primitive.name == "scatter" and not is_small(eqn.outvars[0].aval)
+    is_update = eqn.primitive is scatter_p and not is_small(eqn.outvars[0].aval)
     is_complex = any(x.aval.dtype in dtypes.COMPLEXES for x in (*eqn.invars, *eqn.outvars))
     holds_one = any(x.jaxpr in barred for x in eqn.subjaxprs())
     return bool(eqn.effects) or is_update or is_complex or holds_one

@@ -5,26 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from spile._impl.ir.sizes import is_static
-from spile._impl.ops.compare import select_n
+from spile._impl.ops.compare import select_n, select_n_p
 from spile._impl.ops.convert import position_dtype
 from spile._impl.ops.elementwise import add
 from spile._impl.ops.indexing import gather, scatter, scatter_p
+from spile._impl.ops.shape import pad_p
 from spile._impl.passes.algebra import equals, is_zero
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
-from spile._impl.trace.basic import broadcast_to
+from spile._impl.trace.basic import add_any_p, broadcast_to
 from spile._impl.trace.core import Primitive, Value, literal
 from spile._impl.trace.declare import builtin_primitives
 
 _SMALL_SHARE = 32  # With fewer pieces than this, one fused pass over the whole array is faster.
 _LARGE = 1024  # Elements.
-_RIGHT_IDENTITIES = {"mul": 1, "div": 1, "pow": 1, "sub": 0}
 
 
-@rule("add_any")
+@rule(add_any_p)
 def accumulate_in_place(graph: Graph, x: Value, y: Value) -> Value:
     """A transposed gather adds into zeros; it can as well add into the other tangent."""
     for term, other in ((y, x), (x, y)):
-        made = graph.producer(term, "scatter")
+        made = graph.producer(term, scatter_p)
         if made and is_zero(graph, made.args[0]) and other.aval.shape == term.aval.shape:
             is_sum = made.params["combine"] == "add"
             if is_sum or (made.params["combine"] == "set" and not made.args[2].aval.ndim):
@@ -32,13 +32,13 @@ def accumulate_in_place(graph: Graph, x: Value, y: Value) -> Value:
     return None
 
 
-@rule("add_any")
+@rule(add_any_p)
 def accumulate_slice_in_place(graph: Graph, x: Value, y: Value) -> Value:
     """A transposed slice is padded with zeros. Adding the whole of that for each of many small
     slices would take quadratic time.
     """
     for term, other in ((y, x), (x, y)):
-        made, shape = graph.producer(term, "pad"), term.aval.shape
+        made, shape = graph.producer(term, pad_p), term.aval.shape
         if not (made and is_zero(graph, made.args[1]) and other.aval.shape == shape):
             continue
         piece, config = made.args[0], made.params["padding_config"]
@@ -52,7 +52,7 @@ def accumulate_slice_in_place(graph: Graph, x: Value, y: Value) -> Value:
     return None
 
 
-@rule("scatter")
+@rule(scatter_p)
 def update_everything(
     graph: Graph, x: Value, updates: Value, *starts: Value, **params: Any
 ) -> Value:
@@ -67,9 +67,9 @@ def update_everything(
 @rule(ELEMENTWISE)
 def operate_on_window(graph: Graph, primitive: Primitive, *args: Value, **params: Any) -> Value:
     """`x / ones.at[i].multiply(y)`, as `x.at[i].divide(y)` is traced, changes only `x[i]`."""
-    if primitive.name not in _RIGHT_IDENTITIES:
+    if primitive.right_identity is None:
         return None
-    neutral, made = _RIGHT_IDENTITIES[primitive.name], graph.producer(args[1], "scatter")
+    neutral, made = primitive.right_identity, graph.producer(args[1], scatter_p)
     if made is None or not equals(graph, made.args[0], neutral):
         return None
     x, (filler, updates, *starts) = args[0], made.args
@@ -86,13 +86,13 @@ def operate_on_window(graph: Graph, primitive: Primitive, *args: Value, **params
     return scatter(x, new, starts, axes, "set", made.params["mode"])
 
 
-@rule("select_n")
+@rule(select_n_p)
 def select_inside_update(graph: Graph, which: Value, *cases: Value) -> Value:
     """Choosing between an array and its update is choosing between the old window and the new."""
     if which.aval.ndim or len(cases) != 2:
         return None
     for k in (0, 1):
-        made = graph.producer(cases[k], "scatter")
+        made = graph.producer(cases[k], scatter_p)
         if made and graph.same(made.args[0], cases[1 - k]) and not made.args[2].aval.ndim:
             return _choose_window(which, k, *made.args, **made.params)
     return None

@@ -10,11 +10,6 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.trace.core import Primitive
 
 _MAX_KNOWN = 64  # Larger constants are never folded, hashed or printed.
-# What indices and masks are made with.
-COUNTING = frozenset(
-    "iota add sub mul convert_element_type broadcast_in_dim reshape rev "
-    "lt le gt ge eq ne and or not".split()
-)
 
 
 def is_small(aval: ShapedArray) -> bool:

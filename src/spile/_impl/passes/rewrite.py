@@ -16,8 +16,9 @@ from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ops.calls.call import jit_p
+from spile._impl.ops.shape import iota_p
 from spile._impl.passes.primitives import Known, invoke_p, is_small, known_array_p
-from spile._impl.trace.basic import broadcast_in_dim
+from spile._impl.trace.basic import broadcast_in_dim, broadcast_in_dim_p
 from spile._impl.trace.core import Primitive, Rule, Value, on_behalf_of, using_trace
 from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.staging import StagingTrace, StagingTracer, new_equation
@@ -27,16 +28,16 @@ from spile._native import adopt, make_literal
 ELEMENTWISE = "<elementwise>"
 
 fired: Counter[str] = Counter()
-_required: defaultdict[str, list[Rule]] = defaultdict(list)
-_optional: defaultdict[str, list[Rule]] = defaultdict(list)
+_required: defaultdict[Primitive | str, list[Rule]] = defaultdict(list)
+_optional: defaultdict[Primitive | str, list[Rule]] = defaultdict(list)
 
 
-def rule(*names: str, required: bool = False) -> Callable[[Rule], Rule]:
-    """Register a rule for the primitives with these names. A required one runs with passes off."""
+def rule(*primitives: Primitive | str, required: bool = False) -> Callable[[Rule], Rule]:
+    """Register a rule for primitives, or `ELEMENTWISE`. A required one runs with passes off."""
 
     def register(function: Rule) -> Rule:
-        for name in names:
-            (_required if required else _optional)[name].append(function)
+        for primitive in primitives:
+            (_required if required else _optional)[primitive].append(function)
         return function
 
     return register
@@ -61,7 +62,7 @@ class Graph(StagingTrace):
         kept: frozenset[str] = frozenset(),
         functions: dict[Jaxpr, ClosedJaxpr | None] | None = None,
     ) -> None:
-        """Primitives with the names in `kept` are not expanded, and `functions` are not inlined.
+        """Built-in primitives named in `kept` are not expanded, and `functions` are not inlined.
 
         Each of those maps to its rewritten body, once there is one.
         """
@@ -117,14 +118,14 @@ class Graph(StagingTrace):
                 used = [True] * len(body.outvars)
                 self.functions[body] = ClosedJaxpr(prune_jaxpr(rewritten, used, True)[0])
             return self.emit(invoke_p, args, {"jaxpr": self.functions[body]})
-        if primitive.expand and not (primitive.name in self.kept and primitive.is_builtin):
+        if primitive.expand and not (primitive.is_builtin and primitive.name in self.kept):
             result = primitive.expand(*args, **params)
             if result is not NotImplemented:
                 return result
-        rules = _required.get(primitive.name, [])
+        rules = _required.get(primitive, [])
         if self.optimise:
             general = _optional[ELEMENTWISE] if primitive.elementwise else []
-            rules = [*general, *_optional.get(primitive.name, ()), *rules]
+            rules = [*general, *_optional.get(primitive, ()), *rules]
         for attempt in rules if primitive.is_builtin else ():
             operands = [primitive, *args] if attempt in _optional[ELEMENTWISE] else args
             result = attempt(self, *operands, **params)
@@ -163,7 +164,7 @@ class Graph(StagingTrace):
         aval = eqn.outvars[0].aval
         if not args or eqn.primitive.reference is None or not is_small(aval):
             return None
-        if eqn.primitive.name == "broadcast_in_dim" and not args[0].aval.ndim:
+        if eqn.primitive is broadcast_in_dim_p and not args[0].aval.ndim:
             return None
         arrays = []
         for x in args:
@@ -178,10 +179,10 @@ class Graph(StagingTrace):
     def _wrap(self, operand: Operand) -> Value:
         return operand.val if isinstance(operand, Literal) else StagingTracer(self, operand, None)
 
-    def producer(self, x: Value, name: str) -> Made | None:
-        """The operands and parameters of the primitive that made `x`, if it has that name."""
+    def producer(self, x: Value, primitive: Primitive) -> Made | None:
+        """The operands and parameters of the equation that made `x`, if it applies `primitive`."""
         eqn = self.equation_of(x)
-        if eqn is None or eqn.primitive.name != name:
+        if eqn is None or eqn.primitive is not primitive:
             return None
         return Made(self.operands_of(eqn), eqn.params)
 
@@ -198,7 +199,7 @@ class Graph(StagingTrace):
         """The value of all the elements of `x`, if that is known and the same."""
         if type(x) is not StagingTracer:
             return x._value
-        spread = self.producer(x, "broadcast_in_dim")
+        spread = self.producer(x, broadcast_in_dim_p)
         return self.scalar(spread.args[0]) if spread else None
 
     def array(self, x: Value) -> np.ndarray | None:
@@ -210,7 +211,7 @@ class Graph(StagingTrace):
             return None
         if eqn.primitive is known_array_p:
             return eqn.params["value"].array
-        if eqn.primitive.name == "iota":
+        if eqn.primitive is iota_p:
             return np.asarray(eqn.primitive.reference(**eqn.params))
         scalar = self.scalar(x)
         return None if scalar is None else np.broadcast_to(scalar, x.aval.shape)

@@ -175,6 +175,7 @@ class add_any_p(Rules):
     elementwise = True
     reference = np.add
     passes_on = NON_FINITE
+    is_partwise = True
 
     def result_type(x, y):
         if x is y:
@@ -207,6 +208,8 @@ class broadcast_in_dim_p(Rules):
 
     jvp = linear
     passes_on = NON_FINITE
+    is_index_arithmetic = True
+    is_partwise = True
 
     def result_type(x, *, shape, broadcast_dimensions):
         dimensions = broadcast_dimensions
@@ -251,6 +254,7 @@ class transpose_p(Rules):
 
     jvp = linear
     passes_on = NON_FINITE
+    is_partwise = True
 
     def result_type(x, *, permutation):
         checks.require_one_per_axis("transpose", x.ndim, permutation=permutation)
@@ -277,6 +281,8 @@ class reshape_p(Rules):
 
     jvp = linear
     passes_on = NON_FINITE
+    is_index_arithmetic = True
+    is_partwise = True
 
     def result_type(x, *, new_sizes):
         checks.require_valid_shape("reshape", new_sizes)
@@ -335,6 +341,7 @@ class reduce_sum_p(Rules):
     reduction = "add"
     jvp = linear
     passes_on = NON_FINITE
+    is_partwise = True
 
     def result_type(x, *, axes):
         checks.require_dtype("reduce_sum", x.dtype, dtypes.NUMBERS)

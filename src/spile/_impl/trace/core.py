@@ -46,6 +46,11 @@ class Primitive(Constant):
     is_region = False
     transparent = False
     only_transposed = False
+    is_control_flow = False
+    is_index_arithmetic = False
+    is_expensive = False
+    is_partwise = False
+    right_identity: int | None = None
     can_make: Collection[str] = NON_FINITE
     passes_on: Collection[str] = ()
     preconditions: Rule | None = None
@@ -77,7 +82,7 @@ class Primitive(Constant):
 
     @property
     def is_builtin(self) -> bool:
-        """Other packages may reuse a name, so only ours may be told apart by theirs."""
+        """Other packages may reuse a name, so a name alone says nothing of a primitive."""
         return self.result_type is not None
 
     def bind(self, *args: Value, **params: Any) -> Any:

@@ -34,6 +34,7 @@ else:
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
     "element reduction cumulation routine expand split prune "
+    "is_control_flow is_index_arithmetic is_expensive is_partwise right_identity "
     "can_make passes_on preconditions "
     "stage guard vary place is_call is_region transparent only_transposed".split()
 )
@@ -61,6 +62,14 @@ def primitive(name: str) -> Callable[[type], Primitive]:
       is_region                      True if each device of its `mesh` runs its `jaxpr`
       transparent                    True for an identity that staging records no equation for
       only_transposed                True if it cannot be run, so partial evaluation defers it
+
+    What passes ask, since they never go by a primitive's name:
+      is_control_flow                True if its jaxprs stay blocks of their own in compiled code
+      is_index_arithmetic            True if indices and masks are made with it: on integers it is
+                                     cheap to repeat, and the scheduler can see through it
+      is_expensive                   True if one element takes tens of instructions
+      is_partwise                    True if it treats real and imaginary parts alike and apart
+      right_identity                 the `y` for which it gives back `x`, if a pass may use that
 
     Faults, for `jax_spile_checks` and `checkify` alike (see `base/faults.py`):
       can_make                       which of "nan" and "inf" it can make of finite operands: both

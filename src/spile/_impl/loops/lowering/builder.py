@@ -30,6 +30,7 @@ from spile._impl.loops.steps import (
     Step,
     variables_of,
 )
+from spile._impl.ops.indexing import scatter_p
 
 RECOMPUTE_COST = 3  # Cheaper than a store and a load, so done again by each reader.
 _MAX_DEPTH = 24  # Bounds the recursion of `Elements.read`; merging rejoins the pieces.
@@ -59,9 +60,9 @@ class Lowering:
             self._readers.update(eqn.invars if eqn.primitive.element else set(eqn.invars))
             if eqn.primitive.reduction:
                 self._reduced.add(eqn.invars[0])
-            elif eqn.primitive.name == "scatter":
+            elif eqn.primitive is scatter_p:
                 self._updated.add(eqn.invars[0])
-            elif eqn.primitive.name in ("scan", "while", "cond", "sized_call"):
+            elif eqn.primitive.is_control_flow:
                 self._updated.update(eqn.invars)
 
     def run(self) -> Block:

@@ -29,16 +29,25 @@ from spile._impl.loops.steps import (
     Kind,
     identity,
 )
-from spile._impl.passes.primitives import COUNTING, invoke_p
+from spile._impl.ops.calls.identity import optimization_barrier_p
+from spile._impl.ops.control.cond import cond_p
+from spile._impl.ops.control.scan import scan_p
+from spile._impl.ops.control.sized import sized_call_p
+from spile._impl.ops.control.while_ import any_live_p, while_p
+from spile._impl.ops.dot import dot_general_p
+from spile._impl.ops.indexing import scatter_p
+from spile._impl.ops.shape import concatenate_p, pad_p
+from spile._impl.passes.primitives import invoke_p, known_array_p
 from spile._impl.trace.lowering import HostCall
 
 _OWN_LOWERINGS = {
-    "dot_general": products.lower_dot,
-    "scatter": updates.lower_scatter,
-    "scan": control.lower_scan,
-    "while": control.lower_while,
-    "cond": control.lower_cond,
-    "sized_call": control.lower_sized_call,
+    dot_general_p: products.lower_dot,
+    scatter_p: updates.lower_scatter,
+    scan_p: control.lower_scan,
+    while_p: control.lower_while,
+    cond_p: control.lower_cond,
+    sized_call_p: control.lower_sized_call,
+    invoke_p: control.lower_invoke,
 }
 
 
@@ -50,15 +59,13 @@ def _lower_equation(lowering: Lowering, eqn: Equation) -> None:
     primitive = eqn.primitive
     if not eqn.effects and all(_is_empty(v.aval) for v in eqn.outvars):
         lowering.define(eqn.outvars)
-    elif primitive.name in _OWN_LOWERINGS and primitive.is_builtin:
-        _OWN_LOWERINGS[primitive.name](lowering, eqn)
-    elif primitive is invoke_p:
-        control.lower_invoke(lowering, eqn)
-    elif primitive.name == "optimization_barrier":
+    elif primitive in _OWN_LOWERINGS:
+        _OWN_LOWERINGS[primitive](lowering, eqn)
+    elif primitive is optimization_barrier_p:
         _barrier(lowering, eqn)
-    elif primitive.name == "known_array":
+    elif primitive is known_array_p:
         _known_array(lowering, eqn)
-    elif primitive.name == "concatenate" and updates.has_many_pieces(lowering, eqn):
+    elif primitive is concatenate_p and updates.has_many_pieces(lowering, eqn):
         updates.lower_piece_by_piece(lowering, eqn)
     elif primitive.elementwise or primitive.element:
         _defer(lowering, eqn)
@@ -98,7 +105,7 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
     primitive, (var,) = eqn.primitive, eqn.outvars
     shape, dtype, count = var.aval.shape, var.aval.storage_dtype, estimate(var.aval.size)
     operands = [lowering[x] for x in eqn.invars]
-    if primitive.name not in ("concatenate", "pad"):
+    if primitive not in (concatenate_p, pad_p):
         operands = [lowering.for_reuse(x, count) for x in operands]
     if primitive.elementwise:
         element = partial(_elementwise, lowering, eqn, operands)
@@ -112,7 +119,7 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
         if isinstance(operand, Deferred) and operand.stored is None:
             result.cost += operand.cost
             result.depth = max(result.depth, operand.depth + 1)
-    is_counting = primitive.name in COUNTING and dtype.kind in "biu"
+    is_counting = primitive.is_index_arithmetic and dtype.kind in "biu"
     result.is_counted = (
         is_counting
         and result.cost <= 2 * RECOMPUTE_COST
@@ -146,7 +153,7 @@ def _reduction(lowering: Lowering, eqn: Equation) -> None:
     domain = domain_index(operand.aval.shape)
     index = tuple(i for axis, i in enumerate(domain) if axis not in eqn.params["axes"])
     lowering.reduce(var, combine, domain, index, lowering.elements.read(lowering[operand], domain))
-    if eqn.primitive.name == "any_live":
+    if eqn.primitive is any_live_p:
         lowering.steps[-1].assignments[0].tests_members = True  # type: ignore[attr-defined]
 
 

@@ -278,6 +278,7 @@ class cond_p(Rules):
     vary = _vary
     result_type, impl = _result_type, _impl
     jvp, transpose, split, prune = _jvp, _transpose, _split, _prune
+    is_control_flow = True
 
     def effects(*avals: ShapedArray, branches: Branches) -> Effects:
         return no_effects.union(*[branch.effects for branch in branches])

@@ -330,6 +330,7 @@ class scan_p(Rules):
     multiple_results = True
     vary = _vary
     result_type, jvp, transpose, split, prune = _result_type, _jvp, _transpose, _split, _prune
+    is_control_flow = True
 
     def effects(*avals: ShapedArray, jaxpr: ClosedJaxpr, **_: Any) -> Effects:
         return jaxpr.effects

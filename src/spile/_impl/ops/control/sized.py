@@ -130,6 +130,7 @@ class sized_call_p(Rules):
     multiple_results = True
     speculable = False
     split = _split
+    is_control_flow = True
 
     def impl(*args, **params):
         return run_compiled(sized_call_p, args, params)

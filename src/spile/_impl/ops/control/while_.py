@@ -121,9 +121,9 @@ def _step_where(live: Value, body: FlatFunction, carry: Sequence[Value]) -> list
 
 
 # `reduce_or` for the compiler, which may ask it of some members alone, since idle ones stand still.
-_any_live_p = Primitive("any_live")
-_any_live_p.reduction = "or"
-_any_live_p.def_abstract_eval(lambda live, *, axes: live.update(()))
+any_live_p = Primitive("any_live")
+any_live_p.reduction = "or"
+any_live_p.def_abstract_eval(lambda live, *, axes: live.update(()))
 
 
 def _loop_on_flag(
@@ -137,7 +137,7 @@ def _loop_on_flag(
     return bind_while(any_live, stage(step, avals), carry)[1:]
 
 
-def _expand(*args: Value, any_of: Rule = _any_live_p.bind, **params: Any) -> Any:
+def _expand(*args: Value, any_of: Rule = any_live_p.bind, **params: Any) -> Any:
     loop = _Loop(**params)
     if not loop.test_rank:
         return NotImplemented
@@ -457,6 +457,7 @@ class while_p(Rules):
     speculable = False
     result_type, impl, expand = _result_type, _impl, _expand
     jvp, split, prune = _jvp, _split, _prune
+    is_control_flow = True
 
     def effects(
         *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, **_: Any
