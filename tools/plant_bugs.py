@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # By name: a file under spile/_impl, text that is in it once, and what that text becomes. A bug
 # that takes several edits has these three for each.
 BUGS = {
-    "zero_loses_its_sign": ("passes/algebra.py", "_equals(graph, y, -0.0)", "is_zero(graph, y)"),
+    "zero_loses_its_sign": ("passes/algebra.py", "equals(graph, y, -0.0)", "is_zero(graph, y)"),
     "fused_subtraction_swapped": ("passes/contract.py", "(fms_p, fnma_p)", "(fnma_p, fms_p)"),
     "transposes_merged_backwards": (
         "passes/views.py",
@@ -34,8 +34,8 @@ BUGS = {
     ),
     "buffer_reused_too_early": (
         "loops/memory.py",
-        "slot.busy_until < buffer.first",
-        "slot.busy_until <= buffer.first",
+        "busy[0][0] < buffer.first",
+        "busy[0][0] <= buffer.first",
     ),
     "shifted_read_fused": ("loops/scheduling/merge.py", " or made.index != load.index", ""),
     "dropped_update_written": ("loops/lowering/updates.py", 'eqn.params["mode"] == "clip"', "True"),
@@ -57,15 +57,15 @@ HAZARDS = {
         "if atom.payload in assignment.checked:",
         "if atom.payload:",
     ),
-    "idle_member_spoils_gradient": (
+    "idle_batch_element_spoils_gradient": (
         "ops/control/stand_ins.py",
         "if get_aval(live).size == 0:",
         "if True:",
     ),
     "cumsum_drifts": (
         "backends/cpu/nests.py",
-        "not (is_short and slot in running)",
-        "slot not in running",
+        "not (is_short and key in running)",
+        "key not in running",
     ),
     "eager_dot_drifts": ("ops/dot.py", "_LONGEST_CHAIN = 512", "_LONGEST_CHAIN = 2**60"),
     "scatter_drifts": (

@@ -10,7 +10,7 @@ from spile._impl.api.differentiation.custom import CustomFunction
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval, unmapped_aval
 from spile._impl.ir.sizes import Size
-from spile._impl.ops.callbacks.members import map_members
+from spile._impl.ops.callbacks.members import map_batch_elements
 from spile._impl.ops.calls.custom_batch import bind_custom_vmap
 from spile._impl.trace.core import Value
 from spile._impl.transforms.batching import axes_at
@@ -78,15 +78,15 @@ class _Call:
             problem = f"{name} gave a result of the structure {tree}, and not {self.out_tree}."
             raise ValueError(explain(problem, "Use the containers that the function returns."))
         batched_out = tuple(map(bool, spread_prefix(answer[1], tree, "out_batched")))
-        for x, axis, member in zip(results, axes_at(batched_out), self.out_avals, strict=True):
-            if not get_aval(x).matches(expected := unmapped_aval(size, axis, member)):
+        for x, axis, element in zip(results, axes_at(batched_out), self.out_avals, strict=True):
+            if not get_aval(x).matches(expected := unmapped_aval(size, axis, element)):
                 problem = f"{name} gave {get_aval(x).str_short()} for {expected.str_short()}."
                 raise ValueError(explain(problem, "Put the mapped axis first, where there is one."))
         return results, batched_out
 
 
 def sequential_vmap(f: Function) -> custom_vmap:
-    """`f`, which `vmap` runs in a loop, on one member of the batch after another."""
+    """`f`, which `vmap` runs in a loop, on one element of the batch after another."""
     function = custom_vmap(f)
 
     @function.def_vmap
@@ -95,12 +95,12 @@ def sequential_vmap(f: Function) -> custom_vmap:
         if not any(flatten(in_batched)[0]):
             return f(*args), False
 
-        def member(*leaves: Value) -> list[Value]:
+        def element(*leaves: Value) -> list[Value]:
             results, tree = flatten(function(*in_tree.unflatten(leaves)))
             out_trees.append(tree)
             return results
 
-        results = map_members(member, leaves, axes_at(flatten(in_batched)[0]))
+        results = map_batch_elements(element, leaves, axes_at(flatten(in_batched)[0]))
         return out_trees[0].unflatten(results), True
 
     return function

@@ -79,16 +79,16 @@ def test_vmap_methods(run, method, shapes):
 
 
 @eager_and_compiled
-def test_members_that_took_another_path_are_skipped(run):
+def test_batch_elements_that_took_another_path_are_skipped(run):
     def root(v):
         assert v > 0
         return np.sqrt(v)
 
-    def member(v):
+    def element(v):
         pure = lambda: jax.pure_callback(root, SCALAR, v, vmap_method="sequential")
         return lax.cond(v > 0, lambda: pure() + io_callback(root, SCALAR, v), lambda: v)
 
-    assert run(jax.vmap(member))(np.array([4.0, -1.0, 9.0])).tolist() == [4, -1, 6]
+    assert run(jax.vmap(element))(np.array([4.0, -1.0, 9.0])).tolist() == [4, -1, 6]
 
 
 @eager_and_compiled

@@ -353,7 +353,7 @@ def test_a_tap_sees_the_whole_batch(run, tap):
 
 
 @eager_and_compiled
-def test_taps_see_all_members_in_mapped_control_flow(run, tap):
+def test_taps_see_all_batch_elements_in_mapped_control_flow(run, tap):
     run(jax.vmap(lambda v: lax.cond(v > 0, lambda: tap(v), lambda: tap(-v))))(np.array([1, 2]))
     assert tap == [([-1, -2], batch(0)), ([1, 2], batch(0))]
     tap.clear()

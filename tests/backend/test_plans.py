@@ -129,7 +129,7 @@ def test_a_stage_that_is_needed_whole_keeps_its_own_tiles():
 
 @pytest.mark.parametrize("shape", [(37, 45, 9), (1001, 5)])
 @pytest.mark.parametrize("is_counted", [True, False])
-def test_cells_with_a_few_components_are_kept_in_planes(shape, is_counted, any_target):
+def test_cells_with_a_few_components_become_a_structure_of_arrays(shape, is_counted, any_target):
     def stream(f):
         f = f - 0.1 * f.sum(-1, keepdims=True)
         return jnp.stack([jnp.roll(f[..., k], k - 2, -1) for k in range(shape[-1])], -1)
@@ -140,7 +140,7 @@ def test_cells_with_a_few_components_are_kept_in_planes(shape, is_counted, any_t
         goes_on = lambda state: (state[0] < 5) & (state[1].max() < 99)
         return lax.while_loop(goes_on, lambda state: (state[0] + 1, stream(state[1])), (0, f))[1]
 
-    assert checked(run, data(*shape)).step_counts["Copy"] == 0  # The first copy is into planes.
+    assert checked(run, data(*shape)).step_counts["Copy"] == 0  # The first copy changes layout.
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32])
@@ -342,7 +342,7 @@ def test_an_elementwise_step_overwrites_its_state(any_target, shape):
 
         return lax.fori_loop(0, 3, step, (x, v))
 
-    # Where both updates share tiles, `x` needs a spare, since the next tile reads its last row.
+    # Where both updates share tiles, `x` needs two buffers, as the next tile reads its last row.
     x = data(*shape)
     assert checked(leapfrog, x, x**2).arena_bytes < (len(shape) - 0.5) * x.nbytes
 
@@ -372,14 +372,16 @@ def test_a_matrix_and_its_scaled_transpose_are_read_in_one_pass(any_target):
     assert program.costs()["bytes accessed"] < 3.5 * a.nbytes > 10 * program.arena_bytes
 
 
-@pytest.mark.parametrize("members", [2, 3])
-def test_a_few_loops_of_unequal_length_each_run_alone(any_target, members):
+@pytest.mark.parametrize("batch_size", [2, 3])
+def test_a_few_loops_of_unequal_length_each_run_alone(any_target, batch_size):
     def settle(x, limit):
         step = lambda state: (jnp.tanh(state[0] + state[0].mean()), state[1] + 1)
         return lax.while_loop(lambda state: state[1] < limit, step, (x, 0))
 
-    program = checked(jax.vmap(settle), data(members, 9), 3 * np.arange(members, dtype=np.int32))
-    assert program.costs()["parallelism"] > members - 1
+    program = checked(
+        jax.vmap(settle), data(batch_size, 9), 3 * np.arange(batch_size, dtype=np.int32)
+    )
+    assert program.costs()["parallelism"] > batch_size - 1
 
 
 def test_columns_are_solved_a_few_at_a_time_in_cache(any_target):
@@ -410,8 +412,8 @@ def test_layers_that_are_alike_share_their_code():
     assert network(24) == network(4) > 0
 
 
-@pytest.mark.parametrize("members, size", [(37, 3), (16, 1), (9, 100)])
-def test_a_mapped_scan_is_turned_inside_out(any_target, members, size):
+@pytest.mark.parametrize("batch_size, size", [(37, 3), (16, 1), (9, 100)])
+def test_a_mapped_scan_is_interchanged(any_target, batch_size, size):
     def chain(key, x):
         def step(x, key):
             x = jnp.cos(jnp.roll(x, 1)) * 0.5 + random.uniform(key, x.shape) - x.mean() / 4
@@ -420,12 +422,12 @@ def test_a_mapped_scan_is_turned_inside_out(any_target, members, size):
         return lax.scan(step, x, random.split(key, 200))
 
     def run(x):
-        return jax.vmap(chain)(random.split(random.key(0), members), x)
+        return jax.vmap(chain)(random.split(random.key(0), batch_size), x)
 
-    assert checked(run, data(members, size)).step_counts["Fork"] == 1
+    assert checked(run, data(batch_size, size)).step_counts["Fork"] == 1
 
 
-def test_a_mapped_while_is_turned_inside_out(any_target):
+def test_a_mapped_while_is_interchanged(any_target):
     def collatz(n):
         step = lambda s: (jnp.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1)
         return lax.while_loop(lambda s: s[0] > 1, step, (n, 0))[1]
@@ -436,7 +438,7 @@ def test_a_mapped_while_is_turned_inside_out(any_target):
 @pytest.mark.parametrize(
     "mix", [lambda x: x - x.mean(), lambda x: jnp.roll(x, 1), lambda x: x[::-1], jnp.cumsum]
 )
-def test_members_that_meet_stay_together(mix):
+def test_batch_elements_that_meet_stay_together(mix):
     run = lambda x: lax.fori_loop(0, 100, lambda _, x: jnp.sin(mix(x) / 100) + x / 2, x)
     assert checked(run, data(200)).step_counts["Fork"] == 0
 
@@ -592,7 +594,7 @@ def test_tiles_that_are_laid_out_as_an_image_are_copied_row_by_row(any_target):
     assert kernel.body[0].vector.extent >= 24 and len(kernel.body[0].nest.variables) == 6
 
 
-def test_a_long_loop_that_members_share_is_not_repeated_by_each_tile():
+def test_a_long_loop_that_batch_elements_share_is_not_repeated_by_each_tile():
     def step(x, t):
         return x + lax.fori_loop(0, 400, lambda _, e: t + 0.9 * jnp.sin(e), t) / 99, None
 

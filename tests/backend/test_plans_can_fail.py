@@ -45,11 +45,11 @@ SWITCHES = {
     ],
     "the_gradient_of_a_regression_reads_its_rows_once": [unshared_tiles()],
     "the_stages_of_a_stencil_share_tiles_that_overlap": [
-        off("loops.scheduling.overlap._margins"),
+        off("loops.scheduling.overlap._halo"),
         (703, 301),
     ],
-    "cells_with_a_few_components_are_kept_in_planes": [
-        off("loops.pipeline.keep_in_planes"),
+    "cells_with_a_few_components_become_a_structure_of_arrays": [
+        off("loops.pipeline.use_structure_of_arrays"),
         (1001, 5),
         True,
     ],
@@ -78,8 +78,8 @@ SWITCHES = {
         (75, 51),
     ],
     "layers_that_are_alike_share_their_code": [off("backends.cpu.kernels._SHORT_NEST", math.inf)],
-    "a_mapped_scan_is_turned_inside_out": [off("loops.pipeline.turn_inside_out"), 37, 3],
-    "a_mapped_while_is_turned_inside_out": [off("loops.pipeline.turn_inside_out")],
+    "a_mapped_scan_is_interchanged": [off("loops.pipeline.interchange_loops"), 37, 3],
+    "a_mapped_while_is_interchanged": [off("loops.pipeline.interchange_loops")],
     "loops_that_do_not_depend_on_each_other_run_together": [off("loops.pipeline.run_together")],
     "the_interior_of_a_stencil_runs_apart_from_its_edges": [
         off("backends.cpu.nests.find_interior", whole_interior)
@@ -115,7 +115,7 @@ SWITCHES = {
     "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [
         off("loops.scheduling.factor._divided_variable")
     ],
-    "a_long_loop_that_members_share_is_not_repeated_by_each_tile": [
+    "a_long_loop_that_batch_elements_share_is_not_repeated_by_each_tile": [
         off("loops.steps.Repeat.trips", property(lambda loop: 20 if loop.length == 20 else 1))
     ],
     "a_map_that_bounds_memory_stays_a_loop": [
@@ -146,7 +146,7 @@ SWITCHES = {
     "a_matrix_and_its_scaled_transpose_are_read_in_one_pass": [
         off("loops.pipeline.order_as_in_memory")
     ],
-    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.turn_inside_out"), 3],
+    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.interchange_loops"), 3],
     "a_short_branch_on_scalars_is_a_select": [
         without_rule(cond_p, "select_between_short_branches")
     ],

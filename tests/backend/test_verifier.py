@@ -16,8 +16,8 @@ from spile._impl.loops import verify
 from spile._impl.loops.elements import Elements
 from spile._impl.loops.lowering import updates
 from spile._impl.loops.nodes import Clamped
-from spile._impl.loops.scheduling import inside_out, overlap, tiling, vectorise
-from spile._impl.loops.scheduling.groups import Margins
+from spile._impl.loops.scheduling import interchange, overlap, tiling, vectorise
+from spile._impl.loops.scheduling.groups import Halo
 from spile._impl.ops.shape import rev_p
 from tests.fuzz.inputs import stencil_stages
 
@@ -76,11 +76,11 @@ def test_a_clamp_that_is_dropped_without_a_test():
 
 
 def test_a_halo_that_is_too_thin():
-    def thinner(margins, *_):
-        return margins and Margins(margins.low, margins.high - 1)
+    def thinner(halo, *_):
+        return halo and Halo(halo.low, halo.high - 1)
 
     stencil = lambda x: stencil_stages(x, 0, [(1, 1, 2), (1, 1, 2)])
-    fault = wrapped(overlap, "_margins", thinner)
+    fault = wrapped(overlap, "_halo", thinner)
     rejected(fault, stencil, ones(703, 301), match="load is out of bounds", stage="tile")
 
 
@@ -98,15 +98,15 @@ def test_threads_that_add_to_one_sum():
     rejected(fault, lambda x: jnp.sin(x).sum(), ones(300_000), match="may meet", stage="tile")
 
 
-def test_tiles_of_a_loop_that_write_the_same_members():
+def test_tiles_of_a_loop_that_write_the_same_batch_elements():
     def to_the_front(target, rewriter, whole, source, steps):
         (store,) = steps[-1].assignments
         store.index = tuple(sizes.substitute(i, {str(rewriter.first): 0}) for i in store.index)
         return target
 
     run = lambda x: lax.fori_loop(0, 500, lambda _, x: jnp.sin(x), x)
-    fault = wrapped(inside_out._Rewriter, "_publish", to_the_front)
-    rejected(fault, run, ones(500), match="different values", stage="inside_out")
+    fault = wrapped(interchange._Rewriter, "_publish", to_the_front)
+    rejected(fault, run, ones(500), match="different values", stage="interchange")
 
 
 def stopped(fault, function, *args):

@@ -1,4 +1,4 @@
-"""Ctrl-C stops an endless batched while_loop, whichever threads are running its members."""
+"""Ctrl-C stops an endless batched while_loop, whichever threads are running its batch elements."""
 import os
 import signal
 import threading

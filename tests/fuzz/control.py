@@ -75,7 +75,7 @@ def scan(b):
 
 @operation(2.5)
 def loop(b):
-    """A count that is data makes a `while`, whose members end at different steps under `vmap`."""
+    """A count that is data makes a `while`, whose batch elements end at different steps."""
     carried = some(b, 3)
     carried += carried[:1] * b.choice(0, 0, 1, 2)  # Carries of one type can pass their values on.
     count = b.choice(0, 1, 3, 4) if b.chance(0.3) else f"{b.of_type((), int32)} % 5"

@@ -19,7 +19,7 @@ PROMOTABLE = dtypes.ALL - dtypes.FLOAT8S
 NAMES = "n at0 at0 at1 i0 n0 tile chunk lane block first only steps while_steps mod int é".split()
 FOCUSES = [
     *[hazards.index] * 5,
-    *[hazards.idle_members, hazards.long_chain] * 2,
+    *[hazards.idle_batch_elements, hazards.long_chain] * 2,
     hazards.reduce_masked,
     hazards.accumulate,
     hazards.foreign_primitive,
@@ -33,7 +33,7 @@ def focus_of(seed):
 
 def generate(seed):
     rng, focus = random.Random(f"settings {seed}"), focus_of(seed)
-    if focus in (hazards.accumulate, hazards.idle_members):
+    if focus in (hazards.accumulate, hazards.idle_batch_elements):
         return _alone(seed, rng, focus)
     sizes, max_elements = rng.choices([(TINY, 600), (ODD, 20_000), (LARGE, 300_000)], [4, 4, 2])[0]
     palette = [rng.choice(sizes) for _ in range(3)]

@@ -92,8 +92,8 @@ def accumulate(b):
     b.let(b.choice(*options), Kind.ROUNDED)
 
 
-def idle_members(b):
-    """A mapped loop in which some members, or all, take no step and are outside of its domain."""
+def idle_batch_elements(b):
+    """A mapped loop in which some batch elements, or all, are idle and outside of its domain."""
     shape = b.choice((2,), (3,), (5,), (2, 3), (3, 1))
     x, own = (b.new_input(shape, float32) for _ in range(2))
     shared = b.new_input((), float32)

@@ -58,7 +58,7 @@ custom_negative.def_vmap(lambda size, batched, x: (-x, batched[0]))
 
 
 def stencil_stages(x, axis, stages):
-    """Each stage pads or crops something too dear to make twice, and reads it at two places."""
+    """Each stage pads or crops something too expensive to repeat, and reads it at two places."""
     for low, high, reach in stages:
         edges = [(low, high, 0) if a == axis else (0, 0, 0) for a in range(x.ndim)]
         padded = lax.pad(lax.div(x, jnp.full_like(x, 3)) + 1, jnp.zeros((), x.dtype), edges)
@@ -112,14 +112,14 @@ def chain(x, shift, links, length):
 
 
 def _each(function):
-    """`vmap`. The eager reference takes one member at a time, and so has no idle ones."""
+    """`vmap`. The eager reference takes one batch element at a time, and so has no idle ones."""
     if jax.config.jax_disable_jit:
-        return lambda *args: jnp.stack([function(*member) for member in zip(*args)])
+        return lambda *args: jnp.stack([function(*element) for element in zip(*args)])
     return jax.vmap(function)
 
 
 def shrink_each(x, own, shared, bend, threshold, branches, taps):
-    """Members that start above the threshold take a few steps. `bend` of a negative is NaN."""
+    """Batch elements above the threshold take a few steps. `bend` of a negative is NaN."""
 
     def shrink(x, own):
         scale = jnp.where(x > threshold, 1 + own**2, -1)

@@ -30,7 +30,7 @@ def test_a_nest_that_is_split_reads_a_tile_of_one_row():
     check(vmap(grad(grad(join)), [1, 1, 0, 3]), *arguments)
 
 
-def test_a_loop_that_is_turned_inside_out_has_an_empty_result():
+def test_a_loop_that_is_interchanged_has_an_empty_result():
     def step(_, carry):
         return carry[0] + 1, lax.reduce_xor(carry[0], (0, 1))
 

@@ -44,25 +44,25 @@ def test_matches_jax_eagerly_and_compiled(row, dtype, oracle):
 def test_vmap_equals_a_loop(row):
     """Each input is mapped along some axis, and all but one may also be left unmapped."""
     chooser, function = random.Random(row.seed), function_of(row.source)
-    members = [row.inputs(row.dtypes[0], variant) for variant in range(3)]
-    axes = {name: chooser.randint(0, x.ndim) for name, x in members[0].items()}
+    elements = [row.inputs(row.dtypes[0], variant) for variant in range(3)]
+    axes = {name: chooser.randint(0, x.ndim) for name, x in elements[0].items()}
     axes |= {
         name: None
         for name in chooser.sample(row.names, len(row.names) - 1)
         if chooser.random() < 0.4
     }
-    members = [
-        {name: jnp.asarray((members[0] if axes[name] is None else member)[name]) for name in axes}
-        for member in members
+    elements = [
+        {name: jnp.asarray((elements[0] if axes[name] is None else element)[name]) for name in axes}
+        for element in elements
     ]
     batch = {
-        name: members[0][name]
+        name: elements[0][name]
         if axis is None
-        else jnp.stack([member[name] for member in members], axis)
+        else jnp.stack([element[name] for element in elements], axis)
         for name, axis in axes.items()
     }
     expected = jax.tree.map(
-        lambda *results: jnp.stack(results), *[function(**member) for member in members]
+        lambda *results: jnp.stack(results), *[function(**element) for element in elements]
     )
     actual = jax.vmap(lambda inputs: function(**inputs), [axes])(batch)
     assert_same(describe(actual), describe(expected), row.tolerance, weak_types=False)

@@ -69,7 +69,7 @@ def test_matches_jax(body, wrap, oracle):
     oracle.compare(f"{PRELUDE}error, result = {checked}(x)\nerror.get(), result", x=X)
 
 
-def test_each_member_of_a_batch_has_its_own_failure(oracle):
+def test_each_element_of_a_batch_has_its_own_failure(oracle):
     oracle.compare(f"{PRELUDE}jax.vmap(checkify.checkify(f))(x - 1)[0].get()", x=X)
 
 
@@ -82,7 +82,7 @@ def test_only_the_chosen_kinds_are_reported():
         checkify.checkify(function, {"nan"})
 
 
-def test_members_that_took_another_path_are_not_checked():
+def test_batch_elements_that_took_another_path_are_not_checked():
     assert message(jax.vmap(lambda x: lax.cond(x > 0, positive, abs, x)), X) is None
     count_down = lambda x: lax.while_loop(lambda x: x > 0, lambda x: positive(x) - 1, x)
     assert message(jax.vmap(count_down), X) is None

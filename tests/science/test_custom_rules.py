@@ -53,7 +53,7 @@ def test_reverse_mode_through_custom_vmap():
     np.testing.assert_allclose(jax.jacfwd(sine)(X[0]), np.diag(np.cos(X[0])), 1e-6)
 
 
-def test_sequential_vmap_makes_one_call_for_each_member():
+def test_sequential_vmap_makes_one_call_for_each_batch_element():
     seen = []
 
     @sequential_vmap

@@ -76,7 +76,7 @@ def test_derivatives_of_eigenvectors():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("name", "inv qr eigvalsh svdvals eigvals cholesky".split())
-def test_a_bad_member_spoils_only_itself(name, bad, capfd):
+def test_a_bad_batch_element_spoils_only_itself(name, bad, capfd):
     function, good = getattr(jnp.linalg, name), np.eye(9, dtype=np.float32) + 1
     spoilt = good.copy()
     spoilt[3:5, 3:5] = bad

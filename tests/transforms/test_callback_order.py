@@ -1,6 +1,6 @@
 """Callbacks in random programs, under random stacks of transformations.
 
-A state is (value, tag). The tag names the member, and is never differentiated.
+A state is (value, tag). The tag names the batch element, and is never differentiated.
 """
 
 import functools
@@ -103,7 +103,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(600 if metafunc.config.getoption("full") else 60))
 
 
-def test_each_member_sees_the_calls_of_pythons_own_control_flow(seed):
+def test_each_batch_element_sees_the_calls_of_pythons_own_control_flow(seed):
     rng, seen, expected = random.Random(seed), [], []
     stack = rng.choices(list(STACKABLE), [2, 3, 1, 2, 1], k=rng.randint(1, 3))
     leaves = ["show", "show", "tap", "io"]
@@ -125,7 +125,7 @@ def test_each_member_sees_the_calls_of_pythons_own_control_flow(seed):
         ]
     if "vmap" not in stack:
         assert seen == expected
-    # A tap shows a whole batch at once, with the members that are idle.
+    # A tap shows a whole batch at once, with the batch elements that are idle.
     tapped = {
         (label, x) for tag, label, batch in seen if tag is None for x in np.ravel(batch).tolist()
     }

@@ -156,7 +156,7 @@ PROGRAMS = [
 ]
 
 
-def members(x):
+def elements(x):
     return jnp.stack([x, -0.6 * x[::-1]], 1)
 
 
@@ -169,7 +169,7 @@ def reverse_by_columns(f):
 
 
 def mapped_by_loop(f):
-    return lambda x: f(members(x)[:, 0]) + 2 * f(members(x)[:, 1])
+    return lambda x: f(elements(x)[:, 0]) + 2 * f(elements(x)[:, 1])
 
 
 # Each keeps a function's type. The second of a pair means the same, and needs only eager `jvp`.
@@ -179,7 +179,7 @@ TRANSFORMATIONS = {
     "jvp": (forward, forward),
     "linearize": (lambda f: lambda x: jax.linearize(f, x)[1](DIRECTION) * x, forward),
     "vjp": (lambda f: lambda x: jax.vjp(f, x)[1](x)[0], reverse_by_columns),
-    "vmap": (lambda f: lambda x: jnp.array([1, 2]) @ jax.vmap(f, 1)(members(x)), mapped_by_loop),
+    "vmap": (lambda f: lambda x: jnp.array([1, 2]) @ jax.vmap(f, 1)(elements(x)), mapped_by_loop),
 }
 
 
@@ -226,5 +226,5 @@ def test_the_reference_agrees_with_finite_differences(program):
 def test_without_jit(program):
     x = jnp.asarray(POINT)
     with jax.disable_jit():
-        result = jax.vmap(functools.partial(program, STAGED), 1)(members(x))
-    np.testing.assert_allclose(result[1], program(PYTHON, members(x)[:, 1]), rtol=1e-12)
+        result = jax.vmap(functools.partial(program, STAGED), 1)(elements(x))
+    np.testing.assert_allclose(result[1], program(PYTHON, elements(x)[:, 1]), rtol=1e-12)

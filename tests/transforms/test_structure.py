@@ -119,7 +119,7 @@ def test_gradients_through_a_while_loop(steps_per_checkpoint):
         jax.config.update("jax_spile_while_checkpoint_every", 0)
 
 
-def test_a_finished_member_sends_no_nan_back():
+def test_a_finished_batch_element_sends_no_nan_back():
     def descend(v, w):
         return lax.while_loop(lambda u: u > 0, lambda u: jnp.sqrt(u) * w - 2, v)
 

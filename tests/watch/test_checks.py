@@ -77,7 +77,7 @@ def test_what_comes_in_or_stays_inside_the_library_is_no_fault(wrap):
         assert np.isnan(wrap(function)(jnp.array([0, 1, 2, np.nan]))[0][3])
 
 
-def test_only_live_members_count():
+def test_only_live_batch_elements_count():
     table = jnp.arange(3.0)
     root = lambda x: jnp.sqrt(x) + table[x.astype(int) - 1] + 6 // x.astype(int)
     safe = lambda x: lax.cond((x >= 1) & (x < 4), root, jnp.abs, x)

@@ -86,7 +86,7 @@ def test_rows_keep_the_axis_of_a_batch():
     assert recorded(jax.vmap(run), jnp.arange(3)) == {"x": [[0, 1, 2], [10, 11, 12]]}
 
 
-def test_members_that_take_another_path_are_skipped():
+def test_batch_elements_that_take_another_path_are_skipped():
     tapped = lambda x: watch.record_grad("g", watch.record("x", x)) ** 2
     branch = lambda x: lax.cond(x > 0, tapped, jnp.negative, x)
     xs = jnp.array([1.0, -2.0, 3.0])

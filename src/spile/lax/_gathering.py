@@ -70,8 +70,8 @@ class _Layout:
             problem = f"{numbers} does not fit an array {whole.shape} and indices {index.shape}."
             raise TypeError(explain(problem, "Account for every axis once, in order."))
         self.order = without(range(rank), within) + within
-        members = [positions_along(self.grid, axis) for axis in index_batching]
-        self.starts, self.axes = [*unstack(indices, -1), *members], [*addressed, *batching]
+        elements = [positions_along(self.grid, axis) for axis in index_batching]
+        self.starts, self.axes = [*unstack(indices, -1), *elements], [*addressed, *batching]
 
     def address_partial_axes(self, shape: Shape, sizes: Shape) -> None:
         """A window that no index moves along an axis starts there at 0."""

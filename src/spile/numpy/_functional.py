@@ -103,8 +103,8 @@ def vectorize(
             for x, core in zip(arrays, cores.values(), strict=True)
         ]
 
-        def call(*members: Value) -> Any:
-            mapped = dict(zip(cores, members, strict=True))
+        def call(*elements: Value) -> Any:
+            mapped = dict(zip(cores, elements, strict=True))
             result = pyfunc(*[mapped.get(i, x) for i, x in enumerate(args)], **kwargs)
             if outputs is not None:
                 _check_results(result, outputs, known)

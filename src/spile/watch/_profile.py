@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.api.arguments import Call
+from spile._impl.api.arguments import CallArguments
 from spile._impl.base import config, events
 from spile._impl.base.meters import Meter, Site, meters, new_meters
 from spile._impl.base.source import describe, explain
@@ -66,7 +66,7 @@ class Profile:
         self._traced: dict[tuple[int, str], tuple[float, Any, _Signature]] = {}
 
     def _on_trace(
-        self, name: str, function: Callable[..., Any], call: Call, seconds: float
+        self, name: str, function: Callable[..., Any], call: CallArguments, seconds: float
     ) -> None:
         arguments = dict(
             zip(call.leaf_names(function), map(str, call.avals(function)), strict=True)

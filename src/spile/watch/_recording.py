@@ -17,7 +17,7 @@ from spile._impl.ir.jaxpr import Effect
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.bitwise import bitwise_and
 from spile._impl.ops.callbacks.host import call_host
-from spile._impl.ops.callbacks.members import call_if, map_members
+from spile._impl.ops.callbacks.members import call_if, map_batch_elements
 from spile._impl.ops.shape import rev
 from spile._impl.trace import rules
 from spile._impl.trace.basic import batch_at, batch_size, instantiate_zeros
@@ -79,10 +79,12 @@ def _append(*args: Value, label: Label, guarded: bool = False) -> list[Value]:
 
 
 def _batch(args: Sequence[Value], axes: Any, **params: Any) -> Any:
-    """A row keeps the batch axis, unless each member has its own say in whether there is a row."""
+    """A row keeps the batch axis, unless each batch element decides whether there is a row."""
     guarded, size = params.get("guarded", False), batch_size(args, axes)
     if guarded and axes[0] is not None:
-        return map_members(lambda *member: record_p.bind(*member, **params), args, axes), []
+        return map_batch_elements(
+            lambda *element: record_p.bind(*element, **params), args, axes
+        ), []
     values = [batch_at(x, axis, size, 0) for x, axis in zip(args[guarded:], axes[guarded:])]
     return record_p.bind(*args[:guarded], *values, **params), []
 
@@ -184,9 +186,11 @@ def _tap_transpose(cotangents: Any, *args: Value, label: Label, guarded: bool) -
 def _tap_batch(args: Sequence[Value], axes: Any, **params: Any) -> Any:
     guarded, size = params["guarded"], batch_size(args, axes)
     if guarded and axes[0] is not None:
-        # From the last member to the first, so that the backward pass takes them in order.
+        # From the last batch element to the first, so that the backward pass takes them in order.
         mirrored = [x if axis is None else rev(x, [axis]) for x, axis in zip(args, axes)]
-        results = map_members(lambda *member: _tap_p.bind(*member, **params), mirrored, axes)
+        results = map_batch_elements(
+            lambda *element: _tap_p.bind(*element, **params), mirrored, axes
+        )
         results = [rev(x, [0]) for x in results]
     else:
         values = [batch_at(x, axis, size, 0) for x, axis in zip(args[guarded:], axes[guarded:])]

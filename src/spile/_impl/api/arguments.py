@@ -139,7 +139,7 @@ class StaticArguments:
 NO_STATICS = StaticArguments((), ())
 
 
-class Call(NamedTuple):
+class CallArguments(NamedTuple):
     """The arguments of one call: the leaves of `(dynamic args, dynamic kwargs)`, and the rest."""
 
     leaves: list[Value]
@@ -200,9 +200,9 @@ def split_call(
     kwargs: dict[str, Any],
     static_positions: Sequence[int] = (),
     static_names: Sequence[str] = (),
-) -> Call:
+) -> CallArguments:
     if not static_positions and not static_names:
-        return Call(*flatten((args, kwargs)), NO_STATICS)
+        return CallArguments(*flatten((args, kwargs)), NO_STATICS)
     static = [i in static_positions or i - len(args) in static_positions for i in range(len(args))]
     statics = StaticArguments(
         tuple((i, type(x), x) for i, x in enumerate(args) if static[i]),
@@ -214,7 +214,7 @@ def split_call(
     )
     args = tuple(x for i, x in enumerate(args) if not static[i])
     kwargs = {name: x for name, x in kwargs.items() if name not in static_names}
-    return Call(*flatten((args, kwargs)), statics)
+    return CallArguments(*flatten((args, kwargs)), statics)
 
 
 def require_hashable(function: Function, statics: StaticArguments) -> None:

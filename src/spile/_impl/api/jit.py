@@ -26,7 +26,7 @@ from spile._impl.api import preload, stages
 from spile._impl.api.arguments import (
     Argnames,
     Argnums,
-    Call,
+    CallArguments,
     Function,
     Params,
     Result,
@@ -99,7 +99,7 @@ class _Jitted(NamedTuple):
     device: Device | None
     symbolic_shapes: Any = None
 
-    def donated_leaves(self, call: Call) -> list[int]:
+    def donated_leaves(self, call: CallArguments) -> list[int]:
         positions, names = self.donated
         if not positions and not names:
             return []
@@ -109,7 +109,7 @@ class _Jitted(NamedTuple):
         given = [x for i, x in pairs if i in positions or i - count in positions]
         return _native.flatten([given, [kwargs.get(name) for name in names]])[0]
 
-    def trace(self, call: Call, type_of: Function = get_aval) -> stages.Traced:
+    def trace(self, call: CallArguments, type_of: Function = get_aval) -> stages.Traced:
         staged, out_tree, state = trace_stateful_call(self.function, call, type_of)
         refuse_if_long(staged.jaxpr.jaxpr)
         inputs: Shardings = (None,) * len(call.leaves)
@@ -148,7 +148,7 @@ class _Jitted(NamedTuple):
             state,
         )
 
-    def trace_symbolic(self, call: Call) -> stages.Traced:
+    def trace_symbolic(self, call: CallArguments) -> stages.Traced:
         args, kwargs = call.tree.unflatten(call.avals(self.function))
         avals = symbolic_avals(args, self.symbolic_shapes, {}) + _native.flatten(kwargs)[0]
         return self.trace(call._replace(leaves=avals), plain_type)

@@ -10,7 +10,7 @@ import numpy as np
 
 from spile._impl.api.arguments import (
     Argnums,
-    Call,
+    CallArguments,
     Function,
     as_positions,
     leaf_names,
@@ -170,12 +170,14 @@ def describe_arrays(tree: PyTreeDef, avals: Iterable[ShapedArray]) -> Any:
     )
 
 
-def trace_call(function: Function, call: Call, type_of: Function = get_aval) -> Traced:
+def trace_call(function: Function, call: CallArguments, type_of: Function = get_aval) -> Traced:
     require_hashable(function, call.statics)
     return trace_function(function, call.tree, call.avals(function, type_of), call.statics)
 
 
-def trace_stateful_call(function: Function, call: Call, type_of: Function = get_aval) -> Stateful:
+def trace_stateful_call(
+    function: Function, call: CallArguments, type_of: Function = get_aval
+) -> Stateful:
     require_hashable(function, call.statics)
     return trace_with_state(function, call.tree, call.avals(function, type_of), call.statics)
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spile._impl.api.arguments import Call, split_call
+from spile._impl.api.arguments import CallArguments, split_call
 from spile._impl.api.placement import backend
 from spile._impl.api.protocol.showing import show_closed
 from spile._impl.api.shapes import close, describe_arrays, own_results, plain_type
@@ -112,7 +112,7 @@ class Traced:
         self,
         name: str,
         staged: Staged,
-        call: Call,
+        call: CallArguments,
         out_tree: PyTreeDef,
         donated: list[int],
         moved: Mask,

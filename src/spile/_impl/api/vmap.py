@@ -1,4 +1,4 @@
-"""`vmap`: one function for a whole batch, from one for a single member."""
+"""`vmap`: one function for a whole batch, from one for a single batch element."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from spile._impl.api.arguments import (
     NO_STATICS,
-    Call,
+    CallArguments,
     Function,
     Params,
     Result,
@@ -41,7 +41,7 @@ def require_axes(name: str, **specifications: Any) -> None:
 
 
 def mapped_axes(
-    name: str, function: Function, call: Call, in_axes: Any, axis_size: Size | None
+    name: str, function: Function, call: CallArguments, in_axes: Any, axis_size: Size | None
 ) -> tuple[list[Axis], Size]:
     """The mapped axis of each leaf of a call, and the size that they share."""
     positional, keywords = call.tree.children()
@@ -159,7 +159,7 @@ def vmap(
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
         is_leaf = is_vmappable if vmappables else None
-        call = Call(*flatten((args, kwargs), is_leaf), NO_STATICS)
+        call = CallArguments(*flatten((args, kwargs), is_leaf), NO_STATICS)
         axes, size = mapped_axes("vmap", fun, call, in_axes, axis_size)
         if positions := [k for k in positions_of_mutable(call.leaves) if axes[k] is not None]:
             references = ByValue(call.leaves, positions)

@@ -65,7 +65,7 @@ class Dump:
         if self._folder is None:
             return
         with open(f"{self._folder}/times.txt", "a") as times:
-            times.write(f"{file_name:<20}{1000 * (time.perf_counter() - self._since):8.1f} ms\n")
+            times.write(f"{file_name:<28}{1000 * (time.perf_counter() - self._since):8.1f} ms\n")
         with open(f"{self._folder}/{next(self._stages):02}_{file_name}", "w") as file:
             file.write(text() + "\n")
         self._since = time.perf_counter()

@@ -28,10 +28,10 @@ class Site(NamedTuple):
     """A part of a program that is timed or counted."""
 
     kind: str
-    locations: tuple[Location, ...]  # The dearest first.
+    locations: tuple[Location, ...]  # The most expensive first.
     parent: int | None
     unit: str = "step"
-    shares: int = 1  # How many tiles of members each count every step.
+    shares: int = 1  # How many tiles of batch elements each count every step.
 
 
 class Handler:

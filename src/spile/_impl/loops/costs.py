@@ -69,11 +69,11 @@ def count_work(program: Block) -> tuple[int, int, int]:
                 nbytes += runs * sum(estimate(x.nbytes) for x in (*step.reads, *step.writes))
             for nest in nests:
                 names = [node.operation for node in nest.nodes if type(node) is Apply]
-                dear = sum(operation_cost(name) >= TRANSCENDENTAL_COST for name in names)
+                expensive = sum(operation_cost(name) >= TRANSCENDENTAL_COST for name in names)
                 fused = sum(name in ("fma", "fms", "fnma") for name in names)
                 combined = sum(
                     a.kind.value != "store" and bool(a.combine) for a in nest.assignments
                 )
-                operations += runs * nest.points * (len(names) - dear + fused + combined)
-                transcendentals += runs * nest.points * dear
+                operations += runs * nest.points * (len(names) - expensive + fused + combined)
+                transcendentals += runs * nest.points * expensive
     return operations, transcendentals, nbytes

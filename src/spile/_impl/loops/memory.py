@@ -119,6 +119,7 @@ class _Planner:
         return "the same step also reads it" if reads.count(tensor) > 1 else None
 
     def _take(self, tensor: Tensor, step: Step, reads: Sequence[Tensor]) -> Tensor:
+        """A tensor that `step` may overwrite: this one if nothing needs it later, or a copy."""
         obstacle = None if tensor.in_registers else self._obstacle(tensor, step, reads)
         if not obstacle:
             return tensor
@@ -126,6 +127,7 @@ class _Planner:
         return self._copy(tensor, f"updated, but {obstacle}", is_last_read=is_last_read)
 
     def _plan(self, step: Step) -> None:
+        """Give the step's results their buffers, reusing an operand's where that is allowed."""
         if isinstance(step, Repeat):
             self._plan_loop(step)
         elif isinstance(step, Switch):
@@ -190,6 +192,11 @@ class _Planner:
         return buffer in self.next_values and self.last_reader.get(tensor) is not None
 
     def _plan_loop(self, loop: Repeat) -> None:
+        """Decide where each carry's next value goes, so that no step need copy it.
+
+        It is updated in place, or takes over the buffer of the carry that it was, or else
+        alternates between two buffers.
+        """
         first, body, reads = loop.first_carry, loop.blocks[-1], list(loop.reads)
         for k in range(loop.carries):
             loop.reads[first + k] = self._take(reads[first + k], loop, reads)
@@ -210,14 +217,19 @@ class _Planner:
             if source is buffer:
                 destinations[k] = buffer
             elif source in left:  # As when the present state becomes the previous one.
-                destinations[k], loop.heirs[left.pop(source)] = source, k
+                destinations[k], loop.rotation[left.pop(source)] = source, k
             else:
-                loop.spares[k] = self._allocate(replace(loop.writes[k]))
-        for k in sorted({*loop.heirs, *loop.heirs.values()}):
+                loop.next_buffers[k] = self._allocate(replace(loop.writes[k]))
+        for k in sorted({*loop.rotation, *loop.rotation.values()}):
             self._allocate(loop.writes[k])  # Its home may end up holding another carry.
         planner.deliver(destinations)
 
     def _plan_switch(self, switch: Switch) -> None:
+        """Let the branches overwrite operands that nothing reads later, and place their results.
+
+        A result that some branch leaves in such an operand stays there, so a conditional update is
+        in place.
+        """
         operands = switch.reads[1:]
         spent = [x.buffer for x in operands if not self._obstacle(x, switch, switch.reads)]
         planners = []
@@ -277,7 +289,7 @@ class _Lifetimes:
             self.time += 1
             used = [*step.reads, *step.writes]
             if isinstance(step, Repeat):
-                used += step.spares.values()
+                used += step.next_buffers.values()
             elif isinstance(step, Invoke) and step.scratch:
                 used.append(step.scratch)
             self.touch(used)
@@ -309,21 +321,21 @@ def _pack_locals(kernel: Kernel) -> Size:
 
 
 @dataclass(eq=False, repr=False)
-class _Slot:
+class _Partition:
     nbytes: Size
 
 
 def _pack(buffers: list[Buffer]) -> Size:
     """Give offsets to buffers, which come in order of first use. Returns the bytes needed."""
-    slots: list[_Slot] = []
-    busy: list[tuple[int, int]] = []  # A heap of the slots' numbers, by when each comes free.
+    partitions: list[_Partition] = []
+    busy: list[tuple[int, int]] = []  # A heap of the partitions' numbers, by when each comes free.
     idle: defaultdict[Size, list[int]] = defaultdict(list)  # By size.
     idle_sizes: list[int] = []  # Those that are static, in order.
     chosen = []
     for buffer in buffers:
         while busy and busy[0][0] < buffer.first:
             number = heapq.heappop(busy)[1]
-            size = slots[number].nbytes
+            size = partitions[number].nbytes
             if not idle[size] and sizes.is_static(size):
                 bisect.insort(idle_sizes, size)
             heapq.heappush(idle[size], number)
@@ -333,18 +345,18 @@ def _pack(buffers: list[Buffer]) -> Size:
             size = idle_sizes[place]
             if len(idle[size]) == 1:
                 del idle_sizes[place]
-        number = heapq.heappop(idle[size]) if idle[size] else len(slots)
-        if number == len(slots):
-            slots.append(_Slot(need))
-        slots[number].nbytes = sizes.maximum(slots[number].nbytes, need)
+        number = heapq.heappop(idle[size]) if idle[size] else len(partitions)
+        if number == len(partitions):
+            partitions.append(_Partition(need))
+        partitions[number].nbytes = sizes.maximum(partitions[number].nbytes, need)
         heapq.heappush(busy, (buffer.last, number))
-        chosen.append(slots[number])
+        chosen.append(partitions[number])
     total: Size = 0
     offsets = {}
-    for slot in slots:
-        offsets[slot] = total
+    for partition in partitions:
+        offsets[partition] = total
         # The extra line keeps arrays of the same power-of-two size from sharing cache sets.
-        total += (slot.nbytes + 63) // 64 * 64 + 64
-    for buffer, slot in zip(buffers, chosen, strict=True):
-        buffer.offset = offsets[slot]
+        total += (partition.nbytes + 63) // 64 * 64 + 64
+    for buffer, partition in zip(buffers, chosen, strict=True):
+        buffer.offset = offsets[partition]
     return total

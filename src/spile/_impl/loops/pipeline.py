@@ -15,13 +15,13 @@ from spile._impl.loops.lowering.lower import lower
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.memory import assign_memory
 from spile._impl.loops.nodes import Tensor
-from spile._impl.loops.scheduling.inside_out import turn_inside_out
+from spile._impl.loops.scheduling.interchange import interchange_loops
 from spile._impl.loops.scheduling.merge import merge_nests, remove_unread
 from spile._impl.loops.scheduling.order import order_as_in_memory
 from spile._impl.loops.scheduling.outline import outline
-from spile._impl.loops.scheduling.planes import keep_in_planes
 from spile._impl.loops.scheduling.repack import repack_operands
 from spile._impl.loops.scheduling.reuse import propose_reuse
+from spile._impl.loops.scheduling.structure_of_arrays import use_structure_of_arrays
 from spile._impl.loops.scheduling.tiling import Tiler
 from spile._impl.loops.scheduling.together import run_together
 from spile._impl.loops.steps import Block, nested_blocks
@@ -48,13 +48,15 @@ def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
         remove_unread(block)
     observe("lower", program)
     for block in (program, *[function.block for function in context.functions.values()]):
-        turn_inside_out(context, block)
-    observe("inside_out", program)
+        interchange_loops(context, block)
+    observe("interchange", program)
     run_together(machine, program)
     observe("together", program)
     # Each takes a block, about how often that runs in a call, and whether it is within a fork.
     block_passes: dict[str, Callable[[Block, int, bool], None]] = {
-        "planes": lambda block, runs, is_forked: keep_in_planes(context, block),
+        "structure_of_arrays": lambda block, runs, is_forked: use_structure_of_arrays(
+            context, block
+        ),
         "order": lambda block, runs, is_forked: order_as_in_memory(context, block),
         "repack": lambda block, runs, is_forked: repack_operands(context, block, runs),
         "merge": lambda block, runs, is_forked: merge_nests(machine, block),

@@ -54,7 +54,9 @@ class Assignment:
     checked: tuple[Clamped, ...] = ()  # The condition tests these, so behind it they need no clamp.
     is_stored: bool = True  # False if only later assignments of the same nest read it.
     reuses: Tensor | None = None  # An operand whose memory a store may take, if that is free.
-    tests_members: bool = False  # It says whether a loop goes on, which idle members do not mind.
+    # Whether it asks if any batch element of a mapped `while` is still live. A tile may ask that of
+    # its own elements alone, since further steps would not change those that have finished.
+    is_loop_test: bool = False
 
     @property
     def roots(self) -> list[Node]:
@@ -365,18 +367,21 @@ class Repeat(ControlFlow):
     has_effects: bool = False
     planned_length: Size = None  # What the scheduler takes for the length, if not `length`.
     recomputes: bool = False  # Its steps have run before, and run again to save memory.
-    spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
-    heirs: dict[int, int] = field(default_factory=dict)  # Who takes over a carry's memory.
+    # Buffer rotation, by the carries' numbers. A carry that cannot be updated in place has a second
+    # buffer for its next value. `rotation[j] == k` says that carry k's next value is carry j's
+    # present one, so k takes over j's buffer and nothing is copied.
+    next_buffers: dict[int, Tensor] = field(default_factory=dict)
+    rotation: dict[int, int] = field(default_factory=dict)
 
     @property
     def moving(self) -> list[int]:
         """The carries whose address changes from step to step."""
-        return [*self.spares, *self.heirs.values()]
+        return [*self.next_buffers, *self.rotation.values()]
 
-    def last_heir(self, carry: int) -> int:
-        """The carry whose memory is given up when this one, which has a spare, moves on."""
-        while carry in self.heirs:
-            carry = self.heirs[carry]
+    def rotation_end(self, carry: int) -> int:
+        """The carry at the end of this one's rotation, whose buffer is free after the step."""
+        while carry in self.rotation:
+            carry = self.rotation[carry]
         return carry
 
     @property
@@ -416,9 +421,10 @@ class Scope(Switch):
 
 @dataclass(eq=False, repr=False)
 class Fork(Step):
-    """Runs a block, as a program of its own, on each `tile` of `count` members from `first` on.
+    """Runs a block, as a program of its own, on each `tile` of `count` batch elements.
 
-    The last tile may overlap the one before. Each run writes its members' part of the results.
+    A tile starts at `first`, and the last may overlap the one before. Each run writes its own
+    part of the results.
     """
 
     block: Block

@@ -249,7 +249,7 @@ class Verifier:
         return any(implies(facts, gap - 1) or implies(facts, -gap - 1) for gap in gaps)
 
     def _fork(self, fork: Fork) -> None:
-        """Each tile stores only its own members of a result, or what all tiles agree on.
+        """Each tile stores only its own batch elements of a result, or what all tiles agree on.
 
         The last tile may overlap the one before. Both then store the same values, and none reads.
         """

@@ -235,13 +235,13 @@ class conv_general_dilated_p(Rules):
     def batch(args, axes, **params):
         (lhs, rhs), (left, right) = args, axes
         if left is not None and right is not None:
-            target, member, size = 0, without(lhs.shape, [left]), lhs.shape[left]
+            target, element, size = 0, without(lhs.shape, [left]), lhs.shape[left]
             lhs, rhs = merge_into(lhs, left, 0), merge_into(rhs, right, 0)
         elif left is not None:
-            target, member, size = 1, without(lhs.shape, [left]), lhs.shape[left]
+            target, element, size = 1, without(lhs.shape, [left]), lhs.shape[left]
             lhs = merge_into(lhs, left, 1)
         else:
-            target, member, size = rhs.ndim - 2, without(rhs.shape, [right]), rhs.shape[right]
+            target, element, size = rhs.ndim - 2, without(rhs.shape, [right]), rhs.shape[right]
             rhs = merge_into(rhs, right, target)
         out = conv_general_dilated_p.bind(lhs, rhs, **params)
-        return split_axis(out, target, size, member[target]), target
+        return split_axis(out, target, size, element[target]), target

@@ -179,7 +179,7 @@ def _batch_starts(starts: Sequence[Value], axes: BatchAxes, size: Size) -> list[
     return [batch_at(start, axis, size, 0) for start, axis in zip(starts, axes, strict=True)]
 
 
-def _member_numbers(start: Value) -> Value:
+def _batch_positions(start: Value) -> Value:
     return positions_along(get_aval(start).shape, 0)
 
 
@@ -241,7 +241,7 @@ class gather_p(Rules):
         shape = get_aval(starts[0]).shape + sizes
         if size == 0:
             return filled(operand, 0, shape), 0
-        starts, axes = [_member_numbers(starts[0]), *starts], (axis, *axes_past(axes, axis))
+        starts, axes = [_batch_positions(starts[0]), *starts], (axis, *axes_past(axes, axis))
         return reshape(gather(operand, starts, axes, inserted(sizes, axis, 1), **params), shape), 0
 
     def element(b, index, operand, *starts, axes, sizes, mode, fill_value):
@@ -339,7 +339,7 @@ class scatter_p(Rules):
         starts = _batch_starts(starts, start_axes, size)
         updates = batch_at(updates, updates_axis, size, 0)
         shape = inserted(get_aval(updates).shape, get_aval(starts[0]).ndim + target, 1)
-        starts, axes = [_member_numbers(starts[0]), *starts], (target, *axes)
+        starts, axes = [_batch_positions(starts[0]), *starts], (target, *axes)
         return scatter(operand, reshape(updates, shape), starts, axes, **params), target
 
 

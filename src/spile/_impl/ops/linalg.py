@@ -146,7 +146,7 @@ def _factor_by_numpy(a: np.ndarray) -> np.ndarray:
     try:
         factor = np.linalg.cholesky(a)
     except np.linalg.LinAlgError:
-        return failed if a.ndim == 2 else np.stack([_factor_by_numpy(member) for member in a])
+        return failed if a.ndim == 2 else np.stack([_factor_by_numpy(element) for element in a])
     return np.where(np.isnan(factor[..., -1:, -1:]), failed, factor)
 
 

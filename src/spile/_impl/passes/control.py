@@ -78,10 +78,12 @@ def _rewrite_body(graph: Graph, body: ClosedJaxpr, operands: Sequence[Value | No
 
 
 def _is_bound_to_run(eqn: Equation) -> bool:
+    """Whether it must stay in its loop: it may not be speculated, or is a barrier to motion."""
     return not eqn.primitive.speculable or eqn.primitive is optimization_barrier_p
 
 
 def _fuses_operands(eqn: Equation) -> bool:
+    """Whether it computes its operands as it reads them, so that they need not be stored."""
     primitive = eqn.primitive
     is_by_vector = primitive is dot_general_p and min(x.aval.ndim for x in eqn.invars) <= 1
     return bool(primitive.elementwise or primitive.reduction or is_by_vector)

@@ -32,6 +32,7 @@ _FEW = 4  # Elements. One step's operation on so few leaves most of a vector idl
 
 
 def emit_scan(graph: Graph, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """Emit a scan, taken apart if it has enough steps to gain and its sizes are all known."""
     body, length = params["jaxpr"].jaxpr, params["length"]
     variables = [*body.invars, *[var for eqn in body.eqns for var in eqn.outvars]]
     is_fixed = is_static(length, *[var.aval.size for var in variables])
@@ -83,7 +84,10 @@ class _Scan:
         return bool(self.length * _bytes(crossing) <= _MOST_BYTES)
 
     def _stays_small(self, eqns: Sequence[Equation]) -> bool:
-        """Whether what they make on the way fits too. A loop may be there to bound that."""
+        """Whether each intermediate value of the equations fits the limit, stacked for all steps.
+
+        The user may have written a loop just to bound that memory.
+        """
         stepwise = set(self._crossing(eqns))
         for eqn in eqns:
             if not stepwise.isdisjoint(eqn.invars):
@@ -115,18 +119,22 @@ class _Scan:
         return align_batch(steps, results, axes, [True] * len(results))
 
     def _move_before(self) -> None:
-        """What needs only the stacked inputs, up to the dear part and on while it does not grow."""
+        """Compute before the scan the expensive work that needs only its inputs, and no carry.
+
+        In `c = c * exp(x)`, `exp` of all the `xs` becomes a new stacked input. What follows such
+        work moves too while its result is no larger, since that stores no more.
+        """
         known, moved, early = {*self.constants, *self.slices}, list[Operand](), []
-        after_dear: set[Operand] = set()
+        moved_vars: set[Operand] = set()
         for eqn in self.eqns:
             if _is_movable(eqn) and all(type(x) is Literal or x in known for x in eqn.invars):
                 known.update(eqn.outvars)
                 early.append(eqn)
-                sources = [x for x in eqn.invars if x in after_dear]
+                sources = [x for x in eqn.invars if x in moved_vars]
                 if _is_wasteful(eqn) or (sources and _size(eqn.outvars) <= _size(sources)):
-                    after_dear.update(eqn.outvars)
+                    moved_vars.update(eqn.outvars)
                     moved += eqn.outvars
-        rest = [eqn for eqn in self.eqns if after_dear.isdisjoint(eqn.outvars)]
+        rest = [eqn for eqn in self.eqns if moved_vars.isdisjoint(eqn.outvars)]
         rest, read = prune_equations(rest, self.outputs)
         wanted: list[Any] = [x for x in moved if x in read]
         early = prune_equations(early, wanted)[0]
@@ -137,7 +145,11 @@ class _Scan:
             self.eqns, self.slices = rest, [*self.slices, *wanted]
 
     def _take_late(self, factors: Sequence[Operand]) -> list[Equation]:
-        """What only the stacked outputs need, from the dear part on."""
+        """Remove and return the expensive work that only the stacked outputs need, and no carry.
+
+        In `y = log(c)`, the scan stacks `c`, and `log` runs on all of it afterwards. What reads
+        such a result goes with it. `factors` are still needed in the loop.
+        """
         rooted = [x for eqn in self.eqns if not _is_movable(eqn) for x in eqn.invars]
         roots = [*self.outputs[: len(self.carries)], *rooted, *factors]
         held, late, made = prune_equations(self.eqns, roots)[1], [], set[Operand]()
@@ -158,7 +170,7 @@ class _Scan:
         """A carry that only sums the products of small factors is one product of their stacks.
 
         That is how a recurrent network's weights get their gradient. Its biases get theirs as sums
-        of those factors, and with these gone too, the members of a batch no longer meet.
+        of those factors, and with these gone too, the elements of a batch no longer meet.
         """
         readers = Counter([*self.outputs, *stacked, *[x for eqn in self.eqns for x in eqn.invars]])
         makers = {var: eqn for eqn in self.eqns for var in eqn.outvars if readers[var] == 1}
@@ -207,6 +219,7 @@ def _bytes(operands: Iterable[Operand]) -> Any:
 
 
 def _is_movable(eqn: Equation) -> bool:
+    """Whether it is pure and has a batching rule that makes it one operation on all steps."""
     primitive = eqn.primitive
     if primitive is known_array_p:
         return True
@@ -215,6 +228,7 @@ def _is_movable(eqn: Equation) -> bool:
 
 
 def _is_wasteful(eqn: Equation) -> bool:
+    """Whether it is expensive, and on so few elements that most of each vector would be idle."""
     return eqn.primitive.is_expensive and _size(eqn.outvars) <= _FEW
 
 
@@ -224,6 +238,7 @@ def _is_sum_of(factors: Sequence[Operand], eqn: Equation, total: Var) -> bool:
 
 
 def _is_outer(eqn: Equation, total: Var) -> bool:
+    """Whether it is a product of the shape of `total` whose factors take no more memory."""
     if eqn.primitive is not dot_general_p or eqn.outvars[0].aval.shape != total.aval.shape:
         return False
     return bool(_bytes(eqn.invars) <= _bytes([total]))

@@ -23,6 +23,10 @@ _IN_A_LOOP = 1 / 8  # Copies in a loop run often, and so are more worth their co
 
 
 def shared_functions(program: Jaxpr) -> set[Jaxpr]:
+    """The jitted functions to keep as calls: those long enough, with enough copies, to save time.
+
+    Callers are decided before what they call, since a shared caller holds only one copy of that.
+    """
     lengths: dict[Jaxpr, int] = {}
 
     def length(jaxpr: Jaxpr) -> int:

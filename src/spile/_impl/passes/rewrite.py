@@ -161,6 +161,10 @@ class Graph(StagingTrace):
         return results if primitive.multiple_results else results[0]
 
     def _fold(self, eqn: Equation, args: Sequence[Value]) -> Value | None:
+        """The result as a constant, if it is small and all the operands are known.
+
+        A broadcast scalar is left alone, since that is already the form of a uniform constant.
+        """
         aval = eqn.outvars[0].aval
         if not args or eqn.primitive.reference is None or not is_small(aval):
             return None

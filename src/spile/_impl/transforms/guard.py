@@ -1,7 +1,8 @@
-"""Keeping callbacks quiet for the members of a batch that did not take a path.
+"""Keeping callbacks quiet for the elements of a batch that did not take a path.
 
-Batching a branch or a loop on a mapped predicate runs its code for every member. Before that, the
-code is given a boolean `live`, which each primitive's `guard` rule carries down to the callbacks.
+Batching a branch or a loop on a mapped predicate runs its code for every batch element. Before
+that, the code is given a boolean `live`, which each primitive's `guard` rule carries down to the
+callbacks.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ class _GuardTrace(NativeTrace):
 def _bind_harmlessly(
     live: Value, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
 ) -> Any:
-    """An idle member computes on values in which no check finds a fault."""
+    """An idle batch element computes on values in which no check finds a fault."""
 
     def replaced(x: Value, filler: float, kinds: frozenset[Any]) -> Value:
         aval = get_aval(x)

@@ -48,7 +48,7 @@ class DivisionByZeroError(JaxException):
 
 
 class BatchedError(JaxException):
-    """The failures of the members of a batch, by their positions in `error_mapping`."""
+    """The failures of the elements of a batch, by their positions in `error_mapping`."""
 
     def __init__(self, error_mapping: dict[tuple[int, ...], JaxException]) -> None:
         super().__init__(error_mapping)
@@ -80,7 +80,7 @@ class Site:
 
 @register_pytree_node_class
 class Error:
-    """The first failure of a run, if there was one. Under `vmap` each member has its own."""
+    """The first failure of a run, if there was one. Under `vmap` each batch element has its own."""
 
     def __init__(self, sites: tuple[Site, ...], code: Value, payloads: Sequence[Value]) -> None:
         """`code` counts the sites from 1, and is 0 if none failed. Each site has its arrays in
@@ -102,11 +102,11 @@ class Error:
         found = {index: self._exception(int(codes[index]), index) for index in failed}
         return BatchedError(found) if found and codes.ndim else found.get(())
 
-    def _exception(self, code: int, member: tuple[int, ...]) -> JaxException:
+    def _exception(self, code: int, element: tuple[int, ...]) -> JaxException:
         site = self._sites[code - 1]
         start = sum(earlier.tree.num_leaves for earlier in self._sites[: code - 1])
         payload: Any = self._payloads[start : start + site.tree.num_leaves]
-        return site.exception([jnp.asarray(x)[member] for x in payload])
+        return site.exception([jnp.asarray(x)[element] for x in payload])
 
     def get(self) -> str | None:
         """The failure's message, or None."""
@@ -137,7 +137,7 @@ def report(error: Error, debug: bool) -> None:
         check_p.bind(*leaves, sites=sites, debug=debug)
 
 
-def first_member(error: Error) -> Error:
+def first_failure(error: Error) -> Error:
     """Of a batch of errors, the first that failed."""
     (code, *payloads), sites = error.tree_flatten()
     aval = get_aval(code)
@@ -145,9 +145,9 @@ def first_member(error: Error) -> Error:
         return error
     if aval.size == 0:
         return Error((), literal(0, dtypes.int32), ())
-    member = jnp.argmax(jnp.ravel(code) != 0)
+    element = jnp.argmax(jnp.ravel(code) != 0)
     leaves = [jnp.reshape(x, (aval.size, *x.shape[aval.ndim :])) for x in (code, *payloads)]
-    return Error.tree_unflatten(sites, [x[member] for x in leaves])
+    return Error.tree_unflatten(sites, [x[element] for x in leaves])
 
 
 @primitive("check")
@@ -187,7 +187,7 @@ class check_p(Rules):
     def batch(args, axes, *, sites, debug):
         size = batch_size(args, axes)
         leaves = [batch_at(x, axis, size, 0) for x, axis in zip(args, axes, strict=True)]
-        report(first_member(Error.tree_unflatten(sites, leaves)), debug)
+        report(first_failure(Error.tree_unflatten(sites, leaves)), debug)
         return [], []
 
     def guard(live, code, *payloads, **params):

@@ -35,7 +35,7 @@ from spile.experimental._checkify.errors import (
     NaNError,
     Site,
     check_p,
-    first_member,
+    first_failure,
 )
 
 Values = Sequence[Value]
@@ -157,7 +157,7 @@ def _avals(values: Values) -> list[ShapedArray]:
 
 
 def _check(_: Equation, categories: Categories, *leaves: Value, sites: Any, debug: bool) -> Outcome:
-    (code, *payloads), sites = first_member(Error.tree_unflatten(sites, leaves)).tree_flatten()
+    (code, *payloads), sites = first_failure(Error.tree_unflatten(sites, leaves)).tree_flatten()
     if categories.isdisjoint(site.category for site in sites):
         return _Failures().error(), []
     for number, site in enumerate(sites, 1):
@@ -218,7 +218,7 @@ def _while(eqn: Equation, categories: Categories, *args: Value, **params: Any) -
 
     def step(live: Value, *carry: Value) -> Values:
         advanced = call_jaxpr(body, *body_consts, *carry)
-        if live.ndim:  # The loop has been batched, and members that have finished stand still.
+        if live.ndim:  # The loop has been batched, and elements that have finished stand still.
             masks = [jnp.expand_dims(live, range(live.ndim, x.ndim)) for x in carry]
             advanced = list(
                 map(select, map(jnp.broadcast_to, masks, map(jnp.shape, carry)), advanced, carry)
@@ -255,7 +255,7 @@ def _shard_map(eqn: Equation, categories: Categories, *args: Value, **params: An
     stacked = [(region.manual, *unsplit(aval)) for aval in checked.jaxpr.out_avals[count:]]
     region = region._replace(jaxpr=jaxpr, out_splits=(*region.out_splits, *stacked))
     error, results = _outcome(sites, bind_region(region, consts, args), count)
-    return first_member(error), results
+    return first_failure(error), results
 
 
 def _custom_derivative(

@@ -13,7 +13,7 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.sizes import Atom, Size
 from spile.export._c.interface import STATUSES, Interface
-from spile.export._c.programs import Program
+from spile.export._c.programs import ExportedProgram
 
 
 def _initialiser(items: Iterable[str], last: str = "0") -> str:
@@ -72,7 +72,7 @@ class _Glue:
         call = f"{pointer}({', '.join(['state->callbacks->user', *buffers])})"
         return [f"return {pointer} && {call} ? {self.status('CALLBACK_FAILED')} : 0;"]
 
-    def callback(self, program: Program) -> str:
+    def callback(self, program: ExportedProgram) -> str:
         cases = []
         for number, slot in enumerate(program.code.slots):
             body = self._call_user(slot)
@@ -87,7 +87,7 @@ class _Glue:
             f"return {self.status('CALLBACK_FAILED')};",
         )
 
-    def launch(self, program: Program) -> str:
+    def launch(self, program: ExportedProgram) -> str:
         """A function whose `given` has the arguments and then the results."""
         prefix, closed, size = program.prefix, program.closed, _Sizes(self.dimensions)
         avals, count = [*closed.in_avals, *closed.out_avals], len(closed.in_avals)
@@ -118,7 +118,7 @@ class _Glue:
             "return spile_run(&program, state, buffers, extents);",
         )
 
-    def run(self, program: Program, target: Target) -> str:
+    def run(self, program: ExportedProgram, target: Target) -> str:
         """Parameters go by their positions, so that no name of the user's can hide one of ours."""
         interface, lines = self.interface, []
         names = [f"p{k}" for k in range(len(interface.parameters))]
@@ -149,7 +149,9 @@ def _function(head: str, *body: str) -> str:
     return "\n".join([f"{head} {{", *[f"  {line}" for line in body], "}"])
 
 
-def glue_source(interface: Interface, program: Program, target: Target, blas: str | None) -> str:
+def glue_source(
+    interface: Interface, program: ExportedProgram, target: Target, blas: str | None
+) -> str:
     """It follows the header, and native/runtime/standalone.h."""
     glue, name, known = _Glue(interface, blas), interface.name, len(STATUSES)
     callbacks = f"{name}_callbacks" if interface.callbacks else "void"

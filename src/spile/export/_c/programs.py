@@ -25,7 +25,7 @@ _IN_BLAS = frozenset({"cholesky", "triangular_solve", "factorise"})
 
 
 @dataclass(eq=False)
-class Program:
+class ExportedProgram:
     """One entry point. Its symbols begin with `prefix`."""
 
     prefix: str
@@ -58,7 +58,7 @@ def choose_target(cpu: str | None) -> Target:
     return targets[cpu]
 
 
-def compile_program(closed: ClosedJaxpr, name: str, prefix: str, target: Target) -> Program:
+def compile_program(closed: ClosedJaxpr, name: str, prefix: str, target: Target) -> ExportedProgram:
     if jaxpr_has(closed, is_region):
         problem = f"Cannot export {name} to C, since it holds a pmap or a shard_map."
         raise NotImplementedError(explain(problem, "Use vmap, which runs on every core too."))
@@ -69,10 +69,10 @@ def compile_program(closed: ClosedJaxpr, name: str, prefix: str, target: Target)
     if any(isinstance(slot.function, ForeignFunction) for slot in code.slots):
         problem = f"Cannot export {name} to C, since it holds a call of jax.ffi."
         raise NotImplementedError(explain(problem, "Use pure_callback, which C can supply."))
-    return Program(prefix, closed, code)
+    return ExportedProgram(prefix, closed, code)
 
 
-def object_files(program: Program, target: Target) -> list[bytes]:
+def object_files(program: ExportedProgram, target: Target) -> list[bytes]:
     """The code, and its constants, each called `{prefix}constant{number}`."""
     constants = {
         f"{program.prefix}constant{number}": constant._value

@@ -82,7 +82,7 @@ def pure_callback(
     """
     if vmap_method is not None and vmap_method not in VMAP_METHODS:
         problem = f"vmap_method must be one of {', '.join(VMAP_METHODS)}, and is {vmap_method!r}."
-        raise ValueError(explain(problem, "Use 'sequential' for a function of one member."))
+        raise ValueError(explain(problem, "Use 'sequential' for a function of one batch element."))
     return _call(
         pure_callback_p, callback, result_shape_dtypes, (args, kwargs), vmap_method=vmap_method
     )

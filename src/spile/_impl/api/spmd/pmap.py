@@ -11,7 +11,7 @@ import numpy as np
 from spile._impl.api import stages
 from spile._impl.api.arguments import (
     Argnums,
-    Call,
+    CallArguments,
     Params,
     Result,
     as_positions,
@@ -132,7 +132,7 @@ def pmap(
     require_axes("pmap", in_axes=in_axes, out_axes=out_axes)
     static, donated = as_positions(static_broadcasted_argnums), as_positions(donate_argnums)
 
-    def trace(call: Call, count: int) -> tuple[Region, list[Value], PyTreeDef]:
+    def trace(call: CallArguments, count: int) -> tuple[Region, list[Value], PyTreeDef]:
         require_hashable(fun, call.statics)
         avals, own_axes = call.avals(fun), in_axes
         if type(in_axes) is tuple and len(in_axes) == count:

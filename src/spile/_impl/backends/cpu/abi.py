@@ -11,7 +11,7 @@ from spile import _native
 from spile._impl.backends.cpu import access
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
+from spile._impl.backends.cpu.ssa import POINTER, Module, SsaValue, constant, int64
 from spile._impl.base import dtypes
 
 OK, OUT_OF_MEMORY = (constant(status, dtypes.int32) for status in range(2))
@@ -25,7 +25,7 @@ def _filler(module: Module) -> str:
         b = Builder(module)
         table, base, offsets = (b.parameter(POINTER) for _ in range(3))
 
-        def fill(k: Value, _: list[Value]) -> list[Value]:
+        def fill(k: SsaValue, _: list[SsaValue]) -> list[SsaValue]:
             offset = b.impure(
                 f"load i64, {access.advance(b, offsets, dtypes.int64, k)}", dtypes.int64
             )
@@ -39,13 +39,16 @@ def _filler(module: Module) -> str:
 
 
 class Runtime:
-    def __init__(self, frame: Frame, context: Value) -> None:
+    def __init__(self, frame: Frame, context: SsaValue) -> None:
         self._frame, self._b, self.context = frame, frame.b, context
-        self._tables: dict[tuple[str, int], Value] = {}
+        self._tables: dict[tuple[str, int], SsaValue] = {}
 
     def table(
-        self, values: Sequence[Value], base: Value | None = None, offsets: Sequence[int | None] = ()
-    ) -> Value:
+        self,
+        values: Sequence[SsaValue],
+        base: SsaValue | None = None,
+        offsets: Sequence[int | None] = (),
+    ) -> SsaValue:
         """An array of pointers or of int64s on the stack, good until the next one like it.
 
         `offsets` may say how far some values are from `base`. A loop then fills those in, since
@@ -67,42 +70,46 @@ class Runtime:
                 b.statement(f"store {value}, {slot}")
         return table
 
-    def _field(self, table: Value, position: int) -> Value:
+    def _field(self, table: SsaValue, position: int) -> SsaValue:
         """Loaded at each use, rather than held in a register through the loops around it."""
         slot = self._b.impure(f"getelementptr ptr, {table}, i64 {position}", POINTER)
         return self._b.impure(f"load ptr, {slot}", POINTER)
 
-    def call(self, function: Value, *args: Value) -> None:
+    def call(self, function: SsaValue, *args: SsaValue) -> None:
         arguments = ", ".join(map(str, (self.context, *args)))
         status = self._b.impure(f"call i32 {function.text}({arguments})", dtypes.int32)
         self._b.leave_if(self._b.compare("ne", status, 0), status)
 
     @contextlib.contextmanager
-    def borrowing(self, nbytes: Value) -> Iterator[Value]:
+    def borrowing(self, nbytes: SsaValue) -> Iterator[SsaValue]:
         """Memory for the code that is generated in this block."""
         b, stack = self._b, self._b.stack(_STACK_BYTES)
         is_large = b.compare("gt", nbytes, _STACK_BYTES)
 
-        def give_back() -> list[Value]:
+        def give_back() -> list[SsaValue]:
             b.statement(f"call void {self._field(self.context, _GIVE_BACK).text}({self.context})")
             return []
 
         yield b.branch(is_large, [lambda: [stack], lambda: [self.acquire(nbytes, _BORROW)]])[0]
         b.branch(is_large, [list, give_back])
 
-    def acquire(self, nbytes: Value, field: int = _ACQUIRE) -> Value:
+    def acquire(self, nbytes: SsaValue, field: int = _ACQUIRE) -> SsaValue:
         function = self._field(self.context, field)
         memory = self._b.impure(f"call ptr {function.text}({self.context}, {nbytes})", POINTER)
         self._b.leave_if(self._b.impure(f"icmp eq {memory}, null", dtypes.bool_), OUT_OF_MEMORY)
         return memory
 
-    def parallel(self, function: Value, arguments: Value, chunks: Value, scratch: Value) -> None:
+    def parallel(
+        self, function: SsaValue, arguments: SsaValue, chunks: SsaValue, scratch: SsaValue
+    ) -> None:
         self.call(self._field(self.context, _PARALLEL), function, arguments, chunks, scratch)
 
-    def poll(self) -> list[Value]:
+    def poll(self) -> list[SsaValue]:
         self.call(self._field(self.context, _POLL))
         return []
 
-    def routine(self, name: str, buffers: Sequence[Value], parameters: Sequence[Value]) -> None:
+    def routine(
+        self, name: str, buffers: Sequence[SsaValue], parameters: Sequence[SsaValue]
+    ) -> None:
         function = self._field(self._field(self.context, _ROUTINES), _native.ROUTINES.index(name))
         self.call(function, self.table(buffers), self.table(parameters))

@@ -10,7 +10,7 @@ import numpy as np
 
 from spile._impl.backends.cpu.bounds import Span, checked_lanes, checked_run
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import POINTER, Value, constant, int64, mangled, type_name
+from spile._impl.backends.cpu.ssa import POINTER, SsaValue, constant, int64, mangled, type_name
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 
@@ -20,17 +20,17 @@ _MAX_SHUFFLED_LOADS = 5
 class Offset(NamedTuple):
     """The sum of scalars, a number or one number per lane known now, and a vector."""
 
-    uniform: tuple[Value, ...]
+    uniform: tuple[SsaValue, ...]
     fixed: Any
-    varying: Value | None
+    varying: SsaValue | None
 
 
 class Memory(NamedTuple):
     """`state` is a token that changes whenever the contents do."""
 
-    address: Value
+    address: SsaValue
     dtype: DType
-    state: Value
+    state: SsaValue
     size: int | None = None  # In elements, if it is known.
     span: Span | None = None  # What addresses are checked against, if they are.
 
@@ -44,9 +44,9 @@ class Lanes(NamedTuple):
 
     width: int
     active: np.ndarray | None = None
-    mask: Value | None = None
+    mask: SsaValue | None = None
 
-    def condition(self, b: Builder) -> Value | None:
+    def condition(self, b: Builder) -> SsaValue | None:
         if self.active is None:
             return self.mask
         active = constant(self.active, dtypes.bool_)
@@ -76,21 +76,23 @@ def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def advance(b: Builder, address: Value, dtype: DType, *steps: Value | int) -> Value:
+def advance(b: Builder, address: SsaValue, dtype: DType, *steps: SsaValue | int) -> SsaValue:
     for step in steps:
-        if isinstance(step, Value) or step:
-            step = step if isinstance(step, Value) else int64(step)
+        if isinstance(step, SsaValue) or step:
+            step = step if isinstance(step, SsaValue) else int64(step)
             text = f"getelementptr {type_name(dtype)}, {address}, {step}"
             address = b.pure(text, POINTER, step.lanes, (address, step))
     return address
 
 
-def prefetch(b: Builder, address: Value) -> None:
+def prefetch(b: Builder, address: SsaValue) -> None:
     """Any address is allowed. The numbers say: for reading, into every cache, as data."""
     b.call_for_effect("llvm.prefetch.p0", address, *[constant(k, dtypes.int32) for k in (0, 3, 1)])
 
 
-def permute(b: Builder, fetch: Callable[[int], Value], width: int, positions: list[int]) -> Value:
+def permute(
+    b: Builder, fetch: Callable[[int], SsaValue], width: int, positions: list[int]
+) -> SsaValue:
     """The elements at `positions` of an array whose k-th `width` elements are `fetch(k)`."""
     parts = list(dict.fromkeys([position // width for position in positions]))
     if len(parts) == 1:
@@ -111,7 +113,7 @@ def permute(b: Builder, fetch: Callable[[int], Value], width: int, positions: li
     return result
 
 
-def load_run(b: Builder, memory: Memory, address: Value, count: int, width: int) -> Value:
+def load_run(b: Builder, memory: Memory, address: SsaValue, count: int, width: int) -> SsaValue:
     """`count` adjacent elements, in the first of `width` lanes."""
     dtype, lanes = memory.stored_dtype, next_power_of_two(count)
     if lanes != count and b.target.has_masks:
@@ -128,7 +130,7 @@ def load_run(b: Builder, memory: Memory, address: Value, count: int, width: int)
     )
 
 
-def _checked_mask(b: Builder, memory: Memory, address: Value, mask: Value) -> Value:
+def _checked_mask(b: Builder, memory: Memory, address: SsaValue, mask: SsaValue) -> SsaValue:
     """`address` is that of each lane, or of the first of a run."""
     if memory.span and address.lanes == 1:
         lanes = constant(np.arange(mask.lanes), dtypes.int64)
@@ -136,7 +138,9 @@ def _checked_mask(b: Builder, memory: Memory, address: Value, mask: Value) -> Va
     return checked_lanes(b, memory.span, address, memory.stored_dtype.itemsize, mask)
 
 
-def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Value) -> Value:
+def _masked_load(
+    b: Builder, kind: str, memory: Memory, address: SsaValue, mask: SsaValue
+) -> SsaValue:
     dtype, lanes, mask = memory.stored_dtype, mask.lanes, _checked_mask(b, memory, address, mask)
     name = f"llvm.masked.{kind}.{mangled(dtype, lanes)}.{mangled(POINTER, address.lanes)}"
     zero = constant(0, dtype, lanes)
@@ -146,7 +150,7 @@ def _masked_load(b: Builder, kind: str, memory: Memory, address: Value, mask: Va
 
 
 def _masked_store(
-    b: Builder, kind: str, memory: Memory, address: Value, value: Value, mask: Value
+    b: Builder, kind: str, memory: Memory, address: SsaValue, value: SsaValue, mask: SsaValue
 ) -> None:
     mask = _checked_mask(b, memory, address, mask)
     name = (
@@ -161,7 +165,7 @@ def _lacks_masks(b: Builder, dtype: DType) -> bool:
     return dtype.itemsize < 4 and not b.target.has_masks
 
 
-def _load_short_lanes(b: Builder, memory: Memory, start: Value, mask: Value) -> Value:
+def _load_short_lanes(b: Builder, memory: Memory, start: SsaValue, mask: SsaValue) -> SsaValue:
     """Where all the lanes lie within the array, the idle ones can as well be read."""
     dtype, width = memory.stored_dtype, mask.lanes
     address, key = advance(b, memory.address, dtype, start), ("load", dtype, width)
@@ -172,7 +176,7 @@ def _load_short_lanes(b: Builder, memory: Memory, start: Value, mask: Value) -> 
         loaded = _masked_load(helper, "load", place, place.address, wanted)
         b.module.helpers[key] = b.module.define(helper, loaded)
 
-    def masked() -> list[Value]:
+    def masked() -> list[SsaValue]:
         wanted = _checked_mask(b, memory, address, mask)
         text = f"call {type_name(dtype, width)} @{b.module.helpers[key]}({address}, {wanted})"
         return [b.impure(text, dtype, width)]
@@ -184,7 +188,9 @@ def _load_short_lanes(b: Builder, memory: Memory, start: Value, mask: Value) -> 
     return b.branch(is_outside, [plain, masked], rare=True)[0]
 
 
-def _lane_addresses(b: Builder, memory: Memory, base: Value, at: Offset, lanes: Lanes) -> Value:
+def _lane_addresses(
+    b: Builder, memory: Memory, base: SsaValue, at: Offset, lanes: Lanes
+) -> SsaValue:
     offsets = constant(lanes.positions(at.fixed), dtypes.int64)
     if at.varying is not None:
         is_zero = not np.any(at.fixed)
@@ -192,13 +198,13 @@ def _lane_addresses(b: Builder, memory: Memory, base: Value, at: Offset, lanes: 
     return advance(b, base, memory.stored_dtype, offsets)
 
 
-def load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None = None) -> Value:
+def load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None = None) -> SsaValue:
     """Touches no element that only idle lanes name. Knowing the `size` lets loads be shared."""
     value = _load(b, memory, at, lanes, size)
     return b.compare("ne", value, 0) if memory.dtype == dtypes.bool_ else value
 
 
-def load_if_adjacent(b: Builder, memory: Memory, at: Offset, lanes: Lanes) -> Value:
+def load_if_adjacent(b: Builder, memory: Memory, at: Offset, lanes: Lanes) -> SsaValue:
     """A gather whose elements are likely to follow one another, and are then read as a run."""
     assert at.varying
     offsets = b.binary("add", at.varying, constant(lanes.positions(at.fixed), dtypes.int64))
@@ -210,11 +216,11 @@ def load_if_adjacent(b: Builder, memory: Memory, at: Offset, lanes: Lanes) -> Va
     return b.branch(is_apart, [lambda x=x: [load(b, memory, x, lanes)] for x in (run, at)])[0]
 
 
-def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None) -> Value:
+def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None) -> SsaValue:
     dtype, width = memory.stored_dtype, lanes.width
     base = advance(b, memory.address, dtype, *at.uniform)
 
-    def run_at(start: int, count: int, width: int) -> Value:
+    def run_at(start: int, count: int, width: int) -> SsaValue:
         return load_run(b, memory, advance(b, base, dtype, start), count, width)
 
     if at.varying is None:
@@ -240,7 +246,7 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
                     return _gather(b, memory, base, every, Lanes(width))
                 return b.pack([run_at(position, 1, 1) for position in positions])
 
-            def fetch(k: int) -> Value:
+            def fetch(k: int) -> SsaValue:
                 return run_at(low + k * part, min(part, end - low - k * part), part)
 
             return permute(b, fetch, part, [position - low for position in positions])
@@ -255,7 +261,7 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
     return _gather(b, memory, base, at, lanes)
 
 
-def _gather(b: Builder, memory: Memory, base: Value, at: Offset, lanes: Lanes) -> Value:
+def _gather(b: Builder, memory: Memory, base: SsaValue, at: Offset, lanes: Lanes) -> SsaValue:
     mask = b.spread(lanes.condition(b) or constant(True, dtypes.bool_), lanes.width)
     return _masked_load(b, "gather", memory, _lane_addresses(b, memory, base, at, lanes), mask)
 
@@ -265,12 +271,12 @@ def _saves_code(b: Builder, dtype: DType, width: int) -> bool:
     return b.is_cold and b.target.has_masks and dtype.itemsize >= 4 and width >= 8
 
 
-def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: Value) -> None:
+def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: SsaValue) -> None:
     dtype, width = memory.stored_dtype, lanes.width
     value = b.spread(b.resize(value, dtype) if memory.dtype == dtypes.bool_ else value, width)
     base = advance(b, memory.address, dtype, *at.uniform)
 
-    def store_at(start: int, value: Value) -> None:
+    def store_at(start: int, value: SsaValue) -> None:
         address, nbytes = advance(b, base, dtype, start), value.lanes * dtype.itemsize
         b.store(value, checked_run(b, memory.span, address, nbytes), dtype.itemsize)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import POINTER, Module, Value, int64
+from spile._impl.backends.cpu.ssa import POINTER, Module, SsaValue, int64
 from spile._impl.base import dtypes
 
 _STRAY_ACCESS = 7  # The status in native/runtime/abi.h.
@@ -46,33 +46,35 @@ define i32 @{prefix}take_status() nounwind {{
 class Span(NamedTuple):
     """The memory of one tensor."""
 
-    start: Value
-    nbytes: Value
+    start: SsaValue
+    nbytes: SsaValue
 
 
 def define_support(module: Module) -> None:
     module.add_text(_SUPPORT.format(prefix=module.prefix, status=_STRAY_ACCESS))
 
 
-def take_status(b: Builder) -> Value:
+def take_status(b: Builder) -> SsaValue:
     """The status of the checks since the last call."""
     name = f"{b.module.prefix}take_status"
     b.declare(name, "i32", [])
     return b.impure(f"call i32 @{name}()", dtypes.int32)
 
 
-def is_inside(b: Builder, span: Span, address: Value, nbytes: Value) -> Value:
+def is_inside(b: Builder, span: Span, address: SsaValue, nbytes: SsaValue) -> SsaValue:
     return b.call(f"{b.module.prefix}is_inside", dtypes.bool_, 1, address, nbytes, *span)
 
 
-def checked_run(b: Builder, span: Span | None, address: Value, nbytes: int) -> Value:
+def checked_run(b: Builder, span: Span | None, address: SsaValue, nbytes: int) -> SsaValue:
     """The address, or a harmless one if these bytes are not all inside."""
     if span is None:
         return address
     return b.select(is_inside(b, span, address, int64(nbytes)), address, b.sink(nbytes))
 
 
-def checked_lanes(b: Builder, span: Span | None, lanes: Value, itemsize: int, mask: Value) -> Value:
+def checked_lanes(
+    b: Builder, span: Span | None, lanes: SsaValue, itemsize: int, mask: SsaValue
+) -> SsaValue:
     """The mask, with no lane left if any that counts has an address that is not inside."""
     if span is None:
         return mask

@@ -6,7 +6,7 @@ import numpy as np
 
 from spile._impl.backends.cpu import small_floats, threefry
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import Value, constant
+from spile._impl.backends.cpu.ssa import SsaValue, constant
 from spile._impl.base.dtypes import (
     FLOAT8S,
     SHORT_FLOATS,
@@ -22,7 +22,7 @@ from spile._impl.base.dtypes import (
 )
 
 
-def convert(b: Builder, x: Value, dtype: DType) -> Value:
+def convert(b: Builder, x: SsaValue, dtype: DType) -> SsaValue:
     if x.dtype == dtype:
         return x
     if x.dtype in SHORT_FLOATS:
@@ -46,7 +46,7 @@ def convert(b: Builder, x: Value, dtype: DType) -> Value:
     return b.resize(x, dtype)
 
 
-def _saturate(b: Builder, x: Value, dtype: DType) -> Value:
+def _saturate(b: Builder, x: SsaValue, dtype: DType) -> SsaValue:
     """By selects, since LLVM's saturating intrinsics fall back to one lane at a time."""
     limits = np.iinfo(dtype)
     too_high = b.compare("ge", x, float(limits.max + 1))
@@ -60,7 +60,7 @@ def _half_type(lanes: int) -> str:
     return "half" if lanes == 1 else f"<{lanes} x half>"
 
 
-def _widen(b: Builder, x: Value) -> Value:
+def _widen(b: Builder, x: SsaValue) -> SsaValue:
     if x.dtype in FLOAT8S or (x.dtype == float16 and not b.target.converts_float16):
         return small_floats.widen(b, x)
     if x.dtype == bfloat16:
@@ -70,7 +70,7 @@ def _widen(b: Builder, x: Value) -> Value:
     return b.pure(f"fpext {_half_type(x.lanes)} {half.text} to {wide}", float32, x.lanes, [half])
 
 
-def _narrow(b: Builder, x: Value, dtype: DType) -> Value:
+def _narrow(b: Builder, x: SsaValue, dtype: DType) -> SsaValue:
     if dtype in FLOAT8S or (dtype == float16 and not b.target.converts_float16):
         return small_floats.narrow(b, x, dtype)
     if dtype == float16:
@@ -84,7 +84,7 @@ def _narrow(b: Builder, x: Value, dtype: DType) -> Value:
     return b.bitcast(b.resize(b.binary("lshr", rounded, 16), uint16), bfloat16)
 
 
-def _round_to_odd(b: Builder, x: Value) -> Value:
+def _round_to_odd(b: Builder, x: SsaValue) -> SsaValue:
     """A float32 whose last bit says if anything was lost, so a second rounding is exact."""
     nearest = b.cast("fptrunc", x, float32)
     size, nearest_size = (b.intrinsic("fabs", z) for z in (x, b.cast("fpext", nearest, float64)))

@@ -12,7 +12,7 @@ from spile._impl.backends.cpu import access
 from spile._impl.backends.cpu.access import Lanes, Memory, Offset
 from spile._impl.backends.cpu.bounds import Span
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import POINTER, Value, constant, type_name
+from spile._impl.backends.cpu.ssa import POINTER, SsaValue, constant, type_name
 from spile._impl.base import dtypes
 from spile._impl.ir.sizes import Atom, Size, is_static
 from spile._impl.loops.nodes import Tensor
@@ -25,7 +25,7 @@ class Held:
     """`parts` are the elements in row-major order, `width` to each. A scalar fills its lanes."""
 
     depth: int
-    parts: list[Value] | None = None
+    parts: list[SsaValue] | None = None
     width: int = 1
     memory: Memory | None = None
 
@@ -41,31 +41,31 @@ def pieces(count: int, width: int) -> list[tuple[np.ndarray, Lanes]]:
 
 
 class Frame:
-    def __init__(self, b: Builder, evaluate_size: Callable[[Frame, Size], Value]) -> None:
+    def __init__(self, b: Builder, evaluate_size: Callable[[Frame, Size], SsaValue]) -> None:
         self.b, self._evaluate_size = b, evaluate_size
         self.held: dict[Tensor, Held] = {}
-        self.dimensions: dict[Any, Value] = {}  # The sizes that are known only at run time.
+        self.dimensions: dict[Any, SsaValue] = {}  # The sizes that are known only at run time.
 
-    def size(self, size: Size) -> Value:
+    def size(self, size: Size) -> SsaValue:
         return self._evaluate_size(self, size)
 
-    def read_dimensions(self, names: Sequence[Atom], table: Value, first: int) -> None:
+    def read_dimensions(self, names: Sequence[Atom], table: SsaValue, first: int) -> None:
         for position, name in enumerate(names, first):
             self.dimensions[name] = self.entry(table, position, dtypes.int64)
 
-    def entry(self, table: Value, position: int, dtype: dtypes.DType = POINTER) -> Value:
+    def entry(self, table: SsaValue, position: int, dtype: dtypes.DType = POINTER) -> SsaValue:
         """An entry of a table that never changes."""
         address = access.advance(self.b, table, dtype, position)
         return self.b.pure(f"load {type_name(dtype)}, {address}", dtype, 1, [address])
 
-    def place(self, tensor: Tensor, address: Value) -> Memory:
+    def place(self, tensor: Tensor, address: SsaValue) -> Memory:
         """From here on the tensor is what `address` holds."""
         size = tensor.size if is_static(tensor.size) else None
         memory = Memory(address, tensor.dtype, self.b.token(), size, self.span(tensor, address))
         self.held[tensor] = Held(self.b.depth, memory=memory)
         return memory
 
-    def span(self, tensor: Tensor, address: Value) -> Span | None:
+    def span(self, tensor: Tensor, address: SsaValue) -> Span | None:
         if not self.b.module.checks_addresses:
             return None
         return Span(address, self.size(tensor.nbytes))
@@ -73,7 +73,7 @@ class Frame:
     def place_on_stack(self, tensor: Tensor) -> Memory:
         return self.place(tensor, self.b.stack(max(tensor.nbytes, 1)))
 
-    def hold(self, tensor: Tensor, parts: list[Value], width: int) -> None:
+    def hold(self, tensor: Tensor, parts: list[SsaValue], width: int) -> None:
         self.held[tensor] = Held(self.b.depth, parts, width)
 
     def alias(self, tensor: Tensor, source: Tensor) -> None:
@@ -99,7 +99,7 @@ class Frame:
                 held.memory = Memory(address, tensor.dtype, b.token(), span=span)
         return held.memory
 
-    def read(self, tensor: Tensor, at: Offset, lanes: Lanes) -> Value:
+    def read(self, tensor: Tensor, at: Offset, lanes: Lanes) -> SsaValue:
         if tensor.size == 0:
             return constant(0, tensor.dtype)
         if not tensor.in_registers:
@@ -133,14 +133,14 @@ class Frame:
         lanes = self.b.target.vector_bytes // max(tensor.dtype.itemsize, 4)
         return min(lanes, access.next_power_of_two(tensor.size))
 
-    def parts(self, tensor: Tensor, width: int | None = None) -> list[Value]:
+    def parts(self, tensor: Tensor, width: int | None = None) -> list[SsaValue]:
         width = width or self.natural_width(tensor)
         return [
             self.b.spread(self.read(tensor, Offset((), numbers, None), lanes), width)
             for numbers, lanes in pieces(tensor.size, width)
         ]
 
-    def write(self, tensor: Tensor, address: Value) -> None:
+    def write(self, tensor: Tensor, address: SsaValue) -> None:
         """Store a tensor that is in registers."""
         held = self.held.get(tensor)
         width = held.width if held and held.parts else self.natural_width(tensor)

@@ -10,11 +10,11 @@ import numpy as np
 from spile._impl.backends.cpu.access import Lanes, next_power_of_two
 from spile._impl.backends.cpu.frame import MAX_SCALARS, Frame, pieces
 from spile._impl.backends.cpu.points import Number, Point
-from spile._impl.backends.cpu.ssa import Value, constant
+from spile._impl.backends.cpu.ssa import SsaValue, constant
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.steps import Assignment, Kind, Nest, identity
 
-_DEAR = 15  # An operation that costs this much is worth packing even two scalars for.
+_EXPENSIVE = 15  # An operation that costs this much is worth packing even two scalars for.
 _CHAIN = 4  # Longer sums are split into chains that run side by side.
 
 
@@ -44,7 +44,7 @@ def _assign(frame: Frame, nest: Nest, assignment: Assignment, width: int) -> Non
 def _choose_width(frame: Frame, nest: Nest) -> int:
     if nest.points == 1:
         return 1
-    if nest.points <= MAX_SCALARS and nest.cost < _DEAR:
+    if nest.points <= MAX_SCALARS and nest.cost < _EXPENSIVE:
         sources = [frame.held.get(load.tensor) for load in nest.loads if load.variables]
         widths = [held.width for held in sources if held and held.parts]
         if not widths or min(widths) == 1:
@@ -78,7 +78,7 @@ def _reduce(frame: Frame, nest: Nest, reduction: Assignment, width: int) -> None
     parts = []
     for result_numbers, _ in pieces(results, result_lanes):
         bindings = _bind(kept, np.tile(result_numbers, term_lanes))
-        chains: list[Value] = []
+        chains: list[SsaValue] = []
         for step, (term_numbers, lanes) in enumerate(pieces(terms, term_lanes)):
             active = None if lanes.active is None else np.repeat(lanes.active, result_lanes)
             term = _bind(reduced, np.repeat(term_numbers, result_lanes))

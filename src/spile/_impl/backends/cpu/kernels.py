@@ -12,7 +12,7 @@ from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.nests import NestEmitter
 from spile._impl.backends.cpu.points import Indexing, Point, new_frame
 from spile._impl.backends.cpu.products import emit_strided
-from spile._impl.backends.cpu.ssa import POINTER, Value, constant
+from spile._impl.backends.cpu.ssa import POINTER, SsaValue, constant
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Apply, Choose, FromIndex, Load, Node, Tensor
@@ -26,7 +26,7 @@ def _passed(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x for x in dict.fromkeys(tensors) if x.value is None and x.size != 0]
 
 
-def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value]]:
+def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[SsaValue]]:
     """A function with the signature of the runtime's `Chunk`, and the entries of its table."""
     b = Builder(caller.b.module)
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
@@ -49,13 +49,13 @@ def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[Value
     return b.module.define(b), [*entries, *caller.dimensions.values()]
 
 
-def _emit_tiles(frame: Frame, kernel: Kernel, chunk: Value) -> None:
+def _emit_tiles(frame: Frame, kernel: Kernel, chunk: SsaValue) -> None:
     b, tiling = frame.b, kernel.tiling
     assert tiling
     counters, count = {sizes.as_atom(tiling.chunk): chunk}, frame.size(tiling.all_tiles)
     emit_nests(frame, kernel.prologue, counters)
 
-    def run(tile: Value) -> list[Value]:
+    def run(tile: SsaValue) -> list[SsaValue]:
         axes: list[tuple[Any, Any]] = [(counter, counter.limit) for counter in tiling.outer]
         axes.append((sizes.as_atom(tiling.tile), tiling.tiles))
         place, ((outermost, _), *rest) = dict(counters), axes
@@ -75,7 +75,7 @@ def _emit_tiles(frame: Frame, kernel: Kernel, chunk: Value) -> None:
     b.repeat(b.binary("sub", end, first), [], lambda step, _: run(b.binary("add", first, step)))
 
 
-def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, Value]) -> None:
+def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, SsaValue]) -> None:
     for schedule in schedules:
         if schedule.strided:
             emit_strided(frame, schedule, counters)
@@ -90,7 +90,7 @@ def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, 
                 frame.place(assignment.target, frame.memory(assignment.target).address)
 
 
-def _clear(frame: Frame, schedule: Schedule, counters: dict[Any, Value]) -> None:
+def _clear(frame: Frame, schedule: Schedule, counters: dict[Any, SsaValue]) -> None:
     point, (fill,) = (
         Point(frame, counters, indexing=Indexing(schedule.substitution)),
         schedule.nest.assignments,
@@ -102,7 +102,7 @@ def _clear(frame: Frame, schedule: Schedule, counters: dict[Any, Value]) -> None
     point.if_inside([reach], lambda: frame.b.call_for_effect("llvm.memset.p0.i64", *operands))
 
 
-def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, Value]) -> None:
+def _call_nest(caller: Frame, schedule: Schedule, numbers: dict[Any, SsaValue]) -> None:
     module, nest = caller.b.module, schedule.nest
     stored = [a.target for a in nest.assignments if a.is_stored]
     tensors = _passed([*[load.tensor for load in nest.loads], *stored])

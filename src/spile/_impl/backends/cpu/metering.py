@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from spile._impl.backends.cpu import access
 from spile._impl.backends.cpu.abi import Runtime
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import Value, int64
+from spile._impl.backends.cpu.ssa import SsaValue, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import MESSAGE_LENGTH, Action
 
@@ -16,11 +16,11 @@ from spile._impl.base.meters import MESSAGE_LENGTH, Action
 class Channel:
     """One site's message, on the stack, and the callback slot that takes it."""
 
-    def __init__(self, b: Builder, runtime: Runtime, slot: int, site: int, total: Value) -> None:
+    def __init__(self, b: Builder, runtime: Runtime, slot: int, site: int, total: SsaValue) -> None:
         self._b, self._runtime, self._slot = b, runtime, int64(slot)
         self.site, self.total, self._message = site, total, b.stack(8 * MESSAGE_LENGTH)
 
-    def send(self, action: Action, amount: Value | None) -> list[Value]:
+    def send(self, action: Action, amount: SsaValue | None) -> list[SsaValue]:
         """With no amount, the message keeps the one that the meter left in it."""
         for k, value in enumerate((int64(int(action)), int64(self.site), amount, self.total)):
             if value is not None:

@@ -13,7 +13,7 @@ import numpy as np
 from spile._impl.backends.cpu.access import Lanes, next_power_of_two, prefetch
 from spile._impl.backends.cpu.frame import Frame, pieces
 from spile._impl.backends.cpu.points import Indexing, Number, Point
-from spile._impl.backends.cpu.ssa import Value, constant, int64
+from spile._impl.backends.cpu.ssa import SsaValue, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size, atoms, is_multiple, is_static
@@ -22,14 +22,16 @@ from spile._impl.loops.scheduling.interior import find_interior
 from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
-_COPIED_COST = 60  # Where masks are free, a dearer body is emitted once, and not again for a tail.
+_COPIED_COST = (
+    60  # Where masks are free, a costlier body is emitted once, and not again for a tail.
+)
 _SHORTEST_RUN = 32
 _LONGEST_BLOCKED_SUM = 2048
 _LINE_BYTES = 64
 
 # An accumulator: the reduction, the unrolled counters that it keeps, and which vector of a block.
-Slot = tuple[Assignment, tuple[Any, ...], int]
-Totals = dict[Slot, Value]
+AccumulatorKey = tuple[Assignment, tuple[Any, ...], int]
+Totals = dict[AccumulatorKey, SsaValue]
 
 
 class Place(NamedTuple):
@@ -75,16 +77,18 @@ class NestEmitter:
         for assignment in begun:
             if assignment.kind is Kind.REDUCE and assignment.is_stored:
                 self._finish(assignment, place, inner)
-        return {slot: inner[slot] for slot in totals}
+        return {key: inner[key] for key in totals}
 
-    def _live_range(self, loop: Loop, place: Place, start: Size, end: Size) -> tuple[Value, Value]:
+    def _live_range(
+        self, loop: Loop, place: Place, start: Size, end: Size
+    ) -> tuple[SsaValue, SsaValue]:
         """The first step and the count of those from `start` to `end` that any lane needs."""
         b, point, (firsts, ends) = self.b, self._point(place), live_steps(self.schedule, loop)
         if not (firsts or ends):
             return point.integer(start), point.integer(end - start)
         points = [self._point(place, x, k) for x in self.copies for k in range(len(place.vectors))]
 
-        def extreme(name: str, size: Size) -> Value:
+        def extreme(name: str, size: Size) -> SsaValue:
             values = [b.across_lanes(name, point.integer(size)) for point in points]
             return reduce(partial(b.intrinsic, name), dict.fromkeys(values))
 
@@ -94,12 +98,12 @@ class NestEmitter:
         return first, b.binary("sub", last, first)
 
     def _enter(self, place: Place, loop: Loop, counter: Number) -> Place:
-        if type(counter) is Value and counter.constant is not None:
+        if type(counter) is SsaValue and counter.constant is not None:
             counter = int(counter.constant[0])
         return place._replace(counters=place.counters | {loop.counter: counter})
 
     def _repeat(
-        self, level: int, count: Value, totals: Totals, enter: Callable[[Value], Place]
+        self, level: int, count: SsaValue, totals: Totals, enter: Callable[[SsaValue], Place]
     ) -> Totals:
         """A loop. Long sums of floats are made in runs, which keeps their rounding errors small.
 
@@ -112,14 +116,14 @@ class NestEmitter:
         if count.constant is not None:
             steps = most_steps = int(count.constant[0])
         is_short = most_steps <= 2 * _SHORTEST_RUN
-        summed = [slot for slot in totals if self._is_rounded_sum(slot[0]) and steps > 4]
-        running = [slot for slot in summed if slot[0].kind is Kind.CUMULATE]
-        summed = [slot for slot in summed if not (is_short and slot in running)]
+        summed = [key for key in totals if self._is_rounded_sum(key[0]) and steps > 4]
+        running = [key for key in summed if key[0].kind is Kind.CUMULATE]
+        summed = [key for key in summed if not (is_short and key in running)]
 
-        def run(first: Value, length: Value, before: Totals, starts: Totals) -> Totals:
+        def run(first: SsaValue, length: SsaValue, before: Totals, starts: Totals) -> Totals:
             """The totals after these steps, in which the sums in `starts` begin afresh."""
 
-            def step(i: Value, so_far: list[Value]) -> list[Value]:
+            def step(i: SsaValue, so_far: list[SsaValue]) -> list[SsaValue]:
                 place = enter(b.binary("add", i, first))
                 place = place._replace(bases={s: before[s] for s in running if s in starts})
                 after = self._level(level + 1, place, dict(zip(before, so_far, strict=True)))
@@ -128,15 +132,15 @@ class NestEmitter:
             after = b.repeat(length, self._spread(before | starts), step, length is not count)
             return dict(zip(before, after, strict=True))
 
-        zeros = {slot: constant(0, totals[slot].dtype) for slot in summed}
+        zeros = {key: constant(0, totals[key].dtype) for key in summed}
         if not summed or is_short:
-            begun = {slot: zeros[slot] for slot in summed if totals[slot].constant is None}
+            begun = {key: zeros[key] for key in summed if totals[key].constant is None}
             after = run(int64(0), count, totals, begun)
             return after | {s: b.arithmetic("add", totals[s], after[s]) for s in begun}
         length = max(min(next_power_of_two(math.isqrt(steps)), 2 * _SHORTEST_RUN), _SHORTEST_RUN)
         compensated = zeros if most_steps > (2 * _SHORTEST_RUN) ** 2 else {}
 
-        def one_run(number: Value, state: list[Value]) -> list[Value]:
+        def one_run(number: SsaValue, state: list[SsaValue]) -> list[SsaValue]:
             before, first = dict(zip(totals, state, strict=False)), b.binary("mul", number, length)
             starts = zeros | dict(zip(compensated, state[len(totals) :], strict=True))
             left = b.intrinsic("smin", b.binary("sub", count, first), length)
@@ -145,7 +149,7 @@ class NestEmitter:
             lost = [self._rounded_away(before[s], after[s], sums[s]) for s in compensated]
             return [*(after | sums).values(), *lost]
 
-        def all_runs() -> list[Value]:
+        def all_runs() -> list[SsaValue]:
             runs = b.binary("udiv", b.binary("add", count, length - 1), length)
             initial = self._spread(totals) + self._spread(compensated)
             return b.repeat(runs, initial, one_run, is_positive=True)[: len(totals)]
@@ -156,10 +160,10 @@ class NestEmitter:
         results = b.branch(b.compare("gt", count, 0), [lambda: untouched, all_runs])
         return dict(zip(totals, results, strict=True))
 
-    def _spread(self, totals: Totals) -> list[Value]:
-        return [self.b.spread(x, self._slot_width(slot[0])) for slot, x in totals.items()]
+    def _spread(self, totals: Totals) -> list[SsaValue]:
+        return [self.b.spread(x, self._accumulator_width(key[0])) for key, x in totals.items()]
 
-    def _rounded_away(self, total: Value, term: Value, rounded_sum: Value) -> Value:
+    def _rounded_away(self, total: SsaValue, term: SsaValue, rounded_sum: SsaValue) -> SsaValue:
         b = self.b
         error = b.arithmetic("sub", term, b.arithmetic("sub", rounded_sum, total))
         return b.select(b.compare("lt", b.intrinsic("fabs", error), math.inf), error, 0.0)
@@ -179,11 +183,11 @@ class NestEmitter:
         whole: list[tuple[Number, Lanes]] = list(pieces(block, width))
         start, end, answers = find_interior(schedule)
         steps, has_tail = (loop.extent + block - 1) // block, not is_multiple(loop.extent, block)
-        is_dear = (
+        is_expensive = (
             schedule.nest.cost * len(self.copies) > _COPIED_COST and not schedule.nest.blocking
         )
         if (
-            is_dear
+            is_expensive
             and b.target.has_masks
             and has_tail
             and not (answers or schedule.live)
@@ -196,7 +200,7 @@ class NestEmitter:
 
         first_live, live_count = self._live_range(loop, place, start, end)
 
-        def enter_interior(i: Value) -> Place:
+        def enter_interior(i: SsaValue) -> Place:
             return self._enter(inside, loop, b.binary("add", i, first_live))
 
         inner_steps = point.integer(end - start)
@@ -212,7 +216,7 @@ class NestEmitter:
                 tail.vectors[-1] = np.arange(rest - width, rest), Lanes(width)
             return self._level(level + 1, self._enter(tail, loop, end), totals)
 
-        def enter_edge(i: Value) -> Place:
+        def enter_edge(i: SsaValue) -> Place:
             after = b.binary("add", i, inner_steps)
             counter = after if start == 0 else b.select(b.compare("lt", i, first), i, after)
             vectors = whole
@@ -243,24 +247,26 @@ class NestEmitter:
     def _is_across_lanes(self, assignment: Assignment) -> bool:
         return not self.vector_covers.isdisjoint(assignment.reduced)
 
-    def _slot_width(self, assignment: Assignment) -> int:
+    def _accumulator_width(self, assignment: Assignment) -> int:
         is_scalar = assignment.kind is Kind.CUMULATE and self._is_across_lanes(assignment)
         return 1 if is_scalar else self.schedule.width
 
-    def _slot(self, assignment: Assignment, copy: dict[Any, int], vector: int) -> Slot:
+    def _accumulator(
+        self, assignment: Assignment, copy: dict[Any, int], vector: int
+    ) -> AccumulatorKey:
         loops = [loop for loop in self.schedule.unrolled if not loop.covers <= assignment.reduced]
         kept = tuple((loop.counter, copy[loop.counter]) for loop in loops)
-        return assignment, kept, vector if self._slot_width(assignment) > 1 else 0
+        return assignment, kept, vector if self._accumulator_width(assignment) > 1 else 0
 
     def _start(self, assignment: Assignment, place: Place) -> Totals:
         dtype, schedule = assignment.target.dtype, self.schedule
         across = self._is_across_lanes(assignment)
         vectors = range(schedule.block // schedule.width if across else len(place.vectors))
-        slots = [self._slot(assignment, copy, k) for copy in self.copies for k in vectors]
-        return dict.fromkeys(slots, constant(identity(assignment.combine, dtype), dtype))
+        keys = [self._accumulator(assignment, copy, k) for copy in self.copies for k in vectors]
+        return dict.fromkeys(keys, constant(identity(assignment.combine, dtype), dtype))
 
     def _finish(self, reduction: Assignment, place: Place, totals: Totals) -> None:
-        across, by_element = self._is_across_lanes(reduction), dict[Any, list[Value]]()
+        across, by_element = self._is_across_lanes(reduction), dict[Any, list[SsaValue]]()
         for (owner, kept, vector), total in totals.items():
             if owner is reduction:
                 by_element.setdefault((kept, None if across else vector), []).append(total)
@@ -286,15 +292,20 @@ class NestEmitter:
             for vector in range(len(place.vectors)):
                 point = self._point(place, copy, vector)
                 for assignment in self.assignments:
-                    slot = self._slot(assignment, copy, vector)
-                    self._assign(assignment, point, slot, totals, place.bases.get(slot))
+                    key = self._accumulator(assignment, copy, vector)
+                    self._assign(assignment, point, key, totals, place.bases.get(key))
         return totals
 
     def _assign(
-        self, assignment: Assignment, point: Point, slot: Slot, totals: Totals, base: Value | None
+        self,
+        assignment: Assignment,
+        point: Point,
+        key: AccumulatorKey,
+        totals: Totals,
+        base: SsaValue | None,
     ) -> None:
         if assignment.kind is Kind.REDUCE:
-            totals[slot] = point.accumulate(assignment, totals[slot])
+            totals[key] = point.accumulate(assignment, totals[key])
             return
         value = point.value(assignment.value)
         if assignment.kind is Kind.UPDATE:
@@ -302,19 +313,19 @@ class NestEmitter:
             return
         if assignment.kind is Kind.CUMULATE and self._is_across_lanes(assignment):
             # The running total takes one operation a vector, off the path of the shuffles.
-            prefixes, before = self._prefixes(assignment, point, value), totals[slot]
+            prefixes, before = self._prefixes(assignment, point, value), totals[key]
             value = point.combine(assignment, before, prefixes)
             last = self.b.extract(prefixes, self.schedule.width - 1)
-            totals[slot] = point.combine(assignment, before, last)
+            totals[key] = point.combine(assignment, before, last)
         elif assignment.kind is Kind.CUMULATE:
-            value = totals[slot] = point.combine(assignment, totals[slot], value)
+            value = totals[key] = point.combine(assignment, totals[key], value)
         if base:
             value = point.combine(assignment, base, value)
         point.forwarded[assignment.target] = value
         if assignment.is_stored:
             point.store(assignment, value)
 
-    def _prefixes(self, assignment: Assignment, point: Point, vector: Value) -> Value:
+    def _prefixes(self, assignment: Assignment, point: Point, vector: SsaValue) -> SsaValue:
         width, dtype = self.schedule.width, vector.dtype
         neutral = constant(identity(assignment.combine, dtype), dtype, width)
         vector, shift = self.b.spread(vector, width), 1

@@ -10,17 +10,17 @@ import numpy as np
 from spile._impl.backends.cpu import conversions, threefry
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math import FUNCTIONS
-from spile._impl.backends.cpu.ssa import Value, constant, mangled
+from spile._impl.backends.cpu.ssa import SsaValue, constant, mangled
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 
-Operation = Callable[..., Value]
+Operation = Callable[..., SsaValue]
 
 # Past this many instructions of inlined math in a module, calls keep compile time linear and low.
 _INLINING_BUDGET = 2500
 
 
-def apply(b: Builder, name: str, dtype: DType, *operands: Value) -> Value:
+def apply(b: Builder, name: str, dtype: DType, *operands: SsaValue) -> SsaValue:
     if name == "convert_element_type":
         return conversions.convert(b, operands[0], dtype)
     if name == "bitcast_convert_type":
@@ -37,7 +37,7 @@ def apply(b: Builder, name: str, dtype: DType, *operands: Value) -> Value:
     return b.shared(name, operands, lambda: _inline_or_call(b, name, operands))
 
 
-def _inline_or_call(b: Builder, name: str, operands: Sequence[Value]) -> Value:
+def _inline_or_call(b: Builder, name: str, operands: Sequence[SsaValue]) -> SsaValue:
     module, build = b.module, _LONG[name]
     is_inlined = module.inlined_instructions < _INLINING_BUDGET
     if not is_inlined or name in FUNCTIONS:
@@ -57,7 +57,7 @@ def _inline_or_call(b: Builder, name: str, operands: Sequence[Value]) -> Value:
     return b.pure(text, like.dtype, like.lanes, operands)
 
 
-def _select_n(b: Builder, which: Value, *cases: Value) -> Value:
+def _select_n(b: Builder, which: SsaValue, *cases: SsaValue) -> SsaValue:
     if which.dtype == dtypes.bool_:
         return b.select(which, cases[-1], cases[0])
     result = cases[0]
@@ -66,11 +66,11 @@ def _select_n(b: Builder, which: Value, *cases: Value) -> Value:
     return result
 
 
-def _arithmetic(opcode: str, on_bools: str, b: Builder, x: Value, y: Value) -> Value:
+def _arithmetic(opcode: str, on_bools: str, b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     return b.binary(on_bools, x, y) if x.dtype == dtypes.bool_ else b.arithmetic(opcode, x, y)
 
 
-def _add_tangents(b: Builder, x: Value, y: Value) -> Value:
+def _add_tangents(b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     """Transposed slices are mostly zeros, and the sign of a zero tangent means nothing."""
     for term, other in ((x, y), (y, x)):
         if term.constant is not None and not term.constant.any():
@@ -78,7 +78,7 @@ def _add_tangents(b: Builder, x: Value, y: Value) -> Value:
     return _arithmetic("add", "or", b, x, y)
 
 
-def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
+def _divide(is_remainder: bool, b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     if x.dtype.kind == "f":
         return apply(b, "fmod", x.dtype, x, y) if is_remainder else b.binary("fdiv", x, y)
     signed = x.dtype.kind == "i"
@@ -100,11 +100,11 @@ def _divide(is_remainder: bool, b: Builder, x: Value, y: Value) -> Value:
     return b.select(by_zero, x if is_remainder else _all_ones(x.dtype), result)
 
 
-def _all_ones(dtype: DType) -> Value:
+def _all_ones(dtype: DType) -> SsaValue:
     return constant(np.array(-1).astype(dtype), dtype)
 
 
-def _extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
+def _extreme(name: str, b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     if x.dtype.kind == "f":
         is_x86 = b.target.triple.startswith("x86_64")
         return _x86_extreme(name, b, x, y) if is_x86 else b.intrinsic(f"{name}imum", x, y)
@@ -113,7 +113,7 @@ def _extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
     return b.intrinsic(("s" if x.dtype.kind == "i" else "u") + name, x, y)
 
 
-def _x86_extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
+def _x86_extreme(name: str, b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     """The instruction gives its second operand for a NaN or a tie, so it is asked both ways."""
     relation, bits = "gt" if name == "max" else "lt", np.dtype(f"u{x.dtype.itemsize}")
     x, y = (y, x) if y.constant is not None else (x, y)
@@ -131,18 +131,18 @@ def _x86_extreme(name: str, b: Builder, x: Value, y: Value) -> Value:
     return b.bitcast(both, x.dtype)
 
 
-def _abs(b: Builder, x: Value) -> Value:
+def _abs(b: Builder, x: SsaValue) -> SsaValue:
     if x.dtype.kind == "f":
         return b.intrinsic("fabs", x)
     return b.intrinsic("smax", x, b.negate(x)) if x.dtype.kind == "i" else x
 
 
-def _sign(b: Builder, x: Value) -> Value:
+def _sign(b: Builder, x: SsaValue) -> SsaValue:
     positive = b.select(b.compare("gt", x, 0), 1, x)
     return positive if x.dtype.kind == "u" else b.select(b.compare("lt", x, 0), -1, positive)
 
 
-def _shift(opcode: str, b: Builder, x: Value, count: Value) -> Value:
+def _shift(opcode: str, b: Builder, x: SsaValue, count: SsaValue) -> SsaValue:
     bits = 8 * x.dtype.itemsize
     if opcode != "ashr" and x.origin[0] == "words" and count.text == "32":
         return b.bitcast(threefry.move_word(b, x, upwards=opcode == "shl"), x.dtype)
@@ -153,12 +153,12 @@ def _shift(opcode: str, b: Builder, x: Value, count: Value) -> Value:
     return shifted if opcode == "ashr" else b.select(b.compare("lt", count, bits), shifted, 0)
 
 
-def _leading_zeros(b: Builder, x: Value) -> Value:
+def _leading_zeros(b: Builder, x: SsaValue) -> SsaValue:
     name = f"llvm.ctlz.{mangled(x.dtype, x.lanes)}"
     return b.call(name, x.dtype, x.lanes, x, constant(False, dtypes.bool_))
 
 
-def _nextafter(b: Builder, x: Value, towards: Value) -> Value:
+def _nextafter(b: Builder, x: SsaValue, towards: SsaValue) -> SsaValue:
     integer = np.dtype(f"i{x.dtype.itemsize}")
     bits, sign = b.bitcast(x, integer), np.iinfo(integer).min
     u, v = (
@@ -173,15 +173,15 @@ def _nextafter(b: Builder, x: Value, towards: Value) -> Value:
     return b.select(b.compare("ne", u, u), x, b.select(b.compare("ne", v, v), towards, result))
 
 
-def _intrinsic(name: str, b: Builder, *operands: Value) -> Value:
+def _intrinsic(name: str, b: Builder, *operands: SsaValue) -> SsaValue:
     return b.intrinsic(name, *operands)
 
 
-def _binary(opcode: str, b: Builder, x: Value, y: Value) -> Value:
+def _binary(opcode: str, b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     return b.binary(opcode, x, y)
 
 
-def _compare(relation: str, b: Builder, x: Value, y: Value) -> Value:
+def _compare(relation: str, b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     return b.compare(relation, x, y)
 
 

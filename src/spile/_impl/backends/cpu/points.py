@@ -14,7 +14,7 @@ from spile._impl.backends.cpu.access import Lanes, Memory, Offset
 from spile._impl.backends.cpu.bounds import Span, is_inside
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import Value, constant, int64
+from spile._impl.backends.cpu.ssa import SsaValue, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
@@ -80,10 +80,10 @@ class Point:
     ) -> None:
         self.frame, self.b, self.lanes = frame, frame.b, lanes
         self.indexing = indexing or Indexing({})
-        self.forwarded: dict[Tensor, Value] = {}  # What earlier assignments made at this point.
+        self.forwarded: dict[Tensor, SsaValue] = {}  # What earlier assignments made at this point.
         self.answers: dict[Size, bool] = {}  # Tests of `Choose` that are settled here.
         self._numbers = bindings | frame.dimensions
-        self._values: dict[Node, Value] = {}
+        self._values: dict[Node, SsaValue] = {}
 
     # Indices
 
@@ -96,7 +96,7 @@ class Point:
             product = None
             for atom in monomial:
                 number = self._atom(atom)
-                if type(number) is not Value:
+                if type(number) is not SsaValue:
                     factor = number * factor
                 else:
                     product = number if product is None else self.b.binary("mul", product, number)
@@ -112,7 +112,7 @@ class Point:
         # Outer terms come first, so that their sum leaves the inner loops.
         return Offset(tuple(sorted(uniform, key=lambda term: term.depth)), fixed, varying)
 
-    def _sum(self, at: Offset, dtype: DType = dtypes.int64) -> Value:
+    def _sum(self, at: Offset, dtype: DType = dtypes.int64) -> SsaValue:
         terms = [*at.uniform, *([at.varying] if at.varying else [])]
         terms = [self.b.resize(term, dtype) for term in terms]
         if not terms or type(at.fixed) is not int or at.fixed:
@@ -123,10 +123,10 @@ class Point:
         at = self.offset(size)
         return self._sum(at) if at.uniform or at.varying else at.fixed
 
-    def integer(self, size: Size) -> Value:
+    def integer(self, size: Size) -> SsaValue:
         return self._sum(self.offset(size))
 
-    def address(self, tensor: Tensor, index: tuple[Size, ...], skipped: Size = 0) -> Value:
+    def address(self, tensor: Tensor, index: tuple[Size, ...], skipped: Size = 0) -> SsaValue:
         memory, offset = self.frame.memory(tensor), self.indexing.offset(tensor, index) + skipped
         return access.advance(self.b, memory.address, memory.stored_dtype, self.integer(offset))
 
@@ -138,7 +138,7 @@ class Point:
                 nbytes = self.integer((high - low + 1) * tensor.dtype.itemsize)
                 verdicts.append(is_inside(b, span, self.address(tensor, index, low), nbytes))
 
-        def run() -> list[Value]:
+        def run() -> list[SsaValue]:
             emit()
             return []
 
@@ -172,9 +172,9 @@ class Point:
 
     def _derived(self, atom: Atom) -> Number:
         b, (x, y) = self.b, map(self.number, atom.operands)
-        if type(x) is not Value and type(y) is not Value:
+        if type(x) is not SsaValue and type(y) is not SsaValue:
             return _ON_NUMBERS[atom.operation](x, y)
-        x, y = (z if type(z) is Value else constant(z, dtypes.int64) for z in (x, y))
+        x, y = (z if type(z) is SsaValue else constant(z, dtypes.int64) for z in (x, y))
         if atom.operation in ("max", "min"):
             return b.intrinsic("s" + atom.operation, x, y)
         if y.constant is None:
@@ -200,13 +200,13 @@ class Point:
 
     # Nodes
 
-    def value(self, node: Node) -> Value:
+    def value(self, node: Node) -> SsaValue:
         value = self._values.get(node)
         if value is None:
             value = self._values[node] = self._evaluate(node)
         return value
 
-    def _evaluate(self, node: Node) -> Value:
+    def _evaluate(self, node: Node) -> SsaValue:
         if type(node) is Apply:
             return operations.apply(
                 self.b, node.operation, node.dtype, *map(self.value, node.operands)
@@ -220,7 +220,7 @@ class Point:
         assert type(node) is Choose
         return self._choose(node)
 
-    def _from_index(self, size: Size, dtype: DType) -> Value:
+    def _from_index(self, size: Size, dtype: DType) -> SsaValue:
         at, narrowest = self.offset(size), self._narrowest(size)
         if dtype == dtypes.uint64 and narrowest == dtypes.int32 and sizes.bounds(size)[0] >= 0:
             return threefry.widen(self.b, self._sum(at, dtypes.uint32))
@@ -228,7 +228,7 @@ class Point:
             return self._sum(at, dtype)
         return operations.apply(self.b, "convert_element_type", dtype, self._sum(at, narrowest))
 
-    def _load(self, node: Load) -> Value:
+    def _load(self, node: Load) -> SsaValue:
         tensor, lanes = node.tensor, self.lanes
         size = self.indexing.offset(tensor, node.index)
         at = self.offset(size)
@@ -277,7 +277,7 @@ class Point:
     def _if_nonempty(self, last: Size) -> Lanes:
         return Lanes(2, np.array([True, False]), self.b.compare("ge", self.integer(last), 0))
 
-    def _choose(self, node: Choose) -> Value:
+    def _choose(self, node: Choose) -> SsaValue:
         b, lanes = self.b, self.lanes
         holds, condition = np.ones(lanes.width, bool), None
         for written in node.tests:
@@ -309,7 +309,7 @@ class Point:
             otherwise = self._within(lanes.active, b.binary("xor", chosen, True))
         return b.select(chosen, then.value(node.then), otherwise.value(node.otherwise))
 
-    def _load_either(self, condition: Value, *nodes: Node) -> Value | None:
+    def _load_either(self, condition: SsaValue, *nodes: Node) -> SsaValue | None:
         """A choice between two runs of memory is a choice between two addresses."""
         b, lanes, loads = self.b, self.lanes, [x for x in nodes if type(x) is Load]
         if len(loads) < 2 or lanes.mask or any(x.children or x.tensor.in_registers for x in loads):
@@ -336,7 +336,7 @@ class Point:
             memory = memory._replace(span=Span(*[b.select(condition, *pair) for pair in parts]))
         return access.load(b, memory, Offset(tuple(common), y.fixed, None), lanes)
 
-    def _within(self, active: np.ndarray | None, mask: Value | None) -> Point:
+    def _within(self, active: np.ndarray | None, mask: SsaValue | None) -> Point:
         """This point with fewer lanes. What it learns is not true of the others, so stays in it."""
         inner = copy.copy(self)
         if self.lanes.mask is not None:
@@ -347,11 +347,11 @@ class Point:
 
     # Assignments
 
-    def combine(self, assignment: Assignment, x: Value, y: Value) -> Value:
+    def combine(self, assignment: Assignment, x: SsaValue, y: SsaValue) -> SsaValue:
         assert assignment.combine
         return operations.apply(self.b, assignment.combine, assignment.target.dtype, x, y)
 
-    def accumulate(self, assignment: Assignment, total: Value) -> Value:
+    def accumulate(self, assignment: Assignment, total: SsaValue) -> SsaValue:
         """`total` combined with the assignment's value, in the lanes that count."""
         node = assignment.value
         is_product = type(node) is Apply and node.operation == "mul" and node.dtype.kind == "f"
@@ -363,7 +363,9 @@ class Point:
         counts = self.lanes.condition(self.b)
         return more if counts is None else self.b.select(counts, more, total)
 
-    def fold(self, assignment: Assignment, vector: Value, width: int, down_to: int = 1) -> Value:
+    def fold(
+        self, assignment: Assignment, vector: SsaValue, width: int, down_to: int = 1
+    ) -> SsaValue:
         """Combine the two halves of `width` lanes until `down_to` are left."""
         while width > down_to:
             width //= 2
@@ -375,15 +377,15 @@ class Point:
         offset = self.indexing.offset(assignment.target, assignment.index)
         return self.frame.memory(assignment.target), self.offset(offset)
 
-    def held(self, assignment: Assignment) -> Value:
+    def held(self, assignment: Assignment) -> SsaValue:
         """What the target holds just now."""
         memory, at = self._target(assignment)
         return access.load(self.b, memory._replace(state=self.b.token()), at, self.lanes)
 
-    def store(self, assignment: Assignment, value: Value) -> None:
+    def store(self, assignment: Assignment, value: SsaValue) -> None:
         access.store(self.b, *self._target(assignment), self.lanes, value)
 
-    def update(self, assignment: Assignment, value: Value, may_branch: bool = False) -> None:
+    def update(self, assignment: Assignment, value: SsaValue, may_branch: bool = False) -> None:
         condition = self.value(assignment.condition) if assignment.condition else None
         if may_branch and condition and self.lanes.width == 1 and condition.constant is None:
             update = partial(self._update_in_range, assignment, value)
@@ -391,7 +393,7 @@ class Point:
         else:
             self._update_if(condition, assignment, value)
 
-    def _update_in_range(self, assignment: Assignment, value: Value) -> list[Value]:
+    def _update_in_range(self, assignment: Assignment, value: SsaValue) -> list[SsaValue]:
         """Behind a branch on the condition, the indices that it tests need no clamp."""
         inner = self._within(self.lanes.active, None)
         for position in assignment.index:
@@ -403,7 +405,9 @@ class Point:
         inner._update_if(None, assignment, value)
         return []
 
-    def _update_if(self, condition: Value | None, assignment: Assignment, value: Value) -> None:
+    def _update_if(
+        self, condition: SsaValue | None, assignment: Assignment, value: SsaValue
+    ) -> None:
         if assignment.combine or condition:
             old = self.held(assignment)
             value = self.combine(assignment, old, value) if assignment.combine else value
@@ -422,5 +426,5 @@ def new_frame(b: Builder) -> Frame:
     return Frame(b, _evaluate_size)
 
 
-def _evaluate_size(frame: Frame, size: Size) -> Value:
+def _evaluate_size(frame: Frame, size: Size) -> SsaValue:
     return int64(size) if sizes.is_static(size) else Point(frame, {}).integer(size)

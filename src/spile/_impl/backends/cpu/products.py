@@ -6,14 +6,14 @@ from typing import Any
 
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.points import Indexing, Number, Point
-from spile._impl.backends.cpu.ssa import Value, mangled
+from spile._impl.backends.cpu.ssa import SsaValue, mangled
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size
 from spile._impl.loops.steps import Schedule, Strided
 
 
 def emit_strided(frame: Frame, schedule: Schedule, counters: dict[Any, Number]) -> None:
-    def level(number: int, counters: dict[Any, Number]) -> list[Value]:
+    def level(number: int, counters: dict[Any, Number]) -> list[SsaValue]:
         point = Point(frame, counters, indexing=Indexing(schedule.substitution))
         if number == len(schedule.loops):
             _emit_call(point, schedule)

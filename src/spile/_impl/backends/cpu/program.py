@@ -17,7 +17,7 @@ from spile._impl.backends.cpu.kernels import define_chunk, emit_nests
 from spile._impl.backends.cpu.loader import Build
 from spile._impl.backends.cpu.metering import Channel
 from spile._impl.backends.cpu.points import new_frame
-from spile._impl.backends.cpu.ssa import POINTER, Module, Value, constant, int64
+from spile._impl.backends.cpu.ssa import POINTER, Module, SsaValue, constant, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
 from spile._impl.ir.sizes import Atom, Size, is_static, maximum, minimum, substitute
@@ -44,7 +44,7 @@ from spile._impl.loops.steps import (
 )
 
 _POLL_COST = 2_000_000  # Instructions between two looks at Ctrl-C.
-_NULL = Value("null", POINTER, 1, 0)
+_NULL = SsaValue("null", POINTER, 1, 0)
 
 
 def emit_program(
@@ -112,13 +112,18 @@ def _offset(tensor: Tensor) -> int | None:
 
 class _Emitter:
     def __init__(
-        self, frame: Frame, runtime: abi.Runtime, arena: Value, sites: Sites | None, meter_slot: int
+        self,
+        frame: Frame,
+        runtime: abi.Runtime,
+        arena: SsaValue,
+        sites: Sites | None,
+        meter_slot: int,
     ) -> None:
         self.frame, self.b, self.runtime = frame, frame.b, runtime
-        self.arenas: dict[Scope | None, Value] = {None: arena}
+        self.arenas: dict[Scope | None, SsaValue] = {None: arena}
         self.size = frame.size
-        self.given: dict[Buffer, Value] = {}
-        self._slots: dict[tuple[int, int], Value] = {}
+        self.given: dict[Buffer, SsaValue] = {}
+        self._slots: dict[tuple[int, int], SsaValue] = {}
         self.sites, self.meter_slot = sites, meter_slot
         self.counters: dict[Step, Channel] = {}  # Of the loops whose progress is shown.
 
@@ -129,7 +134,7 @@ class _Emitter:
             total = step.count if step.loop.length is None else step.loop.length
         return Channel(self.b, self.runtime, self.meter_slot, site, self.size(total))
 
-    def run_program(self, block: Block, table: Value, first_result: int) -> None:
+    def run_program(self, block: Block, table: SsaValue, first_result: int) -> None:
         """Addresses are read late and results stored early: LLVM is slow on many live values."""
         entry = partial(self.frame.entry, table)
         unbound = {parameter: k for k, parameter in enumerate(block.parameters)}
@@ -162,18 +167,18 @@ class _Emitter:
 
     # Memory
 
-    def address(self, tensor: Tensor) -> Value:
+    def address(self, tensor: Tensor) -> SsaValue:
         """Where a tensor that is not in registers is, or will be."""
         buffer = tensor.buffer.home
         return self.given[buffer] if buffer.given else self._in_arena(buffer)
 
-    def _in_arena(self, buffer: Buffer) -> Value:
+    def _in_arena(self, buffer: Buffer) -> SsaValue:
         return self._advance(self.arenas[buffer.scope], self.size(buffer.offset))
 
-    def _advance(self, address: Value, nbytes: Value) -> Value:
+    def _advance(self, address: SsaValue, nbytes: SsaValue) -> SsaValue:
         return access.advance(self.b, address, dtypes.uint8, nbytes)
 
-    def bind(self, parameter: Tensor, address: Value) -> None:
+    def bind(self, parameter: Tensor, address: SsaValue) -> None:
         self.frame.place(parameter, address)
         if parameter.buffer:
             self.given[parameter.buffer] = address
@@ -184,7 +189,7 @@ class _Emitter:
             if parameter.buffer and parameter.buffer is not operand.buffer:
                 self.given[parameter.buffer] = self.address(operand)
 
-    def _prepare(self, tensor: Tensor) -> Value:
+    def _prepare(self, tensor: Tensor) -> SsaValue:
         """Memory for a tensor that is about to be written."""
         if tensor.spill:
             return self.frame.place(tensor, self._in_arena(tensor.spill)).address
@@ -192,18 +197,20 @@ class _Emitter:
             return self.frame.place_on_stack(tensor).address
         return self.frame.place(tensor, self.address(tensor)).address
 
-    def _copy(self, target: Value, source: Value, nbytes: Size) -> list[Value]:
+    def _copy(self, target: SsaValue, source: SsaValue, nbytes: Size) -> list[SsaValue]:
         volatile = constant(False, dtypes.bool_)
         self.b.call_for_effect("llvm.memcpy.p0.p0.i64", target, source, self.size(nbytes), volatile)
         return []
 
-    def _copy_unless_there(self, target: Value, source: Value, nbytes: Size) -> list[Value]:
+    def _copy_unless_there(
+        self, target: SsaValue, source: SsaValue, nbytes: Size
+    ) -> list[SsaValue]:
         differ = self.b.impure(f"icmp ne {source}, {target.text}", dtypes.bool_)
         return self.b.branch(differ, [list, partial(self._copy, target, source, nbytes)])
 
     # Steps
 
-    def run_into(self, block: Block, destinations: Sequence[tuple[Tensor, Value]]) -> None:
+    def run_into(self, block: Block, destinations: Sequence[tuple[Tensor, SsaValue]]) -> None:
         """Run a block, and leave these of its results at these addresses."""
         for result, address in destinations:
             if result.buffer:
@@ -263,7 +270,7 @@ class _Emitter:
         defined, key = self.b.module.helpers, (step.function, *self.frame.dimensions)
         if key not in defined:
             defined[key] = _define_function(self, step.function.block)
-        function = Value("@" + defined[key], POINTER, 1, 0)
+        function = SsaValue("@" + defined[key], POINTER, 1, 0)
         reads, writes = self._operands(step), map(self._prepare, step.writes)
         entries = [*reads, *self.frame.dimensions.values(), *writes]
         offsets = [*map(_offset, step.reads), *[None] * len(self.frame.dimensions)]
@@ -271,7 +278,7 @@ class _Emitter:
         table = self.runtime.table(entries, self.arenas[None], offsets)
         self.runtime.call(function, table, self.address(step.scratch) if step.scratch else _NULL)
 
-    def _operands(self, call: Call | Invoke) -> list[Value]:
+    def _operands(self, call: Call | Invoke) -> list[SsaValue]:
         """Registers pass through slots that all calls share, so the stack does not grow."""
         frame, used, addresses = self.frame, Counter[int](), []
         for tensor in call.reads:
@@ -286,13 +293,13 @@ class _Emitter:
             frame.write(tensor, addresses[-1])
         return addresses
 
-    def _table_of(self, step: Fork) -> list[Value]:
+    def _table_of(self, step: Fork) -> list[SsaValue]:
         reads = [self.frame.memory(tensor).address for tensor in step.reads]
         writes = [self._prepare(tensor) for tensor in step.writes]
         return [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
 
     def _fork(self, fork: Fork) -> None:
-        function = Value("@" + _define_fork(self, fork), POINTER, 1, 0)
+        function = SsaValue("@" + _define_fork(self, fork), POINTER, 1, 0)
         table = self.runtime.table(self._table_of(fork))
         self.runtime.parallel(function, table, int64(fork.tiles), self.size(fork.scratch_bytes))
 
@@ -300,14 +307,14 @@ class _Emitter:
         """Each chunk runs one fork, on its own part of the table."""
         if together in self.counters:
             self.counters[together.forks[0]] = self.counters[together]
-        b, entries, cases = Builder(self.b.module), list[Value](), []
+        b, entries, cases = Builder(self.b.module), list[SsaValue](), []
         table, chunk, scratch = (
             b.parameter(POINTER),
             b.parameter(dtypes.int64),
             b.parameter(POINTER),
         )
 
-        def run(name: str, first: int) -> list[Value]:
+        def run(name: str, first: int) -> list[SsaValue]:
             part = access.advance(b, table, POINTER, first)
             b.impure(f"call i32 @{name}({part}, i64 0, {scratch})", dtypes.int32)
             return []
@@ -316,7 +323,7 @@ class _Emitter:
             cases.append(partial(run, _define_fork(self, fork), len(entries)))
             entries += self._table_of(fork)
         b.branch(chunk, cases)
-        function = Value("@" + b.module.define(b), POINTER, 1, 0)
+        function = SsaValue("@" + b.module.define(b), POINTER, 1, 0)
         room = self.size(reduce(maximum, [fork.scratch_bytes for fork in together.forks]))
         self.runtime.parallel(function, self.runtime.table(entries), int64(len(cases)), room)
 
@@ -330,7 +337,7 @@ class _Emitter:
             emit_nests(self.frame, step.body, {})
             return
         name, entries = define_chunk(self.frame, step)
-        function, table = Value("@" + name, POINTER, 1, 0), self.runtime.table(entries)
+        function, table = SsaValue("@" + name, POINTER, 1, 0), self.runtime.table(entries)
         if isinstance(step, Kernel) and step.tiling:
             chunks, scratch = int64(step.tiling.chunks), self.size(step.scratch_bytes)
             self.runtime.parallel(function, table, chunks, scratch)
@@ -349,22 +356,22 @@ class _Emitter:
 
     # Control flow
 
-    def _flatten(self, tensors: Sequence[Tensor]) -> list[Value]:
+    def _flatten(self, tensors: Sequence[Tensor]) -> list[SsaValue]:
         return [part for x in tensors if x.in_registers for part in self.frame.parts(x)]
 
-    def _unflatten(self, tensors: Sequence[Tensor], values: Iterator[Value]) -> None:
+    def _unflatten(self, tensors: Sequence[Tensor], values: Iterator[SsaValue]) -> None:
         for tensor in tensors:
             if tensor.in_registers:
                 width = self.frame.natural_width(tensor)
                 self.frame.hold(tensor, [next(values) for _ in range(0, tensor.size, width)], width)
 
-    def _define_results(self, tensors: Sequence[Tensor], values: Iterator[Value]) -> None:
+    def _define_results(self, tensors: Sequence[Tensor], values: Iterator[SsaValue]) -> None:
         self._unflatten(tensors, values)
         for tensor in tensors:
             if not tensor.in_registers:
                 self._prepare(tensor)
 
-    def _branch(self, switch: Switch, block: Block) -> list[Value]:
+    def _branch(self, switch: Switch, block: Block) -> list[SsaValue]:
         self._pass(block.parameters, switch.reads[1:])
         self.run_into(block, [])
         return self._flatten(block.results)
@@ -390,10 +397,13 @@ class _Emitter:
         self._define_results(scope.writes, iter(results))
 
     def _loop(self, loop: Repeat) -> None:
-        """A carry in memory stays in place, or moves to a spare or to another carry's place."""
+        """A carry in memory stays in place, or rotates to its second buffer or another carry's."""
         b, carries = self.b, loop.consumes
         homes = {k: self.address(x) for k, x in enumerate(carries) if not x.in_registers}
-        addresses = [*[homes[k] for k in loop.moving], *map(self.address, loop.spares.values())]
+        addresses = [
+            *[homes[k] for k in loop.moving],
+            *map(self.address, loop.next_buffers.values()),
+        ]
         initial = [*addresses, *self._flatten(carries)]
         stacked = [
             self.frame.memory(x).address for x in loop.reads[loop.first_carry + loop.carries :]
@@ -412,20 +422,24 @@ class _Emitter:
         self._define_results(loop.writes[: loop.carries], iter(final[len(addresses) :]))
 
     def _enter(
-        self, loop: Repeat, homes: dict[int, Value], carries: Sequence[Tensor], state: list[Value]
+        self,
+        loop: Repeat,
+        homes: dict[int, SsaValue],
+        carries: Sequence[Tensor],
+        state: list[SsaValue],
     ) -> None:
         for k, address in (homes | dict(zip(loop.moving, state, strict=False))).items():
             self.bind(carries[k], address)
-        self._unflatten(carries, iter(state[len(loop.moving) + len(loop.spares) :]))
+        self._unflatten(carries, iter(state[len(loop.moving) + len(loop.next_buffers) :]))
 
     def _loop_step(
         self,
         loop: Repeat,
-        homes: dict[int, Value],
-        stacked: list[Value],
-        i: Value,
-        state: list[Value],
-    ) -> list[Value]:
+        homes: dict[int, SsaValue],
+        stacked: list[SsaValue],
+        i: SsaValue,
+        state: list[SsaValue],
+    ) -> list[SsaValue]:
         b, body, end = self.b, loop.blocks[-1], loop.constants + loop.carries
         self._poll(loop, i)
         self._pass(
@@ -442,30 +456,30 @@ class _Emitter:
         for parameter, address in slices[: len(inputs)]:
             self.bind(parameter, address)
         present = dict(zip(loop.moving, state, strict=False))
-        spares = dict(zip(loop.spares, state[len(present) :], strict=False))
-        made = [(body.results[k], address) for k, address in spares.items()]
+        next_buffers = dict(zip(loop.next_buffers, state[len(present) :], strict=False))
+        made = [(body.results[k], address) for k, address in next_buffers.items()]
         self.run_into(body, made + slices[len(inputs) :])
-        following = [*spares.values(), *[present[k] for k in loop.heirs]]
-        following += [present[loop.last_heir(k)] for k in spares]
+        following = [*next_buffers.values(), *[present[k] for k in loop.rotation]]
+        following += [present[loop.rotation_end(k)] for k in next_buffers]
         return following + self._flatten(body.results[: loop.carries])
 
     def _while(
         self,
         loop: Repeat,
-        homes: dict[int, Value],
-        initial: list[Value],
-        step: partial[list[Value]],
-    ) -> list[Value]:
+        homes: dict[int, SsaValue],
+        initial: list[SsaValue],
+        step: partial[list[SsaValue]],
+    ) -> list[SsaValue]:
         """The number of steps taken, and then the final state."""
 
-        def test(state: list[Value]) -> Value:
+        def test(state: list[SsaValue]) -> SsaValue:
             block = loop.blocks[0]
             self._pass(block.parameters[: loop.test_constants], loop.reads[: loop.test_constants])
             self._enter(loop, homes, block.parameters[loop.test_constants :], state)
             self.run_into(block, [])
             return self.frame.parts(block.results[0])[0]
 
-        def body(state: list[Value]) -> list[Value]:
+        def body(state: list[SsaValue]) -> list[SsaValue]:
             return [self.b.binary("add", state[0], 1), *step(state[0], state[1:])]
 
         return self.b.while_loop([int64(0), *initial], lambda state: test(state[1:]), body)
@@ -478,8 +492,8 @@ class _Emitter:
             return 1
         return access.next_power_of_two(max(_POLL_COST * loop.trips // step_cost(loop), 1))
 
-    def _poll(self, loop: Repeat, i: Value) -> None:
-        def poll() -> list[Value]:
+    def _poll(self, loop: Repeat, i: SsaValue) -> None:
+        def poll() -> list[SsaValue]:
             if loop in self.counters:
                 self.counters[loop].send(Action.ADVANCE, int64(period))
             return self.runtime.poll()

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import Value
+from spile._impl.backends.cpu.ssa import SsaValue
 from spile._impl.base.dtypes import DType, float32, int32
 
 
@@ -42,7 +42,7 @@ def _format(dtype: DType) -> _Format:
     return _Format(dropped, rebias, sign, *specials, code(-0.0) != 0)  # type: ignore[call-arg, arg-type]
 
 
-def widen(b: Builder, x: Value) -> Value:
+def widen(b: Builder, x: SsaValue) -> SsaValue:
     form, info = _format(x.dtype), ml_dtypes.finfo(x.dtype)
     bits = b.cast("zext", b.bitcast(x, _bits_of(x.dtype)), int32)
     size = b.binary("and", bits, form.sign - 1)
@@ -58,7 +58,7 @@ def widen(b: Builder, x: Value) -> Value:
     return wide
 
 
-def narrow(b: Builder, x: Value, dtype: DType) -> Value:
+def narrow(b: Builder, x: SsaValue, dtype: DType) -> SsaValue:
     form, info = _format(dtype), ml_dtypes.finfo(dtype)
     bits = b.binary("and", b.bitcast(x, int32), 0x7FFFFFFF)
     size = b.bitcast(bits, float32)

@@ -55,7 +55,7 @@ def _constant_texts(values: np.ndarray) -> list[str]:
     return [str(x) for x in values.view(f"i{values.itemsize}").tolist()]
 
 
-class Value:
+class SsaValue:
     """A scalar (`lanes == 1`) or a vector. A scalar stands for the same value in every lane."""
 
     __slots__ = ("constant", "depth", "dtype", "lanes", "origin", "text", "type")
@@ -70,14 +70,14 @@ class Value:
         return f"{self.type} {self.text}"
 
 
-def constant(value: Any, dtype: DType, lanes: int = 1) -> Value:
+def constant(value: Any, dtype: DType, lanes: int = 1) -> SsaValue:
     """A scalar repeated `lanes` times, or a vector with the entries of an array."""
     if type(value) is int or (type(value) is float and value):  # Zeros differ, yet are equal.
         return _remembered_constant(value, dtype, lanes)
     return _constant(value, dtype, lanes)
 
 
-def _constant(value: Any, dtype: DType, lanes: int) -> Value:
+def _constant(value: Any, dtype: DType, lanes: int) -> SsaValue:
     values = np.array(value, dtype, ndmin=1)
     texts = _constant_texts(values)
     lanes, name = max(lanes, len(texts)), _TYPE_NAMES[dtype]
@@ -87,7 +87,7 @@ def _constant(value: Any, dtype: DType, lanes: int) -> Value:
         text = f"splat ({name} {texts[0]})"
     else:
         text = "<" + ", ".join([f"{name} {entry}" for entry in texts]) + ">"
-    result = Value(text, dtype, lanes, 0)
+    result = SsaValue(text, dtype, lanes, 0)
     result.constant = values
     return result
 
@@ -95,7 +95,7 @@ def _constant(value: Any, dtype: DType, lanes: int) -> Value:
 _remembered_constant = functools.lru_cache(4096, typed=True)(_constant)
 
 
-def int64(value: int) -> Value:
+def int64(value: int) -> SsaValue:
     return constant(value, dtypes.int64)
 
 
@@ -114,7 +114,7 @@ class Module:
         self._batch: dict[str, str] = {}
         self._batch_size = 0
 
-    def define(self, function: Function, result: Value | None = None, name: str = "") -> str:
+    def define(self, function: Function, result: SsaValue | None = None, name: str = "") -> str:
         """Add a function, unless the same one is there already. The one with a name comes last."""
         body, is_last = function.finish(result), bool(name)
         if body not in self._names:
@@ -130,14 +130,14 @@ class Module:
                 self._send(is_last)
         return self._names[body]
 
-    def global_constant(self, values: np.ndarray) -> Value:
+    def global_constant(self, values: np.ndarray) -> SsaValue:
         """A pointer to read-only data."""
         data = "".join([f"\\{byte:02X}" for byte in values.tobytes()])
         body = f'private constant [{values.nbytes} x i8] c"{data}", align 64'
         if body not in self._names:
             self._names[body] = name = f"c{len(self._names)}"
             self.declarations[name] = f"@{name} = {body}"
-        return Value(f"@{self._names[body]}", POINTER, 1, 0)
+        return SsaValue(f"@{self._names[body]}", POINTER, 1, 0)
 
     def add_text(self, text: str, is_last: bool = False) -> None:
         """Add a whole LLVM module."""
@@ -171,14 +171,14 @@ class Function:
         self.target = module.target
         self.instruction_count = 0
         self.split_count = 0  # The further instructions that vectors of several registers take.
-        self.parameters: list[Value] = []
+        self.parameters: list[SsaValue] = []
         self.is_cold = False  # Whether short code matters more than fast code just now.
         self._last_break = 0
         self._allocas: list[str] = []
-        self._sinks: dict[int, Value] = {}
+        self._sinks: dict[int, SsaValue] = {}
         self._scopes = [_Scope("entry", 0)]
 
-    def finish(self, result: Value | None) -> str:
+    def finish(self, result: SsaValue | None) -> str:
         lines = [*self._allocas, *self._scopes[0].lines, f"ret {result or 'void'}"]
         parameters = ", ".join(map(str, self.parameters))
         return f"({parameters}) #0 {{\nentry:\n  " + "\n  ".join(lines) + "\n}"
@@ -191,30 +191,30 @@ class Function:
         self.instruction_count += 1
         return f"{prefix}{self.instruction_count}"
 
-    def parameter(self, dtype: DType, lanes: int = 1) -> Value:
-        self.parameters.append(Value(self._fresh(), dtype, lanes, 0))
+    def parameter(self, dtype: DType, lanes: int = 1) -> SsaValue:
+        self.parameters.append(SsaValue(self._fresh(), dtype, lanes, 0))
         return self.parameters[-1]
 
-    def stack(self, size: int) -> Value:
-        pointer = Value(self._fresh(), POINTER, 1, 0)
+    def stack(self, size: int) -> SsaValue:
+        pointer = SsaValue(self._fresh(), POINTER, 1, 0)
         self._allocas.append(
             f"{pointer.text} = alloca [{size} x i8], align {min(size & -size, 64)}"
         )
         return pointer
 
-    def sink(self, size: int) -> Value:
+    def sink(self, size: int) -> SsaValue:
         """Memory whose contents do not matter."""
         if size not in self._sinks:
             self._sinks[size] = self.stack(size)
         return self._sinks[size]
 
-    def token(self) -> Value:
+    def token(self) -> SsaValue:
         """Stands for the present state of some memory. Loads that name it stay after this point."""
-        return Value(self._fresh(), POINTER, 1, self.depth)
+        return SsaValue(self._fresh(), POINTER, 1, self.depth)
 
     def pure(
-        self, text: str, dtype: DType, lanes: int, operands: Sequence[Value], state: Any = None
-    ) -> Value:
+        self, text: str, dtype: DType, lanes: int, operands: Sequence[SsaValue], state: Any = None
+    ) -> SsaValue:
         """The value of an instruction that can run early, or be shared. `state` is a token."""
         scopes = self._scopes
         depth = state.depth if state else 0
@@ -227,11 +227,13 @@ class Function:
                 return scope.known[key]
         depth = max(depth, scopes[-1].floor)
         self.split_count += (lanes - 1) * dtype.itemsize // self.target.vector_bytes
-        result = scopes[depth].known[key] = Value(self._fresh(), dtype, lanes, depth)
+        result = scopes[depth].known[key] = SsaValue(self._fresh(), dtype, lanes, depth)
         scopes[depth].lines.append(f"{result.text} = {text}")
         return result
 
-    def shared(self, key: Any, operands: Sequence[Value], build: Callable[[], Value]) -> Value:
+    def shared(
+        self, key: Any, operands: Sequence[SsaValue], build: Callable[[], SsaValue]
+    ) -> SsaValue:
         """Like `pure`, for many instructions that read only `operands`, and that may branch."""
         depth = max(operand.depth for operand in operands)
         key = (key, *map(str, operands))
@@ -242,12 +244,12 @@ class Function:
             result = self._scopes[-1].known[key] = build()
         return result
 
-    def impure(self, text: str, dtype: DType, lanes: int = 1) -> Value:
-        result = Value(self._fresh(), dtype, lanes, self.depth)
+    def impure(self, text: str, dtype: DType, lanes: int = 1) -> SsaValue:
+        result = SsaValue(self._fresh(), dtype, lanes, self.depth)
         self._scopes[-1].lines.append(f"{result.text} = {text}")
         return result
 
-    def opaque(self, x: Value) -> Value:
+    def opaque(self, x: SsaValue) -> SsaValue:
         """Hides a counter from LLVM's strength reduction, which doubles its time for no gain."""
         return self.impure(f'call {x.type} asm "", "=r,0"({x}) nounwind memory(none)', x.dtype)
 
@@ -257,14 +259,16 @@ class Function:
     def declare(self, name: str, returns: str, argument_types: Sequence[str]) -> None:
         self.module.declarations[name] = f"declare {returns} @{name}({', '.join(argument_types)})"
 
-    def call(self, name: str, dtype: DType, lanes: int, *args: Value, state: Any = None) -> Value:
+    def call(
+        self, name: str, dtype: DType, lanes: int, *args: SsaValue, state: Any = None
+    ) -> SsaValue:
         """Call an intrinsic or a C function that has no effects."""
         returns = type_name(dtype, lanes)
         self.declare(name, returns, [arg.type for arg in args])
         text = f"call {returns} @{name}({', '.join(map(str, args))})"
         return self.pure(text, dtype, lanes, args, state)
 
-    def call_for_effect(self, name: str, *args: Value) -> None:
+    def call_for_effect(self, name: str, *args: SsaValue) -> None:
         self.declare(name, "void", [arg.type for arg in args])
         self.statement(f"call void @{name}({', '.join(map(str, args))})")
 
@@ -293,7 +297,7 @@ class Function:
         if self.instruction_count > self._last_break + _LONG_BLOCK:
             self._end_block()
 
-    def store(self, value: Value, address: Value, alignment: int) -> None:
+    def store(self, value: SsaValue, address: SsaValue, alignment: int) -> None:
         self.statement(f"store {value}, {address}, align {alignment}")
         self._scopes[-1].stores += 1
         if self._scopes[-1].stores == _MOST_STORES:
@@ -305,20 +309,24 @@ class Function:
         self.statement(f'callbr void asm sideeffect "", ""() to label %{label} []')
         self._begin_block(label)
 
-    def leave_if(self, condition: Value, status: Value) -> None:
+    def leave_if(self, condition: SsaValue, status: SsaValue) -> None:
         """Return `status` from the function if `condition`, which is rare."""
         leave, stay = self._fresh("leave"), self._fresh("stay")
         self.statement(f"br {condition}, label %{leave}, label %{stay}, {RARELY}")
         self.statement(f"{leave}:\n  ret {status}")
         self._begin_block(stay)
 
-    def _open_loop(self, initial: Sequence[Value]) -> tuple[str, list[Value]]:
+    def _open_loop(self, initial: Sequence[SsaValue]) -> tuple[str, list[SsaValue]]:
         head = self._fresh("loop")
         self._scopes.append(_Scope(head, self._scopes[-1].floor))
-        return head, [Value(self._fresh(), x.dtype, x.lanes, self.depth) for x in initial]
+        return head, [SsaValue(self._fresh(), x.dtype, x.lanes, self.depth) for x in initial]
 
     def _close_loop(
-        self, head: str, phis: list[Value], initial: Sequence[Value], following: Sequence[Value]
+        self,
+        head: str,
+        phis: list[SsaValue],
+        initial: Sequence[SsaValue],
+        following: Sequence[SsaValue],
     ) -> None:
         inner, outer = self._scopes.pop(), self._scopes[-1]
         outer.lines += [f"br label %{head}", f"{head}:"]
@@ -327,16 +335,16 @@ class Function:
             outer.lines.append(f"{phi.text} = phi {phi.type} {edges}")
         outer.lines += inner.lines
 
-    def _after_loop(self, done: str, values: Sequence[Value]) -> list[Value]:
+    def _after_loop(self, done: str, values: Sequence[SsaValue]) -> list[SsaValue]:
         self._begin_block(done)
-        return [Value(x.text, x.dtype, x.lanes, self.depth) for x in values]
+        return [SsaValue(x.text, x.dtype, x.lanes, self.depth) for x in values]
 
     def while_loop(
         self,
-        initial: Sequence[Value],
-        test: Callable[[list[Value]], Value],
-        body: Callable[[list[Value]], Sequence[Value]],
-    ) -> list[Value]:
+        initial: Sequence[SsaValue],
+        test: Callable[[list[SsaValue]], SsaValue],
+        body: Callable[[list[SsaValue]], Sequence[SsaValue]],
+    ) -> list[SsaValue]:
         head, phis = self._open_loop(initial)
         again, done = self._fresh("body"), self._fresh("done")
         self.statement(f"br {test(phis)}, label %{again}, label %{done}")
@@ -347,8 +355,8 @@ class Function:
         return self._after_loop(done, phis)
 
     def branch(
-        self, index: Value, cases: Sequence[Callable[[], Sequence[Value]]], rare: bool = False
-    ) -> list[Value]:
+        self, index: SsaValue, cases: Sequence[Callable[[], Sequence[SsaValue]]], rare: bool = False
+    ) -> list[SsaValue]:
         """Run the case with that number; a bool picks among two. If `rare`, case 1 seldom runs."""
         labels, join = [self._fresh("case") for _ in cases], self._fresh("join")
         arms = []
@@ -373,14 +381,14 @@ class Function:
 
     def repeat(
         self,
-        count: Value,
-        initial: Sequence[Value],
-        body: Callable[[Value, list[Value]], Sequence[Value]],
+        count: SsaValue,
+        initial: Sequence[SsaValue],
+        body: Callable[[SsaValue, list[SsaValue]], Sequence[SsaValue]],
         is_positive: bool = False,
-    ) -> list[Value]:
+    ) -> list[SsaValue]:
         """`for i in range(count)`, carrying values."""
 
-        def run() -> list[Value]:
+        def run() -> list[SsaValue]:
             start, done = [int64(0), *initial], self._fresh("done")
             head, phis = self._open_loop(start)
             following = body(phis[0], phis[1:])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.ssa import Value, constant
+from spile._impl.backends.cpu.ssa import SsaValue, constant
 from spile._impl.base.dtypes import float32, uint32, uint64
 from spile._impl.ops.random import KEY_PARITY, ROTATIONS
 
 
-def split_words(b: Builder, x: Value) -> tuple[Value, Value]:
+def split_words(b: Builder, x: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The low and the high half."""
     if x.origin[0] == "words":
         return x.origin[1], x.origin[2]
@@ -19,25 +19,25 @@ def split_words(b: Builder, x: Value) -> tuple[Value, Value]:
     return b.resize(x, uint32), b.resize(b.binary("lshr", x, 32), uint32)
 
 
-def join_words(b: Builder, low: Value, high: Value) -> Value:
+def join_words(b: Builder, low: SsaValue, high: SsaValue) -> SsaValue:
     """A uint64 that remembers its halves, so that taking it apart again costs nothing."""
     joined = b.binary("or", b.resize(low, uint64), b.binary("shl", b.resize(high, uint64), 32))
-    joined = Value(joined.text, uint64, joined.lanes, joined.depth)
+    joined = SsaValue(joined.text, uint64, joined.lanes, joined.depth)
     joined.origin = ("words", low, high)
     return joined
 
 
-def widen(b: Builder, low: Value) -> Value:
+def widen(b: Builder, low: SsaValue) -> SsaValue:
     return join_words(b, low, constant(0, uint32))
 
 
-def move_word(b: Builder, x: Value, upwards: bool) -> Value:
+def move_word(b: Builder, x: SsaValue, upwards: bool) -> SsaValue:
     """A shift by 32 bits."""
     (low, high), zero = split_words(b, x), constant(0, uint32)
     return join_words(b, zero, low) if upwards else join_words(b, high, zero)
 
 
-def either(b: Builder, x: Value, y: Value) -> Value:
+def either(b: Builder, x: SsaValue, y: SsaValue) -> SsaValue:
     """The bitwise or."""
     if not x.origin[0] == y.origin[0] == "words":
         return b.binary("or", x, y)
@@ -45,14 +45,14 @@ def either(b: Builder, x: Value, y: Value) -> Value:
     return join_words(b, *[b.binary("or", u, v) for u, v in halves])
 
 
-def _fenced(b: Builder, x: Value) -> Value:
+def _fenced(b: Builder, x: SsaValue) -> SsaValue:
     """Takes no instruction, and ends LLVM's search for known bits, which would triple its time."""
     if x.lanes == 1:
         return x
     return b.bitcast(b.intrinsic("arithmetic.fence", b.bitcast(x, float32)), uint32)
 
 
-def threefry2x32(b: Builder, key: Value, counter: Value) -> Value:
+def threefry2x32(b: Builder, key: SsaValue, counter: SsaValue) -> SsaValue:
     k0, k1 = split_words(b, key)
     schedule = (k0, k1, b.binary("xor", b.binary("xor", k0, k1), KEY_PARITY))
     x, y = split_words(b, counter)

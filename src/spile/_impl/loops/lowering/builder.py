@@ -111,6 +111,11 @@ class Lowering:
         return operand in self._updated and not _in_registers(array)
 
     def bind(self, var: Var, array: Deferred, store: bool = False) -> None:
+        """Define `var` as the array, and decide whether it is stored now or fused into its readers.
+
+        A large one is stored if several readers would each repeat more work than a load costs. A
+        small one is, since registers are free, unless it is a view or only feeds a reduction.
+        """
         readers = self._readers[var]
         if self.context.fits_registers(array.shape, array.dtype):
             store |= array.cost > 0 and not (readers == 1 and var in self._reduced)

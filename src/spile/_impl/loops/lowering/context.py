@@ -57,6 +57,7 @@ class Context:
         return self.machine.vector_registers
 
     def fits_registers(self, shape: Sequence[Size], dtype: DType) -> bool:
+        """Whether an array is small enough to live in vector registers, with no memory."""
         # NEON's vectors are short but many, so there an array may take a few more of them.
         vectors = _REGISTER_VECTORS * (3 if self.vector_bytes < self.vector_registers else 2) // 2
         limit = vectors * self.vector_bytes // max(dtype.itemsize, 4)
@@ -68,6 +69,7 @@ class Context:
         return Tensor(tuple(shape), dtype, self.fits_registers(shape, dtype))
 
     def nest(self, variables: tuple[Atom, ...], assignment: Assignment, **options: Any) -> Nest:
+        """A nest of one assignment, marked inline if it is small enough for straight-line code."""
         nest, target = Nest(variables, [assignment], **options), assignment.target
         extents = [v.limit for v in variables]
         if assignment.kind is Kind.STORE:

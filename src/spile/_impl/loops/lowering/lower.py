@@ -56,6 +56,7 @@ def lower(context: Context, jaxpr: Jaxpr) -> Block:
 
 
 def _lower_equation(lowering: Lowering, eqn: Equation) -> None:
+    """Lower one equation, in the way that its primitive declares or in one of its own."""
     primitive = eqn.primitive
     if not eqn.effects and all(_is_empty(v.aval) for v in eqn.outvars):
         lowering.define(eqn.outvars)
@@ -102,6 +103,11 @@ def _barrier(lowering: Lowering, eqn: Equation) -> None:
 
 
 def _defer(lowering: Lowering, eqn: Equation) -> None:
+    """Define the result as a function of the index, which its readers fuse unless it is stored.
+
+    Its cost and depth include those of the operands that are fused into it, which is what
+    `Lowering.bind` decides by.
+    """
     primitive, (var,) = eqn.primitive, eqn.outvars
     shape, dtype, count = var.aval.shape, var.aval.storage_dtype, estimate(var.aval.size)
     operands = [lowering[x] for x in eqn.invars]
@@ -154,7 +160,7 @@ def _reduction(lowering: Lowering, eqn: Equation) -> None:
     index = tuple(i for axis, i in enumerate(domain) if axis not in eqn.params["axes"])
     lowering.reduce(var, combine, domain, index, lowering.elements.read(lowering[operand], domain))
     if eqn.primitive is any_live_p:
-        lowering.steps[-1].assignments[0].tests_members = True  # type: ignore[attr-defined]
+        lowering.steps[-1].assignments[0].is_loop_test = True  # type: ignore[attr-defined]
 
 
 def _cumulation(lowering: Lowering, eqn: Equation) -> None:

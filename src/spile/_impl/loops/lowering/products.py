@@ -34,6 +34,12 @@ _WORTH_PACKING = 128  # Rows that read a panel.
 
 
 def lower_dot(lowering: Lowering, eqn: Equation) -> None:
+    """Choose among four lowerings, by shape and dtype.
+
+    A sum of a few terms is elementwise. A large or narrow matrix goes to the runtime. A thin or
+    small product is bound by memory, so it is a plain reduction that fuses its operands. The rest
+    are blocked in registers.
+    """
     sides = []
     for operand, summed, batch in zip(eqn.invars, *eqn.params["dimension_numbers"], strict=True):
         free = [axis for axis in range(operand.aval.ndim) if axis not in (*summed, *batch)]

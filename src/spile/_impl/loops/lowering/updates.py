@@ -27,11 +27,12 @@ from spile._impl.loops.nodes import (
 )
 from spile._impl.loops.steps import Assignment, Kind, variables_of
 
-_SCALAR_COST = 4  # Dearer updates are computed in vectors first, not one by one in the scatter.
+_SCALAR_COST = 4  # Costlier updates are computed in vectors first, not one by one in the scatter.
 _MOST_FUSED_PIECES = 16
 
 
 def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
+    """As a select that fuses where that is possible and cheap, and otherwise in place."""
     operand, updates, *starts = (lowering[x] for x in eqn.invars)
     if math.prod(updates.shape) == 0:
         lowering[eqn.outvars[0]] = operand
@@ -138,6 +139,11 @@ def _lower_as_select(
 def _lower_in_place(
     lowering: Lowering, eqn: Equation, operand: Array, updates: Array, starts: list[Array]
 ) -> None:
+    """Write the updates over the operand.
+
+    Updates and indices are stored first if they read the memory that is overwritten, or are too
+    expensive to compute one scalar at a time.
+    """
     b, rank = lowering.elements, len(updates.shape) - len(operand.shape)
     window = updates.shape[rank:]
 

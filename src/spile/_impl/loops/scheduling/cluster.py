@@ -13,12 +13,12 @@ from spile._impl.loops.steps import Fence, Step
 _PATIENCE = 120  # A group closes after passing this many steps in a row, so the work is linear.
 
 
-class Group(Protocol):
+class Cluster(Protocol):
     def admit(self, step: Step) -> bool:
         """Take in the step if it fits. All that it needs is in the group, or runs before it."""
 
 
-G = TypeVar("G", bound=Group)
+G = TypeVar("G", bound=Cluster)
 
 
 @dataclass(eq=False, repr=False)
@@ -49,7 +49,7 @@ def _units(steps: Sequence[Step]) -> list[_Unit[G]]:
 
 
 def cluster(steps: Sequence[Step], start: Callable[[Step], G | None]) -> list[Step | G]:
-    """The steps in a valid order, with groups in place of their members."""
+    """The steps in a valid order, with each group in place of the steps that it took in."""
     pending: deque[_Unit[G]] = deque(_units(steps))
     ordered: list[Step | G] = []
     while pending:

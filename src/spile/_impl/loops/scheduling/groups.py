@@ -49,7 +49,11 @@ def _tile_variable(machine: Machine, nest: Nest) -> Atom | None:
 
 
 def most_chunks(machine: Machine, nest: Nest) -> int | None:
-    """A scatter into a small array runs as a reduction does, on one copy of it for each chunk."""
+    """The most chunks that the nest may be shared out in, or None for no limit.
+
+    A scatter, or a product whose sum is split, gives each chunk a copy of its result. Clearing and
+    combining the copies must stay cheap beside the work itself.
+    """
     if nest.blocking and nest.blocking.splits_sum:  # Each chunk clears a copy of the result.
         return max(nest.points // estimate(nest.writes[0].size) // (4 * PRODUCT_ROWS), 4)
     if not nest.sequential:
@@ -64,6 +68,10 @@ def most_chunks(machine: Machine, nest: Nest) -> int | None:
 
 
 def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
+    """The variable to cut a blocked product along: the first that holds two blocks or more.
+
+    It is a summed one if threads share out the terms, and otherwise one of the result.
+    """
     reduced, across = nest.assignments[0].reduced, blocking.across
     rows = estimate(blocking.down.limit)
     is_wide = rows <= PRODUCT_ROWS and 16 * rows <= estimate(across.limit)
@@ -78,6 +86,11 @@ def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
 
 
 def _can_cut(machine: Machine, nest: Nest, assignment: Assignment, variable: Atom) -> bool:
+    """Whether tiles along `variable` can run apart.
+
+    They can if each writes its own part of the target, or if they reduce into a target so small
+    that a partial result for each thread costs little.
+    """
     if nest.updates_one_window:
         return True
     if variable not in assignment.reduced:
@@ -90,8 +103,8 @@ def _axis(assignment: Assignment, variable: Atom) -> int | None:
     return None if assignment.base else axis_of(assignment.index, variable)
 
 
-class Margins(NamedTuple):
-    """What a nest adds to the first row of each tile, and to the last."""
+class Halo(NamedTuple):
+    """The rows that a stage of a stencil makes beyond its tile, as shifts of the first and last."""
 
     low: int = 0
     high: int = 0
@@ -112,7 +125,7 @@ class Group:
         self.outer_axes: dict[Tensor, list[int | None]] = defaultdict(list)
         self.nests: dict[Nest, Atom] = {}
         self.axes: dict[Tensor, int | None] = {}  # None for what is whole only after the last tile.
-        self.margins: dict[Nest, Margins] = {}  # Of the nests whose tiles overlap.
+        self.halos: dict[Nest, Halo] = {}  # Of the nests whose tiles overlap.
         self.cost = 0
         # A repacked operand is read across tiles: what joined it would be parted from its reader.
         self.is_closed = nest.writes[0].order is not None
@@ -124,6 +137,10 @@ class Group:
         self.cost += nest.cost
 
     def admit(self, step: Step) -> bool:
+        """Take in a nest that is cut to the same extent, and reads only its own tile's rows.
+
+        Any other row of what the group makes might not have been computed yet.
+        """
         if not isinstance(step, Nest) or step.is_inline or self.cost + step.cost > MAX_COST:
             return False
         variable = None if self.is_closed else _tile_variable(self.machine, step)

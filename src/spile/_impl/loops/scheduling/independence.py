@@ -1,4 +1,4 @@
-"""Proves from a loop's index maps that it treats the members along one axis independently."""
+"""Proves from a loop's index maps that the batch elements along one axis are independent."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from spile._impl.loops.steps import Block, ControlFlow, Fence, Nest, Repeat, Sco
 
 
 @dataclass(eq=False, repr=False)
-class Members:
-    """The axis of each tensor and the variable of each nest that run over the members.
+class BatchAxes:
+    """The axis of each tensor and the variable of each nest that run over the batch elements.
 
-    All other tensors are the same for every member, or are only read.
+    All other tensors are the same for every batch element, or are only read.
     """
 
     count: int
@@ -87,32 +87,36 @@ class LoopGraph:
             elif not isinstance(step, Fence):
                 self.has_only_nests = False
 
-    def members(self, seeds: Sequence[tuple[Tensor, int]]) -> Members | None:
-        """Follow the given axes through the loop. None if members ever meet."""
-        members, pending = Members(seeds[0][0].shape[seeds[0][1]]), list(seeds)
+    def batch_axes(self, seeds: Sequence[tuple[Tensor, int]]) -> BatchAxes | None:
+        """Follow the given axes through the loop. None if one batch element can affect another."""
+        batch, pending = BatchAxes(seeds[0][0].shape[seeds[0][1]]), list(seeds)
         while pending:
             tensor, axis = pending.pop()
-            if tensor in members.axes or axis < 0:
-                if members.axes.get(tensor) != axis:
+            if tensor in batch.axes or axis < 0:
+                if batch.axes.get(tensor) != axis:
                     return None
                 continue
-            if tensor.shape[axis] != members.count:
+            if tensor.shape[axis] != batch.count:
                 return None
-            members.axes[tensor] = axis
+            batch.axes[tensor] = axis
             pending += [(other, axis + shift) for other, shift in self._links[tensor]]
             for nest, index in self._touches[tensor]:
                 variable = sizes.as_atom(index[axis])
-                if variable is None or members.variables.get(nest, variable) != variable:
+                if variable is None or batch.variables.get(nest, variable) != variable:
                     return None
-                if nest not in members.variables:
-                    members.variables[nest] = variable
-                    if not self._follow(nest, variable, members.count, pending):
+                if nest not in batch.variables:
+                    batch.variables[nest] = variable
+                    if not self._follow(nest, variable, batch.count, pending):
                         return None
-        return members
+        return batch
 
     def _follow(
         self, nest: Nest, variable: Atom, count: int, pending: list[tuple[Tensor, int]]
     ) -> bool:
+        """Whether each value of `variable` writes only its own part of the nest's result.
+
+        The axes that the variable runs along are added to `pending`, to be followed in turn.
+        """
         (assignment,) = nest.assignments
         if variable not in nest.variables or variable.limit != count:
             return False
@@ -120,7 +124,7 @@ class LoopGraph:
             axis = axis_of(load.index, variable)
             if axis is not None and load.tensor in self._made:
                 pending.append((load.tensor, axis))
-        if assignment.tests_members:
+        if assignment.is_loop_test:
             return True
         axis = axis_of(assignment.index, variable)
         if axis is None or variable in assignment.reduced:

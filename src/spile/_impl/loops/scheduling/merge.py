@@ -32,6 +32,11 @@ class _Merger:
         self.cost += nest.cost
 
     def admit(self, step: Step) -> bool:
+        """Take in a nest over the same domain that shares a tensor with those taken so far.
+
+        It may read their results only at the point just computed. The merged body must not outgrow
+        the registers, or walk through more arrays than the processor can prefetch.
+        """
         if not _can_merge(step):
             return False
         assert isinstance(step, Nest)
@@ -53,10 +58,11 @@ class _Merger:
         return True
 
     def _can_mix(self, reduction: Assignment) -> bool:
-        """Beside one along other axes, a sum is added to in memory, term by term, and so drifts.
+        """Whether a reduction stays accurate in one nest with reductions along other axes.
 
-        Along an outermost axis of known length, tiling gives it enough partial sums. The innermost
-        is in vectors.
+        It then accumulates in memory, one term at a time, so a long float sum would drift. Only the
+        middle axes count: tiling gives partial sums to an outermost one of known length, and
+        vectors to the innermost.
         """
         is_sum = reduction.combine == "add" and reduction.target.dtype.kind == "f"
         first = 1 if sizes.is_static(self.variables[0].limit) else 0
@@ -71,6 +77,7 @@ class _Merger:
 
 
 def _can_merge(step: Step) -> bool:
+    """Whether it is a plain loop: unrolled nests, updates and products have their own schedules."""
     return isinstance(step, Nest) and not (step.is_inline or step.consumes or step.blocking)
 
 
@@ -94,6 +101,7 @@ def remove_unread(block: Block) -> None:
 
 
 def merge_nests(machine: Machine, block: Block) -> None:
+    """Merge what can be, and stop storing the results that only the merged nest itself reads."""
     groups = cluster(block.steps, partial(_start, machine))
     block.steps = [x.merged() if isinstance(x, _Merger) else x for x in groups]
     readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])

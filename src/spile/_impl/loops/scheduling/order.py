@@ -17,6 +17,10 @@ def order_as_in_memory(context: Context, block: Block) -> None:
 
 
 def _ordered(context: Context, nest: Step) -> Step:
+    """A reduction with its loops in the order of the operands that overflow the cache.
+
+    Any other step is left as it is, and so is a reduction whose large operands disagree.
+    """
     if not isinstance(nest, Nest) or nest.is_inline or nest.blocking or len(nest.variables) < 2:
         return nest
     if nest.assignments[0].kind is not Kind.REDUCE:

@@ -16,6 +16,7 @@ def _is_straight(step: Step) -> bool:
 
 
 def outline(block: Block) -> None:
+    """In a long block, make each run of straight-line nests into segments of bounded length."""
     if sum(map(_is_straight, block.steps)) <= _LONG_BLOCK:
         return
     readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])

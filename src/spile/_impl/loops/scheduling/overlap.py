@@ -14,16 +14,17 @@ from spile._impl.loops.scheduling.groups import (
     MAX_COST,
     MIN_ROWS,
     Group,
-    Margins,
+    Halo,
     overwrite_each_other,
 )
 from spile._impl.loops.steps import Step
 
-ROWS_PER_MARGIN = 8  # A tile has this many rows for each that is made twice.
+ROWS_PER_HALO_ROW = 8  # A tile has this many rows for each that is made twice.
 _REACH = 12  # Groups that are looked at, so that the work is linear.
 
 
 def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[Step | Group]:
+    """Merge each group into a later one that is its only reader, where a small halo allows."""
     pending, done = list(items), []
     while pending:
         later = pending.pop()
@@ -35,9 +36,9 @@ def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[
             if not isinstance(earlier, Group):
                 if earlier.consumes or not earlier.writes:
                     break  # Reading after an update would force a copy, and fences hold.
-            elif margins := _margins(earlier, later, readers):
+            elif halo := _halo(earlier, later, readers):
                 later.nests, later.axes = earlier.nests | later.nests, earlier.axes | later.axes
-                later.margins |= dict.fromkeys(earlier.nests, margins)
+                later.halos |= dict.fromkeys(earlier.nests, halo)
                 later.cost += earlier.cost
                 del pending[k]
             elif any(nest.updates_one_window for nest in earlier.nests):
@@ -45,8 +46,13 @@ def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[
     return done[::-1]
 
 
-def _margins(earlier: Group, later: Group, readers: Counter[Tensor]) -> Margins | None:
-    """The rows of `earlier` that a tile of `later` reads, if nothing else reads any."""
+def _halo(earlier: Group, later: Group, readers: Counter[Tensor]) -> Halo | None:
+    """The rows beyond its own that a tile of `later` reads of `earlier`, or None not to merge.
+
+    Nothing else may read what `earlier` makes, since it will exist only a tile at a time. Merging
+    pays if that data would overflow the cache, and the halo, which is computed twice, is a small
+    part of a tile.
+    """
     nests = [*earlier.nests, *later.nests]
     if (
         None in earlier.axes.values()
@@ -67,9 +73,9 @@ def _margins(earlier: Group, later: Group, readers: Counter[Tensor]) -> Margins 
                 shift = load.index[axis] - sizes.from_terms({(variable,): 1})
                 if not sizes.is_static(shift):
                     return None
-                shifts += [shift + margin for margin in later.margins.get(nest, Margins())]
+                shifts += [shift + edge for edge in later.halos.get(nest, Halo())]
                 passed.add(load.tensor)
     if not shifts or sum(estimate(tensor.nbytes) for tensor in passed) < later.machine.cached_bytes:
         return None
-    margins = Margins(min(shifts), max(shifts))
-    return margins if margins.rows * ROWS_PER_MARGIN * MIN_ROWS <= later.extent else None
+    halo = Halo(min(shifts), max(shifts))
+    return halo if halo.rows * ROWS_PER_HALO_ROW * MIN_ROWS <= later.extent else None

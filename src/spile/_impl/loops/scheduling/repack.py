@@ -13,6 +13,7 @@ from spile._impl.loops.steps import Block, Nest, Step
 
 
 def repack_operands(context: Context, block: Block, runs: int) -> None:
+    """Insert the copies that `better_layouts` asks for, each once, and have the nests read them."""
     copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
     steps: list[Step] = []
     made: dict[Tensor, list[Step]] = {}

@@ -14,7 +14,11 @@ from spile._impl.loops.steps import Assignment, Block, Kernel, Kind, Nest, Sched
 
 
 def propose_reuse(machine: Machine, block: Block) -> None:
-    """Comes before scheduling, since such a nest must not do any element twice."""
+    """Name, for each large or masked store, an operand that it could overwrite.
+
+    Memory assignment has the last word. This comes before scheduling, since such a nest must not
+    compute any element twice, as an overlapping last vector would.
+    """
     last_reader: dict[Tensor, Step | None] = {x: step for step in block.steps for x in step.reads}
     last_reader.update(dict.fromkeys(block.results))
     for nest in block.steps:

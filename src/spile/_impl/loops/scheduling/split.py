@@ -16,7 +16,11 @@ _MOST_PIECES = 16
 
 
 def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
-    """A variable, and the bounds of its pieces."""
+    """The variable to split the nest along and the bounds of its pieces, or None to leave it whole.
+
+    A seam is where a test of that variable alone changes its answer, so each piece needs no test.
+    Reductions along the variable and updates are not split.
+    """
     cuts: dict[Atom, set[int]] = {}
     for test in [test for node in nest.nodes if type(node) is Choose for test in node.tests]:
         terms = dict(sizes.terms_of(test))
@@ -28,7 +32,7 @@ def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
         if any(variable in a.reduced or a.kind is Kind.UPDATE for a in nest.assignments):
             continue
         bounds = [0]
-        shortest = 1 if all(_is_plane(a, variable) for a in nest.assignments) else _SHORTEST
+        shortest = 1 if all(_is_component(a, variable) for a in nest.assignments) else _SHORTEST
         for place in sorted(places):
             if bounds[-1] + shortest <= place <= variable.limit - shortest:
                 bounds.append(place)
@@ -37,14 +41,18 @@ def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
     return None
 
 
-def _is_plane(assignment: Assignment, variable: Atom) -> bool:
-    """Whether the variable numbers a few planes, as those that `stack` joins."""
+def _is_component(assignment: Assignment, variable: Atom) -> bool:
+    """Whether the variable numbers the few components of a structure of arrays.
+
+    Each is contiguous in memory, so even a piece of one step deserves its own code.
+    """
     order = assignment.target.order
     is_outermost = order is not None and sizes.as_atom(assignment.index[order[0]]) == variable
     return is_outermost and variable.limit <= _MOST_PIECES
 
 
 def split_nest(elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]:
+    """A nest for each piece, unless the seams lie along the variable that is cut into tiles."""
     seams = find_seams(nest)
     if seams is None or seams[0] == tiled:
         return [nest]

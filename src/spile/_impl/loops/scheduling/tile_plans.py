@@ -22,7 +22,7 @@ from spile._impl.loops.scheduling.groups import (
     most_chunks,
     start_group,
 )
-from spile._impl.loops.scheduling.overlap import ROWS_PER_MARGIN
+from spile._impl.loops.scheduling.overlap import ROWS_PER_HALO_ROW
 from spile._impl.loops.steps import Kind, Nest
 
 _TILE_OVERHEAD = 0.015  # Of a product's time, for each tile that reads the other operand anew.
@@ -55,6 +55,7 @@ def plan_tiles(group: Group, readers: Counter[Tensor]) -> list[TilePlan | Nest]:
 
 
 def work(nest: Nest) -> int:
+    """The nest's cost, in the unit of `Machine.parallel_work`: about one vector instruction."""
     if nest.sequential.issuperset(nest.variables):  # It runs one element at a time.
         return nest.points * nest.cost // 2
     return nest.points * (1 if nest.blocking else nest.cost) * nest.itemsize // 64
@@ -65,6 +66,7 @@ def _work(group: Group) -> int:
 
 
 def _temporaries(group: Group, readers: Counter[Tensor]) -> list[Tensor]:
+    """What only the group's own nests read, and so need never be whole in memory."""
     inner_readers = Counter(tensor for nest in group.nests for tensor in nest.reads)
     stored = [a.target for nest in group.nests for a in nest.assignments if a.is_stored]
     return [tensor for tensor in stored if inner_readers[tensor] == readers[tensor]]
@@ -81,7 +83,7 @@ def _cut_next_axis(group: Group, readers: Counter[Tensor]) -> list[Group | Nest]
     do not share the next axis are parted, so what passes between them then goes through memory.
     """
     machine, total = group.machine, _work(group)
-    if group.margins or not is_static(group.extent) or any(x.sequential for x in group.nests):
+    if group.halos or not is_static(group.extent) or any(x.sequential for x in group.nests):
         return None
     rows, kept = group.repeats * group.extent, _bytes(_temporaries(group, readers))
     is_cached = kept <= rows * machine.l2_bytes
@@ -96,7 +98,7 @@ def _cut_next_axis(group: Group, readers: Counter[Tensor]) -> list[Group | Nest]
     parts: list[Group | Nest] = []
     spilled, serial = kept * is_cached, 0
     for part in cluster(list(whole), partial(start_group, machine)):
-        if isinstance(part, Group) and all(map(_sums_within_tiles, part.nests.items())):
+        if isinstance(part, Group) and all(_sums_within_tiles(*x) for x in part.nests.items()):
             part.outer_axes = {t: [*group.outer_axes[t], group.axes[t]] for t in part.axes}
             parts.append(part)
             spilled -= _bytes(_temporaries(part, readers)) * is_cached
@@ -116,13 +118,17 @@ def _one_row(nest: Nest, variable: Atom) -> Nest:
     return replace(nest, variables=variables, outer=(*nest.outer, variable), blocking=blocking)
 
 
-def _sums_within_tiles(member: tuple[Nest, Atom]) -> bool:
+def _sums_within_tiles(nest: Nest, variable: Atom) -> bool:
     """Whether each reduction along an outer axis is along the tiled one too, and so by chunks."""
-    nest, variable = member
     return all(a.reduced.isdisjoint(nest.outer) or variable in a.reduced for a in nest.assignments)
 
 
 def _choose_chunks(group: Group, tiles: int) -> int:
+    """How many runs of tiles the threads share out. The number of threads has no say in it.
+
+    More chunks balance the load and let Ctrl-C through sooner. Each costs a hand-off, and a copy of
+    every partial result.
+    """
     machine, total = group.machine, _work(group)
     if total < machine.parallel_work:
         return max(_chunks_for_accuracy(group, tiles), 1)
@@ -182,6 +188,11 @@ def _grain(machine: Machine, nest: Nest, variable: Atom) -> tuple[int, int]:
 
 
 def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
+    """The height of a tile: the most rows whose temporaries fit the first-level cache.
+
+    It is lowered to leave threads enough tiles, raised to what products and halos need to pay off,
+    and then rounded so that vectors are whole and the last tile is not a sliver.
+    """
     machine, extent, repeats = group.machine, estimate(group.extent), group.repeats
     is_parallel = _work(group) >= machine.parallel_work
     row_bytes = _bytes(temporaries) // (extent * repeats)
@@ -192,9 +203,9 @@ def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
     rows = min(rows, machine.tile_points // row_points)
     if is_parallel:
         rows = min(rows, extent * repeats // 16)
-    grains = [_grain(machine, *member) for member in group.nests.items()]
+    grains = [_grain(machine, *pair) for pair in group.nests.items()]
     multiples, wanted = zip(*grains, strict=True)
-    overlaps = [ROWS_PER_MARGIN * margins.rows for margins in group.margins.values()]
+    overlaps = [ROWS_PER_HALO_ROW * halo.rows for halo in group.halos.values()]
     rows = max(rows, min(max([*wanted, *overlaps]), extent * repeats // 4))
     # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
     step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1

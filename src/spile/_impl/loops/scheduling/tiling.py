@@ -18,7 +18,7 @@ from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Tensor, domain_index, loop_variable
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.factor import factor_variables
-from spile._impl.loops.scheduling.groups import Group, Margins, start_group
+from spile._impl.loops.scheduling.groups import Group, Halo, start_group
 from spile._impl.loops.scheduling.masks import live_tests
 from spile._impl.loops.scheduling.overlap import overlap_groups
 from spile._impl.loops.scheduling.split import split_nest
@@ -51,6 +51,10 @@ class Tiler:
             self.laid_out.update(step.consumes if is_flexible else step.reads)
 
     def run(self, is_forked: bool) -> None:
+        """Group the block's nests, plan each group's tiles, and replace the nests with kernels.
+
+        Nothing is cut within a fork, which is one thread's work already, or in a rare branch.
+        """
         steps: list[Step] = []
         items: list[Step | Group] = [*self.block.steps]
         machine, may_cut = self.context.machine, not (is_forked or self.block.is_rare)
@@ -77,6 +81,7 @@ class Tiler:
         return schedules
 
     def _factored(self, nest: Nest, tile: Tile | None) -> Nest:
+        """The nest with a reshape's variable split in two, if that saves a third of its cost."""
         factored = factor_variables(self.context.elements, nest, tile and tile.variable)
         if factored is nest:
             return nest
@@ -121,11 +126,11 @@ class Tiler:
         outer = tuple(loop_variable(f"outer{k}", n) for k, n in enumerate(group.outer))
         start = tile * rows
         height = rows if group.extent % rows == 0 else sizes.minimum(rows, group.extent - start)
-        margins = {t: margin for nest, margin in group.margins.items() for t in nest.writes}
+        halos = {t: halo for nest, halo in group.halos.items() for t in nest.writes}
         for tensor in temporaries:
-            margin = margins.get(tensor, Margins())
+            halo = halos.get(tensor, Halo())
             ranges = {axis: (at, 1) for axis, at in zip(group.outer_axes[tensor], outer)}
-            ranges[group.axes[tensor]] = start + margin.low, rows + margin.rows
+            ranges[group.axes[tensor]] = start + halo.low, rows + halo.rows
             box = [ranges.get(axis, (0, n)) for axis, n in enumerate(tensor.shape)]
             tensor.origin, tensor.shape = zip(*box, strict=True)
             tensor.in_registers = False
@@ -145,8 +150,8 @@ class Tiler:
                 if old.target in self.context.sources:
                     self.context.sources[new.target] = self.context.sources[old.target]
             piece = Tile(variable, start, height, outer)
-            if nest in group.margins:
-                piece = _widened(variable, start, rows, group.margins[nest])
+            if nest in group.halos:
+                piece = _widened(variable, start, rows, group.halos[nest])
             nest = replace(nest, assignments=assignments)
             body += self._schedule(nest, piece)
             prologue += [self._start_reduction(nest, assignments[k], None) for k in partials]
@@ -233,7 +238,8 @@ class Tiler:
         return own, Nest(variables_of(domain), [total], is_inline=partials.in_registers)
 
 
-def _widened(variable: Atom, start: Size, rows: int, margins: Margins) -> Tile:
-    first = sizes.maximum(start + margins.low, 0)
-    end = sizes.minimum(start + rows + margins.high, variable.limit)
+def _widened(variable: Atom, start: Size, rows: int, halo: Halo) -> Tile:
+    """The tile and its halo, cut off at the ends of the axis."""
+    first = sizes.maximum(start + halo.low, 0)
+    end = sizes.minimum(start + rows + halo.high, variable.limit)
     return Tile(variable, first, sizes.maximum(end - first, 0))

@@ -24,6 +24,7 @@ from spile._impl.loops.steps import (
 
 
 def _can_move(machine: Machine, step: Step) -> bool:
+    """Whether the step is a scan that is worth a thread of its own, and could not use several."""
     if not isinstance(step, Repeat) or step.is_ordered or step_cost(step) < 4 * machine.wake_up:
         return False
     (body,) = step.blocks
@@ -33,11 +34,12 @@ def _can_move(machine: Machine, step: Step) -> bool:
     return is_serial and is_small and block_cost(body) <= machine.hand_off
 
 
-class _Group:
+class _ConcurrentLoops:
     def __init__(self, machine: Machine, loop: Repeat) -> None:
         self.machine, self.loops = machine, [loop]
 
     def admit(self, step: Step) -> bool:
+        """Take in a loop that is worth a thread, unless it reads a result of those taken so far."""
         made = {tensor for loop in self.loops for tensor in loop.writes}
         if (
             not isinstance(step, Repeat)
@@ -61,11 +63,16 @@ def _alone(loop: Repeat) -> Fork:
     return Fork(block, loop, reads, writes, 1, 1, next(sizes.atoms(sizes.variable("only", 0, 0))))
 
 
-def _start(machine: Machine, step: Step) -> _Group | None:
-    return _Group(machine, step) if isinstance(step, Repeat) and _can_move(machine, step) else None
+def _start(machine: Machine, step: Step) -> _ConcurrentLoops | None:
+    return (
+        _ConcurrentLoops(machine, step)
+        if isinstance(step, Repeat) and _can_move(machine, step)
+        else None
+    )
 
 
 def run_together(machine: Machine, program: Block) -> None:
+    """Replace the program's independent serial loops with steps that run them concurrently."""
     if sum(_can_move(machine, step) for step in program.steps) > 1:
         groups = cluster(program.steps, partial(_start, machine))
-        program.steps = [x.step() if isinstance(x, _Group) else x for x in groups]
+        program.steps = [x.step() if isinstance(x, _ConcurrentLoops) else x for x in groups]

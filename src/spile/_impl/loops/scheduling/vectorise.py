@@ -54,7 +54,11 @@ class _Choice(NamedTuple):
 def schedule_nest(
     nest: Nest, tile: Tile | None, laid_out: Container[Tensor], machine: Machine, runs: int
 ) -> Schedule:
-    """`runs` is about how often the nest runs in a call, which says if unrolling is worth it."""
+    """Choose the nest's loops: as a call of the runtime if one fits, or else as generated code.
+
+    `runs` is about how often the nest runs in a call, which says if unrolling is worth it. The
+    layouts of the tensors in `laid_out` are settled, and those of its other results are chosen.
+    """
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
     tiled = tile and tile.variable
     if nest.blocking:
@@ -78,6 +82,11 @@ def _schedule_loops(
     machine: Machine,
     runs: int,
 ) -> Schedule:
+    """Take the cheapest vector axis, lay the free results out along it, and order the loops.
+
+    Unrolling and interleaving multiply the code, so they are only for nests that run for longer
+    than they take to compile.
+    """
     variables = [v for v in nest.variables if extents[v] != 1]
     free = {
         a.target: a.index
@@ -184,14 +193,16 @@ def _choose(
     accesses: list[_Access],
     machine: Machine,
 ) -> _Choice:
+    """The way to vectorise that costs the fewest instructions a point. It may be not to."""
     choices = _choices(nest, variables, extents, accesses, machine.lanes(nest.lane_bytes))
     return min(choices, key=lambda choice: choice.cost)
 
 
 def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choice:
-    """Vectors of several registers, whose instructions then alternate.
+    """Widen the vectors to two or four registers, if the body is a long chain such as `exp`.
 
-    The processor looks too few instructions ahead to overlap the long chains of successive steps.
+    The instructions of the registers then alternate and hide each other's latency. The processor
+    looks too few instructions ahead to do that across successive steps.
     """
     if (
         not nest.has_long_chain
@@ -215,7 +226,10 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
 def _read_by_columns(
     machine: Machine, nest: Nest, run: tuple[Atom, ...], inner: Loop
 ) -> list[Load]:
-    """The loads that take a piece of each long row of a large array, which no cache foresees."""
+    """The loads to prefetch: those that take a short piece of each long row of a large array.
+
+    The processor's own prefetcher does not follow such strides.
+    """
     return [
         load
         for load in nest.loads
@@ -281,6 +295,11 @@ def _choices(
     accesses: list[_Access],
     lanes: int,
 ) -> Iterator[_Choice]:
+    """Each way to vectorise, with its cost a point: scalars, one variable, or the last few as one.
+
+    Variables whose steps must run in order are left out, and so are runs of which a reduction
+    covers only a part.
+    """
     arithmetic = max(nest.cost - len(accesses), 1)
     yield _Choice(arithmetic + len(accesses), (), 1, 1)
     runs: list[tuple[Atom, ...]] = [(v,) for v in reversed(variables)]
@@ -401,6 +420,7 @@ def _unroll_and_jam(schedule: Schedule, variable: Atom, extent: Size, copies: in
 def _add_vector_loop(
     schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int, most_vectors: int
 ) -> None:
+    """Add the vector loop. A cheap body takes several vectors a step, to hide its latency."""
     run_extents = [extents[v] for v in choice.variables]
     extent, block = math.prod(run_extents), math.lcm(choice.width, choice.period)
     count, cost = estimate(extent), schedule.nest.cost * copies

@@ -1,4 +1,4 @@
-"""The debug, I/O and pure callbacks, which Python sees one member of a batch at a time.
+"""The debug, I/O and pure callbacks, which Python sees one element of a batch at a time.
 
 If `guarded`, operand 0 is a boolean, and where it is false the call is skipped and gives zeros.
 """
@@ -85,10 +85,10 @@ class IOEffect(Effect):
     repeatable = False
 
 
-def map_members(
+def map_batch_elements(
     function: Callable[..., list[Value]], args: Sequence[Value], axes: Sequence[Axis]
 ) -> list[Value]:
-    """Call `function` for one member of a batch after another, and stack what it returns."""
+    """Call `function` for one element of a batch after another, and stack what it returns."""
     size, mapped = batch_size(args, axes), batched_mask(axes)
     shared = others(args, mapped)
     arrays = [move_axis(x, axis, 0) for x, axis in zip(args, axes, strict=True) if axis is not None]
@@ -97,8 +97,8 @@ def map_members(
         [mapped_aval(size, 0, get_aval(x)) for x in arrays],
     )
     if current_trace() is eager_trace and not body.jaxpr.out_avals:  # Not worth compiling.
-        for member in range(size):
-            body(*[index_in_dim(x, member, keepdims=False) for x in arrays])
+        for element in range(size):
+            body(*[index_in_dim(x, element, keepdims=False) for x in arrays])
         return []
     return bind_scan(body, arrays, 0, 0, length=size, reverse=False, unroll=1)
 
@@ -144,7 +144,7 @@ def bind_guarded(
 def _bind_each(
     declared: Primitive, args: Sequence[Value], axes: Sequence[Axis], params: dict[str, Any]
 ) -> Any:
-    results = map_members(lambda *member: declared.bind(*member, **params), args, axes)
+    results = map_batch_elements(lambda *element: declared.bind(*element, **params), args, axes)
     return results, [0] * len(results)
 
 
@@ -169,7 +169,7 @@ debug_callback_p: Primitive = _declare(
 
 def _batch_io(args: Sequence[Value], axes: Sequence[Axis], **params: Any) -> Any:
     if params["ordered"] and any(batched_mask(axes[params.get("guarded", False) :])):
-        fix = "Pass ordered=False. The members are called in order all the same."
+        fix = "Pass ordered=False. The batch elements are called in order all the same."
         raise ValueError(explain("Cannot `vmap` ordered IO callback.", fix))
     return _bind_each(io_callback_p, args, axes, params)
 

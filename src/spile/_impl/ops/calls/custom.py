@@ -90,14 +90,15 @@ class _BatchedCall:
 
     def settle(self, results: Values, batched: Mask) -> Mask:
         if self.reverse and (any(batched) or any(batched_mask(self.axes))):
-            # Each member needs a cotangent of its own, even for a result that they all share.
+            # Each batch element needs a cotangent of its own, even for a result that they all
+            # share.
             batched = union(batched, [get_aval(x).dtype in dtypes.INEXACT for x in results])
         if self.batched_out is None:
             self.batched_out = batched
         if union(batched, self.batched_out) != self.batched_out:
             problem = (
-                "Under vmap, a custom derivative rule gave each member its own result where the "
-                "function gives one for all."
+                "Under vmap, a custom derivative rule gave each batch element its own result "
+                "where the function gives one for all."
             )
             raise ValueError(explain(problem, "Make both depend on the same arguments."))
         return self.batched_out
@@ -111,9 +112,9 @@ class _BatchedCall:
         nonzero_out: list[bool] = []
 
         def flat_rule(*args: Value) -> Values:
-            members, given = cut(args, len(primals))
-            zeros = map(zero_tangent, others(members, nonzero))
-            results, derivatives = self.inner_rule(members, merge(nonzero, given, zeros))
+            elements, given = cut(args, len(primals))
+            zeros = map(zero_tangent, others(elements, nonzero))
+            results, derivatives = self.inner_rule(elements, merge(nonzero, given, zeros))
             nonzero_out.extend(nonzero_mask(derivatives))
             return [*results, *chosen(derivatives, nonzero_out)]
 
@@ -223,7 +224,7 @@ def _batched_backward(
     axis_data: AxisData,
     operand_axes: Sequence[Axis],
     backward: Backward,
-    member_avals: Sequence[ShapedArray],
+    element_avals: Sequence[ShapedArray],
     residuals: Values,
     cotangents: Values,
 ) -> Values:
@@ -232,7 +233,7 @@ def _batched_backward(
 
     def flat_backward(*args: Value) -> Values:
         saved, given = cut(args, len(residuals))
-        return backward(saved, fill_zeros(nonzero, given, member_avals))
+        return backward(saved, fill_zeros(nonzero, given, element_avals))
 
     def gather(x: Value, axis: Axis, destination: Axis) -> Value:
         if type(x) is Zero:

@@ -134,7 +134,7 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, *, branches: Branches) -> 
 def _run_all_branches(
     branches: Branches, differentiated: bool, index: Value, *args: Value
 ) -> list[Value]:
-    """What a cond becomes when members of a batch disagree on its index."""
+    """What a cond becomes when elements of a batch disagree on its index."""
     outcomes = []
     for number, branch in enumerate(branches):
         guarded = needs_guard(branch, differentiated)
@@ -157,8 +157,9 @@ def _mapped_cond(axis_data: AxisData, args: Any, axes: Any, branches: Branches) 
         results, found = batch_call(function, axis_data, operands, axes)
         return align_batch(axis_data, results, found, [True] * len(results))
 
-    # A branch that a member did not take must not send it a NaN for a cotangent. Preventing that
-    # gives each member a copy of every operand, so it is done only under differentiation.
+    # A branch that a batch element did not take must not send it a NaN for a cotangent. Preventing
+    # that gives each batch element a copy of every operand, so it is done only under
+    # differentiation.
     rule = functools.partial(jvp_call, functools.partial(run, True))
     return custom_jvp_call_p.bind(*args, call_jaxpr=functools.partial(run, False), rule=rule)
 

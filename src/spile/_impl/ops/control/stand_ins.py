@@ -1,8 +1,8 @@
-"""Safe operands for the idle members of a batch, so that they add no NaN to a gradient.
+"""Safe operands for the idle elements of a batch, so that they add no NaN to a gradient.
 
-A mapped loop computes its body for every member, and discards what the idle ones get. Their
-cotangents are then zero, but an idle member may be outside of the body's domain, where the
-derivative is NaN. Zero times NaN would spoil the gradient of whatever the members share.
+A mapped loop computes its body for every batch element, and discards what the idle ones get. Their
+cotangents are then zero, but an idle batch element may be outside of the body's domain, where the
+derivative is NaN. Zero times NaN would spoil the gradient of whatever the batch elements share.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from spile._impl.transforms.batching import Axis
 
 
 def stand_ins(live: Value, operands: Sequence[Value], axes: Sequence[Axis]) -> list[Value]:
-    """The operands, in which each idle member has the values of the first live one.
+    """The operands, in which each idle batch element has the values of the first live one.
 
     If none is live there is nobody to copy, and the shared operands get no derivative instead.
     """

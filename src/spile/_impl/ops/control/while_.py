@@ -1,7 +1,7 @@
 """The while primitive. Its operands are the test's constants, the body's, and the initial carry.
 
-Under `vmap` the test may be an array. Every carry then starts with the test's axes, and each member
-keeps its carry once its own test is false.
+Under `vmap` the test may be an array. Every carry then starts with the test's axes, and each batch
+element keeps its carry once its own test is false.
 """
 
 # mypy: allow-untyped-defs
@@ -116,11 +116,12 @@ def _choose(live: Value, otherwise: Value, x: Value) -> Value:
 
 
 def _step_where(live: Value, body: FlatFunction, carry: Sequence[Value]) -> list[Value]:
-    """Advance the members that are live."""
+    """Advance the batch elements that are live."""
     return [_choose(live, old, new) for old, new in zip(carry, body(*carry), strict=True)]
 
 
-# `reduce_or` for the compiler, which may ask it of some members alone, since idle ones stand still.
+# `reduce_or` for the compiler, which may ask it of some batch elements alone, since idle ones stand
+# still.
 any_live_p = Primitive("any_live")
 any_live_p.reduction = "or"
 any_live_p.def_abstract_eval(lambda live, *, axes: live.update(()))
@@ -212,7 +213,7 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
         )
 
     def run_with_stand_ins(*operands: Value) -> list[Value]:
-        """A member that takes no step runs as a copy of one that does, and discards the result."""
+        """A batch element that takes no step runs as a copy of one that does, to no effect."""
         test_consts, _, init = loop.divide(operands)
         (live,) = new_test(*test_consts, *init)
         results = run(*stand_ins(live, operands, all_axes))
@@ -232,7 +233,7 @@ def _batch(axis_data: AxisData, args: Any, axes: Any, **params: Any) -> Any:
 def _run_guarded(
     axis_data: AxisData, loop: _Loop, axes: list[Axis], differentiated: bool, *args: Value
 ) -> list[Value]:
-    """A loop with a mapped test, batched so that finished members skip their callbacks."""
+    """A loop with a mapped test, batched so that finished batch elements skip their callbacks."""
     count = loop.cond_nconsts + loop.body_nconsts
     consts, init = cut(args, count)
 
@@ -266,7 +267,7 @@ _steps_per_checkpoint = config.define(
 
 @cached_form
 def _counting(test: ClosedJaxpr, body: ClosedJaxpr) -> tuple[ClosedJaxpr, ClosedJaxpr]:
-    """The test and body of the same loop with one more carry, which counts each member's steps."""
+    """The loop's test and body with one more carry, which counts each batch element's steps."""
     count = test.out_avals[0].update(dtype=dtypes.int32)
 
     def step(*args: Value) -> list[Value]:

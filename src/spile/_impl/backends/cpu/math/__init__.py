@@ -20,7 +20,7 @@ from spile._impl.backends.cpu.math import (
 )
 from spile._impl.backends.cpu.math.number import Number
 from spile._impl.backends.cpu.math.rare import libm
-from spile._impl.backends.cpu.ssa import Value
+from spile._impl.backends.cpu.ssa import SsaValue
 
 # Each formula, and a bound on its error in units in the last place, for either dtype.
 FORMULAS: dict[str, tuple[Callable[..., Number], float]] = {
@@ -51,7 +51,7 @@ FORMULAS: dict[str, tuple[Callable[..., Number], float]] = {
 }
 
 
-def _emit(name: str, b: Builder, *operands: Value) -> Value:
+def _emit(name: str, b: Builder, *operands: SsaValue) -> SsaValue:
     numbers = [Number(b, x) for x in operands]
     # The formulas rest on fused multiply-adds. Where those are emulated, libm is faster.
     if not b.target.has_fma and name != "erf_inv":
@@ -59,4 +59,4 @@ def _emit(name: str, b: Builder, *operands: Value) -> Value:
     return FORMULAS[name][0](*numbers).value
 
 
-FUNCTIONS: dict[str, Callable[..., Value]] = {name: partial(_emit, name) for name in FORMULAS}
+FUNCTIONS: dict[str, Callable[..., SsaValue]] = {name: partial(_emit, name) for name in FORMULAS}

@@ -19,7 +19,7 @@ from spile._impl.backends.cpu.math.number import (
     where,
 )
 from spile._impl.backends.cpu.math.rare import out_of_line, patch
-from spile._impl.backends.cpu.ssa import Value
+from spile._impl.backends.cpu.ssa import SsaValue
 
 _CENTER_ENDS = math.exp(-6.25)  # Of 1 - x^2. One uniform sample in a thousand lies beyond.
 
@@ -56,7 +56,7 @@ def erf_inv(x: Number) -> Number:
     return patch(gap > _CENTER_ENDS, center, tail)
 
 
-def _erf_inv_tail(b: Builder, argument: Value, w: Value) -> Value:
+def _erf_inv_tail(b: Builder, argument: SsaValue, w: SsaValue) -> SsaValue:
     x, v = Number(b, argument), sqrt(Number(b, w))
     inside = fma(x, v, x * polynomial(v - 4, ERF_INV_TAIL))
     outside = where(abs(x) > 1, math.nan, x * math.inf)

@@ -9,7 +9,7 @@ import numpy as np
 
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math.number import Number, fma
-from spile._impl.backends.cpu.ssa import Value, constant
+from spile._impl.backends.cpu.ssa import SsaValue, constant
 from spile._impl.base.dtypes import DType, float32, int32, uint8, uint16
 
 # In fixed point, since importing `fractions` takes as long as compiling a small program.
@@ -85,7 +85,7 @@ def split_positive(x: Number) -> tuple[Number, Number]:
     return Number(b, mantissa), whole - part
 
 
-def _avx512(b: Builder, name: str, operands: list[Value], *immediates: int) -> Value:
+def _avx512(b: Builder, name: str, operands: list[SsaValue], *immediates: int) -> SsaValue:
     """An intrinsic that exists only for whole registers, on any number of lanes."""
     dtype, lanes = operands[0].dtype, operands[0].lanes
     size, fewest = lanes * dtype.itemsize, 16 // dtype.itemsize
@@ -99,7 +99,7 @@ def _avx512(b: Builder, name: str, operands: list[Value], *immediates: int) -> V
         doubled = [b.shuffle(x, [*range(lanes)] * 2) for x in operands]
         return b.shuffle(_avx512(b, name, doubled, *immediates), range(lanes))
     letter, width = "s" if dtype == float32 else "d", max(lanes, fewest)
-    unused = Value("poison", dtype, width, 0)
+    unused = SsaValue("poison", dtype, width, 0)
     if lanes == 1:
         texts = [f"insertelement {unused}, {x}, i32 0" for x in operands]
         operands = [b.pure(text, dtype, width, operands) for text in texts]

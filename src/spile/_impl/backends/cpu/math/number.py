@@ -8,7 +8,7 @@ import numpy as np
 
 from spile._impl.backends.cpu.conversions import convert
 from spile._impl.backends.cpu.instructions import Builder, Operand
-from spile._impl.backends.cpu.ssa import Value, constant
+from spile._impl.backends.cpu.ssa import SsaValue, constant
 from spile._impl.base.dtypes import DType, float32
 
 
@@ -21,7 +21,7 @@ class Number:
 
     __slots__ = ("b", "value")
 
-    def __init__(self, b: Builder, value: Value) -> None:
+    def __init__(self, b: Builder, value: SsaValue) -> None:
         self.b, self.value = b, value
 
     @property

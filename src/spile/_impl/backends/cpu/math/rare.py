@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math.number import Number, where
-from spile._impl.backends.cpu.ssa import POINTER, Value, int64, type_name
+from spile._impl.backends.cpu.ssa import POINTER, SsaValue, int64, type_name
 from spile._impl.base.dtypes import float32
 
 
@@ -21,7 +21,9 @@ def or_libm(usual: Number, result: Number, name: str, *operands: Number) -> Numb
     return patch(usual, result, lambda: libm(name, *operands))
 
 
-def out_of_line(b: Builder, key: Hashable, build: Callable[..., Value], *operands: Value) -> Value:
+def out_of_line(
+    b: Builder, key: Hashable, build: Callable[..., SsaValue], *operands: SsaValue
+) -> SsaValue:
     """Call `build(b, *operands)` as a function, which the module defines once for each type."""
     like, helpers = operands[0], b.module.helpers
     key = (key, like.dtype, like.lanes)
@@ -40,15 +42,15 @@ def libm(name: str, *operands: Number) -> Number:
     if values[0].lanes == 1:
         return Number(b, b.call(symbol, dtype, 1, *values))
     b.declare(symbol, type_name(dtype), [type_name(dtype)] * len(values))
-    function = Value(f"@{symbol}", POINTER, 1, 0)
+    function = SsaValue(f"@{symbol}", POINTER, 1, 0)
     return Number(b, out_of_line(b, ("each lane", len(values)), _each_lane, *values, function))
 
 
-def _each_lane(b: Builder, *parameters: Value) -> Value:
+def _each_lane(b: Builder, *parameters: SsaValue) -> SsaValue:
     *vectors, function = parameters
     dtype, lanes = vectors[0].dtype, vectors[0].lanes
 
-    def step(lane: Value, results: list[Value]) -> list[Value]:
+    def step(lane: SsaValue, results: list[SsaValue]) -> list[SsaValue]:
         arguments = [str(b.impure(f"extractelement {x}, {lane}", dtype)) for x in vectors]
         one = b.impure(f"call {type_name(dtype)} {function.text}({', '.join(arguments)})", dtype)
         return [b.impure(f"insertelement {results[0]}, {one}, {lane}", dtype, lanes)]

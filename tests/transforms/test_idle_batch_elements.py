@@ -1,4 +1,4 @@
-"""A member of a batch that takes no step of a loop adds no NaN to any gradient."""
+"""A batch element that takes no step of a loop adds no NaN to any gradient."""
 
 import numpy as np
 import pytest
@@ -18,12 +18,12 @@ STARTS = {
 @pytest.mark.parametrize("branches, taps", [(False, False), (True, False), (False, True)])
 @pytest.mark.parametrize("derivative", [jax.grad, jax.hessian])
 @pytest.mark.parametrize("name", STARTS)
-def test_a_batch_has_the_derivatives_of_its_members(name, derivative, branches, taps):
+def test_a_batch_has_the_derivatives_of_its_batch_elements(name, derivative, branches, taps):
     x = jnp.array(STARTS[name])
     own = jnp.linspace(-0.5, 2, x.size).reshape(x.shape)
     loss = lambda *args: shrink_each(*args, jnp.log, 0, branches, taps).sum()
     derivatives = derivative(loss, (0, 1, 2) if derivative is jax.grad else 2)
-    with jax.disable_jit():  # One member at a time.
+    with jax.disable_jit():  # One batch element at a time.
         expected = derivatives(x, own, 0.7)
     results = jax.jit(derivatives)(x, own, 0.7)
     for got, want in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
@@ -31,7 +31,7 @@ def test_a_batch_has_the_derivatives_of_its_members(name, derivative, branches, 
         np.testing.assert_allclose(got, want, rtol=2e-4, atol=1e-6)
 
 
-def test_a_live_member_outside_of_the_domain_still_gives_nan():
+def test_a_live_batch_element_outside_of_the_domain_still_gives_nan():
     root = lambda p, x: lax.while_loop(lambda v: v < 0, lambda v: p * jnp.sqrt(v), x)
     total = lambda p: jax.vmap(root, (None, 0))(p, jnp.array([1.0, -1.0])).sum()
     assert np.isnan(jax.grad(total)(2.0))

@@ -1,7 +1,7 @@
-"""Turns a loop over independent members inside out: a tile of them runs all the steps.
+"""Loop interchange: the loop over independent batch elements moves outside the loop over steps.
 
-The tile's state stays in registers or in cache, small members each have a vector lane, and
-threads meet once rather than at every step.
+A tile of batch elements then runs all the steps. Its state stays in registers or in cache, small
+elements each have a vector lane, and threads meet once rather than at every step.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from spile._impl.loops.nodes import (
     estimate,
 )
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.scheduling.independence import LoopGraph, Members
+from spile._impl.loops.scheduling.independence import BatchAxes, LoopGraph
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -39,17 +39,24 @@ from spile._impl.loops.steps import (
 )
 
 
-def turn_inside_out(context: Context, block: Block) -> None:
+def interchange_loops(context: Context, block: Block) -> None:
+    """Replace each outermost loop that can be interchanged, and gains by it, with a `Fork`."""
     for k, step in enumerate(block.steps):
         fork = _fork(context, step) if isinstance(step, Repeat) else None
         if fork:
             block.steps[k] = fork
         elif isinstance(step, ControlFlow):
             for inner in step.blocks:
-                turn_inside_out(context, inner)
+                interchange_loops(context, inner)
 
 
 def _fork(context: Context, loop: Repeat) -> Fork | None:
+    """The loop as tiles of batch elements that each run all its steps, or None to leave it.
+
+    It must have no effects, and be long enough to pay for a hand-off to threads. Each axis of the
+    largest carry is tried as the batch axis, and the first that is independent and has a worthwhile
+    tile is taken.
+    """
     carries = loop.blocks[-1].parameters[loop.constants :][: loop.carries]
     if not carries or loop.has_effects or step_cost(loop) < 2 * context.machine.hand_off:
         return None
@@ -62,54 +69,57 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
     for axis in axes if graph and graph.has_only_nests else ():
         assert graph
         seeds = [(largest, axis)]
-        members = graph.members(seeds)
+        batch = graph.batch_axes(seeds)
         for carry in carries:
-            if members and carry not in members.axes and members.count in carry.shape:
-                seeds.append((carry, carry.shape.index(members.count)))
-                members = graph.members(seeds)
-        tile = members and _choose_tile(context.machine, loop, members)
-        if members and tile:
-            return _Rewriter(context, members, *tile).fork(loop)
+            if batch and carry not in batch.axes and batch.count in carry.shape:
+                seeds.append((carry, carry.shape.index(batch.count)))
+                batch = graph.batch_axes(seeds)
+        tile = batch and _choose_tile(context.machine, loop, batch)
+        if batch and tile:
+            return _Rewriter(context, batch, *tile).fork(loop)
     return None
 
 
-def _choose_tile(machine: Machine, loop: Repeat, members: Members) -> tuple[int, bool] | None:
-    """How many members run together, and whether each has a lane. None if it would not pay."""
+def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int, bool] | None:
+    """How many batch elements run together, and whether each has a vector lane.
+
+    A larger tile hides latency and repeats less of the work that all elements share, but its state
+    must stay in cache and leave enough tiles for the threads. None if even the best would repeat
+    more shared work than it has of its own.
+    """
     lanes = machine.lanes()
     room = machine.l1_bytes // 3  # For the largest array, since a step has a few.
     blocks = [found for block in loop.blocks for found in nested_blocks(block)]
     nests = {x: runs for block, runs, _ in blocks for x in block.steps if isinstance(x, Nest)}
-    own = [nest for nest in nests if nest in members.variables]
-    per_vector = sum(nest.cost * nest.points for nest in own) / members.count
-    # What the members share is repeated by each tile, with all the steps of its inner loops.
+    own = [nest for nest in nests if nest in batch.variables]
+    per_vector = sum(nest.cost * nest.points for nest in own) / batch.count
+    # What the batch elements share is repeated by each tile, with all the steps of its inner loops.
     most_runs = max([nests[nest] for nest in own], default=1) or 1
-    shared = [nest for nest in nests if nest not in members.variables]
+    shared = [nest for nest in nests if nest not in batch.variables]
     repeated = sum(step_cost(nest) * max(nests[nest] // most_runs, 1) for nest in shared)
-    member_bytes = max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in members.axes)
-    member_bytes //= members.count
+    element_bytes = max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in batch.axes)
+    element_bytes //= batch.count
     has_product = any(nest.blocking for nest in nests)
-    rows = [1 if a == len(t.shape) - 1 else estimate(t.shape[-1]) for t, a in members.axes.items()]
-    # Members whose own arrays fill vectors keep their layout, and are only shared out.
-    in_lanes = members.count >= lanes and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
-    in_lanes &= lanes * member_bytes <= machine.cached_bytes
+    rows = [1 if a == len(t.shape) - 1 else estimate(t.shape[-1]) for t, a in batch.axes.items()]
+    # Batch elements whose own arrays fill vectors keep their layout, and are only shared out.
+    in_lanes = batch.count >= lanes and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
+    in_lanes &= lanes * element_bytes <= machine.cached_bytes
     if not in_lanes:
         least = 12 if has_product else 1
-        tile = min(-(-members.count // 4), max(room // member_bytes, least))
-        # Small members are cheaper in lockstep, unless each ends in its own time.
-        if max(rows) < lanes and member_bytes < room and loop.length is not None:
+        tile = min(-(-batch.count // 4), max(room // element_bytes, least))
+        # Small batch elements are cheaper in lockstep, unless each ends in its own time.
+        if max(rows) < lanes and element_bytes < room and loop.length is not None:
             return None
-        if any(
-            nest.blocking and members.variables.get(nest) in nest.blocking[:3:2] for nest in own
-        ):
+        if any(nest.blocking and batch.variables.get(nest) in nest.blocking[:3:2] for nest in own):
             tile = max(tile, 2)  # A product keeps its shape.
-        elif loop.length is None and members.count <= machine.cores:
+        elif loop.length is None and batch.count <= machine.cores:
             tile = 1
     else:
         streams = [*loop.reads[loop.first_carry + loop.carries :], *loop.writes[loop.carries :]]
         # Each step's share of a long row of a stacked array should be many cache lines.
         is_streaming = any(estimate(math.prod(x.shape[1:])) >= 1024 for x in streams)
         tile = lanes
-        while 4 * tile <= members.count and 2 * tile * member_bytes <= room:
+        while 4 * tile <= batch.count and 2 * tile * element_bytes <= room:
             work = per_vector * tile / lanes
             is_short = tile < 4 * lanes and 2 * work <= machine.window
             if not (
@@ -118,19 +128,19 @@ def _choose_tile(machine: Machine, loop: Repeat, members: Members) -> tuple[int,
                 break
             tile *= 2
     is_worthwhile = (
-        repeated <= per_vector * tile / lanes and tile * member_bytes <= machine.cached_bytes
+        repeated <= per_vector * tile / lanes and tile * element_bytes <= machine.cached_bytes
     )
     return (tile, in_lanes) if is_worthwhile else None
 
 
 class _Rewriter:
-    """Gives each tensor of members the shape of one tile."""
+    """Gives each tensor of batch elements the shape of one tile."""
 
-    def __init__(self, context: Context, members: Members, tile: int, in_lanes: bool) -> None:
+    def __init__(self, context: Context, batch: BatchAxes, tile: int, in_lanes: bool) -> None:
         self.context, self.elements = context, context.elements
-        self.members, self.tile, self.in_lanes = members, tile, in_lanes
-        self.first = sizes.variable(f"first<={members.count - tile}", 0, members.count - tile)
-        self._tiles = {t: self._new_tile(t, axis) for t, axis in members.axes.items()}
+        self.batch, self.tile, self.in_lanes = batch, tile, in_lanes
+        self.first = sizes.variable(f"first<={batch.count - tile}", 0, batch.count - tile)
+        self._tiles = {t: self._new_tile(t, axis) for t, axis in batch.axes.items()}
 
     def _new_tile(self, tensor: Tensor, axis: int) -> Tensor:
         return self.context.tensor(self._placed(tensor.shape, axis, self.tile), tensor.dtype)
@@ -152,11 +162,11 @@ class _Rewriter:
         first = sizes.as_atom(self.first)
         assert first
         block = Block(parameters, steps, finals + stacked)
-        return Fork(block, loop, reads, writes, self.members.count, self.tile, first)
+        return Fork(block, loop, reads, writes, self.batch.count, self.tile, first)
 
     def _publish(self, whole: Tensor, source: Tensor, steps: list[Step]) -> Tensor:
         """Write this tile's part of a result. Nothing else touches memory that threads share."""
-        target, axis = Tensor(whole.shape, whole.dtype, False), self.members.axes.get(whole)
+        target, axis = Tensor(whole.shape, whole.dtype, False), self.batch.axes.get(whole)
         if whole.size == 0:
             return target
         shape = [self.tile if a == axis else n for a, n in enumerate(whole.shape)]
@@ -171,15 +181,15 @@ class _Rewriter:
         return target
 
     def _like(self, tensor: Tensor, model: Tensor, steps: list[Step], shift: int = 0) -> Tensor:
-        """The tensor, cut into a tile if `model` is."""
+        """The tensor, copied into the shape of one tile if `model` has a batch axis."""
         if tensor in self._tiles or model not in self._tiles:
             return self._tiles.get(tensor, tensor)
-        axis = self.members.axes[model] + shift
+        axis = self.batch.axes[model] + shift
         target = self._new_tile(tensor, axis)
         domain = domain_index(target.shape)
         rest = list(domain)
-        member = rest.pop(-1 if self.in_lanes else axis)
-        value = self.elements.read(tensor, (*rest[:axis], self.first + member, *rest[axis:]))
+        element = rest.pop(-1 if self.in_lanes else axis)
+        value = self.elements.read(tensor, (*rest[:axis], self.first + element, *rest[axis:]))
         store = Assignment(Kind.STORE, target, domain, value)
         steps.append(self.context.nest(variables_of(domain), store))
         return target
@@ -193,7 +203,7 @@ class _Rewriter:
         for k, carry in enumerate(carries):
             loop.reads[first + k] = self._like(loop.reads[first + k], carry, steps)
             if carry in self._tiles and loop.writes[k] not in self._tiles:
-                loop.writes[k] = self._new_tile(carry, self.members.axes[carry])
+                loop.writes[k] = self._new_tile(carry, self.batch.axes[carry])
         if loop.length is None:
             self._block(loop.blocks[0], ())
         self._block(body, carries, loop.writes[loop.carries :])
@@ -206,7 +216,7 @@ class _Rewriter:
         steps: list[Step] = []
         for step in block.steps:
             if isinstance(step, Nest):
-                steps.append(self._nest(step, steps) if step in self.members.variables else step)
+                steps.append(self._nest(step, steps) if step in self.batch.variables else step)
             elif isinstance(step, Repeat):
                 self._loop(step, steps)
             elif isinstance(step, ControlFlow):
@@ -219,23 +229,23 @@ class _Rewriter:
         block.parameters, block.steps = self._all(block.parameters), steps
 
     def _nest(self, nest: Nest, steps: list[Step]) -> Nest:
-        (old,), variable = nest.assignments, self.members.variables[nest]
+        (old,), variable = nest.assignments, self.batch.variables[nest]
         position = nest.variables.index(variable)
         order = self._placed(nest.variables, position, variable)
         domain = domain_index([self.tile if v == variable else v.limit for v in order])
         renamed = {v: new for v, at in zip(order, domain, strict=True) for new in sizes.atoms(at)}
         values = dict(zip(order, domain, strict=True))
-        member = values[variable]
-        values[variable] = self.first + member
+        element = values[variable]
+        values[variable] = self.first + element
 
         def redirect(tensor: Tensor, index: Index) -> tuple[Tensor, Index]:
             if tensor not in self._tiles:
                 return tensor, index
-            return self._tiles[tensor], self._placed(index, self.members.axes[tensor], member)
+            return self._tiles[tensor], self._placed(index, self.batch.axes[tensor], element)
 
         new = Rebuilder(self.elements, values, redirect).assignment(old)
         new.reduced = frozenset(renamed[v] for v in old.reduced if v in renamed)
-        if new.kind is Kind.REDUCE and not new.reduced:  # The test of a single member.
+        if new.kind is Kind.REDUCE and not new.reduced:  # The test of a single batch element.
             new.kind = Kind.STORE
         new.base = old.base and self._like(old.base, old.target, steps)
         sequential = frozenset(renamed[v] for v in nest.sequential - {variable})
@@ -243,10 +253,11 @@ class _Rewriter:
         variables = variables_of(domain)
         return self.context.nest(variables, new, sequential=sequential, blocking=blocking)
 
-    def _blocking(self, old: Blocking, member: Atom, renamed: dict[Atom, Atom]) -> Blocking:
+    def _blocking(self, old: Blocking, element: Atom, renamed: dict[Atom, Atom]) -> Blocking:
+        """A product's block of registers in the tile. Its vectors follow the lanes' batch axis."""
         down, across, sharing = old.down, old.across, old.sharing
-        if self.in_lanes and across != member:
-            down, across, sharing = across, member, frozenset({across})
+        if self.in_lanes and across != element:
+            down, across, sharing = across, element, frozenset({across})
         down, across = renamed[down], renamed[across]
         shape = estimate(down.limit), -(-estimate(across.limit) // old.width)
         rows, vectors = block_shape(*shape, self.context.vector_registers)
@@ -257,6 +268,6 @@ class _Rewriter:
         return Blocking(down, rows, across, vectors, old.width, sharing, False)
 
     def _placed(self, items: Sequence[Size], axis: int, replacement: Size) -> Index:
-        """The items, with `replacement` for the one at `axis` in the place that members have."""
+        """The items, with `replacement` for the one at `axis`, moved last if elements are lanes."""
         before, after = items[:axis], items[axis + 1 :]
         return (*before, *after, replacement) if self.in_lanes else (*before, replacement, *after)

@@ -1,7 +1,8 @@
-"""Keeps a loop's state in planes, one for each component, where its last axis is short.
+"""Keeps a loop's state as a structure of arrays, where its last axis holds a few components.
 
 With the components of a lattice's cells side by side, a vector along them is partly idle, and one
-along the cells must be gathered. The state is copied into planes before the loop, and back after.
+along the cells must be gathered. So that axis is made the outermost before the loop, and the state
+is copied back after it.
 """
 
 from __future__ import annotations
@@ -18,13 +19,14 @@ _LEAST_CELLS = 32
 _COMPONENTS = range(5, 16)  # Fewer are cheap to shuffle apart, and more fill a vector.
 
 
-def keep_in_planes(context: Context, block: Block) -> None:
+def use_structure_of_arrays(context: Context, block: Block) -> None:
+    """Transpose the carries that gain by it, in loops long enough to repay two copies."""
     steps: list[Step] = []
     for step in block.steps:
         after = []
         if isinstance(step, Repeat) and step.trips >= _LEAST_STEPS:
             for k in range(step.carries):
-                if tensors := _worth_turning(step, k):
+                if tensors := _worth_transposing(step, k):
                     rank, position = len(tensors[0].shape), step.first_carry + k
                     start, end = step.reads[position], step.writes[k]
                     step.reads[position], step.writes[k] = replace(end), replace(end)
@@ -36,8 +38,12 @@ def keep_in_planes(context: Context, block: Block) -> None:
     block.steps = steps
 
 
-def _worth_turning(loop: Repeat, k: int) -> list[Tensor]:
-    """What stands for a carry in the loop, if only plain nests see it and some take it apart."""
+def _worth_transposing(loop: Repeat, k: int) -> list[Tensor]:
+    """The tensors that hold carry `k` in the loop, if it should be a structure of arrays.
+
+    It should if some nest picks out single components or reduces over them, which is what would
+    need gathers. Only plain nests may touch it, since other steps assume the usual layout.
+    """
     body = loop.blocks[-1]
     carry, result = body.parameters[loop.constants + k], body.results[k]
     if carry.in_registers or carry.order or len(carry.shape) < 2:
