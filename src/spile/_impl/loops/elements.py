@@ -11,7 +11,6 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Size
 from spile._impl.loops.nodes import (
     Apply,
     Choose,
@@ -21,6 +20,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
 )
 
@@ -67,7 +67,9 @@ class Elements:
                 return operand.known[index]
             operand = operand.stored
         if operand.value is not None and sizes.is_static(*index):
-            clipped = [min(max(i, 0), n - 1) for i, n in zip(index, operand.shape, strict=True)]
+            clipped = [
+                int(min(max(i, 0), n - 1)) for i, n in zip(index, operand.shape, strict=True)
+            ]
             return self.constant(operand.value[tuple(clipped)], operand.dtype)
         return self._node(Load, operand.dtype, operand, index)
 

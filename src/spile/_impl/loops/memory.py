@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Size
-from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.nodes import Size, Tensor
 from spile._impl.loops.scheduling.reuse import may_reuse
 from spile._impl.loops.steps import (
     Block,
@@ -337,7 +336,7 @@ def _pack(buffers: list[Buffer]) -> Size:
             number = heapq.heappop(busy)[1]
             size = partitions[number].nbytes
             if not idle[size] and sizes.is_static(size):
-                bisect.insort(idle_sizes, size)
+                bisect.insort(idle_sizes, int(size))
             heapq.heappush(idle[size], number)
         size = need = buffer.nbytes
         if sizes.is_static(need) and idle_sizes:  # The smallest that fits, or else the largest.

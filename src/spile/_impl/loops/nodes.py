@@ -11,8 +11,10 @@ import numpy as np
 
 from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Poly, Size
+from spile._impl.ir.sizes import Atom, Poly
 
+# An extent, or a position along one axis. Type checkers take `ir.sizes.Size` for anything.
+Size = int | Poly
 Index = tuple[Size, ...]
 
 _TYPICAL_DIMENSION = 1024

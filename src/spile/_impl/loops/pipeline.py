@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from spile._impl.base.config import settings
 from spile._impl.base.source import Location
 from spile._impl.ir.jaxpr import Equation, Jaxpr
-from spile._impl.ir.sizes import Size
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.lowering.lower import lower
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.memory import assign_memory
-from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.nodes import Size, Tensor
 from spile._impl.loops.scheduling.interchange import interchange_loops
 from spile._impl.loops.scheduling.merge import merge_nests, remove_unread
 from spile._impl.loops.scheduling.order import order_as_in_memory

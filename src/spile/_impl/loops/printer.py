@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from spile._impl.base.dtypes import short_name
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.nodes import Apply, Choose, Constant, FromIndex, Load, Node, Tensor
+from spile._impl.ir.sizes import Atom
+from spile._impl.loops.nodes import Apply, Choose, Constant, FromIndex, Load, Node, Size, Tensor
 from spile._impl.loops.steps import (
     Block,
     Call,

@@ -6,9 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.elements import Elements
-from spile._impl.loops.nodes import Apply, Choose, Clamped, FromIndex, Index, Load, Node, Tensor
+from spile._impl.loops.nodes import (
+    Apply,
+    Choose,
+    Clamped,
+    FromIndex,
+    Index,
+    Load,
+    Node,
+    Size,
+    Tensor,
+)
 from spile._impl.loops.steps import Assignment
 
 Redirect = Callable[[Tensor, Index], tuple[Tensor, Index]]

@@ -11,8 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from spile._impl.ir.sizes import Size
-from spile._impl.loops.nodes import estimate
+from spile._impl.loops.nodes import Size, estimate
 
 _PER_INSTRUCTION = 16  # Multiply-adds, in the unit of `step_cost`.
 _MOVE = 32  # An element of a large array is copied, or multiplied by one of a vector.

@@ -16,7 +16,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import Location
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import (
     TRANSCENDENTAL_COST,
     Apply,
@@ -24,6 +24,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
     computed_indices,
     estimate,
@@ -213,7 +214,7 @@ class Schedule:
     live: Sequence[Size] = ()  # Where one of these is negative, a step changes nothing.
     prefetched: Sequence[Load] = ()  # Each step asks for what the next block will read.
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
-    cleared: Size = None  # The number of elements, if the body is a call that zeroes them.
+    cleared: Size | None = None  # The number of elements, if the body is a call that zeroes them.
 
     @property
     def body_cost(self) -> int:
@@ -361,11 +362,11 @@ class Repeat(ControlFlow):
 
     constants: int
     carries: int
-    length: Size = None
+    length: Size | None = None
     reverse: bool = False
     test_constants: int = 0
     has_effects: bool = False
-    planned_length: Size = None  # What the scheduler takes for the length, if not `length`.
+    planned_length: Size | None = None  # What the scheduler takes for the length, if not `length`.
     recomputes: bool = False  # Its steps have run before, and run again to save memory.
     # Buffer rotation, by the carries' numbers. A carry that cannot be updated in place has a second
     # buffer for its next value. `rotation[j] == k` says that carry k's next value is carry j's
@@ -458,7 +459,7 @@ class Function:
     cost: int
     is_ordered: bool
     rank: int  # It calls only functions of a lower rank.
-    scratch_bytes: Size = None  # Known once its memory is assigned.
+    scratch_bytes: Size | None = None  # Known once its memory is assigned.
 
 
 @dataclass(eq=False, repr=False)

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from spile._impl.ir import sizes
 from spile._impl.ir.inequalities import counterexample, implies
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import (
     Apply,
     Choose,
@@ -23,6 +23,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
 )
 from spile._impl.loops.printer import format_step
@@ -196,7 +197,8 @@ class Verifier:
 
     def _schedule(self, schedule: Schedule) -> None:
         """The loops stay within the nest's domain, for which its accesses have been proved."""
-        ranges = {v: (0, v.limit) for v in (*schedule.nest.outer, *schedule.nest.variables)}
+        variables = (*schedule.nest.outer, *schedule.nest.variables)
+        ranges: dict[Atom, tuple[Size, Size]] = {v: (0, v.limit) for v in variables}
         if schedule.tiled is not None:
             start, height = ranges[schedule.tiled] = schedule.tile_start, schedule.tile_height
             for edge in (start, start + height - 1):

@@ -60,7 +60,7 @@ class Frame:
 
     def place(self, tensor: Tensor, address: SsaValue) -> Memory:
         """From here on the tensor is what `address` holds."""
-        size = tensor.size if is_static(tensor.size) else None
+        size = int(tensor.size) if is_static(tensor.size) else None
         memory = Memory(address, tensor.dtype, self.b.token(), size, self.span(tensor, address))
         self.held[tensor] = Held(self.b.depth, memory=memory)
         return memory
@@ -71,7 +71,7 @@ class Frame:
         return Span(address, self.size(tensor.nbytes))
 
     def place_on_stack(self, tensor: Tensor) -> Memory:
-        return self.place(tensor, self.b.stack(max(tensor.nbytes, 1)))
+        return self.place(tensor, self.b.stack(max(int(tensor.nbytes), 1)))
 
     def hold(self, tensor: Tensor, parts: list[SsaValue], width: int) -> None:
         self.held[tensor] = Held(self.b.depth, parts, width)
@@ -93,7 +93,7 @@ class Frame:
         held = self.held[tensor]
         if held.memory is None:
             with b.at(held.depth):
-                address = b.stack(tensor.nbytes)
+                address = b.stack(int(tensor.nbytes))
                 self.write(tensor, address)
                 span = self.span(tensor, address)
                 held.memory = Memory(address, tensor.dtype, b.token(), span=span)
@@ -117,7 +117,7 @@ class Frame:
         if held.parts is None:
             at, lanes = Offset((), np.array(positions), None), lanes._replace(mask=None)
             lanes = Lanes(1) if last == 0 else lanes
-            return access.load(self.b, self.memory(tensor), at, lanes, tensor.size)
+            return access.load(self.b, self.memory(tensor), at, lanes, int(tensor.size))
         if lanes.active is not None and last and positions[0] % held.width == 0:
             # Idle lanes may hold anything, so a part that starts right is taken as it is.
             live = int(lanes.active.sum())
@@ -131,13 +131,13 @@ class Frame:
         if tensor.size <= MAX_SCALARS:
             return 1
         lanes = self.b.target.vector_bytes // max(tensor.dtype.itemsize, 4)
-        return min(lanes, access.next_power_of_two(tensor.size))
+        return min(lanes, access.next_power_of_two(int(tensor.size)))
 
     def parts(self, tensor: Tensor, width: int | None = None) -> list[SsaValue]:
         width = width or self.natural_width(tensor)
         return [
             self.b.spread(self.read(tensor, Offset((), numbers, None), lanes), width)
-            for numbers, lanes in pieces(tensor.size, width)
+            for numbers, lanes in pieces(int(tensor.size), width)
         ]
 
     def write(self, tensor: Tensor, address: SsaValue) -> None:
@@ -146,6 +146,6 @@ class Frame:
         width = held.width if held and held.parts else self.natural_width(tensor)
         memory = Memory(address, tensor.dtype, address, span=self.span(tensor, address))
         for (numbers, lanes), part in zip(
-            pieces(tensor.size, width), self.parts(tensor, width), strict=True
+            pieces(int(tensor.size), width), self.parts(tensor, width), strict=True
         ):
             access.store(self.b, memory, Offset((), numbers, None), lanes, part)

@@ -95,6 +95,7 @@ def _clear(frame: Frame, schedule: Schedule, counters: dict[Any, SsaValue]) -> N
         Point(frame, counters, indexing=Indexing(schedule.substitution)),
         schedule.nest.assignments,
     )
+    assert schedule.cleared is not None
     size = point.integer(schedule.cleared * fill.target.dtype.itemsize)
     zero, volatile = constant(0, dtypes.uint8), constant(False, dtypes.bool_)
     operands = point.address(fill.target, fill.index), zero, size, volatile

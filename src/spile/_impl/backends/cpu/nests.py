@@ -50,7 +50,7 @@ class NestEmitter:
         self.assignments = schedule.nest.assignments
         self.vector_covers = schedule.vector.covers if schedule.vector else frozenset()
         counters = [loop.counter for loop in schedule.unrolled]
-        values = itertools.product(*[range(loop.extent) for loop in schedule.unrolled])
+        values = itertools.product(*[range(int(loop.extent)) for loop in schedule.unrolled])
         self.copies = [dict(zip(counters, copy, strict=True)) for copy in values]
 
     def emit(self, counters: dict[Any, Number]) -> None:

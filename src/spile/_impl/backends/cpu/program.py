@@ -285,7 +285,7 @@ class _Emitter:
             if tensor.value is not None or tensor.size == 0 or frame.held[tensor].memory:
                 addresses.append(frame.memory(tensor).address)
                 continue
-            size = access.next_power_of_two(tensor.nbytes)
+            size = access.next_power_of_two(int(tensor.nbytes))
             used[size] += 1
             if (size, used[size]) not in self._slots:
                 self._slots[size, used[size]] = self.b.stack(size)
@@ -363,7 +363,9 @@ class _Emitter:
         for tensor in tensors:
             if tensor.in_registers:
                 width = self.frame.natural_width(tensor)
-                self.frame.hold(tensor, [next(values) for _ in range(0, tensor.size, width)], width)
+                self.frame.hold(
+                    tensor, [next(values) for _ in range(0, int(tensor.size), width)], width
+                )
 
     def _define_results(self, tensors: Sequence[Tensor], values: Iterator[SsaValue]) -> None:
         self._unflatten(tensors, values)
@@ -447,6 +449,7 @@ class _Emitter:
         )
         self._enter(loop, homes, body.parameters[loop.constants : end], state)
         if loop.reverse:
+            assert loop.length is not None
             i = b.binary("sub", self.size(loop.length - 1), i)
         inputs, outputs = body.parameters[end:], body.results[loop.carries :]
         slices = [

@@ -14,11 +14,12 @@ from spile._impl.base.dtypes import DType
 from spile._impl.base.source import Location
 from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation, Jaxpr
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.elements import Elements
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (
     Node,
+    Size,
     Tensor,
     domain_index,
 )

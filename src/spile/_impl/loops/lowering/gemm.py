@@ -15,7 +15,6 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Var
-from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred
 from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.nodes import (
@@ -23,6 +22,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
     domain_index,
     estimate,

@@ -74,7 +74,7 @@ def _spell_out(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> No
 
     def element(index: Index) -> Node:
         total = b.constant(0, dtype)
-        for term in np.ndindex(*summed):
+        for term in np.ndindex(*map(int, summed)):
             x = b.read(arrays[0], left.at(*index[:split], *term))
             y = b.read(arrays[1], right.at(*index[:batch], *index[split:], *term))
             total = b.apply("fma", dtype, x, y, total)

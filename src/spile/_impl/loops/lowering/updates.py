@@ -10,7 +10,6 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
-from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred, Elements
 from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.crowding import may_be_crowded, widen_if_crowded
@@ -20,6 +19,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
     domain_index,
     estimate,

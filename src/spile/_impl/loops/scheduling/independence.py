@@ -89,7 +89,7 @@ class LoopGraph:
 
     def batch_axes(self, seeds: Sequence[tuple[Tensor, int]]) -> BatchAxes | None:
         """Follow the given axes through the loop. None if one batch element can affect another."""
-        batch, pending = BatchAxes(seeds[0][0].shape[seeds[0][1]]), list(seeds)
+        batch, pending = BatchAxes(int(seeds[0][0].shape[seeds[0][1]])), list(seeds)
         while pending:
             tensor, axis = pending.pop()
             if tensor in batch.axes or axis < 0:

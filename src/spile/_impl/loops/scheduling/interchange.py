@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.lowering.products import block_shape
 from spile._impl.loops.machine import Machine
@@ -37,6 +38,8 @@ from spile._impl.loops.steps import (
     step_cost,
     variables_of,
 )
+
+T = TypeVar("T")
 
 
 def interchange_loops(context: Context, block: Block) -> None:
@@ -267,7 +270,7 @@ class _Rewriter:
         sharing = frozenset(renamed[v] for v in sharing if v in renamed)
         return Blocking(down, rows, across, vectors, old.width, sharing, False)
 
-    def _placed(self, items: Sequence[Size], axis: int, replacement: Size) -> Index:
+    def _placed(self, items: Sequence[T], axis: int, replacement: T) -> tuple[T, ...]:
         """The items, with `replacement` for the one at `axis`, moved last if elements are lanes."""
         before, after = items[:axis], items[axis + 1 :]
         return (*before, *after, replacement) if self.in_lanes else (*before, replacement, *after)

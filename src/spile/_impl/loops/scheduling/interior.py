@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Size
-from spile._impl.loops.nodes import Choose, estimate
+from spile._impl.loops.nodes import Choose, Size, estimate
 from spile._impl.loops.steps import Kind, Nest, Schedule
 
 
@@ -22,7 +21,7 @@ class Interior(NamedTuple):
 def find_interior(schedule: Schedule) -> Interior:
     loop, nest, block = schedule.vector, schedule.nest, schedule.block
     assert loop
-    starts, ends, answers = [0], [loop.extent // block], dict[Size, bool]()
+    starts, ends, answers = list[Size]([0]), [loop.extent // block], dict[Size, bool]()
     # The edges run after the interior, which would break a cumulation's order.
     if loop.counter is None or any(a.kind is Kind.CUMULATE for a in nest.assignments):
         return Interior(starts[0], ends[0], answers)

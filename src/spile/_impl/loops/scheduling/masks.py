@@ -13,9 +13,8 @@ from collections.abc import Iterator
 
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Elements, exact_index
-from spile._impl.loops.nodes import Apply, Constant, FromIndex, Load, Node, Tensor, estimate
+from spile._impl.loops.nodes import Apply, Constant, FromIndex, Load, Node, Size, Tensor, estimate
 from spile._impl.loops.steps import Assignment, Kind, Loop, Nest, Schedule, identity
 
 _LEAST_STEPS = 4  # With fewer, finding the bounds costs more than it saves.

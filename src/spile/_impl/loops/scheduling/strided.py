@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
-from spile._impl.loops.nodes import Constant, Load, estimate, loop_variable
+from spile._impl.ir.sizes import Atom
+from spile._impl.loops.nodes import Constant, Load, Size, estimate, loop_variable
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule, Strided
 
 _SHORTEST_SUM = 4
@@ -45,7 +45,8 @@ def schedule_strided(
     runs = [down, along, list(sizes.atoms(panel)), list(sizes.atoms(lane))]
     steps = [[_step(offset, run, runs) for run in runs] for offset in (a, b, c)]
     (a_row, a_sum, *a_rest), (b_row, b_sum, b_panel, b_lane), (c_row, _, c_panel, c_lane) = steps
-    if None in (a_row, a_sum, b_sum, b_panel, c_row) or (*a_rest, b_row) != (0, 0, 0):
+    strides = tuple(x for x in (a_row, a_sum, b_sum, b_panel, c_row) if x is not None)
+    if len(strides) < 5 or (*a_rest, b_row) != (0, 0, 0):
         return None
     if (b_lane, c_lane, c_panel) != (1, 1, block):
         return None
@@ -63,7 +64,7 @@ def schedule_strided(
                 Loop(sizes.as_atom(counter), extents[variable], frozenset({variable}))
             )
     shape = (rows, columns, depth)
-    schedule.strided = Strided(left, right, *shape, (a_row, a_sum, b_sum, b_panel, c_row))
+    schedule.strided = Strided(left, right, *shape, strides)
     return schedule
 
 

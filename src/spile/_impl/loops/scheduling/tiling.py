@@ -13,9 +13,9 @@ from functools import partial
 
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.lowering.context import Context
-from spile._impl.loops.nodes import Tensor, domain_index, loop_variable
+from spile._impl.loops.nodes import Size, Tensor, domain_index, loop_variable
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.factor import factor_variables
 from spile._impl.loops.scheduling.groups import Group, Halo, start_group

@@ -8,9 +8,18 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.machine import Machine
-from spile._impl.loops.nodes import Choose, Index, Load, Tensor, estimate, loop_variable, unflatten
+from spile._impl.loops.nodes import (
+    Choose,
+    Index,
+    Load,
+    Size,
+    Tensor,
+    estimate,
+    loop_variable,
+    unflatten,
+)
 from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
 
@@ -62,7 +71,8 @@ def schedule_nest(
     extents = {v: tile.height if tile and v == tile.variable else v.limit for v in nest.variables}
     tiled = tile and tile.variable
     if nest.blocking:
-        schedule = schedule_strided(nest, nest.blocking, tiled, tile and tile.start, extents)
+        start = tile.start if tile else 0
+        schedule = schedule_strided(nest, nest.blocking, tiled, start, extents)
         schedule = schedule or _schedule_product(nest, nest.blocking, tiled, extents)
     else:
         schedule = schedule_clearing(nest, tiled, extents)
@@ -250,7 +260,7 @@ def _schedule_product(
     schedule = Schedule(nest, [], [], {}, tiled)
     (product,), down, across = nest.assignments, blocking.down, blocking.across
     block, height = blocking.vectors * blocking.width, extents[down]
-    rows = min(blocking.rows, height) if sizes.is_static(height) else blocking.rows
+    rows = min(blocking.rows, int(height)) if sizes.is_static(height) else blocking.rows
 
     def role(v: Atom) -> int:
         return 3 if v in product.reduced else 2 if v in blocking.sharing else int(v == across)
@@ -317,7 +327,7 @@ def _choices(
         if None in costs:  # The axes do not simply join up, so lanes follow a repeating pattern.
             if not sizes.is_static(*run_extents[1:]):
                 continue
-            period = math.prod(run_extents[1:])
+            period = math.prod(map(int, run_extents[1:]))
             if math.lcm(period, width) > 5 * width:
                 continue
         per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
