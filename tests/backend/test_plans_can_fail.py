@@ -142,7 +142,10 @@ SWITCHES = {
         off("passes.functions._LEAST_SAVED", math.inf)
     ],
     "an_elementwise_step_overwrites_its_state": [off("loops.pipeline.propose_reuse"), (301, 203)],
-    "a_masked_store_runs_only_its_live_range": [off("loops.scheduling.masks.masked_operand"), 131],
+    "a_masked_store_runs_only_its_live_range": [
+        off("loops.scheduling.tiling.live_tests", lambda *args: ()),
+        131,
+    ],
     "a_matrix_and_its_scaled_transpose_are_read_in_one_pass": [
         off("loops.pipeline.order_as_in_memory")
     ],
