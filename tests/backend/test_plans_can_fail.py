@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import spile.numpy as jnp
+from spile._impl.ops.control.cond import cond_p
+from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes import rewrite
+from spile._impl.trace.basic import add_any_p
 from tests.api import test_limits
 from tests.backend import test_plans
 
@@ -35,18 +38,18 @@ def whole_interior(schedule):
 SWITCHES = {
     "a_softmax_and_its_gradient_are_one_kernel_with_no_large_temporary": [unshared_tiles()],
     "a_loop_on_small_values_has_no_kernel_and_no_memory": [
-        off("loops.lowering.lower._REGISTER_VECTORS", 0)
+        off("loops.lowering.context._REGISTER_VECTORS", 0)
     ],
     "updates_in_a_loop_copy_the_argument_once": [
         off("loops.memory._Planner._obstacle", lambda *args: "it is shared")
     ],
     "the_gradient_of_a_regression_reads_its_rows_once": [unshared_tiles()],
     "the_stages_of_a_stencil_share_tiles_that_overlap": [
-        off("loops.scheduling.overlap._margins"),
+        off("loops.scheduling.overlap._halo"),
         (703, 301),
     ],
-    "cells_with_a_few_components_are_kept_in_planes": [
-        off("loops.pipeline.keep_in_planes"),
+    "cells_with_a_few_components_become_a_structure_of_arrays": [
+        off("loops.pipeline.use_structure_of_arrays"),
         (1001, 5),
         True,
     ],
@@ -75,8 +78,8 @@ SWITCHES = {
         (75, 51),
     ],
     "layers_that_are_alike_share_their_code": [off("backends.cpu.kernels._SHORT_NEST", math.inf)],
-    "a_mapped_scan_is_turned_inside_out": [off("loops.pipeline.turn_inside_out"), 37, 3],
-    "a_mapped_while_is_turned_inside_out": [off("loops.pipeline.turn_inside_out")],
+    "a_mapped_scan_is_interchanged": [off("loops.pipeline.interchange_loops"), 37, 3],
+    "a_mapped_while_is_interchanged": [off("loops.pipeline.interchange_loops")],
     "loops_that_do_not_depend_on_each_other_run_together": [off("loops.pipeline.run_together")],
     "the_interior_of_a_stencil_runs_apart_from_its_edges": [
         off("backends.cpu.nests.find_interior", whole_interior)
@@ -106,13 +109,13 @@ SWITCHES = {
         1,
     ],
     "two_grids_that_update_each_other_need_no_third": [
-        off("loops.lowering.lower.Lowering.is_last_reader")
+        off("loops.lowering.builder.Lowering.is_last_reader")
     ],
-    "setting_all_of_an_array_copies_nothing": [without_rule("scatter", "update_everything")],
+    "setting_all_of_an_array_copies_nothing": [without_rule(scatter_p, "update_everything")],
     "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [
         off("loops.scheduling.factor._divided_variable")
     ],
-    "a_long_loop_that_members_share_is_not_repeated_by_each_tile": [
+    "a_long_loop_that_batch_elements_share_is_not_repeated_by_each_tile": [
         off("loops.steps.Repeat.trips", property(lambda loop: 20 if loop.length == 20 else 1))
     ],
     "a_map_that_bounds_memory_stays_a_loop": [
@@ -139,13 +142,16 @@ SWITCHES = {
         off("passes.functions._LEAST_SAVED", math.inf)
     ],
     "an_elementwise_step_overwrites_its_state": [off("loops.pipeline.propose_reuse"), (301, 203)],
-    "a_masked_store_runs_only_its_live_range": [off("loops.scheduling.masks.masked_operand"), 131],
+    "a_masked_store_runs_only_its_live_range": [
+        off("loops.scheduling.tiling.live_tests", lambda *args: ()),
+        131,
+    ],
     "a_matrix_and_its_scaled_transpose_are_read_in_one_pass": [
         off("loops.pipeline.order_as_in_memory")
     ],
-    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.turn_inside_out"), 3],
+    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.interchange_loops"), 3],
     "a_short_branch_on_scalars_is_a_select": [
-        without_rule("cond", "select_between_short_branches")
+        without_rule(cond_p, "select_between_short_branches")
     ],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
@@ -158,7 +164,7 @@ SWITCHES = {
         "bump",
     ],
     "the_gradient_through_many_slices_takes_linear_work": [
-        without_rule("add_any", "accumulate_slice_in_place")
+        without_rule(add_any_p, "accumulate_slice_in_place")
     ],
 }
 

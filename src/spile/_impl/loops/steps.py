@@ -16,7 +16,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import Location
 from spile._impl.ir import sizes
-from spile._impl.ir.sizes import Atom, Size
+from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import (
     TRANSCENDENTAL_COST,
     Apply,
@@ -24,6 +24,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
     computed_indices,
     estimate,
@@ -54,7 +55,9 @@ class Assignment:
     checked: tuple[Clamped, ...] = ()  # The condition tests these, so behind it they need no clamp.
     is_stored: bool = True  # False if only later assignments of the same nest read it.
     reuses: Tensor | None = None  # An operand whose memory a store may take, if that is free.
-    tests_members: bool = False  # It says whether a loop goes on, which idle members do not mind.
+    # Whether it asks if any batch element of a mapped `while` is still live. A tile may ask that of
+    # its own elements alone, since further steps would not change those that have finished.
+    is_loop_test: bool = False
 
     @property
     def roots(self) -> list[Node]:
@@ -211,7 +214,7 @@ class Schedule:
     live: Sequence[Size] = ()  # Where one of these is negative, a step changes nothing.
     prefetched: Sequence[Load] = ()  # Each step asks for what the next block will read.
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
-    cleared: Size = None  # The number of elements, if the body is a call that zeroes them.
+    cleared: Size | None = None  # The number of elements, if the body is a call that zeroes them.
 
     @property
     def body_cost(self) -> int:
@@ -359,24 +362,27 @@ class Repeat(ControlFlow):
 
     constants: int
     carries: int
-    length: Size = None
+    length: Size | None = None
     reverse: bool = False
     test_constants: int = 0
     has_effects: bool = False
-    planned_length: Size = None  # What the scheduler takes for the length, if not `length`.
+    planned_length: Size | None = None  # What the scheduler takes for the length, if not `length`.
     recomputes: bool = False  # Its steps have run before, and run again to save memory.
-    spares: dict[int, Tensor] = field(default_factory=dict)  # Where a carry's next value goes.
-    heirs: dict[int, int] = field(default_factory=dict)  # Who takes over a carry's memory.
+    # Buffer rotation, by the carries' numbers. A carry that cannot be updated in place has a second
+    # buffer for its next value. `rotation[j] == k` says that carry k's next value is carry j's
+    # present one, so k takes over j's buffer and nothing is copied.
+    next_buffers: dict[int, Tensor] = field(default_factory=dict)
+    rotation: dict[int, int] = field(default_factory=dict)
 
     @property
     def moving(self) -> list[int]:
         """The carries whose address changes from step to step."""
-        return [*self.spares, *self.heirs.values()]
+        return [*self.next_buffers, *self.rotation.values()]
 
-    def last_heir(self, carry: int) -> int:
-        """The carry whose memory is given up when this one, which has a spare, moves on."""
-        while carry in self.heirs:
-            carry = self.heirs[carry]
+    def rotation_end(self, carry: int) -> int:
+        """The carry at the end of this one's rotation, whose buffer is free after the step."""
+        while carry in self.rotation:
+            carry = self.rotation[carry]
         return carry
 
     @property
@@ -416,9 +422,10 @@ class Scope(Switch):
 
 @dataclass(eq=False, repr=False)
 class Fork(Step):
-    """Runs a block, as a program of its own, on each `tile` of `count` members from `first` on.
+    """Runs a block, as a program of its own, on each `tile` of `count` batch elements.
 
-    The last tile may overlap the one before. Each run writes its members' part of the results.
+    A tile starts at `first`, and the last may overlap the one before. Each run writes its own
+    part of the results.
     """
 
     block: Block
@@ -452,7 +459,7 @@ class Function:
     cost: int
     is_ordered: bool
     rank: int  # It calls only functions of a lower rank.
-    scratch_bytes: Size = None  # Known once its memory is assigned.
+    scratch_bytes: Size | None = None  # Known once its memory is assigned.
 
 
 @dataclass(eq=False, repr=False)

@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
+from spile._impl.base.faults import Precondition
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.sizes import Poly, Size, assume_nonnegative, is_nonnegative
@@ -178,8 +179,18 @@ def _batch_starts(starts: Sequence[Value], axes: BatchAxes, size: Size) -> list[
     return [batch_at(start, axis, size, 0) for start, axis in zip(starts, axes, strict=True)]
 
 
-def _member_numbers(start: Value) -> Value:
+def _batch_positions(start: Value) -> Value:
     return positions_along(get_aval(start).shape, 0)
+
+
+def _windows_fit(
+    shape: Shape, window: Shape, axes: Sequence[int], first: int
+) -> list[Precondition]:
+    """The operands from `first` on are where the windows start, along each of `axes`."""
+    return [
+        Precondition("bounds", position, axis, shape[axis] - window[axis])
+        for position, axis in enumerate(axes, first)
+    ]
 
 
 @primitive("gather")
@@ -189,6 +200,9 @@ class gather_p(Rules):
     def result_type(operand, *starts, axes, sizes, mode, fill_value):
         _check_windows("gather", operand, starts, axes, sizes)
         return operand.update(starts[0].shape + sizes)
+
+    def preconditions(x, *starts, axes, sizes, **_):
+        return _windows_fit(x, sizes, axes, first=1)
 
     def reference(operand, *starts, axes, sizes, mode, fill_value):
         clipped, valid = _clip_starts(operand.shape, starts, axes, sizes)
@@ -227,7 +241,7 @@ class gather_p(Rules):
         shape = get_aval(starts[0]).shape + sizes
         if size == 0:
             return filled(operand, 0, shape), 0
-        starts, axes = [_member_numbers(starts[0]), *starts], (axis, *axes_past(axes, axis))
+        starts, axes = [_batch_positions(starts[0]), *starts], (axis, *axes_past(axes, axis))
         return reshape(gather(operand, starts, axes, inserted(sizes, axis, 1), **params), shape), 0
 
     def element(b, index, operand, *starts, axes, sizes, mode, fill_value):
@@ -261,6 +275,9 @@ class scatter_p(Rules):
             problem = f"scatter got updates of shape {updates.shape} at {starts[0].shape} indices."
             raise TypeError(explain(problem, "Give one update for each index."))
         return operand.update(weak_type=operand.weak_type and updates.weak_type)
+
+    def preconditions(x, updates, *starts, axes, **_):
+        return _windows_fit(x, updates[len(updates) - len(x) :], axes, first=2)
 
     def reference(operand, updates, *starts, axes, combine, mode, unique_indices):
         sizes = updates.shape[starts[0].ndim :]
@@ -322,7 +339,7 @@ class scatter_p(Rules):
         starts = _batch_starts(starts, start_axes, size)
         updates = batch_at(updates, updates_axis, size, 0)
         shape = inserted(get_aval(updates).shape, get_aval(starts[0]).ndim + target, 1)
-        starts, axes = [_member_numbers(starts[0]), *starts], (target, *axes)
+        starts, axes = [_batch_positions(starts[0]), *starts], (target, *axes)
         return scatter(operand, reshape(updates, shape), starts, axes, **params), target
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import errors
+from spile._impl.base.faults import NON_FINITE
 from spile._impl.base.pickling import Constant
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import Location, describe, explain
@@ -42,8 +43,17 @@ class Primitive(Constant):
     elementwise = False
     speculable = True
     is_call = False
+    is_region = False
     transparent = False
     only_transposed = False
+    is_control_flow = False
+    is_index_arithmetic = False
+    is_expensive = False
+    is_partwise = False
+    right_identity: int | None = None
+    can_make: Collection[str] = NON_FINITE
+    passes_on: Collection[str] = ()
+    preconditions: Rule | None = None
     result_type: Rule | None = None
     reference: Rule | None = None
     element: Rule | None = None
@@ -72,7 +82,7 @@ class Primitive(Constant):
 
     @property
     def is_builtin(self) -> bool:
-        """Other packages may reuse a name, so only ours may be told apart by theirs."""
+        """Other packages may reuse a name, so a name alone says nothing of a primitive."""
         return self.result_type is not None
 
     def bind(self, *args: Value, **params: Any) -> Any:

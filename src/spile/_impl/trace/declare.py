@@ -34,7 +34,9 @@ else:
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
     "element reduction cumulation routine expand split prune "
-    "stage guard vary place is_call transparent only_transposed".split()
+    "is_control_flow is_index_arithmetic is_expensive is_partwise right_identity "
+    "can_make passes_on preconditions "
+    "stage guard vary place is_call is_region transparent only_transposed".split()
 )
 
 
@@ -57,8 +59,24 @@ def primitive(name: str) -> Callable[[type], Primitive]:
                                      without it, results vary wherever an operand does
       place(placements, **params)    where the results lie, if the primitive decides that
       is_call                        True if it means no more than its `jaxpr`, run once
+      is_region                      True if each device of its `mesh` runs its `jaxpr`
       transparent                    True for an identity that staging records no equation for
       only_transposed                True if it cannot be run, so partial evaluation defers it
+
+    What passes ask, since they never go by a primitive's name:
+      is_control_flow                True if its jaxprs stay blocks of their own in compiled code
+      is_index_arithmetic            True if indices and masks are made with it: on integers it is
+                                     cheap to repeat, and the scheduler can see through it
+      is_expensive                   True if one element takes tens of instructions
+      is_partwise                    True if it treats real and imaginary parts alike and apart
+      right_identity                 the `y` for which it gives back `x`, if a pass may use that
+
+    Faults, for `jax_spile_checks` and `checkify` alike (see `base/faults.py`):
+      can_make                       which of "nan" and "inf" it can make of finite operands: both
+                                     by default, and neither if it has an `element` rule
+      passes_on                      which of them always leave the result not finite, in whatever
+                                     operand they are; a check then need only test the result
+      preconditions(*shapes, **params)   a `Precondition` for each operand that can be out of range
 
     Lowering, one of (see `lowering`):
       elementwise = True             the back end has a scalar operation of this name; operands are
@@ -78,6 +96,8 @@ def primitive(name: str) -> Callable[[type], Primitive]:
         if "reference" in fields and not fields.keys() & {"elementwise", "multiple_results"}:
             # Checking shapes and axes costs more than a small operation, and programs repeat them.
             fields["result_type"] = functools.lru_cache(1024)(fields["result_type"])
+        if "element" in fields:
+            fields.setdefault("can_make", ())
         for key in _FIELDS & fields.keys():
             setattr(new, key, fields[key])
         new.def_effectful_abstract_eval(

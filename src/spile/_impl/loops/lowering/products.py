@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.loops.elements import Deferred
 from spile._impl.loops.lowering import gemm
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.gemm import Side
 from spile._impl.loops.nodes import (
     Index,
@@ -26,9 +26,6 @@ from spile._impl.loops.nodes import (
 )
 from spile._impl.loops.steps import Blocking, variables_of
 
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Lowering
-
 _FLOATS = (dtypes.float32, dtypes.float64)
 _BLOCKED_TYPES = (*_FLOATS, dtypes.int32, dtypes.uint32)
 _THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
@@ -37,6 +34,12 @@ _WORTH_PACKING = 128  # Rows that read a panel.
 
 
 def lower_dot(lowering: Lowering, eqn: Equation) -> None:
+    """Choose among four lowerings, by shape and dtype.
+
+    A sum of a few terms is elementwise. A large or narrow matrix goes to the runtime. A thin or
+    small product is bound by memory, so it is a plain reduction that fuses its operands. The rest
+    are blocked in registers.
+    """
     sides = []
     for operand, summed, batch in zip(eqn.invars, *eqn.params["dimension_numbers"], strict=True):
         free = [axis for axis in range(operand.aval.ndim) if axis not in (*summed, *batch)]
@@ -71,7 +74,7 @@ def _spell_out(lowering: Lowering, eqn: Equation, left: Side, right: Side) -> No
 
     def element(index: Index) -> Node:
         total = b.constant(0, dtype)
-        for term in np.ndindex(*summed):
+        for term in np.ndindex(*map(int, summed)):
             x = b.read(arrays[0], left.at(*index[:split], *term))
             y = b.read(arrays[1], right.at(*index[:batch], *index[split:], *term))
             total = b.apply("fma", dtype, x, y, total)

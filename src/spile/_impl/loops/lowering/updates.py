@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation
-from spile._impl.ir.sizes import Size
 from spile._impl.loops.elements import Array, Deferred, Elements
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.crowding import may_be_crowded, widen_if_crowded
 from spile._impl.loops.nodes import (
     Clamped,
@@ -20,6 +19,7 @@ from spile._impl.loops.nodes import (
     Index,
     Load,
     Node,
+    Size,
     Tensor,
     domain_index,
     estimate,
@@ -27,14 +27,12 @@ from spile._impl.loops.nodes import (
 )
 from spile._impl.loops.steps import Assignment, Kind, variables_of
 
-if TYPE_CHECKING:
-    from spile._impl.loops.lowering.lower import Lowering
-
-_SCALAR_COST = 4  # Dearer updates are computed in vectors first, not one by one in the scatter.
+_SCALAR_COST = 4  # Costlier updates are computed in vectors first, not one by one in the scatter.
 _MOST_FUSED_PIECES = 16
 
 
 def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
+    """As a select that fuses where that is possible and cheap, and otherwise in place."""
     operand, updates, *starts = (lowering[x] for x in eqn.invars)
     if math.prod(updates.shape) == 0:
         lowering[eqn.outvars[0]] = operand
@@ -141,6 +139,11 @@ def _lower_as_select(
 def _lower_in_place(
     lowering: Lowering, eqn: Equation, operand: Array, updates: Array, starts: list[Array]
 ) -> None:
+    """Write the updates over the operand.
+
+    Updates and indices are stored first if they read the memory that is overwritten, or are too
+    expensive to compute one scalar at a time.
+    """
     b, rank = lowering.elements, len(updates.shape) - len(operand.shape)
     window = updates.shape[rank:]
 

@@ -5,7 +5,7 @@ Points with their coordinates last, taken in pairs, are the common case.
 
 from __future__ import annotations
 
-from spile._impl.loops.lowering.lower import Context
+from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Index, Tensor
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.scheduling.vectorise import better_layouts
@@ -13,6 +13,7 @@ from spile._impl.loops.steps import Block, Nest, Step
 
 
 def repack_operands(context: Context, block: Block, runs: int) -> None:
+    """Insert the copies that `better_layouts` asks for, each once, and have the nests read them."""
     copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
     steps: list[Step] = []
     made: dict[Tensor, list[Step]] = {}
