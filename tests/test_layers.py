@@ -103,7 +103,6 @@ def import_graph():
 
 def cycle_without(removed):
     graph = {name: x - {b for a, b in removed if a == name} for name, x in import_graph().items()}
-    graph = {name: x for name, x in graph.items() if ".backends.pjrt." not in name}  # Exempt.
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:

@@ -86,11 +86,6 @@ HAZARDS = {
         *("loops/scheduling/interior.py", "half = len(bounds) // 2", "half = len(bounds) - 1"),
         *("passes/in_place.py", "if is_window and", "if False and"),
     ),
-    "foreign_primitive_taken_for_collective": (
-        "ops/control/sized.py",
-        "eqn.primitive in COLLECTIVES and",
-        '"axis" in eqn.params and',
-    ),
 }
 BUGS |= HAZARDS
 

@@ -21,6 +21,7 @@ from spile._impl.loops.scheduling import tile_plans
 from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Kernel, all_steps
 from spile._impl.passes import rewrite
+from spile._impl.passes.functions import shared_functions
 from tests.fuzz.inputs import stencil_stages
 
 TARGETS = {
@@ -316,7 +317,10 @@ def test_a_function_that_is_called_many_times_is_compiled_once():
             x, rate = relax(x, rate)
         return x.sum()
 
-    assert checked(jax.value_and_grad(run), data(20, 9)).step_counts["Invoke"] >= 138
+    function, x = jax.value_and_grad(run), data(20, 9)
+    # Asked first, since with every copy inlined the checks would take minutes.
+    assert shared_functions(jax.make_jaxpr(function)(x).original().jaxpr)
+    assert checked(function, x).step_counts["Invoke"] >= 138
 
 
 def test_many_small_calls_need_no_stack():

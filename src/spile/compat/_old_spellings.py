@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from typing import Any
 
@@ -70,3 +71,10 @@ def xla_computation(
     """A function that traces `fun` for its arguments, as `jit(fun).lower` does."""
     jitted = jit(fun, static_argnums=static_argnums, backend=backend)
     return lambda *args, **kwargs: _Computation(jitted.lower(*args, **kwargs))
+
+
+def __getattr__(name: str) -> Any:
+    """Pickles of the first release look for two functions here."""
+    if name not in ("pjit", "shard_map"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f"spile.experimental.{name}"), name)
