@@ -271,8 +271,15 @@ def _checked_mesh(mesh: Any) -> Mesh | None:
 current_mesh = config.define("spile_mesh", None, _checked_mesh)
 
 
-# With its types, which a mesh's equality leaves out.
-_abstract_mesh = config.define("spile_abstract_mesh", None, lambda x: x and (x, x.axis_types))
+def _with_types(mesh: Any) -> tuple[AbstractMesh, tuple[AxisType, ...]] | None:
+    """Settings are compared, and a mesh's equality leaves its types out."""
+    if mesh is not None and not isinstance(mesh, AbstractMesh):
+        problem = f"Expected an AbstractMesh, and got {mesh!r:.200}."
+        raise ValueError(explain(problem, "Pass mesh.abstract_mesh."))
+    return mesh and (mesh, mesh.axis_types)
+
+
+_abstract_mesh = config.define("spile_abstract_mesh", None, _with_types)
 
 
 def get_abstract_mesh() -> AbstractMesh:
@@ -284,9 +291,6 @@ def get_abstract_mesh() -> AbstractMesh:
 
 def use_abstract_mesh(mesh: AbstractMesh) -> Block:
     """For a `with` block, in which `get_abstract_mesh` gives this mesh."""
-    if not isinstance(mesh, AbstractMesh):
-        problem = f"Expected an AbstractMesh, and got {mesh!r:.200}."
-        raise ValueError(explain(problem, "Pass mesh.abstract_mesh."))
     return _abstract_mesh(mesh)
 
 
