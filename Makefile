@@ -173,8 +173,8 @@ $(VENV)/.plot: pyproject.toml | $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[plot]'
 	@touch $@
 
-$(VENV)/.docs: pyproject.toml | $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+$(VENV)/.docs: pyproject.toml | $(VENV)/.installed $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r pyproject.toml --extra docs
 	@touch $@
 
 $(BIN)/cmake: | $(BIN)/uv
