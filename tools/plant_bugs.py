@@ -73,7 +73,7 @@ HAZARDS = {
         "if wide == dtype or",
         "if True or",
         "loops/lowering/crowding.py",
-        "_CROWD = 2048",
+        "_CROWD = MOST_COLLISIONS",
         "_CROWD = 2**30",
     ),
     "dimension_taken_for_index": ("ir/sizes.py", 'f"%{name}"', "name"),

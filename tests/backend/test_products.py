@@ -36,6 +36,10 @@ def test_large_or_narrow_matrices_are_read_where_they_lie(function, a, b):
     assert program.step_counts["Call"] == 1 and program.arena_bytes < 30_000
 
 
+def test_a_few_rows_read_a_matrix_that_fits_the_caches_without_packing_it():
+    assert checked(jnp.matmul, data(23, 611), data(611, 833)).step_counts["Call"] == 0
+
+
 def test_integers_are_blocked_and_wrap_around():
     a = np.random.default_rng(0).integers(-(2**31), 2**31, (70, 70), np.int32)
     (kernel,) = checked(jnp.matmul, a, a).loops.steps

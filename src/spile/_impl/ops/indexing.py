@@ -48,7 +48,7 @@ from spile._impl.trace.declare import Rules, primitive
 from spile._impl.trace.rules import Zero, is_undefined_primal
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
-_MOST_COLLISIONS, _MOST_SHORT_COLLISIONS = 512, 4
+MOST_COLLISIONS, _MOST_SHORT_COLLISIONS = 512, 4
 
 
 def _combined(combine: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def _combined(combine: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def scatter_accumulator(dtype: DType, collisions: Size) -> DType:
     """The dtype in which to add or multiply, if this many updates may meet in one element."""
-    if dtype in dtypes.INEXACT and not is_nonnegative(_MOST_COLLISIONS - collisions):
+    if dtype in dtypes.INEXACT and not is_nonnegative(MOST_COLLISIONS - collisions):
         return accumulator_dtype(dtype)
     is_short = dtype in dtypes.SHORT_FLOATS and not is_nonnegative(
         _MOST_SHORT_COLLISIONS - collisions

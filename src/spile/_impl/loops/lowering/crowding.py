@@ -17,8 +17,9 @@ from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Index, Tensor, domain_index
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step, Switch, variables_of
+from spile._impl.ops.indexing import MOST_COLLISIONS
 
-_CROWD = 2048  # Updates to one element.
+_CROWD = MOST_COLLISIONS  # Updates to one element. Eager mode draws the same line.
 _UPDATES_PER_COUNTER = 64  # Far below a crowd, and few enough counters to stay in cache.
 
 

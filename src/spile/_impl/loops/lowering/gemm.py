@@ -94,7 +94,11 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
     is_swapped = columns <= _FEW_COLUMNS and rows > columns
     width = rows if is_swapped else columns
     is_narrow = stored == {dtypes.bfloat16} or dtype in dtypes.INTEGERS
-    is_large = width * depth * max(dtype.itemsize, 4) > _LARGE_BYTES
+    # A few rows read each packed element too seldom to repay the packing, while caches still help.
+    wide = views[not is_swapped]
+    is_streamed = wide and wide.free_step == 1 and stored == {dtype} and not is_swapped
+    limit = _LARGE_BYTES * (4 if is_streamed and 4 < rows <= 32 else 1)
+    is_large = width * depth * max(dtype.itemsize, 4) > limit
     if not (is_large or (is_narrow and min(rows, columns) >= _LEAST_NARROW_SIDE)):
         return False
     if any(not view and _would_grow(lowering, side) for view, side in zip(views, (left, right))):
