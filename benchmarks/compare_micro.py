@@ -17,7 +17,7 @@ from run import ENVIRONMENT, HERE
 
 
 def measure(command: str, script: str) -> dict[str, float | None]:
-    argv = [*shlex.split(command), str(HERE / script), "--json"]
+    argv = [*shlex.split(command), str(HERE / script), "--json", "-"]
     child = subprocess.run(argv, env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, check=True)
     return json.loads(child.stdout)["seconds"]
 

@@ -54,7 +54,7 @@ def measure(name: str) -> float:
 
 
 def main(arguments: list[str]) -> None:
-    prefixes = tuple(x for x in arguments if x != "--json") or ("",)
+    prefixes = tuple(x for x in arguments if not x.startswith("-")) or ("",)
     seconds = {name: measure(name) for name in BENCHMARKS if name.startswith(prefixes)}
     lines = [f"{name:<24} {value:.3e}" for name, value in seconds.items()]
     print(json.dumps({"seconds": seconds}) if "--json" in arguments else "\n".join(lines))
