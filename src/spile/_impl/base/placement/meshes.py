@@ -271,12 +271,12 @@ def _checked_mesh(mesh: Any) -> Mesh | None:
 current_mesh = config.define("spile_mesh", None, _checked_mesh)
 
 
-def _with_types(mesh: Any) -> tuple[AbstractMesh, tuple[AxisType, ...]] | None:
+def _with_types(mesh: Any) -> tuple[AbstractMesh, AxisNames] | None:
     """Settings are compared, and a mesh's equality leaves its types out."""
     if mesh is not None and not isinstance(mesh, AbstractMesh):
         problem = f"Expected an AbstractMesh, and got {mesh!r:.200}."
         raise ValueError(explain(problem, "Pass mesh.abstract_mesh."))
-    return mesh and (mesh, mesh.axis_types)
+    return None if mesh is None else (mesh, mesh.axis_types)
 
 
 _abstract_mesh = config.define("spile_abstract_mesh", None, _with_types)
