@@ -102,3 +102,8 @@ def test_a_variable_plus_one_is_not_the_variable_of_a_longer_loop():
     n = sizes.dimension("n")
     shifted, longer = loop_variable("i", 3 * n) + 1, loop_variable("i", 3 * n + 1)
     assert shifted % 3 != longer % 3
+
+
+def test_a_cumulation_of_one_tile_is_not_done_in_two_passes():
+    lowest = lambda x: [lax.cummin(x, 0, reverse=True)]
+    compare(lowest, lambda n: [sample(0, (16, 40), "float32")], [True], ("hasty",), (), "host")

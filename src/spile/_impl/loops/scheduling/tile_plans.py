@@ -253,6 +253,8 @@ def cumulation_tiles(machine: Machine, nest: Nest) -> int | None:
     extent = nest.variables[0].limit
     if not is_static(extent, cumulation.target.size) or cumulation.combine == "mul":
         return None  # A product of a tile may overflow where the running product does not.
-    if cumulation.target.nbytes < machine.l2_bytes or extent < 2 * machine.cores:
+    if cumulation.target.nbytes < machine.l2_bytes or extent < 2 * max(
+        machine.cores, machine.row_piece
+    ):
         return None
     return -(-extent // (2 * machine.cores * machine.row_piece)) * machine.row_piece
