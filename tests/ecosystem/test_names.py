@@ -229,10 +229,12 @@ f, box = lambda b, y=1: Box(b.x * b.index + y), Box(jnp.arange(6).reshape(2, 3))
     jax.vmap(f, -1)(box, jnp.arange(3)).x,
 ]
 """
+    before = dict(vmappables)
     try:
         oracle.compare(source)
     finally:
         vmappables.clear()
+        vmappables.update(before)
 
 
 def test_private_helpers(oracle):

@@ -19,6 +19,7 @@ import gc, json, os, sys
 import numpy as np
 import spile as jax, spile.numpy as jnp
 from spile import _native, lax
+from spile._impl.backends import compile, generate  # Or they would load during a measurement.
 from spile._impl.backends.cpu.llvm import Library
 
 def held():
