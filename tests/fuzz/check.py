@@ -110,8 +110,11 @@ class Expected:
 
     @functools.cached_property
     def nudged(self):
-        generators = map(np.random.default_rng, range(NUDGED_RUNS))
-        return [wide.evaluate(self.closed, self.args, rng) for rng in generators]
+        return [
+            wide.evaluate(self.closed, self.args, np.random.default_rng(seed), rounds_alike)
+            for seed in range(NUDGED_RUNS)
+            for rounds_alike in (False, True)
+        ]
 
     def require(self, label, results):
         for k, (result, reference) in enumerate(zip(results, self.reference, strict=True)):

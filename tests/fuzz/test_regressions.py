@@ -107,3 +107,14 @@ def test_a_variable_plus_one_is_not_the_variable_of_a_longer_loop():
 def test_a_cumulation_of_one_tile_is_not_done_in_two_passes():
     lowest = lambda x: [lax.cummin(x, 0, reverse=True)]
     compare(lowest, lambda n: [sample(0, (16, 40), "float32")], [True], ("hasty",), (), "host")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_symbolic_axis_that_turns_out_empty_is_sorted(axis):
+    def ordered(x):
+        return [
+            jax.numpy.sort(x[:-1], axis),
+            jax.grad(lambda x: jax.numpy.sort(x, axis).sum())(x[1:]),
+        ]
+
+    compare(ordered, lambda n: [sample(0, (n, 3), "float32")], [True] * 2, (True,), (1, 4), "host")

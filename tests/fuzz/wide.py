@@ -31,14 +31,17 @@ def widen(x):
     return convert_element_type(x, np.result_type(np.float64, x.dtype.char.replace("E", "f")))
 
 
-def evaluate(closed, args, rng=None):
+def evaluate(closed, args, rng=None, rounds_alike=False):
+    """With `rounds_alike`, equal elements move the same way, so their errors add up in a sum."""
     with config.enable_x64(), config.disable_jit():  # The truth comes from NumPy alone.
-        return [np.asarray(x) for x in _Interpreter(rng).run(closed, [widen(x) for x in args])]
+        results = _Interpreter(rng, rounds_alike).run(closed, [widen(x) for x in args])
+        return [np.asarray(x) for x in results]
 
 
 class _Interpreter:
-    def __init__(self, rng):
+    def __init__(self, rng, rounds_alike):
         self.rng = rng
+        self.rounds_alike = rounds_alike
 
     def run(self, closed, args):
         jaxpr, consts = (
@@ -90,6 +93,9 @@ class _Interpreter:
         ulp = np.where(np.isfinite(x), abs(x), 0) * float(limits.eps)
         ulp = np.where(x == 0, 0, np.maximum(ulp, float(limits.smallest_subnormal)))
         noise = self.rng.uniform(-1.5, 1.5, (2, *x.shape))
+        if self.rounds_alike:
+            _, kinds = np.unique(x, return_inverse=True)
+            noise = noise.reshape(2, -1)[:, kinds.reshape(x.shape)]
         step = ulp * (noise[0] + 1j * noise[1] if dtype in dtypes.COMPLEXES else noise[0])
         return to_array(np.where(ulp == 0, x, x + step))
 

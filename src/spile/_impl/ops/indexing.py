@@ -144,7 +144,9 @@ def _check_windows(
             problem = f"{name} got indices of the shapes {[x.shape for x in starts]}."
             raise TypeError(explain(problem, "Broadcast them to one shape."))
     for axis, (size, whole) in enumerate(zip(sizes, operand.shape, strict=True)):
-        fits = assume_nonnegative(size, whole - size)
+        # An axis that is as long as one of the indices' is empty only if there is no window.
+        fits = (size == 1 and whole in starts[0].shape) if axis in axes else False
+        fits = fits or assume_nonnegative(size, whole - size)
         if not (fits if axis in axes else size == whole):
             problem = f"{name} cannot fit a window of shape {sizes} in an array of {operand.shape}."
             raise TypeError(explain(problem, "Make the window no larger than the array."))
