@@ -39,7 +39,12 @@ arrays(
     assert_type(jax.nn.softmax(x), Array),
     assert_type(jax.random.normal(key, (2,)), Array),
     assert_type(jax.scipy.special.gammaln(x), Array),
+    assert_type(jax.scipy.stats.norm.logpdf(x, scale=2), Array),
+    assert_type(jnp.concatenate([x, np.ones(2)], dtype="float32"), Array),
+    assert_type(jnp.stack(m), Array),
+    assert_type(jnp.mean(m, axis=(0, 1), dtype=jnp.float32, where=None), Array),
     assert_type(lax.exp(x), Array),
+    assert_type(lax.igamma(1.0, x), Array),
     assert_type(lax.dynamic_slice(x, (1,), (2,)), Array),
     *assert_type(jnp.split(x, 2), list[Array]),
 )
@@ -98,6 +103,16 @@ if TYPE_CHECKING:
     jax.grad(loss)(x, size=2)  # type: ignore[call-arg]
     jax.vmap(loss)()  # type: ignore[call-arg]
     jnp.sum(x, axes=0)  # type: ignore[call-arg]
+    jnp.sum([1, 2])  # type: ignore[arg-type]
+    jnp.sum(x, axis="rows")  # type: ignore[arg-type]
+    jnp.sin(None)  # type: ignore[arg-type]
+    jnp.add(x, "text")  # type: ignore[arg-type]
+    jnp.zeros(2, dtype=32)  # type: ignore[arg-type]
+    jnp.linalg.solve(m, [1, 2, 3, 4])  # type: ignore[arg-type]
+    lax.exp([1.0])  # type: ignore[arg-type]
+    jax.nn.softmax([1.0])  # type: ignore[arg-type]
+    jax.random.normal(None)  # type: ignore[arg-type]
+    jax.scipy.linalg.expm("m")  # type: ignore[arg-type]
     x.sum(axes=0)  # type: ignore[call-arg]
     _ = x + "text"  # type: ignore[operator]
     x.summ()  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from spile import numpy as jnp
 from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
@@ -31,7 +32,7 @@ class RoundingMethod(enum.IntEnum):
     TO_NEAREST_EVEN = 1
 
 
-def round(x: Value, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
+def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
     """Round to the nearest integer."""
     if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
         return elementwise.round_even(x)
@@ -64,14 +65,14 @@ def stop_gradient(x: Any) -> Any:
     )
 
 
-def mul(x: Value, y: Value, *, out_dtype: Any = None) -> Array:
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike | None = None) -> Array:
     """Elementwise `x * y`, computed in `out_dtype` if one is given."""
     if out_dtype is not None:
         x, y = jnp.astype(x, out_dtype), jnp.astype(y, out_dtype)
     return elementwise.mul(x, y)
 
 
-def mulhi(x: Value, y: Value, /) -> Array:
+def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The high half of the full product of integers."""
     x, y = to_array(adapt(x, y)), to_array(adapt(y, x))
     dtype = checks.require_same_dtype("mulhi", x.aval, y.aval)
@@ -119,7 +120,7 @@ _reduce_precision.defjvp(
 )
 
 
-def reduce_precision(operand: Value, exponent_bits: int, mantissa_bits: int) -> Array:
+def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
     """Round as a float with these widths and no subnormal numbers would. The dtype stays."""
     checks.require_dtype("reduce_precision", get_aval(operand).dtype, dtypes.FLOATS)
     if exponent_bits < 1 or mantissa_bits < 0:
@@ -151,6 +152,6 @@ class Tolerance(NamedTuple):
 
 
 @renamed("x1", "x2")
-def nextafter(x: Value, y: Value) -> Array:
+def nextafter(x: ArrayLike, y: ArrayLike) -> Array:
     """The float next to `x1` in the direction of `x2`."""
     return elementwise.nextafter(x, y)

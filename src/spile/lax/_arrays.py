@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
@@ -30,7 +31,7 @@ def dtype(x: Any) -> DType:
     return _dtypes.result_type(x)
 
 
-def convert_element_type(operand: Value, new_dtype: Any) -> Array:
+def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """Convert each element. Floats round toward zero and saturate on their way to integers."""
     if new_dtype is None:
         new_dtype = dtype(operand)
@@ -39,12 +40,14 @@ def convert_element_type(operand: Value, new_dtype: Any) -> Array:
     return _conversion.astype(operand, new_dtype)
 
 
-def bitcast_convert_type(operand: Value, new_dtype: Any) -> Array:
+def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits as another dtype. A narrower one adds a last axis; a wider one consumes it."""
     return bitcast.bitcast_convert_type(operand, dtypes.as_requested(new_dtype))
 
 
-def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = None) -> Array:
+def full(
+    shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, sharding: Any = None
+) -> Array:
     """An array that holds a scalar everywhere."""
     if np.ndim(fill_value):
         problem = f"full must be called with scalar fill_value, got shape {np.shape(fill_value)}."
@@ -53,19 +56,23 @@ def full(shape: Any, fill_value: Value, dtype: Any = None, *, sharding: Any = No
 
 
 def full_like(
-    x: Value, fill_value: Value, dtype: Any = None, shape: Any = None, sharding: Any = None
+    x: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    shape: Any = None,
+    sharding: Any = None,
 ) -> Array:
     """`full`, with the shape and the type of `x` as defaults."""
     return _creation.full_like(x, fill_value, dtype, shape, device=sharding)
 
 
-def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:
+def empty(shape: Any, dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
     """An array whose contents are of no interest. They are zeros."""
     return _creation.zeros(shape, dtype)
 
 
 def broadcasted_iota(
-    dtype: Any, shape: Sequence[Size], dimension: int, *, out_sharding: Any = None
+    dtype: DTypeLike, shape: Sequence[Size], dimension: int, *, out_sharding: Any = None
 ) -> Array:
     """An array in which each element is its own position along `dimension`."""
     return rearrange.broadcasted_iota(
@@ -73,7 +80,7 @@ def broadcasted_iota(
     )
 
 
-def iota(dtype: Any, size: Size) -> Array:
+def iota(dtype: DTypeLike, size: Size) -> Array:
     """The numbers from 0 up to, and without, `size`."""
     return broadcasted_iota(dtype, (size,), 0)
 
@@ -89,7 +96,7 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
 
 
 def broadcast_in_dim(
-    operand: Value,
+    operand: ArrayLike,
     shape: Sequence[Size],
     broadcast_dimensions: Sequence[int],
     *,
@@ -99,23 +106,23 @@ def broadcast_in_dim(
     return basic.broadcast_in_dim(operand, as_shape(shape), as_shape(broadcast_dimensions))
 
 
-def broadcast(operand: Value, sizes: Sequence[Size], *, out_sharding: Any = None) -> Array:
+def broadcast(operand: ArrayLike, sizes: Sequence[Size], *, out_sharding: Any = None) -> Array:
     """Add leading axes of the given sizes."""
     return _shapes.broadcast_to(operand, as_shape(sizes) + get_aval(operand).shape)
 
 
-def broadcast_to_rank(x: Value, rank: int) -> Array:
+def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """Add leading axes of size 1 until there are `rank` axes."""
     return broadcast(x, (1,) * (rank - get_aval(x).ndim))
 
 
-def broadcast_like(arr: Value, like_arr: Value) -> Array:
+def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Broadcast to the shape of another array."""
     return _shapes.broadcast_to(arr, get_aval(like_arr).shape)
 
 
 def reshape(
-    operand: Value,
+    operand: ArrayLike,
     new_sizes: Sequence[Size],
     dimensions: Sequence[int] | None = None,
     *,
@@ -132,12 +139,12 @@ def reordered(operand: Value, *, new_sizes: Shape, dimensions: Sequence[int]) ->
     return basic.reshape(basic.transpose(operand, dimensions), new_sizes)
 
 
-def transpose(operand: Value, permutation: Sequence[int]) -> Array:
+def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
     """Axis i of the result is axis `permutation[i]` of the operand."""
     return basic.transpose(operand, permutation)
 
 
-def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = None) -> Array:
+def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge the axes `start_dimension:stop_dimension` into one."""
     shape = get_aval(operand).shape
     start, stop, _ = slice(start_dimension, stop_dimension).indices(len(shape))
@@ -147,29 +154,29 @@ def collapse(operand: Value, start_dimension: int, stop_dimension: int | None = 
     return basic.reshape(operand, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
-def stack(operands: Sequence[Value], axis: int = 0) -> Array:
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     """Join arrays of one shape and dtype along a new axis."""
     rank = get_aval(operands[0]).ndim + 1 if len(operands) else None
     return rearrange.stacked(*operands, axis=normalize_axis(axis, rank) if rank else 0)
 
 
-def unstack(x: Value, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
     """The slices along `axis`."""
     x = as_array("unstack", x)
     return tuple(rearrange.unstacked(x, axis=normalize_axis(axis, x.ndim)))
 
 
-def tile(operand: Value, reps: Sequence[int]) -> Array:
+def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     """Repeat the whole array `reps[i]` times along axis i."""
     return _shapes.tile(operand, reps)
 
 
-def reduce_sum(operand: Value, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over `axes`, in the operand's own dtype."""
     return basic.reduce_sum(operand, axes)
 
 
-def select(pred: Value, on_true: Value, on_false: Value) -> Array:
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """Choose each element from one of two arrays. `jnp.where` does so with broadcasting.
 
     Args:

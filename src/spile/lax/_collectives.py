@@ -6,9 +6,9 @@ from typing import Any
 
 from spile import numpy as jnp
 from spile._impl.api.spmd.collectives import Groups, all_gather, all_to_all, axis_size
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.base.source import explain
-from spile._impl.trace.core import Value
 from spile._native import Array
 
 
@@ -21,12 +21,12 @@ def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
 
 
 def ragged_all_to_all(
-    operand: Value,
-    output: Value,
-    input_offsets: Value,
-    send_sizes: Value,
-    output_offsets: Value,
-    recv_sizes: Value,
+    operand: ArrayLike,
+    output: ArrayLike,
+    input_offsets: ArrayLike,
+    send_sizes: ArrayLike,
+    output_offsets: ArrayLike,
+    recv_sizes: ArrayLike,
     *,
     axis_name: Any,
     axis_index_groups: Groups = None,
@@ -40,8 +40,8 @@ def ragged_all_to_all(
     runs = all_to_all(runs, axis_name, 0, 0, axis_index_groups=axis_index_groups, tiled=True)
     sources, targets, sizes = runs.T
     sent = all_gather(operand, axis_name, axis_index_groups=axis_index_groups)
-    within = jnp.arange(output.shape[0])[:, None] - targets
+    within = jnp.arange(jnp.shape(output)[0])[:, None] - targets
     is_covered = (within >= 0) & (within < sizes)
     run = is_covered.argmax(1)
     rows = sent[run // (len(runs) // len(sent)), jnp.arange(len(run)) - targets[run] + sources[run]]
-    return jnp.where(jnp.expand_dims(is_covered.any(1), range(1, output.ndim)), rows, output)
+    return jnp.where(jnp.expand_dims(is_covered.any(1), range(1, jnp.ndim(output))), rows, output)

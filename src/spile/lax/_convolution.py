@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import Shape, get_aval
@@ -117,8 +118,8 @@ def _geometry(
 
 
 def conv_general_dilated(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: PaddingLike,
     lhs_dilation: Sequence[int] | None = None,
@@ -127,7 +128,7 @@ def conv_general_dilated(
     feature_group_count: int = 1,
     batch_group_count: int = 1,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """Correlate a padded, dilated input with a dilated kernel, in groups of features or samples."""
@@ -205,12 +206,12 @@ def _groups_first(kernel: Value, groups: int) -> Value:
 
 
 def conv(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: str,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """`conv_general_dilated` in the default layouts, without dilation."""
     return conv_with_general_padding(
@@ -219,14 +220,14 @@ def conv(
 
 
 def conv_with_general_padding(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: PaddingLike,
     lhs_dilation: Sequence[int] | None,
     rhs_dilation: Sequence[int] | None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """`conv_general_dilated` in the default layouts."""
     return conv_general_dilated(
@@ -258,15 +259,15 @@ def _transposed_edges(width: Size, stride: int, padding: Any) -> tuple[Size, Siz
 
 
 def conv_transpose(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     strides: Sequence[int],
     padding: PaddingLike,
     rhs_dilation: Sequence[int] | None = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     transpose_kernel: bool = False,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     use_consistent_padding: bool = False,
 ) -> Array:
     """A convolution whose input is dilated by `strides`. By default features come last.
@@ -309,7 +310,7 @@ def conv_transpose(
 
 
 def conv_general_dilated_patches(
-    lhs: Value,
+    lhs: ArrayLike,
     filter_shape: Sequence[int],
     window_strides: Sequence[int],
     padding: PaddingLike,
@@ -317,7 +318,7 @@ def conv_general_dilated_patches(
     rhs_dilation: Sequence[int] | None = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """What a convolution sees at each position, as features: by channel, then by offset."""
     window = as_shape(filter_shape)
@@ -337,8 +338,8 @@ def conv_general_dilated_patches(
 
 
 def conv_general_dilated_local(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: PaddingLike,
     filter_shape: Sequence[int],

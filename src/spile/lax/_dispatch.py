@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.trace.basic import zeros
-from spile._impl.trace.core import Value
 from spile._native import Array
 
 Function = Callable[..., Any]
@@ -36,6 +36,6 @@ def create_token(_: Any = None) -> Array:
     return zeros(ShapedArray((0,), dtypes.bool_))
 
 
-def after_all(*operands: Value) -> Array:
+def after_all(*operands: ArrayLike) -> Array:
     """One token for several."""
     return create_token()

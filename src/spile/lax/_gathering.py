@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
@@ -82,8 +83,8 @@ class _Layout:
 
 
 def gather(
-    operand: Value,
-    start_indices: Value,
+    operand: ArrayLike,
+    start_indices: ArrayLike,
     dimension_numbers: GatherDimensionNumbers,
     slice_sizes: Sequence[Size],
     *,
@@ -133,7 +134,7 @@ def gathered(
     return transpose(reshape(windows, shape), inverse_permutation(layout.order))
 
 
-def index_take(src: Value, idxs: Sequence[Value], axes: Sequence[int]) -> Array:
+def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
     """Take positions `idxs[k][i]` on each of `axes`, for every i. They wrap around."""
     shape = get_aval(src).shape
     indices = stack([index % shape[axis] for index, axis in zip(idxs, axes, strict=True)], 1)
@@ -224,8 +225,8 @@ scatter_max = _scatter_function("scatter_max", "max", "Take the maximum with")
 
 
 def scatter_apply(
-    operand: Value,
-    scatter_indices: Value,
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
     func: Callable[[Value], Value],
     dimension_numbers: ScatterDimensionNumbers,
     *,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile import numpy as jnp
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops import dot as products
@@ -18,11 +19,11 @@ from spile._native import Array
 
 
 def dot_general(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     dimension_numbers: DotDimensionNumbers,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -35,12 +36,12 @@ def dot_general(
 
 
 def dot(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     *,
     dimension_numbers: DotDimensionNumbers | None = None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """The product of vectors or matrices, or with `dimension_numbers` any `dot_general`."""
@@ -53,7 +54,7 @@ def dot(
     return products.dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
 
 
-def batch_matmul(lhs: Value, rhs: Value, precision: PrecisionLike = None) -> Array:
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
     """The products of two stacks of matrices."""
     left, right = get_aval(lhs), get_aval(rhs)
     if left.ndim < 2 or left.ndim != right.ndim:
@@ -89,13 +90,13 @@ class RaggedDotDimensionNumbers:
 
 
 def ragged_dot_general(
-    lhs: Value,
-    rhs: Value,
-    group_sizes: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
     ragged_dot_dimension_numbers: RaggedDotDimensionNumbers,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    group_offset: Value = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: ArrayLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """A product in which one axis of `lhs` is cut into runs of `group_sizes`.
@@ -137,12 +138,12 @@ _ROWS_IN_GROUPS = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), [0], [0])
 
 
 def ragged_dot(
-    lhs: Value,
-    rhs: Value,
-    group_sizes: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    group_offset: Value = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: ArrayLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """Multiply each run of `group_sizes[g]` rows of `lhs` by `rhs[g]`. Rows past them give 0."""
@@ -173,20 +174,20 @@ def _scaled(x: Value, scale: Value, summed: Sequence[int]) -> Value:
 
 
 def scaled_dot(
-    lhs: Value,
-    rhs: Value,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
     *,
-    lhs_scale: Value = None,
-    rhs_scale: Value = None,
+    lhs_scale: ArrayLike | None = None,
+    rhs_scale: ArrayLike | None = None,
     dimension_numbers: DotDimensionNumbers | None = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """A product, by default of stacks of matrices and in bfloat16, whose operands have a scale for
     each block along the contracted axes.
     """
     if dimension_numbers is None:
-        batch = range(lhs.ndim - 2)
-        dimension_numbers = ((lhs.ndim - 1,), (rhs.ndim - 2,)), (batch, batch)
+        batch = range(jnp.ndim(lhs) - 2)
+        dimension_numbers = ((jnp.ndim(lhs) - 1,), (jnp.ndim(rhs) - 2,)), (batch, batch)
     operands = map(_scaled, (lhs, rhs), (lhs_scale, rhs_scale), dimension_numbers[0])
     out = dot_general(next(operands), next(operands), dimension_numbers)
     return out.astype(jnp.bfloat16 if preferred_element_type is None else preferred_element_type)

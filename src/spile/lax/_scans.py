@@ -8,6 +8,7 @@ from typing import Any
 
 from spile import numpy as jnp
 from spile._impl.api.control_flow.loops import scan
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops import cumulative, transcendental
@@ -84,7 +85,7 @@ def _interleave(even: Value, odd: Value, axis: int) -> Value:
     )
 
 
-def cumlogsumexp(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
+def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running `log(sum(exp(x)))`, without overflow."""
     operand = to_array(operand)
     return running_logsumexp(
@@ -104,14 +105,14 @@ def running_logsumexp(operand: Value, *, axis: int, reverse: bool) -> Value:
     return jnp.moveaxis(totals, 0, axis)
 
 
-def cummax(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
+def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running maximum, from the end if `reverse`. Real parts count first."""
     if to_array(operand).dtype.kind == "c":
         return associative_scan(jnp.maximum, operand, reverse, axis)
     return cumulative.cummax(operand, axis, reverse)
 
 
-def cummin(operand: Value, axis: int = 0, reverse: bool = False) -> Array:
+def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The running minimum, from the end if `reverse`. Real parts count first."""
     if to_array(operand).dtype.kind == "c":
         return associative_scan(jnp.minimum, operand, reverse, axis)

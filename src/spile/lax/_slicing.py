@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
 from spile._impl.ir.sizes import Size
@@ -50,7 +51,7 @@ def _window_starts(
 
 
 def dynamic_slice(
-    operand: Value,
+    operand: ArrayLike,
     start_indices: Any,
     slice_sizes: Sequence[Size],
     *,
@@ -82,8 +83,8 @@ def dynamic_slice(
 
 
 def dynamic_update_slice(
-    operand: Value,
-    update: Value,
+    operand: ArrayLike,
+    update: ArrayLike,
     start_indices: Any,
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
@@ -120,8 +121,8 @@ def _starts_along(operand: Value, start: Value, axis: int) -> tuple[Value, ...]:
 
 
 def dynamic_slice_in_dim(
-    operand: Value,
-    start_index: Value,
+    operand: ArrayLike,
+    start_index: ArrayLike,
     slice_size: Size,
     axis: int = 0,
     *,
@@ -134,8 +135,8 @@ def dynamic_slice_in_dim(
 
 
 def dynamic_index_in_dim(
-    operand: Value,
-    index: Value,
+    operand: ArrayLike,
+    index: ArrayLike,
     axis: int = 0,
     keepdims: bool = True,
     *,
@@ -149,9 +150,9 @@ def dynamic_index_in_dim(
 
 
 def dynamic_update_slice_in_dim(
-    operand: Value,
-    update: Value,
-    start_index: Value,
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_index: ArrayLike,
     axis: int,
     *,
     allow_negative_indices: bool = True,
@@ -164,7 +165,12 @@ def dynamic_update_slice_in_dim(
 
 
 def dynamic_update_index_in_dim(
-    operand: Value, update: Value, index: Value, axis: int, *, allow_negative_indices: bool = True
+    operand: ArrayLike,
+    update: ArrayLike,
+    index: ArrayLike,
+    axis: int,
+    *,
+    allow_negative_indices: bool = True,
 ) -> Array:
     """Replace one traced position of one axis. The update may lack that axis."""
     if get_aval(update).ndim != get_aval(operand).ndim:

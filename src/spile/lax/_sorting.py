@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import as_size, normalize_axis
@@ -23,7 +24,10 @@ from spile._native import Array
 
 
 def sort(
-    operand: Value | Sequence[Value], dimension: int = -1, is_stable: bool = True, num_keys: int = 1
+    operand: ArrayLike | Sequence[ArrayLike],
+    dimension: int = -1,
+    is_stable: bool = True,
+    num_keys: int = 1,
 ) -> Any:
     """Sort an array, or several by the first `num_keys` of them. It is always stable."""
     if not isinstance(operand, Sequence):
@@ -39,7 +43,7 @@ def sort(
 
 
 def sort_key_val(
-    keys: Value, values: Value, dimension: int = -1, is_stable: bool = True
+    keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
 ) -> tuple[Array, Array]:
     """Sort `keys`, and move `values` with them."""
     return sort((keys, values), dimension, is_stable)
@@ -69,7 +73,7 @@ def nearly_extreme(
     return _extremes(operand, k, reduction_dimension, is_max_k)
 
 
-def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Array]:
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Array]:
     """Find the `k` largest elements along an axis. Any NaN counts as the largest.
 
     Args:
@@ -90,7 +94,7 @@ def top_k(operand: Value, k: int, *, axis: int = -1, is_stable: bool = True) -> 
 
 
 def approx_max_k(
-    operand: Value,
+    operand: ArrayLike,
     k: int,
     reduction_dimension: int = -1,
     recall_target: float = 0.95,
@@ -110,7 +114,7 @@ def approx_max_k(
 
 
 def approx_min_k(
-    operand: Value,
+    operand: ArrayLike,
     k: int,
     reduction_dimension: int = -1,
     recall_target: float = 0.95,

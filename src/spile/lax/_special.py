@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import FLOATS, float64
 from spile._impl.base.renaming import renamed
 from spile._impl.ops.compare import ge, select
 from spile._impl.ops.elementwise import add, mul, neg, sub
-from spile._impl.ops.pointwise import adapt, binary, pointwise, unary
+from spile._impl.ops.pointwise import Unary, adapt, binary, pointwise, unary
 from spile._impl.trace.core import Primitive, Rule, Value
 from spile._native import Array
 
@@ -104,17 +105,17 @@ bessel_i0e_p = _declare(
 bessel_i1e_p = _declare("bessel_i1e", lambda s, x: s.i1e(x), _i1e_partial)
 
 lgamma = unary(lgamma_p, "The logarithm of the magnitude of the gamma function.")
-digamma: Rule = unary(digamma_p, "The derivative of `lgamma`.")
-bessel_i0e: Rule = unary(
+digamma: Unary = unary(digamma_p, "The derivative of `lgamma`.")
+bessel_i0e: Unary = unary(
     bessel_i0e_p, "The modified Bessel function of order 0, times `exp(-abs(x))`."
 )
-bessel_i1e: Rule = unary(
+bessel_i1e: Unary = unary(
     bessel_i1e_p, "The modified Bessel function of order 1, times `exp(-abs(x))`."
 )
-polygamma: Rule = renamed("m", "x")(
+polygamma: Callable[..., Array] = renamed("m", "x")(
     binary(polygamma_p, "The derivative of `digamma` of order `m`, at `x`.")
 )
-zeta: Rule = renamed("x", "q")(
+zeta: Callable[..., Array] = renamed("x", "q")(
     binary(zeta_p, "Hurwitz's zeta function: the sum of `(k + q) ** -x` over k from 0.")
 )
 igamma = renamed("a", "x")(
@@ -125,17 +126,17 @@ igammac = renamed("a", "x")(
 )
 
 
-def betainc(a: Value, b: Value, x: Value) -> Array:
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The probability that a beta variable with parameters `a` and `b` is below `x`."""
     a, b = adapt(adapt(a, x), b), adapt(adapt(b, x), a)
     return betainc_p.bind(a, b, adapt(x, a))
 
 
-def igamma_grad_a(a: Value, x: Value) -> Array:
+def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `igamma` by its shape."""
     return _series().slope("igamma", 0, adapt(a, x), adapt(x, a))
 
 
-def random_gamma_grad(a: Value, x: Value) -> Array:
+def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of the gamma sample `x` by its shape `a`, at a fixed quantile."""
     return _series().gamma_quantile_slope(adapt(a, x), adapt(x, a))

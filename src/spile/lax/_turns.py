@@ -6,6 +6,7 @@ import math
 
 from spile import numpy as jnp
 from spile._impl.api.differentiation.custom import custom_jvp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value, to_array
 from spile._native import Array
 
@@ -33,36 +34,36 @@ _sinpi.defjvps(lambda tangent, _, x: tangent * math.pi * _cospi(x))
 _cospi.defjvps(lambda tangent, _, x: tangent * -math.pi * _sinpi(x))
 
 
-def sinpi(x: Value) -> Array:
+def sinpi(x: ArrayLike) -> Array:
     """`sin(pi * x)`, which is exactly 0 at the integers."""
     return _sinpi(to_array(x))
 
 
-def cospi(x: Value) -> Array:
+def cospi(x: ArrayLike) -> Array:
     """`cos(pi * x)`, which is exactly 0 half way between the integers."""
     return _cospi(to_array(x))
 
 
-def tanpi(x: Value) -> Array:
+def tanpi(x: ArrayLike) -> Array:
     """`tan(pi * x)`."""
     return sinpi(x) / cospi(x)
 
 
-def asinpi(x: Value) -> Array:
+def asinpi(x: ArrayLike) -> Array:
     """`asin(x) / pi`."""
     return jnp.arcsin(x) / math.pi
 
 
-def acospi(x: Value) -> Array:
+def acospi(x: ArrayLike) -> Array:
     """`acos(x) / pi`."""
     return jnp.arccos(x) / math.pi
 
 
-def atanpi(x: Value) -> Array:
+def atanpi(x: ArrayLike) -> Array:
     """`atan(x) / pi`."""
     return jnp.arctan(x) / math.pi
 
 
-def atan2pi(x: Value, y: Value) -> Array:
+def atan2pi(x: ArrayLike, y: ArrayLike) -> Array:
     """`atan2(x, y) / pi`."""
     return jnp.arctan2(x, y) / math.pi

@@ -6,6 +6,7 @@ import math
 
 import spile.numpy as jnp
 from spile import custom_jvp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axis
 from spile._impl.ops.shape import split
@@ -18,14 +19,14 @@ _SELU_ALPHA = 1.6732632423543772848
 _SELU_SCALE = 1.0507009873554804934
 
 
-def identity(x: Value) -> Array:
+def identity(x: ArrayLike) -> Array:
     """`x` as an array."""
     (x,) = promote("identity", x)
     return x
 
 
 @custom_jvp
-def relu(x: Value) -> Array:
+def relu(x: ArrayLike) -> Array:
     """Compute `max(x, 0)` for each element. The derivative at 0 is 0.
 
     Args:
@@ -47,7 +48,7 @@ def _relu_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
 
 
 @custom_jvp
-def relu6(x: Value) -> Array:
+def relu6(x: ArrayLike) -> Array:
     """`x` clipped to [0, 6], with a derivative of 0 at both ends."""
     return jnp.minimum(jnp.maximum(x, 0), 6.0)
 
@@ -58,30 +59,30 @@ def _relu6_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
     return relu6(x), jnp.where((x > 0) & (x < 6), t, 0)
 
 
-def leaky_relu(x: Value, negative_slope: Value = 0.01) -> Array:
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x` where it is at least 0, and `negative_slope * x` elsewhere."""
     (x,) = promote("leaky_relu", x)
     return jnp.where(x >= 0, x, negative_slope * x)
 
 
-def elu(x: Value, alpha: Value = 1.0) -> Array:
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     (x,) = promote_inexact("elu", x)
     return jnp.where(x > 0, x, alpha * expm1(jnp.where(x > 0, 0, x)))
 
 
-def celu(x: Value, alpha: Value = 1.0) -> Array:
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     (x,) = promote_inexact("celu", x)
     return jnp.where(x > 0, x, alpha * expm1(jnp.where(x > 0, 0, x) / alpha))
 
 
-def selu(x: Value) -> Array:
+def selu(x: ArrayLike) -> Array:
     """`elu`, scaled so that activations keep a mean of 0 and a variance of 1."""
     return _SELU_SCALE * elu(x, _SELU_ALPHA)
 
 
-def gelu(x: Value, approximate: bool = True) -> Array:
+def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """Multiply each element by the normal distribution function at that element.
 
     Args:
@@ -105,7 +106,7 @@ def gelu(x: Value, approximate: bool = True) -> Array:
     return x * logistic(z * (slope + 0.044715 * slope * (z * z)))
 
 
-def sigmoid(x: Value) -> Array:
+def sigmoid(x: ArrayLike) -> Array:
     """Compute `1 / (1 + exp(-x))` for each element.
 
     Args:
@@ -121,7 +122,7 @@ def sigmoid(x: Value) -> Array:
     return logistic(*promote_inexact("sigmoid", x))
 
 
-def silu(x: Value) -> Array:
+def silu(x: ArrayLike) -> Array:
     """Compute `x * sigmoid(x)` for each element. It is also known as swish.
 
     Args:
@@ -138,7 +139,7 @@ def silu(x: Value) -> Array:
     return x * logistic(x)
 
 
-def glu(x: Value, axis: int = -1) -> Array:
+def glu(x: ArrayLike, axis: int = -1) -> Array:
     """The first half of `axis`, times the sigmoid of the second half."""
     (x,) = promote_inexact("glu", x)
     size = x.shape[normalize_axis(axis, x.ndim)]
@@ -148,7 +149,7 @@ def glu(x: Value, axis: int = -1) -> Array:
     return values * logistic(gates)
 
 
-def softplus(x: Value) -> Array:
+def softplus(x: ArrayLike) -> Array:
     """Compute `log(1 + exp(x))` for each element, without overflow. It is a smooth `relu`.
 
     Args:
@@ -164,61 +165,61 @@ def softplus(x: Value) -> Array:
     return jnp.logaddexp(x, 0)
 
 
-def log_sigmoid(x: Value) -> Array:
+def log_sigmoid(x: ArrayLike) -> Array:
     """`log(sigmoid(x))`."""
     return -softplus(-promote_inexact("log_sigmoid", x)[0])
 
 
-def mish(x: Value) -> Array:
+def mish(x: ArrayLike) -> Array:
     """`x * tanh(softplus(x))`."""
     (x,) = promote_inexact("mish", x)
     return x * tanh(softplus(x))
 
 
-def squareplus(x: Value, b: Value = 4) -> Array:
+def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """`(x + sqrt(x**2 + b)) / 2`."""
     x, b = promote_inexact("squareplus", x, b)
     return (x + sqrt(x * x + b)) / 2
 
 
-def soft_sign(x: Value) -> Array:
+def soft_sign(x: ArrayLike) -> Array:
     """`x / (1 + abs(x))`."""
     (x,) = promote_inexact("soft_sign", x)
     return x / (1 + abs(x))
 
 
-def sparse_plus(x: Value) -> Array:
+def sparse_plus(x: ArrayLike) -> Array:
     """0 below -1, `x` above 1, and the parabola `(x + 1)**2 / 4` between."""
     (x,) = promote_inexact("sparse_plus", x)
     return jnp.where(x <= -1, 0, jnp.where(x >= 1, x, (x + 1) ** 2 / 4))
 
 
-def sparse_sigmoid(x: Value) -> Array:
+def sparse_sigmoid(x: ArrayLike) -> Array:
     """The derivative of `sparse_plus`."""
     (x,) = promote_inexact("sparse_sigmoid", x)
     return jnp.clip(x + 1, 0, 2) / 2
 
 
-def hard_tanh(x: Value) -> Array:
+def hard_tanh(x: ArrayLike) -> Array:
     """`x` clipped to [-1, 1]."""
     (x,) = promote("hard_tanh", x)
     return jnp.where(x > 1, 1, jnp.where(x < -1, -1, x))
 
 
-def hard_sigmoid(x: Value) -> Array:
+def hard_sigmoid(x: ArrayLike) -> Array:
     """`relu6(x + 3) / 6`."""
     (x,) = promote_inexact("hard_sigmoid", x)
     return relu6(x + 3) / 6
 
 
-def hard_silu(x: Value) -> Array:
+def hard_silu(x: ArrayLike) -> Array:
     """`x * hard_sigmoid(x)`."""
     (x,) = promote_inexact("hard_silu", x)
     return x * hard_sigmoid(x)
 
 
 @custom_jvp
-def log1mexp(x: Value) -> Array:
+def log1mexp(x: ArrayLike) -> Array:
     """`log(1 - exp(-x))`, accurate for small and for large `x`."""
     (x,) = promote_inexact("log1mexp", x)
     return jnp.where(x < math.log(2), log(-expm1(-x)), log1p(-exp(-x)))

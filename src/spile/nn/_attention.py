@@ -7,6 +7,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.elementwise import stop_gradient
@@ -17,16 +18,16 @@ from spile.nn._normalization import logsumexp, softmax
 
 
 def dot_product_attention(
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
     *,
     scale: float | None = None,
     is_causal: bool = False,
-    query_seq_lengths: Value | None = None,
-    key_value_seq_lengths: Value | None = None,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
     local_window_size: int | tuple[int, int] | None = None,
     implementation: str | None = None,
     return_residual: bool = False,
@@ -95,11 +96,11 @@ def _check_operands(q: Value, k: Value, v: Value, mask: Value | None) -> None:
 
 
 def scaled_matmul(
-    lhs: Value,
-    rhs: Value,
-    lhs_scales: Value,
-    rhs_scales: Value,
-    preferred_element_type: Any = jnp.float32,
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    lhs_scales: ArrayLike,
+    rhs_scales: ArrayLike,
+    preferred_element_type: DTypeLike = jnp.float32,
 ) -> Array:
     """`lhs @ rhs.mT` for stacks of matrices whose rows have a scale for each block."""
     return scaled_dot(

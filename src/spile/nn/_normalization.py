@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 import spile.numpy as jnp
 from spile import custom_jvp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, normalize_axis
 from spile._impl.ops.compare import select
@@ -31,7 +32,7 @@ def _peak(x: Value, axis: Any) -> Value:
     return x.max(axis, keepdims=True, initial=-math.inf if x.size == 0 else None)
 
 
-def softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Array:
+def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """Turn scores into probabilities: `exp(x)`, scaled to sum to 1. Large scores do not overflow.
 
     Args:
@@ -62,7 +63,7 @@ def _softmax_jvp(axis: Any, primals: Value, tangents: Value) -> tuple[Value, Val
     return y, y * (t - (y * t).sum(axis, keepdims=True))
 
 
-def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Array:
+def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """Compute the logarithm of `softmax`, accurately even where that would round to 0.
 
     Args:
@@ -84,22 +85,22 @@ def log_softmax(x: Value, axis: Any = -1, where: Value | None = None) -> Array:
 
 @overload
 def logsumexp(
-    a: Value,
+    a: ArrayLike,
     axis: Any = None,
-    b: Value | None = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: Literal[False] = False,
-    where: Value | None = None,
+    where: ArrayLike | None = None,
 ) -> Array: ...
 @overload
 def logsumexp(*args: Any, **kwargs: Any) -> Any: ...
 def logsumexp(
-    a: Value,
+    a: ArrayLike,
     axis: Any = None,
-    b: Value | None = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
-    where: Value | None = None,
+    where: ArrayLike | None = None,
 ) -> Any:
     """Compute `log(sum(b * exp(a)))`, without overflow.
 
@@ -166,7 +167,7 @@ def _zero_jvp(primals: Value, tangents: Value) -> tuple[Value, Value]:
 
 
 def logmeanexp(
-    x: Value, axis: Any = None, where: Value | None = None, keepdims: bool = False
+    x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
     """`log(mean(exp(x)))` over `axis`, without overflow."""
     total = logsumexp(x, axis, keepdims=keepdims, where=where)
@@ -175,12 +176,12 @@ def logmeanexp(
 
 
 def standardize(
-    x: Value,
+    x: ArrayLike,
     axis: Any = -1,
-    mean: Value | None = None,
-    variance: Value | None = None,
-    epsilon: Value = 1e-5,
-    where: Value | None = None,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
     *,
     algorithm: str = "fast",
 ) -> Array:
@@ -201,7 +202,12 @@ def standardize(
 
 
 def one_hot(
-    x: Value, num_classes: int, *, dtype: Any = None, axis: int = -1, out_sharding: Any = None
+    x: ArrayLike,
+    num_classes: int,
+    *,
+    dtype: DTypeLike | None = None,
+    axis: int = -1,
+    out_sharding: Any = None,
 ) -> Array:
     """Turn class numbers into vectors that hold a single 1.
 

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, Protocol, runtime_checkable
 import spile.numpy as jnp
 from spile import random
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import as_shape, normalize_axes, normalize_axis, require_choice
@@ -95,12 +96,16 @@ def constant(value: Value, dtype: Any = None) -> Initializer:
     return _initializer(dtype, lambda key, shape, dtype: jnp.full(shape, value, dtype))
 
 
-def zeros(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
+def zeros(
+    key: ArrayLike, shape: Sequence[int], dtype: DTypeLike | None = None, out_sharding: Any = None
+) -> Array:
     """Fills with 0."""
     return constant(0)(key, shape, dtype)
 
 
-def ones(key: Value, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
+def ones(
+    key: ArrayLike, shape: Sequence[int], dtype: DTypeLike | None = None, out_sharding: Any = None
+) -> Array:
     """Fills with 1."""
     return constant(1)(key, shape, dtype)
 

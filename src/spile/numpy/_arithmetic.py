@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops import bitwise, elementwise, transcendental
 from spile._impl.ops.compare import eq, lt, ne, select
@@ -21,7 +22,6 @@ from spile.numpy._operands import (
     AS_GIVEN,
     TO_INEXACT,
     TO_NUMBER,
-    ArrayLike,
     Lift,
     as_array,
     broadcast_shapes,
@@ -205,7 +205,7 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return elementwise.mul_p.bind(a, b)
 
 
-def _is_mask(x: ArrayLike, factor: Value) -> bool:
+def _is_mask(x: Value, factor: Value) -> bool:
     is_boolean = getattr(x, "dtype", None) is dtypes.bool_
     return is_boolean and broadcast_shapes(x.shape, factor.shape) == x.shape
 
@@ -214,6 +214,12 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """`(x1 // x2, x1 % x2)`."""
     x1, x2 = promote_pair("divmod", x1, x2, TO_NUMBER)
     return _floor_divide(x1, x2), _remainder(x1, x2)
+
+
+def _known_integer(x: Value) -> int | None:
+    is_scalar = isinstance(x, (ArrayImpl, np.ndarray, np.generic)) and x.ndim == 0
+    is_integer = isinstance(x, int) or (is_scalar and x.dtype in dtypes.INTEGERS)
+    return operator.index(x) if is_integer else None
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -230,9 +236,8 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         >>> jnp.power(jnp.array([1, 2, 3]), 2)
         Array([1, 4, 9], dtype=int32)
     """
-    concrete_scalar = isinstance(x2, (ArrayImpl, np.ndarray, np.generic)) and x2.ndim == 0
-    if isinstance(x2, int) or (concrete_scalar and x2.dtype in dtypes.INTEGERS):
-        return elementwise.integer_pow(lifted("power", x1, TO_NUMBER), operator.index(x2))
+    if (exponent := _known_integer(x2)) is not None:
+        return elementwise.integer_pow(lifted("power", x1, TO_NUMBER), exponent)
     strong_exponent = hasattr(x2, "dtype") and not getattr(x2, "weak_type", False)
     x1, x2 = promote_pair("power", x1, x2, TO_NUMBER)
     if x1.dtype in dtypes.INEXACT:
@@ -294,7 +299,9 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     return elementwise.sub(x, whole), whole
 
 
-def clip(arr: ArrayLike = None, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
+def clip(
+    arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None
+) -> Array:
     """Limit each element to a range.
 
     Args:

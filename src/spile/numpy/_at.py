@@ -9,6 +9,7 @@ import numpy as np
 
 from spile._impl.api.control_flow.loops import while_loop
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
@@ -21,7 +22,7 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._indexing import Selection
-from spile.numpy._operands import ArrayLike, as_array
+from spile.numpy._operands import as_array
 from spile.numpy._shapes import broadcast_to
 
 _FOR_BOOLEANS = {"add": "max", "max": "max", "mul": "min", "min": "min"}

@@ -9,6 +9,7 @@ import numpy as np
 
 from spile._impl.api.control_flow.loops import while_loop
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.convert import bitcast
@@ -19,7 +20,7 @@ from spile._native import Array
 from spile.numpy._arithmetic import nextafter
 from spile.numpy._dtypes import finfo
 from spile.numpy._logic import isfinite
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote, strong
+from spile.numpy._operands import TO_INEXACT, as_array, lifted, promote, strong
 from spile.numpy._selection import where
 from spile.numpy._shapes import axis_or_flat, broadcast_arrays, moveaxis
 

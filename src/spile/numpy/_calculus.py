@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import (
     normalize_axes,
@@ -24,14 +25,18 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._dtypes import result_type
 from spile.numpy._joining import concatenate
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote
+from spile.numpy._operands import TO_INEXACT, as_array, lifted, promote
 from spile.numpy._selection import where
 from spile.numpy._shapes import broadcast_to, moveaxis, ravel
 from spile.numpy._sorting import argsort, searchsorted
 
 
 def diff(
-    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
 ) -> Array:
     """Subtract from each element the one before it.
 
@@ -68,7 +73,9 @@ def diff(
     return a
 
 
-def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
     """The differences of the flattened array, between two optional extras."""
     steps = diff(ravel(ary))
     return concatenate([x for x in (to_begin, steps, to_end) if x is not None], None, steps.dtype)
@@ -114,7 +121,9 @@ def gradient(
     return out[0] if len(out) == 1 else out
 
 
-def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
     """The integral by the trapezoidal rule, at the points `x` or in steps of `dx`."""
     y = moveaxis(lifted("trapezoid", y, TO_INEXACT), axis, -1)
     if x is not None:
@@ -131,7 +140,7 @@ def interp(
     fp: ArrayLike,
     left: Any = None,
     right: Any = None,
-    period: ArrayLike = None,
+    period: ArrayLike | None = None,
 ) -> Array:
     """Interpolate linearly between known points.
 
@@ -156,7 +165,7 @@ def interp(
         problem = f"interp got the points {xp.aval} and the values {fp.aval}."
         raise ValueError(explain(problem, "Pass vectors of one length, and real points."))
     if period is not None:
-        period = abs(period)
+        period = abs(cast(Value, period))
         x, order = x % period, argsort(xp % period)
         xp, fp = (xp % period)[order], fp[order]
         xp, fp = (
@@ -176,11 +185,11 @@ def interp(
 
 
 def unwrap(
-    p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
     """Add multiples of `period`, so that no step is larger than `discont` or half a period."""
     p = moveaxis(as_array("unwrap", p).astype(result_type(p, period)), axis, -1)
-    whole = p.dtype in dtypes.INTEGERS
+    whole, period = p.dtype in dtypes.INTEGERS, cast(Value, period)
     steps, half = diff(p), period // 2 if whole else period / 2
     wrapped = (steps + half) % period - half
     wrapped = where((2 * wrapped == -period) & (steps > 0), half, wrapped)
@@ -222,7 +231,7 @@ def convolve(
     mode: str = "full",
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """The convolution of two vectors."""
     a, v = _vectors("convolve", a, v, mode)
@@ -236,7 +245,7 @@ def correlate(
     mode: str = "valid",
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """The cross-correlation of two vectors, with `v` conjugated."""
     a, v = _vectors("correlate", a, v, mode)

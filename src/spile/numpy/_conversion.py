@@ -10,6 +10,7 @@ import numpy as np
 
 from spile._impl.api.placement.transfers import device_put
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.devices import default_device
 from spile._impl.base.placement.transfer import check_host_to_device
@@ -24,7 +25,7 @@ from spile._impl.trace.core import Tracer, Value, literal
 from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.staging import handed_over
 from spile._native import Array, ArrayImpl, adopt, current_trace, place
-from spile.numpy._operands import ArrayLike, as_array
+from spile.numpy._operands import as_array
 
 
 def placed(x: Value, device: Any) -> Value:
@@ -36,7 +37,7 @@ def placed(x: Value, device: Any) -> Value:
 
 def array(
     object: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     copy: bool | None = True,
     order: str | None = "K",
     ndmin: int = 0,
@@ -81,7 +82,7 @@ def array(
 
 def asarray(
     a: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str | None = None,
     *,
     copy: bool | None = None,
@@ -114,7 +115,7 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return array(as_array("copy", a), order=order)
 
 
-def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
     """Convert to `dtype`, or to the default float if that is None."""
     x, dtype = as_array("astype", x), requested_dtype(dtype, float)
     if x.aval.dtype in dtypes.COMPLEXES and dtype not in dtypes.COMPLEXES | {dtypes.bool_}:

@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
@@ -31,7 +32,7 @@ from spile.numpy._conversion import asarray, placed
 from spile.numpy._dtypes import result_type
 from spile.numpy._elementary import log10
 from spile.numpy._joining import stack
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, strong
+from spile.numpy._operands import TO_INEXACT, as_array, strong
 from spile.numpy._shapes import broadcast_arrays, broadcast_to, moveaxis
 
 
@@ -57,7 +58,7 @@ def _value(fill_value: Any, dtype: Any, weak_type: bool = False) -> Value:
 def full(
     shape: Any,
     fill_value: ArrayLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     device: Any = None,
     out_sharding: Any = None,
@@ -84,7 +85,9 @@ def full(
     return _fill(shape, _value(fill_value, requested_dtype(dtype)), device)
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+def zeros(
+    shape: Any, dtype: DTypeLike | None = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
     """Make an array of zeros. `empty` is the same function.
 
     Args:
@@ -104,7 +107,9 @@ def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: An
     return _fill(shape, _value(0, requested_dtype(dtype, float)), device)
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+def ones(
+    shape: Any, dtype: DTypeLike | None = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
     """Make an array of ones.
 
     Args:
@@ -126,7 +131,7 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any
 def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     shape: Any = None,
     *,
     device: Any = None,
@@ -145,7 +150,7 @@ def full_like(
 
 def zeros_like(
     a: ArrayLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     shape: Any = None,
     *,
     device: Any = None,
@@ -173,7 +178,7 @@ def zeros_like(
 @renamed("prototype")
 def empty_like(
     a: ArrayLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     shape: Any = None,
     *,
     device: Any = None,
@@ -185,7 +190,7 @@ def empty_like(
 
 def ones_like(
     a: ArrayLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     shape: Any = None,
     *,
     device: Any = None,
@@ -214,7 +219,7 @@ def arange(
     start: Any,
     stop: Any = None,
     step: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     device: Any = None,
     out_sharding: Any = None,
@@ -278,7 +283,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: Literal[False] = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: Any = None,
@@ -291,7 +296,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: Any = None,
@@ -339,7 +344,7 @@ def logspace(
     num: int = 50,
     endpoint: bool = True,
     base: ArrayLike = 10.0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: Any = None,
@@ -355,7 +360,7 @@ def geomspace(
     stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: Any = None,
@@ -403,7 +408,7 @@ def meshgrid(
     ]
 
 
-def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) -> Any:
+def indices(dimensions: Sequence[int], dtype: DTypeLike | None = None, sparse: bool = False) -> Any:
     """Each element's position along each axis of a grid."""
     dtype = requested_dtype(dtype, int)
     ranges = [arange(size, dtype=dtype) for size in as_shape(dimensions)]

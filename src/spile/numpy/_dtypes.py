@@ -8,12 +8,14 @@ import ml_dtypes
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.arguments import require_choice
+from spile._native import Array
 from spile.numpy._conversion import asarray
-from spile.numpy._operands import OPERAND_TYPES, ArrayLike, as_array
+from spile.numpy._operands import OPERAND_TYPES, as_array
 
 
 class ScalarType(type):
@@ -21,7 +23,7 @@ class ScalarType(type):
 
     dtype: np.dtype
 
-    def __call__(cls, x: Any) -> Any:
+    def __call__(cls, x: Any) -> Array:
         return asarray(x, cls.dtype)
 
     def __hash__(cls) -> int:
@@ -85,7 +87,7 @@ _KINDS = {
 }
 
 
-def isdtype(dtype: Any, kind: Any) -> bool:
+def isdtype(dtype: DTypeLike, kind: Any) -> bool:
     """Whether `dtype` is of a kind named in the array API, or a given dtype, or in a tuple."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from spile._impl.base.array_types import DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import requested_dtype
@@ -143,7 +144,7 @@ def einsum(
     out: None = None,
     optimize: Any = "auto",
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     _dot_general: Callable[..., Value] = dot_general,
     out_sharding: Any = None,
 ) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from spile._impl.api.differentiation.custom import SymbolicZero, custom_jvp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops import elementwise, transcendental
 from spile._impl.ops.compare import eq, select
@@ -17,7 +18,7 @@ from spile._impl.ops.convert import bitcast
 from spile._impl.trace.core import Primitive, Value
 from spile._native import Array
 from spile.numpy._arithmetic import Unary, imag, one_operand, real, two_operands
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
+from spile.numpy._operands import TO_INEXACT, as_array, lifted, strong
 
 
 def _inexact(name: str, declared: Primitive, doc: str) -> Unary:

@@ -10,6 +10,7 @@ from typing import Any
 
 from spile._impl.api.control_flow.branches import switch
 from spile._impl.api.vmap import vmap
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import as_shape, normalize_axis
@@ -17,7 +18,7 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import arange
-from spile.numpy._operands import ArrayLike, as_array, broadcast_shapes
+from spile.numpy._operands import as_array, broadcast_shapes
 from spile.numpy._selection import where
 from spile.numpy._shapes import expand_dims, shape
 
@@ -190,7 +191,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
 
 
 def fromfunction(
-    function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any
+    function: Callable[..., Any], shape: Any, *, dtype: DTypeLike = float, **kwargs: Any
 ) -> Any:
     """The array whose elements are `function` of their positions."""
     shape = as_shape(shape)

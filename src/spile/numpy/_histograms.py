@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
@@ -16,7 +17,6 @@ from spile.numpy._creation import linspace, zeros
 from spile.numpy._joining import stack
 from spile.numpy._operands import (
     TO_INEXACT,
-    ArrayLike,
     as_array,
     lifted,
     promote,
@@ -28,7 +28,7 @@ from spile.numpy._sorting import searchsorted
 
 
 def histogram_bin_edges(
-    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
 ) -> Array:
     """The edges of `bins` equal bins over `range` or the data, or else `bins` itself."""
     if isinstance(bins, str):
@@ -46,7 +46,10 @@ def histogram_bin_edges(
 
 
 def _count(
-    columns: Sequence[Value], edges: Sequence[Value], weights: ArrayLike, density: bool | None
+    columns: Sequence[Value],
+    edges: Sequence[Value],
+    weights: ArrayLike | None,
+    density: bool | None,
 ) -> Value:
     weights = as_array("histogram", 1 if weights is None else weights)
     if weights.shape not in ((), columns[0].shape):
@@ -73,7 +76,7 @@ def histogram(
     a: ArrayLike,
     bins: Any = 10,
     range: Any = None,
-    weights: ArrayLike = None,
+    weights: ArrayLike | None = None,
     density: bool | None = None,
     *,
     out_sharding: Any = None,
@@ -89,7 +92,7 @@ def histogramdd(
     sample: ArrayLike,
     bins: Any = 10,
     range: Any = None,
-    weights: ArrayLike = None,
+    weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, list[Array]]:
     """A histogram of points, which are the rows of `sample`."""
@@ -112,7 +115,7 @@ def histogram2d(
     y: ArrayLike,
     bins: Any = 10,
     range: Any = None,
-    weights: ArrayLike = None,
+    weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """A histogram of points in the plane, and the edges along each axis."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement import devices
 from spile._impl.base.source import explain
@@ -19,12 +20,12 @@ from spile.numpy._dtypes import isdtype
 __array_api_version__ = "2024.12"
 
 
-def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
     """A vector copied from bytes."""
     return asarray(np.frombuffer(buffer, dtype, count, offset))
 
 
-def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
     """A vector read from numbers in text."""
     return asarray(np.fromstring(string, dtype, count, sep=sep))
 

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops import shape as rearrange
 from spile._impl.ops.arguments import concrete, normalize_axis, requested_dtype, static_size
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import ArrayLike, as_array, promote, reject_out
+from spile.numpy._operands import as_array, promote, reject_out
 from spile.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
+
+Arrays = Sequence[ArrayLike] | Array | np.ndarray  # An array stands for its rows.
 
 
 def _of_one_dtype(name: str, arrays: Any, dtype: Any) -> list[Value]:
@@ -27,7 +30,7 @@ def _of_one_dtype(name: str, arrays: Any, dtype: Any) -> list[Value]:
     return [convert_element_type(as_array(name, x), requested_dtype(dtype)) for x in arrays]
 
 
-def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0, dtype: Any = None) -> Array:
+def concatenate(arrays: Arrays, axis: int | None = 0, dtype: DTypeLike | None = None) -> Array:
     """Join arrays along an axis that they already have.
 
     Args:
@@ -50,12 +53,12 @@ def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0, dtype: Any = 
     return rearrange.concatenate(arrays, normalize_axis(axis, arrays[0].ndim))
 
 
-def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
+def concat(arrays: Arrays, /, *, axis: int | None = 0) -> Array:
     """The array API's name for `concatenate`."""
     return concatenate(arrays, axis)
 
 
-def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: Any = None) -> Array:
+def stack(arrays: Arrays, axis: int = 0, out: None = None, dtype: DTypeLike | None = None) -> Array:
     """Join arrays of one shape along a new axis.
 
     Args:
@@ -87,23 +90,23 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(rearrange.unstacked(x, axis=normalize_axis(axis, x.ndim)))
 
 
-def vstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Array:
+def vstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:
     """Join arrays as rows."""
     return concatenate([atleast_2d(x) for x in tup], 0, dtype)
 
 
-def hstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Array:
+def hstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:
     """Join vectors end to end, and other arrays along axis 1."""
     arrays = [atleast_1d(x) for x in tup]
     return concatenate(arrays, 1 if arrays and arrays[0].ndim > 1 else 0, dtype)
 
 
-def dstack(tup: Sequence[ArrayLike], dtype: Any = None) -> Array:
+def dstack(tup: Arrays, dtype: DTypeLike | None = None) -> Array:
     """Join arrays along axis 2."""
     return concatenate([atleast_3d(x) for x in tup], 2, dtype)
 
 
-def column_stack(tup: Sequence[ArrayLike]) -> Array:
+def column_stack(tup: Arrays) -> Array:
     """Join arrays along axis 1, with vectors as columns."""
     return concatenate([atleast_2d(x).T if np.ndim(x) < 2 else x for x in tup], 1)
 

@@ -7,6 +7,7 @@ import math
 import ml_dtypes
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.ops import bitwise, compare, elementwise
 from spile._impl.ops.compare import select
 from spile._impl.ops.convert import convert_element_type, stage
@@ -20,7 +21,6 @@ from spile.numpy._conversion import asarray
 from spile.numpy._operands import (
     AS_GIVEN,
     TO_INEXACT,
-    ArrayLike,
     align_ranks,
     as_array,
     broadcast_shapes,
@@ -116,8 +116,8 @@ def nan_to_num(
     x: ArrayLike,
     copy: bool = True,
     nan: ArrayLike = 0.0,
-    posinf: ArrayLike = None,
-    neginf: ArrayLike = None,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Array:
     """Replace NaN and the infinities, by default with 0 and the largest finite numbers."""
     x = as_array("nan_to_num", x)

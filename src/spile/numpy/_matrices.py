@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ops.arguments import as_shape, requested_dtype, static_size
@@ -21,7 +22,7 @@ from spile._native import Array
 from spile.numpy._at import require_copy
 from spile.numpy._conversion import asarray, placed
 from spile.numpy._creation import arange, ones
-from spile.numpy._operands import ArrayLike, as_array, reject_out, strong
+from spile.numpy._operands import as_array, reject_out, strong
 from spile.numpy._reductions import sum
 from spile.numpy._selection import nonzero
 from spile.numpy._shapes import moveaxis, ravel, resize
@@ -39,7 +40,12 @@ def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Val
 
 
 def eye(
-    N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None
+    N: int,
+    M: int | None = None,
+    k: ArrayLike = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
 ) -> Array:
     """Make a matrix with ones on a diagonal, and zeros elsewhere.
 
@@ -63,12 +69,12 @@ def eye(
     )
 
 
-def identity(n: int, dtype: Any = None) -> Array:
+def identity(n: int, dtype: DTypeLike | None = None) -> Array:
     """The identity matrix."""
     return eye(n, dtype=dtype)
 
 
-def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None) -> Array:
+def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None) -> Array:
     """Ones on and below diagonal `k`, and zeros above."""
     return strong(operator.ge(*_rows_and_columns(N, M, k)), requested_dtype(dtype, float))
 
@@ -145,7 +151,7 @@ def trace(
     offset: int = 0,
     axis1: int = 0,
     axis2: int = 1,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
 ) -> Array:
     """Add up a diagonal.

@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.ops.compare import select
 from spile._impl.ops.transcendental import sqrt
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy import _reductions
-from spile.numpy._operands import ArrayLike, as_array
+from spile.numpy._operands import as_array
 from spile.numpy._reductions import Axis
 
 
@@ -23,7 +24,7 @@ def _replacing(name: str, a: ArrayLike, value: float) -> Value:
     return select(a != a, min(max(value, -limit), limit), a)
 
 
-def _present(name: str, a: ArrayLike, where: ArrayLike) -> Value:
+def _present(name: str, a: ArrayLike, where: ArrayLike | None) -> Value:
     a = as_array(name, a)
     return a == a if where is None else (a == a) & where
 
@@ -31,11 +32,11 @@ def _present(name: str, a: ArrayLike, where: ArrayLike) -> Value:
 def nansum(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """The sum of what is not NaN."""
     return _reductions.sum(_replacing("nansum", a, 0), axis, dtype, out, keepdims, initial, where)
@@ -44,22 +45,26 @@ def nansum(
 def nanprod(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """The product of what is not NaN."""
     return _reductions.prod(_replacing("nanprod", a, 1), axis, dtype, out, keepdims, initial, where)
 
 
-def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def nancumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """The running sum, in which NaN counts as 0."""
     return _reductions.cumsum(_replacing("nancumsum", a, 0), axis, dtype, out)
 
 
-def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def nancumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """The running product, in which NaN counts as 1."""
     return _reductions.cumprod(_replacing("nancumprod", a, 1), axis, dtype, out)
 
@@ -70,7 +75,7 @@ def _unless_all_nan(
     a = as_array("nanmax", a)
     if a.dtype not in dtypes.INEXACT:
         return result
-    return select((a == a).any(axis, keepdims=keepdims), result, otherwise)
+    return select((a == a).any(axis, keepdims=bool(keepdims)), result, otherwise)
 
 
 def nanmax(
@@ -78,8 +83,8 @@ def nanmax(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """The maximum of what is not NaN, or NaN if there is nothing else."""
     largest = _reductions.max(
@@ -93,8 +98,8 @@ def nanmin(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """The minimum of what is not NaN, or NaN if there is nothing else."""
     smallest = _reductions.min(
@@ -122,10 +127,10 @@ def nanargmin(
 def nanmean(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """The mean of what is not NaN."""
     return _reductions.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
@@ -134,12 +139,12 @@ def nanmean(
 def nanvar(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: Any = 0,
     keepdims: bool = False,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     *,
     correction: Any = None,
 ) -> Array:
@@ -154,12 +159,12 @@ def nanvar(
 def nanstd(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: Any = 0,
     keepdims: bool = False,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     *,
     correction: Any = None,
 ) -> Array:

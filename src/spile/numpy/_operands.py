@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
@@ -22,7 +23,6 @@ from spile._impl.trace.eager import eager_trace
 from spile._native import Array, current_trace
 from spile.numpy._strictness import check_promotion
 
-ArrayLike = Any
 Lift = Mapping[DType, DType]  # The dtypes that an operation does not take, and what each becomes.
 
 AS_GIVEN: Lift = {}
@@ -34,7 +34,7 @@ TO_INEXACT: Lift = {
 OPERAND_TYPES = (Array, float, int, np.ndarray, np.generic, complex, Poly)
 
 
-def as_array(name: str, x: ArrayLike) -> Value:
+def as_array(name: str, x: Any) -> Array:
     """An array or a tracer. Sequences are refused: element by element, they are slow to trace."""
     if isinstance(x, Array):
         return x
@@ -53,7 +53,7 @@ def as_array(name: str, x: ArrayLike) -> Value:
     raise TypeError(explain(problem, "Convert it with jnp.array."))
 
 
-def lifted(name: str, x: ArrayLike, lift: Lift) -> Value:
+def lifted(name: str, x: ArrayLike, lift: Lift) -> Array:
     if not isinstance(x, Array):
         x = as_array(name, x)
     aval = x.aval
@@ -64,7 +64,7 @@ def _operand(name: str, x: ArrayLike) -> Value:
     return x if type(x) in dtypes.PYTHON_SCALARS else as_array(name, x)
 
 
-def promote(name: str, *args: ArrayLike, lift: Lift = AS_GIVEN) -> list[Value]:
+def promote(name: str, *args: Any, lift: Lift = AS_GIVEN) -> list[Array]:
     """Convert to the common dtype. Python numbers become literals of it."""
     operands = [x if isinstance(x, Array) else _operand(name, x) for x in args]
     avals = list(map(get_aval, operands))
@@ -82,11 +82,11 @@ def promote(name: str, *args: ArrayLike, lift: Lift = AS_GIVEN) -> list[Value]:
     ]
 
 
-def promote_inexact(name: str, *args: ArrayLike) -> list[Value]:
+def promote_inexact(name: str, *args: ArrayLike) -> list[Array]:
     return promote(name, *args, lift=TO_INEXACT)
 
 
-def align_ranks(*arrays: Value) -> Sequence[Value]:
+def align_ranks(*arrays: Value) -> Sequence[Array]:
     """Give every operand that is not a scalar the highest rank, as elementwise primitives ask."""
     shapes = [x.aval.shape for x in arrays]
     if len({0, *map(len, shapes)}) <= 2:
@@ -98,7 +98,7 @@ def align_ranks(*arrays: Value) -> Sequence[Value]:
     ]
 
 
-def promote_pair(name: str, x: ArrayLike, y: ArrayLike, lift: Lift = AS_GIVEN) -> Sequence[Value]:
+def promote_pair(name: str, x: ArrayLike, y: ArrayLike, lift: Lift = AS_GIVEN) -> Sequence[Array]:
     """`promote` and `align_ranks`, with short cuts for the operands that need neither."""
     if isinstance(x, Array):
         left = x.aval
@@ -139,12 +139,12 @@ def broadcast_shapes(*shapes: Sequence[Any]) -> Shape:
     return tuple(result)
 
 
-def truth(name: str, x: ArrayLike) -> Value:
+def truth(name: str, x: ArrayLike) -> Array:
     x = as_array(name, x)
     return x if x.aval.dtype == dtypes.bool_ else ne(x, scalar_like(x, 0))
 
 
-def strong(x: Value, dtype: DType = None) -> Value:
+def strong(x: Value, dtype: DType = None) -> Array:
     """`x` without a weak type, and in `dtype` if one is given."""
     aval = x.aval
     if (dtype is None or dtype is aval.dtype) and not aval.weak_type:

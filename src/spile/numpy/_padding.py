@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Poly, Size
 from spile._impl.ops import shape as rearrange
@@ -21,7 +22,7 @@ from spile.numpy._arithmetic import round
 from spile.numpy._conversion import array, asarray
 from spile.numpy._creation import arange, linspace, zeros
 from spile.numpy._functional import apply_along_axis
-from spile.numpy._operands import ArrayLike, as_array
+from spile.numpy._operands import as_array
 from spile.numpy._quantiles import median
 from spile.numpy._selection import flatnonzero, where
 from spile.numpy._shapes import axis_or_flat, broadcast_to, flip, moveaxis

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.api.control_flow.loops import scan
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
 from spile._native import Array
@@ -18,7 +19,7 @@ from spile.numpy._dtypes import finfo
 from spile.numpy._elementary import sqrt
 from spile.numpy._joining import concatenate, stack
 from spile.numpy._matrices import eye, vander
-from spile.numpy._operands import TO_INEXACT, ArrayLike, broadcast_shapes, lifted, promote
+from spile.numpy._operands import TO_INEXACT, broadcast_shapes, lifted, promote
 from spile.numpy._padding import pad, trim_zeros
 from spile.numpy._selection import where
 from spile.numpy._shapes import atleast_1d, broadcast_to, expand_dims, roll
@@ -82,7 +83,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     return p
 
 
-def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Array:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The `m`-th integral, with the constants of integration `k`."""
     p, k = promote("polyint", p, 0 if k is None else asarray(k), lift=TO_INEXACT)
     for constant in broadcast_to(k, _order("polyint", m)):
@@ -141,7 +142,7 @@ def polyfit(
     deg: int,
     rcond: float | None = None,
     full: bool = False,
-    w: ArrayLike = None,
+    w: ArrayLike | None = None,
     cov: bool | str = False,
 ) -> Any:
     """The polynomial of degree `deg` with the least weighted squared error at the points."""

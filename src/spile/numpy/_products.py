@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, requested_dtype
 from spile._impl.ops.dot import dot_general
@@ -15,7 +16,7 @@ from spile._impl.trace.basic import inverse_permutation, reshape, transpose
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._joining import stack
-from spile.numpy._operands import ArrayLike, as_array, promote, reject_out
+from spile.numpy._operands import as_array, promote, reject_out
 from spile.numpy._shapes import moveaxis, ravel
 
 
@@ -28,7 +29,7 @@ def dot(
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """Compute an inner product of vectors, or a product of matrices.
@@ -61,7 +62,7 @@ def matmul(
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """Compute `a @ b`: matrix products over the last two axes, broadcast over the others.
@@ -111,7 +112,7 @@ def tensordot(
     axes: Any = 2,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
 ) -> Array:
     """Sum over pairs of axes. A number pairs that many last axes of `a` with the first of `b`."""
@@ -130,7 +131,7 @@ def inner(
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Sum over the last axis of each."""
     axes = (-1, -1) if np.ndim(a) and np.ndim(b) else 0
@@ -142,7 +143,7 @@ def vdot(
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """The inner product of the flattened arrays, with `a` conjugated."""
     return dot(
@@ -160,7 +161,7 @@ def vecdot(
     *,
     axis: int = -1,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Inner products along `axis`, with `x1` conjugated, broadcast over the other axes."""
     x1, x2 = moveaxis(x1, axis, -1).conj(), moveaxis(x2, axis, -1)

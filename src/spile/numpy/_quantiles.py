@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.ops.pointwise import named
@@ -17,7 +18,6 @@ from spile.numpy._arithmetic import ceil, floor
 from spile.numpy._creation import zeros
 from spile.numpy._operands import (
     TO_INEXACT,
-    ArrayLike,
     as_array,
     lifted,
     reject_out,
@@ -66,7 +66,7 @@ def _quantile(
     axis: Axis,
     method: str,
     keepdims: bool,
-    weights: ArrayLike,
+    weights: ArrayLike | None,
 ) -> Value:
     require_choice(f"The method of {name}", method, _METHODS)
     a, q = lifted(name, a, TO_INEXACT), lifted(name, q, TO_INEXACT)
@@ -102,7 +102,7 @@ def _quantile_function(name: str, whole: int, doc: str) -> Callable[..., Array]:
         method: str = "linear",
         keepdims: bool = False,
         *,
-        weights: ArrayLike = None,
+        weights: ArrayLike | None = None,
         out_sharding: Any = None,
     ) -> Array:
         reject_out(name, out)

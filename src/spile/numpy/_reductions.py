@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ops import cumulative, elementwise, reductions
@@ -20,7 +21,6 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._operands import (
     TO_INEXACT,
-    ArrayLike,
     as_array,
     promote,
     reject_out,
@@ -29,7 +29,7 @@ from spile.numpy._operands import (
 )
 from spile.numpy._shapes import axis_or_flat, broadcast_to
 
-Axis = Any  # None for all, one axis, or a sequence of them.
+Axis = int | Sequence[int] | None  # None stands for all axes.
 
 
 def _accumulator(dtype: DType) -> DType:
@@ -52,8 +52,8 @@ def reduce_with(
     identity: Any,
     axis: Axis,
     keepdims: bool,
-    initial: ArrayLike,
-    where: ArrayLike,
+    initial: ArrayLike | None,
+    where: ArrayLike | None,
 ) -> Value:
     axes = normalize_axes(axis, a.ndim)
     if where is not None:
@@ -78,11 +78,11 @@ def _total_dtype(a: Value, dtype: Any, promote_integers: bool) -> DType:
 def sum(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     promote_integers: bool = True,
     *,
     out_sharding: Any = None,
@@ -129,11 +129,11 @@ def sum(
 def prod(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     promote_integers: bool = True,
 ) -> Array:
     """Multiply the elements of an array, over all axes or some.
@@ -187,8 +187,8 @@ def max(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -221,8 +221,8 @@ def min(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: ArrayLike = None,
-    where: ArrayLike = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Find the smallest element, over all axes or some. A NaN makes the result NaN.
 
@@ -253,7 +253,7 @@ def all(
     out: None = None,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Test whether every element is true, or not zero.
 
@@ -284,7 +284,7 @@ def any(
     out: None = None,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Test whether some element is true, or not zero.
 
@@ -309,7 +309,7 @@ def any(
     )
 
 
-def _needed(identity: bool, a: ArrayLike, where: ArrayLike) -> bool | None:
+def _needed(identity: bool, a: ArrayLike, where: ArrayLike | None) -> bool | None:
     return identity if where is not None or getattr(a, "size", 1) == 0 else None
 
 
@@ -377,7 +377,7 @@ def argmin(
 
 
 def _count(
-    name: str, a: Value, axis: Axis, keepdims: bool, where: ArrayLike, dtype: DType
+    name: str, a: Value, axis: Axis, keepdims: bool, where: ArrayLike | None, dtype: DType
 ) -> Value:
     if where is not None:
         return sum(_mask(name, where, a), axis, dtype, keepdims=keepdims)
@@ -387,11 +387,11 @@ def _count(
 def mean(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Compute the arithmetic mean, over all axes or some.
 
@@ -430,13 +430,13 @@ def _widened(x: ArrayLike) -> Value:
 def var(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: Any = 0,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     correction: Any = None,
 ) -> Array:
     """Compute the variance: the mean squared distance from the mean.
@@ -486,13 +486,13 @@ def var(
 def std(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: Any = 0,
     keepdims: bool = False,
     *,
-    where: ArrayLike = None,
-    mean: ArrayLike = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     correction: Any = None,
 ) -> Array:
     """Compute the standard deviation, which is the square root of `var`.
@@ -524,7 +524,7 @@ def std(
 def average(
     a: ArrayLike,
     axis: Axis = None,
-    weights: ArrayLike = None,
+    weights: ArrayLike | None = None,
     returned: bool = False,
     keepdims: bool = False,
 ) -> Any:
@@ -557,7 +557,9 @@ def _running(name: str, accumulate: Any, a: ArrayLike, axis: Any, dtype: Any, ou
     return strong(accumulate(strong(strong(a, dtype), counting), axis), dtype)
 
 
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def cumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """Compute the running sum along an axis.
 
     Args:
@@ -576,7 +578,9 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None =
     return _running("cumsum", cumulative.cumsum, a, axis, dtype, out)
 
 
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+def cumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """The running product."""
     return _running("cumprod", cumulative.cumprod, a, axis, dtype, out)
 
@@ -590,7 +594,12 @@ def _from_identity(accumulate: Any, identity: int | None, x: Value, axis: Any, d
 
 
 def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Array:
     """The running sum, which may start with a 0. Narrow integers are widened."""
     x = as_array("cumulative_sum", x)
@@ -600,7 +609,12 @@ def cumulative_sum(
 
 
 def cumulative_prod(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Array:
     """The running product, which may start with a 1."""
     x = as_array("cumulative_prod", x)
@@ -613,7 +627,7 @@ def minmax(
     out: None = None,
     keepdims: bool = False,
     initial: Any = None,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
     """The minimum and the maximum. `initial` is one value for both, or a pair."""
     first, second = initial if isinstance(initial, tuple) else (initial, initial)

@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops import compare
@@ -30,7 +31,6 @@ from spile.numpy._creation import zeros
 from spile.numpy._dtypes import result_type
 from spile.numpy._joining import stack
 from spile.numpy._operands import (
-    ArrayLike,
     align_ranks,
     as_array,
     broadcast_shapes,
@@ -51,8 +51,8 @@ def where(
 ) -> tuple[Array, ...]: ...
 def where(
     condition: ArrayLike,
-    x: ArrayLike = None,
-    y: ArrayLike = None,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     /,
     *,
     size: int | None = None,
@@ -119,7 +119,10 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
 
 
 def choose(
-    a: ArrayLike, choices: Sequence[ArrayLike], out: None = None, mode: str = "raise"
+    a: ArrayLike,
+    choices: Sequence[ArrayLike] | Array | np.ndarray,
+    out: None = None,
+    mode: str = "raise",
 ) -> Array:
     """Elementwise `choices[a]`."""
     reject_out("choose", out)
@@ -137,7 +140,7 @@ def choose(
 
 def bincount(
     x: ArrayLike,
-    weights: ArrayLike = None,
+    weights: ArrayLike | None = None,
     minlength: int = 0,
     *,
     length: int | None = None,
@@ -237,7 +240,7 @@ def ravel_multi_index(
     mode: str = "raise",
     order: str = "C",
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """One position for each axis as a flat position."""
     require_choice("mode", mode, ("raise", "wrap", "clip", "ignore"))

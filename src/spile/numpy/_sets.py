@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.shape import filled, pad_in_dim
@@ -15,7 +16,7 @@ from spile._native import Array
 from spile.numpy._conversion import asarray
 from spile.numpy._creation import arange, zeros_like
 from spile.numpy._joining import concatenate
-from spile.numpy._operands import ArrayLike, as_array, promote, strong
+from spile.numpy._operands import as_array, promote, strong
 from spile.numpy._selection import bincount, flatnonzero, where
 from spile.numpy._shapes import axis_or_flat, moveaxis, ravel
 from spile.numpy._sorting import argsort, lexsort, searchsorted, sort
@@ -50,7 +51,7 @@ def unique(
     *,
     equal_nan: bool = True,
     size: int | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
     sorted: bool = True,
 ) -> Any:
     """Find the distinct values of an array, in ascending order.
@@ -123,7 +124,7 @@ class UniqueInverseResult(NamedTuple):
 
 
 def unique_all(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueAllResult:
     """All the results of `unique`, with every NaN distinct."""
     return UniqueAllResult(
@@ -132,7 +133,7 @@ def unique_all(
 
 
 def unique_counts(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueCountsResult:
     """The distinct values, and how often each occurs."""
     return UniqueCountsResult(
@@ -141,7 +142,7 @@ def unique_counts(
 
 
 def unique_inverse(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueInverseResult:
     """The distinct values, and which of them each element is."""
     return UniqueInverseResult(
@@ -150,21 +151,21 @@ def unique_inverse(
 
 
 def unique_values(
-    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike = None
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
     """The distinct values, with every NaN distinct."""
     return unique(x, equal_nan=False, size=size, fill_value=fill_value)
 
 
 def union1d(
-    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = None
+    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
     """The values that are in either array, in order."""
     return unique(concatenate([ar1, ar2], None), size=size, fill_value=fill_value)
 
 
 def _distinct(
-    values: Value, keep: Value, size: int | None, fill_value: ArrayLike
+    values: Value, keep: Value, size: int | None, fill_value: ArrayLike | None
 ) -> tuple[Value, Value]:
     """The distinct `values` for which `keep` holds, in order, and where each first occurs."""
     if values.size == 0:
@@ -177,7 +178,7 @@ def _distinct(
     return _padded(ordered, found, fill_value), _padded(order, found, values.size)
 
 
-def _padded(values: Value, positions: Value, fill_value: ArrayLike) -> Value:
+def _padded(values: Value, positions: Value, fill_value: ArrayLike | None) -> Value:
     """`values[positions]`, with `fill_value`, or else the first result, for those out of range."""
     taken = values[positions]
     filler = taken[:1] if fill_value is None else asarray(fill_value).astype(values.dtype)
@@ -191,7 +192,7 @@ def intersect1d(
     return_indices: bool = False,
     *,
     size: int | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
 ) -> Any:
     """The values that are in both arrays, in order, and perhaps where each first has them."""
     ar1, ar2 = promote("intersect1d", ravel(ar1), ravel(ar2))
@@ -208,7 +209,7 @@ def setdiff1d(
     assume_unique: bool = False,
     *,
     size: int | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
 ) -> Array:
     """The values of `ar1` that are not in `ar2`. They are sorted, unless `assume_unique`."""
     ar1, fill_value = ravel(ar1), 0 if fill_value is None else fill_value
@@ -224,7 +225,7 @@ def setxor1d(
     assume_unique: bool = False,
     *,
     size: int | None = None,
-    fill_value: ArrayLike = None,
+    fill_value: ArrayLike | None = None,
 ) -> Array:
     """The values that are in exactly one of the arrays, in order."""
     shared = concatenate([isin(ar1, ar2), isin(ar2, ar1)], None)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
 from spile._impl.ir.sizes import Size, is_static
@@ -22,7 +23,7 @@ from spile._impl.trace.dialect import operation
 from spile._native import Array
 from spile.numpy import _operands
 from spile.numpy._conversion import array, asarray
-from spile.numpy._operands import ArrayLike, as_array
+from spile.numpy._operands import as_array
 
 
 def shape(a: Any) -> Shape:
@@ -69,22 +70,22 @@ def reshape(
     """
     shape = as_shape(shape)
     is_numpy = type(a) is np.ndarray and a.dtype.kind in "biufc" and is_static(*shape)
-    a = a if is_numpy else as_array("reshape", a)
+    x: Value = a if is_numpy else as_array("reshape", a)
     require_choice("order", order, ("C", "F"))
     if -1 in shape:
         known = -math.prod(shape)
-        if shape.count(-1) > 1 or known == 0 or a.size % known != 0:
-            problem = f"cannot reshape array of shape {a.shape} into shape {shape}."
+        if shape.count(-1) > 1 or known == 0 or x.size % known != 0:
+            problem = f"cannot reshape array of shape {x.shape} into shape {shape}."
             raise TypeError(explain(problem, "Leave one size open, and make the others divide."))
-        shape = rearrange.replaced(shape, shape.index(-1), a.size // known)
-    if is_numpy and a.size == math.prod(shape) and min(shape, default=0) >= 0:
-        return a.reshape(shape, order=order).copy()
+        shape = rearrange.replaced(shape, shape.index(-1), x.size // known)
+    if is_numpy and x.size == math.prod(shape) and min(shape, default=0) >= 0:
+        return x.reshape(shape, order=order).copy()
     if order == "F":
-        out = basic.reshape(a.T, shape[::-1]).T
-    elif 1 in shape or 1 in a.shape:
-        out = rearrange.reshaped(a, shape=shape)
+        out = basic.reshape(x.T, shape[::-1]).T
+    elif 1 in shape or 1 in x.shape:
+        out = rearrange.reshaped(x, shape=shape)
     else:
-        out = basic.reshape(a, shape)
+        out = basic.reshape(x, shape)
     return array(out) if copy else out
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import (
@@ -28,7 +29,7 @@ from spile._impl.trace.checks import require_int32_positions
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._conversion import asarray
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, promote, strong
+from spile.numpy._operands import TO_INEXACT, as_array, lifted, promote, strong
 from spile.numpy._selection import where
 from spile.numpy._shapes import axis_or_flat
 from spile.numpy._taking import take, take_along_axis
@@ -79,7 +80,7 @@ def argsort(
     order: None = None,
     stable: bool = True,
     descending: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Find the positions that put the values in order.
 
@@ -103,7 +104,9 @@ def argsort(
     return strong(sorting_order(a, axis=along, descending=descending), requested_dtype(dtype, int))
 
 
-def lexsort(keys: Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Array:
+def lexsort(
+    keys: Sequence[ArrayLike] | Array | np.ndarray, axis: int = -1, *, batch_size: int = 16
+) -> Array:
     """The positions that sort by several keys, of which the last matters most."""
     arrays = [as_array("lexsort", key) for key in keys]
     if not arrays:
@@ -138,7 +141,7 @@ def searchsorted(
     a: ArrayLike,
     v: ArrayLike,
     side: str = "left",
-    sorter: ArrayLike = None,
+    sorter: ArrayLike | None = None,
     *,
     method: str = "scan",
 ) -> Array:

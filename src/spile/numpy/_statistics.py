@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import requested_dtype
 from spile._impl.ops.elementwise import complex_p
@@ -14,7 +13,6 @@ from spile.numpy._elementary import sqrt
 from spile.numpy._joining import concatenate
 from spile.numpy._operands import (
     TO_INEXACT,
-    ArrayLike,
     as_array,
     promote,
     strong,
@@ -39,13 +37,13 @@ def _observation_weights(weights: ArrayLike, count: int) -> Value:
 
 def cov(
     m: ArrayLike,
-    y: ArrayLike = None,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: ArrayLike = None,
-    aweights: ArrayLike = None,
-    dtype: Any = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """The covariance matrix of variables, which are rows unless `rowvar` is False."""
     given = promote("cov", *([m] if y is None else [m, y]), lift=TO_INEXACT)
@@ -68,7 +66,9 @@ def cov(
     return strong((centred * weights) @ centred.conj().T / freedom, rows.dtype).squeeze()
 
 
-def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True, dtype: Any = None) -> Array:
+def corrcoef(
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike | None = None
+) -> Array:
     """Pearson's correlation coefficients."""
     c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:

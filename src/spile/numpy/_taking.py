@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import (
     as_size,
@@ -23,7 +24,6 @@ from spile.numpy._at import require_copy, update
 from spile.numpy._conversion import asarray
 from spile.numpy._indexing import Selection
 from spile.numpy._operands import (
-    ArrayLike,
     as_array,
     broadcast_shapes,
     reject_out,

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._creation import linspace, ones
 from spile.numpy._elementary import cos, sqrt
-from spile.numpy._operands import TO_INEXACT, ArrayLike, lifted
+from spile.numpy._operands import TO_INEXACT, lifted
 
 
 def _taper(M: int, shape: Callable[[Value], Value]) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 
 from spile._impl.api.control_flow.loops import fori_loop, scan
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.pickling import Wrapper
 from spile._impl.base.source import explain
 from spile._impl.ops import reductions
@@ -23,7 +24,7 @@ from spile.numpy._creation import arange, ones, zeros_like
 from spile.numpy._functional import vectorize
 from spile.numpy._joining import concatenate
 from spile.numpy._logic import isfinite
-from spile.numpy._operands import ArrayLike, as_array, reject_out, strong, truth
+from spile.numpy._operands import as_array, reject_out, strong, truth
 from spile.numpy._selection import where as choose
 from spile.numpy._shapes import expand_dims, moveaxis
 
@@ -99,8 +100,8 @@ class ufunc(Wrapper):
         dtype: Any = None,
         out: None = None,
         keepdims: bool = False,
-        initial: ArrayLike = None,
-        where: ArrayLike = None,
+        initial: ArrayLike | None = None,
+        where: ArrayLike | None = None,
     ) -> Value:
         """Fold the function along `axis`."""
         a = self._operand("reduce", a, out)
@@ -185,7 +186,7 @@ class ufunc(Wrapper):
         return self(A.reshape(A.shape + (1,) * B.ndim), B)
 
     def at(
-        self, a: ArrayLike, indices: Any, b: ArrayLike = None, /, *, inplace: bool = True
+        self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True
     ) -> Value:
         """A copy of `a` with the function applied at `indices`, as often as each is named."""
         require_copy(f"{self.__name__}.at", inplace, NotImplementedError)

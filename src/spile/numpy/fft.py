@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops import fft as transforms
 from spile._impl.ops.arguments import as_shape, normalize_axes, requested_dtype, require_choice
@@ -17,7 +18,7 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._conversion import placed
 from spile.numpy._creation import arange
-from spile.numpy._operands import TO_INEXACT, ArrayLike, as_array, lifted, strong
+from spile.numpy._operands import TO_INEXACT, as_array, lifted, strong
 from spile.numpy._shapes import moveaxis, roll
 
 __all__ = [
@@ -126,13 +127,17 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None =
     return rfft(a, n, axis, _opposite(norm)).conj()
 
 
-def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
+def fftfreq(
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+) -> Array:
     """The frequency of each result of `fft`, for `n` samples that lie `d` apart."""
     cycles = (arange(n) + n // 2) % n - n // 2
     return placed(strong(cycles, requested_dtype(dtype, float)) / (d * n), device)
 
 
-def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
+def rfftfreq(
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+) -> Array:
     """The frequency of each result of `rfft`, for `n` samples that lie `d` apart."""
     return placed(arange(n // 2 + 1, dtype=requested_dtype(dtype, float)) / (d * n), device)
 

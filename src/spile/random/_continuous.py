@@ -11,6 +11,7 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import require_choice
@@ -37,7 +38,11 @@ _ROOT_TWO = math.sqrt(2)
 
 
 def bits(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Uniformly distributed unsigned integers."""
     dtype = sample_dtype("bits", dtype, dtypes.uint64, dtypes.UNSIGNED)
@@ -62,11 +67,11 @@ def stretch(unit: Value, low: Value, high: Value) -> Value:
 
 
 def uniform(
-    key: Value,
+    key: ArrayLike,
     shape: Sequence[int] | None = (),
-    dtype: Any = None,
-    minval: Value = 0.0,
-    maxval: Value = 1.0,
+    dtype: DTypeLike | None = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -98,7 +103,11 @@ def uniform(
 
 
 def normal(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Draw from the normal distribution with mean 0 and variance 1.
 
@@ -127,7 +136,11 @@ def normal(
 
 
 def exponential(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Exponentially distributed values with a mean of 1."""
     pair, dtype = single_key("exponential", key), float_dtype("exponential", dtype)
@@ -135,9 +148,9 @@ def exponential(
 
 
 def gumbel(
-    key: Value,
+    key: ArrayLike,
     shape: Sequence[int] = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     mode: str | None = None,
     *,
     out_sharding: Any = None,

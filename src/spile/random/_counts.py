@@ -13,6 +13,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import jit, lax
 from spile._impl.base import config, dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
@@ -102,10 +103,10 @@ def _poisson(key: Value, given: Value, dtype: DType) -> Value:
 
 
 def poisson(
-    key: Value,
-    lam: Value,
+    key: ArrayLike,
+    lam: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -152,7 +153,11 @@ def _binomial(key: Value, n: Value, p: Value) -> Value:
 
 
 def binomial(
-    key: Value, n: Value, p: Value, shape: Sequence[int] | None = None, dtype: Any = None
+    key: ArrayLike,
+    n: ArrayLike,
+    p: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """The successes among `n` trials with probability `p`, as floats. Bad parameters give NaN."""
     dtype, (p,) = float_dtype("binomial", dtype), promote_inexact("binomial", p)
@@ -162,12 +167,12 @@ def binomial(
 
 
 def multinomial(
-    key: Value,
-    n: Value,
-    p: Value,
+    key: ArrayLike,
+    n: ArrayLike,
+    p: ArrayLike,
     *,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     unroll: int | bool = 1,
 ) -> Array:
     """How `n` trials fall on the outcomes along the last axis of `p`. `shape` includes it."""

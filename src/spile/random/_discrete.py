@@ -11,6 +11,7 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, get_aval
@@ -32,8 +33,8 @@ from spile.random._keys import single_key, split
 
 
 def bernoulli(
-    key: Value,
-    p: Value = 0.5,
+    key: ArrayLike,
+    p: ArrayLike = 0.5,
     shape: Sequence[int] | None = None,
     mode: str = "low",
     *,
@@ -68,11 +69,11 @@ def bernoulli(
 
 
 def randint(
-    key: Value,
+    key: ArrayLike,
     shape: Sequence[int],
-    minval: Value,
-    maxval: Value,
-    dtype: Any = None,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -130,8 +131,8 @@ def _below(key: Value, shape: Shape, span: Value) -> Value:
 
 
 def categorical(
-    key: Value,
-    logits: Value,
+    key: ArrayLike,
+    logits: ArrayLike,
     axis: int = -1,
     shape: Sequence[int] | None = None,
     replace: bool = True,
@@ -184,8 +185,18 @@ def _largest(scores: Value, count: Size, axis: int) -> Value:
     return slice_in_dim(order, 0, count, axis=axis)
 
 
+def _count(scalar: Value) -> int:
+    """A scalar in place of an array stands for the integers below it."""
+    return int(scalar)
+
+
 def permutation(
-    key: Value, x: Value, axis: int = 0, independent: bool = False, *, out_sharding: Any = None
+    key: ArrayLike,
+    x: ArrayLike,
+    axis: int = 0,
+    independent: bool = False,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Shuffle an array along an axis.
 
@@ -210,7 +221,7 @@ def permutation(
         if aval.dtype not in dtypes.INTEGERS:
             problem = "x must be an integer or at least 1-dimensional."
             raise TypeError(explain(problem, "Pass an array to shuffle, or a count."))
-        return _shuffle(key, jnp.arange(int(x)), 0)
+        return _shuffle(key, jnp.arange(_count(x)), 0)
     if independent or aval.ndim == 1:
         return _shuffle(key, to_array(x), axis)
     return jnp.take(x, _shuffle(key, jnp.arange(aval.shape[axis]), 0), axis)
@@ -226,11 +237,11 @@ def _shuffle(key: Value, x: Value, axis: int) -> Value:
 
 
 def choice(
-    key: Value,
-    a: Value,
+    key: ArrayLike,
+    a: ArrayLike,
     shape: Sequence[int] = (),
     replace: bool = True,
-    p: Value | None = None,
+    p: ArrayLike | None = None,
     axis: int = 0,
     mode: str | None = None,
 ) -> Array:
@@ -255,7 +266,7 @@ def choice(
     single_key("choice", key)
     aval, shape = get_aval(a), sample_shape("choice", shape)
     axis = normalize_axis(axis, aval.ndim) if aval.ndim else 0
-    population = aval.shape[axis] if aval.ndim else int(a)
+    population = aval.shape[axis] if aval.ndim else _count(a)
     if math.prod(shape) == 0:
         return jnp.zeros((*aval.shape[:axis], *shape, *aval.shape[axis + 1 :]), aval.dtype)
     if population <= 0:
@@ -271,7 +282,7 @@ def choice(
 
 
 def _positions(
-    key: Value, population: int, shape: Shape, replace: bool, p: Value | None, mode: str | None
+    key: Value, population: int, shape: Shape, replace: bool, p: Value, mode: str | None
 ) -> Value:
     if replace and p is None:
         return randint(key, shape, 0, population)

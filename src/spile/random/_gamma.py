@@ -9,6 +9,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import custom_jvp, jit, lax, nn, vmap
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, static_size
 from spile._impl.trace.core import Value
@@ -77,10 +78,10 @@ random_gamma_p = Composite("random_gamma", _draw_for_each)
 
 
 def gamma(
-    key: Value,
-    a: Value,
+    key: ArrayLike,
+    a: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -90,10 +91,10 @@ def gamma(
 
 
 def loggamma(
-    key: Value,
-    a: Value,
+    key: ArrayLike,
+    a: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -103,11 +104,11 @@ def loggamma(
 
 
 def beta(
-    key: Value,
-    a: Value,
-    b: Value,
+    key: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -118,10 +119,10 @@ def beta(
 
 
 def dirichlet(
-    key: Value,
-    alpha: Value,
+    key: ArrayLike,
+    alpha: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -133,10 +134,10 @@ def dirichlet(
 
 
 def chisquare(
-    key: Value,
-    df: Value,
+    key: ArrayLike,
+    df: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -152,11 +153,11 @@ def _log_mean_square(key: Value, df: Value, shape: Sequence[int], dtype: Any) ->
 
 
 def f(
-    key: Value,
-    dfnum: Value,
-    dfden: Value,
+    key: ArrayLike,
+    dfnum: ArrayLike,
+    dfden: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -167,10 +168,10 @@ def f(
 
 
 def t(
-    key: Value,
-    df: Value,
+    key: ArrayLike,
+    df: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -182,7 +183,12 @@ def t(
 
 
 def generalized_normal(
-    key: Value, p: float, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    p: float,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Values with a density in proportion to `exp(-abs(x) ** p)`."""
     shape, dtype, p = parameters("generalized_normal", as_shape(shape), dtype, p)
@@ -192,11 +198,11 @@ def generalized_normal(
 
 
 def ball(
-    key: Value,
+    key: ArrayLike,
     d: int,
     p: float = 2,
     shape: Sequence[int] = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:

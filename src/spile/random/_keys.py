@@ -10,6 +10,7 @@ import numpy as np
 
 from spile import _native
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.config import settings
 from spile._impl.base.placement.devices import default_device
 from spile._impl.base.source import explain
@@ -31,7 +32,7 @@ from spile._native import Array
 _IMPLEMENTATION = "threefry2x32"
 
 
-def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Array:
+def key(seed: ArrayLike, *, impl: Any = None, dtype: DTypeLike | None = None) -> Array:
     """Make a random key from a seed.
 
     There is no hidden state: the same key always gives the same numbers, which are those of JAX.
@@ -54,7 +55,7 @@ def key(seed: Value, *, impl: Any = None, dtype: Any = None) -> Array:
     return seeded(_seed("key", seed), is_typed=True)
 
 
-def PRNGKey(seed: Value, *, impl: Any = None) -> Array:
+def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:
     """Make a raw random key from a seed. It gives the same numbers as the newer `key`.
 
     Args:
@@ -74,20 +75,22 @@ def PRNGKey(seed: Value, *, impl: Any = None) -> Array:
     return seeded(_seed("PRNGKey", seed), is_typed=False)
 
 
-def key_data(keys: Value) -> Array:
+def key_data(keys: ArrayLike) -> Array:
     """The words of each key, along a new last axis."""
     _require_keys(keys)
     return unwrapped(keys)
 
 
-def wrap_key_data(key_bits_array: Value, *, impl: Any = None, dtype: Any = None) -> Array:
+def wrap_key_data(
+    key_bits_array: ArrayLike, *, impl: Any = None, dtype: DTypeLike | None = None
+) -> Array:
     """The inverse of `key_data`."""
     _require_threefry(impl, dtype)
     _require_raw(key_bits_array)
     return wrapped(key_bits_array)
 
 
-def key_impl(keys: Value) -> str:
+def key_impl(keys: ArrayLike) -> str:
     """The name of the generator that the keys belong to."""
     _require_keys(keys)
     return _IMPLEMENTATION
@@ -99,13 +102,13 @@ def key_dtype(impl_spec: Any = None) -> Any:
     return dtypes.key
 
 
-def clone(key: Value) -> Array:
+def clone(key: ArrayLike) -> Array:
     """The same key, for a use that is meant to repeat its stream."""
     _require_keys(key)
     return cloned(key)
 
 
-def split(key: Value, num: int | Sequence[int] = 2) -> Array:
+def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """Make independent keys from one key.
 
     Args:
@@ -135,7 +138,7 @@ def split(key: Value, num: int | Sequence[int] = 2) -> Array:
     return offspring(single_key("split", key), shape=shape)
 
 
-def fold_in(key: Value, data: Value) -> Array:
+def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """Make a new key from a key and an integer, such as the number of a step.
 
     Args:

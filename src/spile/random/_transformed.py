@@ -8,6 +8,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, require_choice, static_size
 from spile._impl.trace.core import Value
@@ -25,7 +26,11 @@ def _log_uniform(key: Value, shape: Sequence[int], dtype: Any) -> Value:
 
 
 def cauchy(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Standard Cauchy values."""
     dtype = float_dtype("cauchy", dtype)
@@ -33,7 +38,11 @@ def cauchy(
 
 
 def laplace(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Values with the density `exp(-abs(x)) / 2`."""
     dtype = float_dtype("laplace", dtype)
@@ -42,7 +51,11 @@ def laplace(
 
 
 def logistic(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Values whose distribution function is the sigmoid."""
     dtype = float_dtype("logistic", dtype)
@@ -51,10 +64,10 @@ def logistic(
 
 
 def lognormal(
-    key: Value,
-    sigma: Value = 1.0,
+    key: ArrayLike,
+    sigma: ArrayLike = 1.0,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -64,10 +77,10 @@ def lognormal(
 
 
 def pareto(
-    key: Value,
-    b: Value,
+    key: ArrayLike,
+    b: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -77,10 +90,10 @@ def pareto(
 
 
 def rayleigh(
-    key: Value,
-    scale: Value,
+    key: ArrayLike,
+    scale: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -90,7 +103,11 @@ def rayleigh(
 
 
 def maxwell(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """The lengths of standard normal vectors in three dimensions."""
     vectors = normal(key, (*as_shape(shape), 3), float_dtype("maxwell", dtype))
@@ -98,7 +115,11 @@ def maxwell(
 
 
 def double_sided_maxwell(
-    key: Value, loc: Value, scale: Value, shape: Sequence[int] = (), dtype: Any = None
+    key: ArrayLike,
+    loc: ArrayLike,
+    scale: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """`maxwell` values with random signs, scaled and moved. `shape` precedes the parameters'."""
     own = jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
@@ -108,7 +129,11 @@ def double_sided_maxwell(
 
 
 def rademacher(
-    key: Value, shape: Sequence[int] = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """1 and -1, each as often as the other."""
     dtype = sample_dtype("rademacher", dtype, dtypes.int64, dtypes.NUMBERS)
@@ -116,17 +141,21 @@ def rademacher(
 
 
 def weibull_min(
-    key: Value, scale: Value, concentration: Value, shape: Sequence[int] = (), dtype: Any = None
+    key: ArrayLike,
+    scale: ArrayLike,
+    concentration: ArrayLike,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Values that exceed `x` with probability `exp(-(x / scale) ** concentration)`."""
     return exponential(key, shape, float_dtype("weibull_min", dtype)) ** (1 / concentration) * scale
 
 
 def wald(
-    key: Value,
-    mean: Value,
+    key: ArrayLike,
+    mean: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -142,12 +171,12 @@ def wald(
 
 
 def triangular(
-    key: Value,
-    left: Value,
-    mode: Value,
-    right: Value,
+    key: ArrayLike,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -161,10 +190,10 @@ def triangular(
 
 
 def geometric(
-    key: Value,
-    p: Value,
+    key: ArrayLike,
+    p: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:
@@ -178,11 +207,11 @@ def geometric(
 
 
 def multivariate_normal(
-    key: Value,
-    mean: Value,
-    cov: Value,
+    key: ArrayLike,
+    mean: ArrayLike,
+    cov: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     method: str = "cholesky",
     *,
     out_sharding: Any = None,
@@ -205,10 +234,10 @@ def multivariate_normal(
 
 
 def orthogonal(
-    key: Value,
+    key: ArrayLike,
     n: int,
     shape: Sequence[int] = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     m: int | None = None,
     *,
     out_sharding: Any = None,

@@ -12,6 +12,7 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import scalar_like
 from spile._impl.trace.core import Tracer, Value
@@ -63,11 +64,11 @@ def _quantile(unit: Value, lower: Value, upper: Value, edge: float) -> Value:
 
 
 def truncated_normal(
-    key: Value,
-    lower: Value,
-    upper: Value,
+    key: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
     shape: Sequence[int] | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
 ) -> Array:

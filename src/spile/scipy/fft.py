@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
@@ -63,21 +64,21 @@ def _along(
 
 
 def dct(
-    x: Value, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
+    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> Array:
     """The transform along `axis`, which is first cut or padded to length `n`."""
     return _along(_forward, x, type, [n], [axis], norm)
 
 
 def idct(
-    x: Value, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
+    x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> Array:
     """The inverse of `dct`."""
     return _along(_backward, x, type, [n], [axis], norm)
 
 
 def dctn(
-    x: Value,
+    x: ArrayLike,
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
@@ -88,7 +89,7 @@ def dctn(
 
 
 def idctn(
-    x: Value,
+    x: ArrayLike,
     type: int = 2,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,

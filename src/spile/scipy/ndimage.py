@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.trace.core import Value
@@ -35,11 +36,11 @@ _INSIDE: dict[str, Callable[[Value, int], Value]] = {
 
 
 def map_coordinates(
-    input: Value,
-    coordinates: Sequence[Value],
+    input: ArrayLike,
+    coordinates: Sequence[ArrayLike],
     order: int,
     mode: str = "constant",
-    cval: Value = 0.0,
+    cval: ArrayLike = 0.0,
 ) -> Array:
     """The nearest element to each point, or with `order` 1 the linear blend of those around it.
 

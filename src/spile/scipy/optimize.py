@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import spile.numpy as jnp
 from spile import lax, tree, value_and_grad
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.trace.core import Value
@@ -119,7 +120,7 @@ def _bfgs(
 
 def minimize(
     fun: Callable[..., Value],
-    x0: Value,
+    x0: ArrayLike,
     args: tuple[Any, ...] = (),
     *,
     method: str,

@@ -5,21 +5,21 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-Function = Callable[..., Any]
+Result = TypeVar("Result")
 
 
-def renamed(*names: str) -> Callable[[Function], Function]:
+def renamed(*names: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Give the leading parameters of a function these names. Their own names still work."""
 
-    def rename(function: Function) -> Function:
+    def rename(function: Callable[..., Result]) -> Callable[..., Result]:
         signature = inspect.signature(function)
         own = dict(zip(names, signature.parameters, strict=False))
         replaced = set(own.values()) - set(names)
 
         @functools.wraps(function)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Result:
             if kwargs and replaced.isdisjoint(kwargs):
                 kwargs = {own.get(name, name): value for name, value in kwargs.items()}
             return function(*args, **kwargs)

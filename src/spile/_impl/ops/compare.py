@@ -7,6 +7,7 @@ from __future__ import annotations
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.convert import convert_element_type
@@ -41,7 +42,7 @@ gt = binary(gt_p, "Elementwise `x > y`.")
 ge = binary(ge_p, "Elementwise `x >= y`.")
 
 
-def select_n(which: Value, *cases: Value) -> Array:
+def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """Elementwise `cases[which]`. An index out of range takes the nearest case."""
     if not cases:
         raise ValueError(explain("select_n needs at least one case.", "Pass one or more."))

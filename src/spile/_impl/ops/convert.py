@@ -7,6 +7,7 @@ from __future__ import annotations
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.base.source import explain
@@ -81,7 +82,7 @@ def unsigned_like(dtype: DType) -> np.dtype:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def stage(x: Value) -> Array:
+def stage(x: ArrayLike) -> Array:
     """`x` as a value of the current trace: a tracer under `jit`, and an array outside."""
     return stage_p.bind(x)
 

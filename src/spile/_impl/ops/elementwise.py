@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS, NUMBERS, UNSIGNED
 from spile._impl.base.faults import NON_FINITE, nonzero_divisor
 from spile._impl.base.source import explain
@@ -264,14 +265,14 @@ round_even: Unary = unary(round_p, "Round to the nearest integer, and halves to 
 nextafter = binary(nextafter_p, "The float next to `x` in the direction of `y`.")
 
 
-def max(x: Value, y: Value) -> Array:
+def max(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of each pair of elements. NaN wins."""
     if get_aval(x).dtype == dtypes.bool_:
         return bitwise_or(x, y)
     return max_p.bind(adapt(x, y), adapt(y, x))
 
 
-def min(x: Value, y: Value) -> Array:
+def min(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of each pair of elements. NaN wins."""
     if get_aval(x).dtype == dtypes.bool_:
         return bitwise_and(x, y)
@@ -298,7 +299,7 @@ clamp_p = pointwise(
 )
 
 
-def clamp(min: Value, x: Value, max: Value) -> Array:
+def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     """Limit each element to `min` .. `max`."""
     return clamp_p.bind(adapt(min, x), x, adapt(max, x))
 
@@ -353,7 +354,7 @@ is_finite = unary(is_finite_p, "Whether each element is neither infinite nor NaN
 stop_gradient = unary(stop_gradient_p, "The same values, which differentiation sees as constant.")
 
 
-def integer_pow(x: Value, y: int) -> Array:
+def integer_pow(x: ArrayLike, y: int) -> Array:
     """Elementwise `x ** y` by repeated multiplication, for a static integer `y`."""
     y = operator.index(y)
     if y < 0 and get_aval(x).dtype not in INEXACT:
@@ -362,7 +363,7 @@ def integer_pow(x: Value, y: int) -> Array:
     return integer_pow_p.bind(x, y=y)
 
 
-def reciprocal(x: Value) -> Array:
+def reciprocal(x: ArrayLike) -> Array:
     """Elementwise `1 / x`."""
     return integer_pow(x, -1)
 
@@ -423,6 +424,6 @@ imag: Unary = unary(imag_p, "The imaginary part of each complex element.")
 complex: Binary = binary(complex_p, "Elementwise `x + iy`.")
 
 
-def conj(x: Value) -> Array:
+def conj(x: ArrayLike) -> Array:
     """The complex conjugate. The result is complex even if `x` is real."""
     return complex(x, 0) if get_aval(x).dtype in FLOATS else conj_p.bind(x)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
@@ -20,7 +21,7 @@ from spile._impl.ops.routines import routine_impl
 from spile._impl.ops.shape import broadcasted_iota, concatenate, replaced, rev, slice_in_dim
 from spile._impl.trace import checks
 from spile._impl.trace.basic import move_axis
-from spile._impl.trace.core import Value
+from spile._impl.trace.core import Value, to_array
 from spile._impl.trace.declare import Rules, linear, primitive
 from spile._impl.trace.dialect import operation
 from spile._impl.trace.lowering import RoutineCall
@@ -38,14 +39,14 @@ class FftType(enum.IntEnum):
     IRFFT = 3
 
 
-def fft(x: Value, fft_type: Any, fft_lengths: Sequence[Size]) -> Array:
+def fft(x: ArrayLike, fft_type: Any, fft_lengths: Sequence[Size]) -> Array:
     """Transform the last axes, whose sizes on the side of the signal are `fft_lengths`."""
     kind, lengths, aval = _as_fft_type(fft_type), tuple(fft_lengths), get_aval(x)
     if kind == FftType.RFFT and aval.dtype in dtypes.COMPLEXES:
         problem = "only real valued inputs supported for rfft"
         raise ValueError(explain(problem, "Use fft, or take the real part."))
     if not lengths:
-        return x
+        return to_array(x)
     expected = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == FftType.IRFFT else lengths
     if aval.shape[-len(lengths) :] != expected:
         problem = f"{kind.name} with lengths {lengths} cannot take an array of shape {aval.shape}."

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size, is_static
@@ -33,7 +34,7 @@ ROUTINE_TYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.comple
 _LARGEST_UNROLLED = 8
 
 
-def cholesky(x: Value, *, symmetrize_input: bool = True) -> Array:
+def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """The lower triangular `L` with `L @ L.conj().T == x`, or NaN if `x` is not positive definite.
 
     With `symmetrize_input`, `x` is first averaged with its conjugate transpose. Without, only its
@@ -46,8 +47,8 @@ def cholesky(x: Value, *, symmetrize_input: bool = True) -> Array:
 
 
 def triangular_solve(
-    a: Value,
-    b: Value,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     left_side: bool = False,
     lower: bool = False,

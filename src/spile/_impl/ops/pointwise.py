@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.trace import checks
@@ -16,8 +17,8 @@ from spile._impl.trace.rules import Zero, zero_tangent
 from spile._native import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
-Unary = Callable[[Value], Array]
-Binary = Callable[[Value, Value], Array]
+Unary = Callable[[ArrayLike], Array]
+Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 REALS = dtypes.INTEGERS | dtypes.FLOATS
 BITS = dtypes.INTEGERS | {dtypes.bool_}
@@ -104,14 +105,14 @@ def adapt(operand: Value, partner: Value) -> Value:
 
 
 def unary(declared: Primitive, doc: str, name: str | None = None) -> Unary:
-    def function(x: Value) -> Array:
+    def function(x: ArrayLike) -> Array:
         return declared.bind(x)
 
     return named(function, name or declared.name, doc)
 
 
 def binary(declared: Primitive, doc: str, name: str | None = None) -> Binary:
-    def function(x: Value, y: Value) -> Array:
+    def function(x: ArrayLike, y: ArrayLike) -> Array:
         if type(y) in _HOLDS:
             y = adapt(y, x)
         if type(x) in _HOLDS:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
@@ -215,11 +216,11 @@ first_max = _function(first_max_p, "The first maximum over `axes`.", reduce_or_p
 first_min = _function(first_min_p, "The first minimum over `axes`.", reduce_and_p)
 
 
-def argmax(operand: Value, axis: int, index_dtype: Any) -> Array:
+def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The position of the first maximum along `axis`."""
     return argmax_p.bind(operand, axes=(axis,), index_dtype=dtypes.as_requested(index_dtype))
 
 
-def argmin(operand: Value, axis: int, index_dtype: Any) -> Array:
+def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The position of the first minimum along `axis`."""
     return argmin_p.bind(operand, axes=(axis,), index_dtype=dtypes.as_requested(index_dtype))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.faults import NON_FINITE
 from spile._impl.base.source import explain
@@ -55,7 +56,7 @@ def dilated_size(size: Size, dilation: int) -> Size:
     return span if dilation == 1 else sizes.maximum(span, 0)
 
 
-def squeeze(array: Value, dimensions: Sequence[int]) -> Array:
+def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove axes of size 1."""
     shape = get_aval(array).shape
     dimensions = normalize_axes(dimensions, len(shape))
@@ -76,7 +77,7 @@ def reshaped(array: Value, *, shape: Sequence[Size]) -> Value:
     return reshape(array, shape)
 
 
-def expand_dims(array: Value, dimensions: Sequence[int]) -> Array:
+def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Insert axes of size 1, which become the result's `dimensions`."""
     shape = list(get_aval(array).shape)
     for axis in sorted(normalize_axes(dimensions, len(shape) + len(dimensions))):
@@ -101,7 +102,7 @@ def positions_along(shape: Sequence[Size], axis: int) -> Value:
 
 
 def slice(
-    operand: Value,
+    operand: ArrayLike,
     start_indices: Sequence[Size],
     limit_indices: Sequence[Size],
     strides: Sequence[int] | None = None,
@@ -119,7 +120,7 @@ def slice(
 
 
 def slice_in_dim(
-    operand: Value, start_index: Size, limit_index: Size, stride: int = 1, axis: int = 0
+    operand: ArrayLike, start_index: Size, limit_index: Size, stride: int = 1, axis: int = 0
 ) -> Array:
     """Slice one axis. A bound may be None, or count from the end."""
     shape = get_aval(operand).shape
@@ -140,7 +141,7 @@ def _from_end(index: Size, size: Size) -> Size:
     return index + size if sizes.is_nonnegative(index) is False else index
 
 
-def index_in_dim(operand: Value, index: Size, axis: int = 0, keepdims: bool = True) -> Array:
+def index_in_dim(operand: ArrayLike, index: Size, axis: int = 0, keepdims: bool = True) -> Array:
     """Take one static position of one axis."""
     shape = get_aval(operand).shape
     axis = normalize_axis(axis, len(shape))
@@ -152,7 +153,7 @@ def index_in_dim(operand: Value, index: Size, axis: int = 0, keepdims: bool = Tr
     return row if keepdims else reshape(row, without(shape, [axis]))
 
 
-def split(operand: Value, sizes: Sequence[Size], axis: int = 0) -> list[Array]:
+def split(operand: ArrayLike, sizes: Sequence[Size], axis: int = 0) -> list[Array]:
     """Cut one axis into pieces of the given sizes."""
     shape = get_aval(operand).shape
     axis = normalize_axis(axis, len(shape))
@@ -179,13 +180,13 @@ def unstacked(x: Value, *, axis: int) -> list[Value]:
     return [index_in_dim(x, i, axis, keepdims=False) for i in range(get_aval(x).shape[axis])]
 
 
-def rev(operand: Value, dimensions: Sequence[int]) -> Array:
+def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Reverse the given axes."""
     dimensions = tuple(map(operator.index, dimensions))
     return rev_p.bind(operand, dimensions=dimensions) if dimensions else to_array(operand)
 
 
-def concatenate(operands: Sequence[Value], dimension: int) -> Array:
+def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     """Join arrays along an existing axis."""
     if len(operands) == 0:
         raise ValueError(explain("Need at least one array to concatenate.", "Pass one or more."))
@@ -194,7 +195,7 @@ def concatenate(operands: Sequence[Value], dimension: int) -> Array:
     return concatenate_p.bind(*operands, dimension=operator.index(dimension))
 
 
-def pad(operand: Value, padding_value: Value, padding_config: Sequence[Padding]) -> Array:
+def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[Padding]) -> Array:
     """Add `(before, after, between)` elements on each axis. Negative edges remove elements."""
     config = tuple((as_size(a), as_size(b), operator.index(c)) for a, b, c in padding_config)
     if config == (NO_PADDING,) * get_aval(operand).ndim:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
 
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import COMPLEXES, FLOATS, INEXACT, INTEGERS
 from spile._impl.base.faults import NON_FINITE
 from spile._impl.ir.avals import get_aval
@@ -247,24 +248,28 @@ logistic_p = pointwise(
 )
 
 
-def _with_accuracy(declared: Primitive, doc: str) -> Callable[..., Array]:
-    def function(x: Value, *, accuracy: Any = None) -> Array:
+class _WithAccuracy(Protocol):
+    def __call__(self, x: ArrayLike, *, accuracy: Any = None) -> Array: ...
+
+
+def _with_accuracy(declared: Primitive, doc: str) -> _WithAccuracy:
+    def function(x: ArrayLike, *, accuracy: Any = None) -> Array:
         return declared.bind(x)
 
     return named(function, declared.name, f"{doc} Any `accuracy` gets the most accurate version.")
 
 
-sqrt: Callable[..., Array] = _with_accuracy(sqrt_p, "The square root.")
-rsqrt: Callable[..., Array] = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
+sqrt: _WithAccuracy = _with_accuracy(sqrt_p, "The square root.")
+rsqrt: _WithAccuracy = _with_accuracy(rsqrt_p, "`1 / sqrt(x)`.")
 cbrt = _with_accuracy(cbrt_p, "The cube root.")
-exp: Callable[..., Array] = _with_accuracy(exp_p, "`e ** x`.")
+exp: _WithAccuracy = _with_accuracy(exp_p, "`e ** x`.")
 exp2 = _with_accuracy(exp2_p, "`2 ** x`.")
 expm1 = _with_accuracy(expm1_p, "`exp(x) - 1`, accurate near 0.")
 log = _with_accuracy(log_p, "The natural logarithm.")
 log1p = _with_accuracy(log1p_p, "`log(1 + x)`, accurate near 0.")
-logistic: Callable[..., Array] = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
-sin: Callable[..., Array] = _with_accuracy(sin_p, "The sine.")
-cos: Callable[..., Array] = _with_accuracy(cos_p, "The cosine.")
+logistic: _WithAccuracy = _with_accuracy(logistic_p, "`1 / (1 + exp(-x))`.")
+sin: _WithAccuracy = _with_accuracy(sin_p, "The sine.")
+cos: _WithAccuracy = _with_accuracy(cos_p, "The cosine.")
 tan = _with_accuracy(tan_p, "The tangent.")
 tanh = _with_accuracy(tanh_p, "The hyperbolic tangent.")
 asin = unary(asin_p, "The inverse sine.")
@@ -280,7 +285,7 @@ erfc = unary(erfc_p, "`1 - erf(x)`, accurate for large `x`.")
 erf_inv = unary(erf_inv_p, "The inverse of the error function.")
 
 
-def pow(x: Value, y: Value) -> Array:
+def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """Elementwise `x ** y`, for an inexact `x`. `y` has the same dtype, or is an integer."""
     x, y = adapt(x, y), adapt(y, x)
     base = get_aval(x)
@@ -320,7 +325,7 @@ logaddexp_p = pointwise(
 logaddexp = binary(logaddexp_p, "`log(exp(x) + exp(y))`, without overflow.")
 
 
-def atan2(x: Value, y: Value) -> Array:
+def atan2(x: ArrayLike, y: ArrayLike) -> Array:
     """The angle of the point whose ordinate is `x` and abscissa is `y`."""
     y = adapt(y, x)
     x = adapt(x, y)

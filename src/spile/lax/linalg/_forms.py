@@ -6,6 +6,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile._impl.api.control_flow.loops import scan
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
@@ -34,7 +35,7 @@ tridiagonal_p = lapack_primitive(
 
 
 def schur(
-    x: Value,
+    x: ArrayLike,
     *,
     compute_schur_vectors: bool = True,
     sort_eig_vals: bool = False,
@@ -47,18 +48,18 @@ def schur(
     return schur_p.bind(x)[: 1 + bool(compute_schur_vectors)]
 
 
-def hessenberg(a: Value) -> tuple[Array, Array]:
+def hessenberg(a: ArrayLike) -> tuple[Array, Array]:
     """The upper Hessenberg form, with its reflectors packed below it, and their factors."""
     return tuple(hessenberg_p.bind(a))
 
 
-def tridiagonal(a: Value, *, lower: bool = True) -> tuple[Array, Array, Array, Array]:
+def tridiagonal(a: ArrayLike, *, lower: bool = True) -> tuple[Array, Array, Array, Array]:
     """For a Hermitian matrix: packed reflectors, the form's two diagonals, and the factors."""
     return tuple(tridiagonal_p.bind(a, lower=bool(lower)))
 
 
 def tridiagonal_solve(
-    dl: Value, d: Value, du: Value, b: Value, *, perturb_singular: bool = False
+    dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
 ) -> Array:
     """Solve for the columns of `b`, where row i of the matrix holds `dl[i]`, `d[i]` and `du[i]`.
 
@@ -67,7 +68,8 @@ def tridiagonal_solve(
     (x,) = tridiagonal_solve_p.bind(dl, d, du, b)
     if not perturb_singular:
         return x
-    scale = (abs(dl) + abs(d) + abs(du)).max(-1, keepdims=True, initial=jnp.finfo(x.dtype).eps)
+    row_sums = jnp.abs(dl) + jnp.abs(d) + jnp.abs(du)
+    scale = row_sums.max(-1, keepdims=True, initial=jnp.finfo(x.dtype).eps)
     failed = ~jnp.isfinite(x).all((-2, -1))[..., None]
     return tridiagonal_solve(dl, d + jnp.where(failed, scale * jnp.finfo(x.dtype).eps, 0), du, b)
 
@@ -104,7 +106,7 @@ tridiagonal_solve_p = lapack_primitive(
 )
 
 
-def cholesky_update(r_matrix: Value, w_vector: Value) -> Array:
+def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`, by one rotation for each row."""
     r, w = jnp.asarray(r_matrix), jnp.asarray(w_vector)
     require_matrix("cholesky_update", r, square=True)
@@ -124,8 +126,8 @@ def cholesky_update(r_matrix: Value, w_vector: Value) -> Array:
 
 
 def symmetric_product(
-    a_matrix: Value,
-    c_matrix: Value,
+    a_matrix: ArrayLike,
+    c_matrix: ArrayLike,
     *,
     alpha: float = 1.0,
     beta: float = 0.0,

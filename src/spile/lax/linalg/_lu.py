@@ -9,6 +9,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile._impl.api.control_flow.loops import fori_loop
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray, get_aval
@@ -27,7 +28,7 @@ from spile.lax.linalg._lapack import batch_first, each, lapack_primitive
 _LARGEST_UNROLLED = 6
 
 
-def lu(x: Value) -> list[Array]:
+def lu(x: ArrayLike) -> list[Array]:
     """`(lu, pivots, permutation)`, where `x[permutation] == L @ U`.
 
     `lu` holds `U`, and below its diagonal the unit triangle `L`. Step i swapped row `pivots[i]` in.
@@ -99,7 +100,7 @@ def _lu_jvp(primals: Any, tangents: Any) -> Any:
 lu_p = lapack_primitive("lu", _lu_types, unrolled=_lu_unrolled, jvp=_lu_jvp)
 
 
-def lu_pivots_to_permutation(pivots: Value, permutation_size: int) -> Array:
+def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     """The order in which the swaps that `lu` reports leave that many rows."""
     pivots = jnp.asarray(pivots)
     if pivots.dtype != dtypes.int32 or not pivots.ndim or pivots.shape[-1] > permutation_size:

@@ -7,6 +7,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import custom_jvp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.elementwise import stop_gradient
 from spile._impl.ops.linalg import adjoint
@@ -70,12 +71,12 @@ def _unitary_change(a: Value, q: Value, h: Value, da: Value) -> Value:
 
 
 def qdwh(
-    x: Value,
+    x: ArrayLike,
     *,
     is_hermitian: bool = False,
     max_iterations: int | None = None,
     eps: float | None = None,
-    dynamic_shape: tuple[Value, Value] | None = None,
+    dynamic_shape: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> tuple[Array, Array, Array, Array]:
     """The polar factors `u` and `h` of `x`, a count of iterations, and whether they converged.
 

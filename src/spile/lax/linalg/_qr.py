@@ -9,6 +9,7 @@ import spile.numpy as jnp
 from spile import custom_jvp, lax
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
@@ -57,12 +58,14 @@ householder_product_p = lapack_primitive(
 )
 
 
-def householder_product(a: Value, taus: Value) -> Array:
+def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
     """The first columns of the product of the reflections that lie below the diagonal of `a`."""
     return householder_product_p.bind(a, taus)[0]
 
 
-def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool = False) -> Array:
+def ormqr(
+    a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
+) -> Array:
     """`Q @ c`, or `c @ Q`, without forming the product `Q` of the reflections in `a`.
 
     With `transpose`, the conjugate transpose of `Q` takes its place.
@@ -85,7 +88,11 @@ def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool
 
 
 def qr(
-    x: Value, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
+    x: ArrayLike,
+    *,
+    pivoting: bool = False,
+    full_matrices: bool = True,
+    use_magma: bool | None = None,
 ) -> tuple[Array, ...]:
     """A unitary `q` and an upper triangular `r` with `q @ r == x`.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
@@ -72,7 +73,7 @@ def _subset(subset_by_index: tuple[int, int] | None, count: sizes.Size) -> slice
 
 
 def eigh(
-    x: Value,
+    x: ArrayLike,
     *,
     lower: bool = True,
     symmetrize_input: bool = True,
@@ -129,7 +130,7 @@ eigh_p = lapack_primitive(
 
 
 def svd(
-    x: Value,
+    x: ArrayLike,
     *,
     full_matrices: bool = True,
     compute_uv: bool = True,
@@ -174,7 +175,7 @@ svd_p = lapack_primitive("svd", _svd_types, _vector_counts, jvp=_svd_jvp)
 
 
 def eig(
-    x: Value,
+    x: ArrayLike,
     *,
     compute_left_eigenvectors: bool = True,
     compute_right_eigenvectors: bool = True,

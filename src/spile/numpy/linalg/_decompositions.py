@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
-from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax import linalg
 from spile.lax.linalg import _spectra
@@ -35,7 +35,7 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-def cholesky(a: Value, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
+def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
     """Factor a positive definite matrix as `L @ L.conj().T`, where `L` is lower triangular.
 
     Args:
@@ -55,7 +55,7 @@ def cholesky(a: Value, *, upper: bool = False, symmetrize_input: bool = True) ->
     return adjoint(factor) if upper else factor
 
 
-def qr(a: Value, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Factor a matrix as `Q @ R`, where `Q` has orthonormal columns and `R` is upper triangular.
 
     Args:
@@ -81,7 +81,7 @@ def qr(a: Value, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-def eigh(a: Value, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
     """Find the eigenvalues and eigenvectors of a symmetric or Hermitian matrix.
 
     Args:
@@ -103,7 +103,7 @@ def eigh(a: Value, UPLO: str | None = None, symmetrize_input: bool = True) -> Ei
     return EighResult(values, vectors)
 
 
-def eigvalsh(a: Value, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The ascending eigenvalues of a Hermitian matrix."""
     (a,) = promote_inexact("eigvalsh", a)
     return _spectra.eigvalsh(a, _is_lower(UPLO), symmetrize_input)
@@ -114,19 +114,19 @@ def _is_lower(triangle: str | None) -> bool:
     return triangle != "U"
 
 
-def eig(a: Value) -> EigResult:
+def eig(a: ArrayLike) -> EigResult:
     """The complex eigenvalues of a square matrix, and its right eigenvectors as columns."""
     return EigResult(*linalg.eig(*promote_inexact("eig", a), compute_left_eigenvectors=False))
 
 
-def eigvals(a: Value) -> Array:
+def eigvals(a: ArrayLike) -> Array:
     """The complex eigenvalues of a square matrix."""
     (a,) = promote_inexact("eigvals", a)
     return linalg.eig(a, compute_left_eigenvectors=False, compute_right_eigenvectors=False)[0]
 
 
 def svd(
-    a: Value,
+    a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
     hermitian: bool = False,
@@ -168,6 +168,6 @@ def svd(
     return SVDResult(u, abs(values), adjoint(jnp.where(values[..., None, :] < 0, -u, u)))
 
 
-def svdvals(x: Value, /) -> Array:
+def svdvals(x: ArrayLike, /) -> Array:
     """The descending singular values."""
     return svd(x, compute_uv=False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import spile.numpy as jnp
 from spile import custom_jvp, jit, lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, require_choice, static_size
 from spile._impl.ops.cumulative import shifted
@@ -27,7 +28,7 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-def solve(a: Value, b: Value) -> Array:
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """Solve the linear system `a @ x == b`. This is faster and more accurate than using `inv`.
 
     Args:
@@ -49,7 +50,7 @@ def solve(a: Value, b: Value) -> Array:
     return _lu.solve(a, b[:, None])[..., 0] if b.ndim == 1 else _lu.solve(a, b)
 
 
-def inv(a: Value) -> Array:
+def inv(a: ArrayLike) -> Array:
     """Compute the inverse of a matrix.
 
     Args:
@@ -74,7 +75,7 @@ def _pivots_and_sign(a: Value) -> tuple[Value, Value]:
     return diagonal_of(packed), (1 - 2 * (swaps % 2)).astype(a.dtype)
 
 
-def det(a: Value) -> Array:
+def det(a: ArrayLike) -> Array:
     """Compute the determinant. Its derivative is right at a singular matrix too.
 
     Args:
@@ -163,7 +164,7 @@ def _adjugate_change_by_svd(a: Value, da: Value) -> Value:
     return phase * adjoint(vh) @ jnp.where(diagonal, own, -minors * inner) @ adjoint(u)
 
 
-def slogdet(a: Value, *, method: str | None = None) -> SlogdetResult:
+def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     """Compute the sign of the determinant and the logarithm of its magnitude, without overflow.
 
     Args:
@@ -208,7 +209,11 @@ def _slogdet_jvp(method: str | None, primals: Any, tangents: Any) -> Any:
 
 
 def matrix_rank(
-    M: Value, rtol: Value | None = None, *, hermitian: bool = False, tol: Value | None = None
+    M: ArrayLike,
+    rtol: ArrayLike | None = None,
+    *,
+    hermitian: bool = False,
+    tol: ArrayLike | None = None,
 ) -> Array:
     """How many singular values exceed `tol`. As in JAX, `rtol` is that too, and not relative."""
     (M,) = promote_inexact("matrix_rank", M)
@@ -223,7 +228,7 @@ def matrix_rank(
     return (s > jnp.asarray(tol)[..., None]).sum(-1)
 
 
-def cond(x: Value, p: Any = None) -> Array:
+def cond(x: ArrayLike, p: Any = None) -> Array:
     """The condition number, in the matrix norm of order `p`, which is 2 by default."""
     (x,) = promote_inexact("cond", x)
     require_matrix("cond", x, square=p not in (None, 2, -2))
@@ -237,7 +242,7 @@ def cond(x: Value, p: Any = None) -> Array:
     return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(x).any((-2, -1)), math.inf, ratio)
 
 
-def matrix_power(a: Value, n: int) -> Array:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     """`a` multiplied by itself `n` times, by repeated squaring. A negative `n` inverts it first."""
     a, n = as_array("matrix_power", a), static_size(n, "The exponent of matrix_power")
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
@@ -251,7 +256,7 @@ def matrix_power(a: Value, n: int) -> Array:
     return even @ a if n % 2 else even
 
 
-def tensorinv(a: Value, ind: int = 2) -> Array:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     """The inverse of `a` as a map from its axes after the first `ind` to those."""
     a = as_array("tensorinv", a)
     rows, columns = a.shape[:ind], a.shape[ind:]
@@ -261,7 +266,7 @@ def tensorinv(a: Value, ind: int = 2) -> Array:
     return inv(a.reshape(math.prod(rows), math.prod(rows))).reshape(columns + rows)
 
 
-def tensorsolve(a: Value, b: Value, axes: Sequence[int] | None = None) -> Array:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """The `x` with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` are moved to its end."""
     a, b = promote_inexact("tensorsolve", a, b)
     if axes is not None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import spile.numpy as jnp
 from spile import custom_jvp, jit, jvp, lax
 from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.linalg import adjoint
@@ -37,7 +38,11 @@ class _Factors(NamedTuple):
 
 
 def pinv(
-    a: Value, rtol: Value | None = None, hermitian: bool = False, *, rcond: Value | None = None
+    a: ArrayLike,
+    rtol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rcond: ArrayLike | None = None,
 ) -> Array:
     """The pseudo-inverse, for which singular values below `rtol` times the largest are zero."""
     (a,) = promote_inexact("pinv", a)
@@ -174,7 +179,7 @@ def _truncation_change(a: Value, da: Value, p: Value, factors: _Factors) -> Valu
 
 
 def lstsq(
-    a: Value, b: Value, rcond: Value | None = None, *, numpy_resid: bool = False
+    a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None, *, numpy_resid: bool = False
 ) -> tuple[Array, Array, Array, Array]:
     """Find the shortest `x` that minimises the length of `a @ x - b`.
 
@@ -201,7 +206,7 @@ def lstsq(
         problem = f"lstsq got a matrix of shape {a.shape} and a right-hand side of {b.shape}."
         raise error(explain(problem, "Pass one matrix, and a vector or matrix with as many rows."))
     eps = jnp.finfo(a.dtype).eps
-    rcond = eps * max(a.shape) if rcond is None else jnp.where(rcond < 0, eps, rcond)
+    rcond = eps * max(a.shape) if rcond is None else jnp.where(jnp.less(rcond, 0), eps, rcond)
     sides = b if b.ndim == 2 else b[:, None]
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
     kept = (s > 0) & (s >= rcond * s[:1])

@@ -7,15 +7,15 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes
-from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax.linalg import svd
 from spile.numpy._operands import promote_inexact
 
 
-def norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     """Compute the length of vectors, or a norm of matrices.
 
     Args:
@@ -47,7 +47,9 @@ def norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     return jnp.expand_dims(result, axes) if keepdims else result
 
 
-def vector_norm(x: Value, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+def vector_norm(
+    x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+) -> Array:
     """`sum(abs(x) ** ord) ** (1 / ord)`, or its limit. Order 0 counts the nonzero elements."""
     (x,) = promote_inexact("vector_norm", x)
     if isinstance(ord, str):
@@ -67,7 +69,7 @@ def vector_norm(x: Value, /, *, axis: Any = None, keepdims: bool = False, ord: A
     return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
 
 
-def matrix_norm(x: Value, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     """The Frobenius norm, the nuclear one, or the one induced by a vector norm of order `ord`."""
     (x,) = promote_inexact("matrix_norm", x)
     if ord in ("f", "fro"):

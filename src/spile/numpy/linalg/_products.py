@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._operands import as_array
 
 
-def cross(x1: Value, x2: Value, /, *, axis: int = -1) -> Array:
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The cross product of vectors with three elements."""
     x1, x2 = as_array("cross", x1), as_array("cross", x2)
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:
@@ -22,7 +23,7 @@ def cross(x1: Value, x2: Value, /, *, axis: int = -1) -> Array:
     return jnp.cross(x1, x2, axis=axis)
 
 
-def outer(x1: Value, x2: Value, /) -> Array:
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The product of each element of one vector with each of another."""
     x1, x2 = as_array("outer", x1), as_array("outer", x2)
     if x1.ndim != 1 or x2.ndim != 1:
@@ -31,17 +32,17 @@ def outer(x1: Value, x2: Value, /) -> Array:
     return x1[:, None] * x2
 
 
-def diagonal(x: Value, /, *, offset: int = 0) -> Array:
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     """The diagonal of each matrix, or the one `offset` places above it."""
     return jnp.diagonal(x, offset, -2, -1)
 
 
-def trace(x: Value, /, *, offset: int = 0, dtype: Any = None) -> Array:
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
     """The sum of `diagonal`."""
     return jnp.trace(x, offset, -2, -1, dtype)
 
 
-def multi_dot(arrays: Sequence[Value], *, precision: Any = None) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
     factors = [as_array("multi_dot", x) for x in arrays]
     ranks = [x.ndim for x in factors]

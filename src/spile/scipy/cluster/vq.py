@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
-from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._operands import promote_inexact
 
 __all__ = ["vq"]
 
 
-def vq(obs: Value, code_book: Value, check_finite: bool = True) -> tuple[Array, Array]:
+def vq(obs: ArrayLike, code_book: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
     """For each row of `obs`, the position of the nearest row of `code_book`, and its distance."""
     obs, code_book = promote_inexact("vq", obs, code_book)
     if obs.ndim not in (1, 2) or obs.ndim != code_book.ndim:

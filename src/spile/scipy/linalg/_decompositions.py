@@ -7,6 +7,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
@@ -23,7 +24,7 @@ def as_complex(a: Value) -> Value:
 
 
 def qr(
-    a: Value,
+    a: ArrayLike,
     overwrite_a: bool = False,
     lwork: Any = None,
     mode: str = "full",
@@ -37,8 +38,8 @@ def qr(
 
 
 def qr_multiply(
-    a: Value,
-    c: Value,
+    a: ArrayLike,
+    c: ArrayLike,
     mode: str = "right",
     pivoting: bool = False,
     conjugate: bool = False,
@@ -49,11 +50,11 @@ def qr_multiply(
     require_choice("The mode of qr_multiply", mode, ("left", "right"))
     q, *rest = qr(a, mode="economic", pivoting=pivoting)
     q = q.conj() if conjugate else q
-    return q @ c if mode == "left" else c @ q, *rest
+    return q @ c if mode == "left" else jnp.matmul(c, q), *rest
 
 
 def svd(
-    a: Value,
+    a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
@@ -66,8 +67,8 @@ def svd(
 
 
 def eigh(
-    a: Value,
-    b: Value | None = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     lower: bool = True,
     eigvals_only: bool = False,
     overwrite_a: bool = False,
@@ -96,14 +97,14 @@ def eigh(
 
 
 def eigh_tridiagonal(
-    d: Value,
-    e: Value,
+    d: ArrayLike,
+    e: ArrayLike,
     *,
     eigvals_only: bool = False,
     select: str = "a",
     select_range: tuple[int, int] | None = None,
     tol: float | None = None,
-    key: Value | None = None,
+    key: ArrayLike | None = None,
 ) -> Any:
     """`eigh` of the matrix with the diagonal `d`, and `e` beside it. It needs no `tol` or `key`."""
     require_choice("select", select, ("a", "i"))
@@ -115,14 +116,14 @@ def eigh_tridiagonal(
     return eigh(matrix, eigvals_only=eigvals_only, eigvals=select_range if select == "i" else None)
 
 
-def schur(a: Value, output: str = "real") -> list[Array]:
+def schur(a: ArrayLike, output: str = "real") -> list[Array]:
     """`(t, z)` with `z @ t @ z.conj().T == a`. A "complex" `output` makes `t` truly triangular."""
     require_choice("The output of schur", output, ("real", "complex"))
     (a,) = promote_inexact("schur", jnp.asarray(a))
     return lax.linalg.schur(as_complex(a) if output == "complex" else a)
 
 
-def rsf2csf(T: Value, Z: Value, check_finite: bool = True) -> tuple[Array, Array]:
+def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
     """The complex Schur form and vectors, from the real ones."""
     t, z = map(as_complex, promote_inexact("rsf2csf", jnp.asarray(T), jnp.asarray(Z)))
     require_matrix("rsf2csf", t, square=True)
@@ -149,7 +150,7 @@ def rsf2csf(T: Value, Z: Value, check_finite: bool = True) -> tuple[Array, Array
 
 
 def hessenberg(
-    a: Value, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     """An `h` that is zero below its first subdiagonal, with `q @ h @ q.conj().T == a`."""
     packed, taus = lax.linalg.hessenberg(*promote_inexact("hessenberg", jnp.asarray(a)))
@@ -161,7 +162,7 @@ def hessenberg(
 
 
 def polar(
-    a: Value,
+    a: ArrayLike,
     side: str = "right",
     *,
     method: str = "qdwh",

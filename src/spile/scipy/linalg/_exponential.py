@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import spile.numpy as jnp
 from spile import custom_jvp, jit, jvp, lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.trace.core import Value
@@ -138,7 +139,9 @@ def _expm_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
 _compiled_expm = jit(_expm)
 
 
-def expm(A: Value, *, upper_triangular: bool = False, max_squarings: int | None = None) -> Array:
+def expm(
+    A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | None = None
+) -> Array:
     """The matrix exponential. It is NaN where rounding errors would swamp it.
 
     So it is if the norm exceeds about `5 * 2**max_squarings`. `upper_triangular` has no effect.
@@ -152,7 +155,7 @@ def expm(A: Value, *, upper_triangular: bool = False, max_squarings: int | None 
 
 
 def expm_frechet(
-    A: Value, E: Value, *, method: str | None = None, compute_expm: bool = True
+    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
 ) -> Any:
     """`expm(A)` if `compute_expm`, and its derivative in the direction `E`."""
     require_choice("The method of expm_frechet", method, (None, "SPS", "blockEnlarge"))

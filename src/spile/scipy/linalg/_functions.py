@@ -9,6 +9,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import custom_jvp, lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
@@ -52,7 +53,7 @@ def _shift(matrix: Value, amount: Value) -> Value:
     return matrix + jnp.where(on_diagonal(matrix), amount[..., None, None], 0)
 
 
-def sqrtm(A: Value, blocksize: int = 1) -> Array:
+def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
     """The principal square root, in a complex dtype, or NaN if there is none.
 
     `blocksize` has no effect.
@@ -78,7 +79,7 @@ def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Value, Value]:
     return root, _sylvester(root, root, tangents[0], least)
 
 
-def funm(A: Value, func: Callable[[Value], Value], disp: bool = True) -> Any:
+def funm(A: ArrayLike, func: Callable[[Value], Value], disp: bool = True) -> Any:
     """`func` of a matrix, by Parlett's recurrence.
 
     It is NaN if eigenvalues are so close, and their eigenvectors so alike, that the values of
@@ -108,7 +109,7 @@ def funm(A: Value, func: Callable[[Value], Value], disp: bool = True) -> Any:
 
 
 def solve_sylvester(
-    A: Value, B: Value, C: Value, *, method: str = "schur", tol: float = 1e-8
+    A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8
 ) -> Array:
     """The `x` with `A @ x + x @ B == C`. NaN if eigenvalues of `A` and `-B` are within `tol`."""
     require_choice("The method of solve_sylvester", method, ("schur", "eigen"))

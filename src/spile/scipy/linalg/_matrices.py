@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import requested_dtype, require_choice, static_size
 from spile._impl.trace.core import Value
@@ -37,7 +38,7 @@ def _entries(values: Value, positions: Value) -> Value:
     return values[..., positions]
 
 
-def block_diag(*arrs: Value) -> Array:
+def block_diag(*arrs: ArrayLike) -> Array:
     """The matrices along a diagonal, with zeros beside them."""
     blocks = promote(
         "block_diag", *[jnp.atleast_2d(jnp.asarray(x)) for x in arrs or [jnp.zeros((1, 0))]]
@@ -51,7 +52,7 @@ def block_diag(*arrs: Value) -> Array:
     )
 
 
-def toeplitz(c: Value, r: Value | None = None) -> Array:
+def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     """Constant along its diagonals, with the first column `c` and row `r`, or else `c.conj()`."""
     c = _vectors("toeplitz", c)
     r = c.conj() if r is None else _vectors("toeplitz", r)
@@ -61,7 +62,7 @@ def toeplitz(c: Value, r: Value | None = None) -> Array:
     )
 
 
-def hankel(c: Value, r: Value | None = None) -> Array:
+def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     """Constant along its antidiagonals, with the first column `c` and last row `r`, or zeros."""
     c = _vectors("hankel", c)
     r = jnp.zeros_like(c) if r is None else _vectors("hankel", r)
@@ -70,13 +71,13 @@ def hankel(c: Value, r: Value | None = None) -> Array:
     )
 
 
-def circulant(c: Value) -> Array:
+def circulant(c: ArrayLike) -> Array:
     """Each column is the one before it, rolled down by one. The first is `c`."""
     c = _vectors("circulant", c)
     return toeplitz(c, jnp.roll(c[..., ::-1], 1, -1))
 
 
-def convolution_matrix(a: Value, n: int, mode: str = "full") -> Array:
+def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
     """The matrix that takes a vector of length `n` to its convolution with `a`."""
     require_choice("The mode", mode, ("full", "same", "valid"))
     a, n = _vectors("convolution_matrix", a, 1), static_size(n, "convolution_matrix")
@@ -87,13 +88,13 @@ def convolution_matrix(a: Value, n: int, mode: str = "full") -> Array:
     return full[..., trimmed // 2 : full.shape[-2] - (trimmed + 1) // 2, :]
 
 
-def companion(a: Value) -> Array:
+def companion(a: ArrayLike) -> Array:
     """A matrix whose eigenvalues are the roots of the polynomial `a`, highest power first."""
     (a,) = promote_inexact("companion", _vectors("companion", a, 2))
     return leslie(-a[..., 1:] / a[..., :1], jnp.ones(a.shape[-1] - 2, a.dtype))
 
 
-def leslie(f: Value, s: Value) -> Array:
+def leslie(f: ArrayLike, s: ArrayLike) -> Array:
     """`f` in the first row, and `s` below the diagonal."""
     f, s = _vectors("leslie", f, 1), _vectors("leslie", s)
     n = f.shape[-1]
@@ -103,7 +104,7 @@ def leslie(f: Value, s: Value) -> Array:
     return _joined(f[..., None, :], jnp.where(jnp.eye(n - 1, n, dtype=bool), s[..., None], 0), -2)
 
 
-def fiedler(a: Value) -> Array:
+def fiedler(a: ArrayLike) -> Array:
     """The distance between each two elements."""
     a = _vectors("fiedler", a)
     rows, columns = a[..., None], a[..., None, :]
@@ -114,7 +115,7 @@ def fiedler(a: Value) -> Array:
     )
 
 
-def fiedler_companion(a: Value) -> Array:
+def fiedler_companion(a: ArrayLike) -> Array:
     """A matrix with five diagonals, whose eigenvalues are the roots of the polynomial `a`."""
     (a,) = promote_inexact("fiedler_companion", _vectors("fiedler_companion", a, 1))
     n, c = a.shape[-1] - 1, -a[..., 1:] / a[..., :1]
@@ -162,7 +163,7 @@ def invpascal(n: int, kind: str | None = None) -> Array:
     )
 
 
-def hadamard(n: int, dtype: Any = int) -> Array:
+def hadamard(n: int, dtype: DTypeLike = int) -> Array:
     """Sylvester's matrix of ones and minus ones, whose rows are orthogonal."""
     if n < 1 or n & (n - 1):
         raise ValueError(explain(f"hadamard has no matrix of order {n}.", "Use a power of 2."))
@@ -178,7 +179,7 @@ def helmert(n: int, full: bool = False) -> Array:
     return _tabulate(n, contrast)[1 - full :]
 
 
-def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
+def dft(n: int, scale: str | None = None, *, dtype: DTypeLike | None = None) -> Array:
     """The matrix of the discrete Fourier transform, divided by "n" or by "sqrtn" if asked."""
     require_choice("The scale of dft", scale, (None, "n", "sqrtn"))
     turns = np.outer(np.arange(n), np.arange(n)) % max(n, 1) / n

@@ -11,6 +11,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import vmap
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops import linalg
 from spile._impl.ops.arguments import require_choice
@@ -22,7 +23,7 @@ from spile.numpy._operands import promote_inexact
 
 
 def cholesky(
-    a: Value, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
     """The upper or `lower` Cholesky factor of `a`, of which only that triangle is read."""
     (a,) = promote_inexact("cholesky", jnp.asarray(a))
@@ -32,14 +33,17 @@ def cholesky(
 
 
 def cho_factor(
-    a: Value, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
     """The factor and `lower`, as `cho_solve` takes them."""
     return cholesky(a, lower), lower
 
 
 def cho_solve(
-    c_and_lower: tuple[Value, bool], b: Value, overwrite_b: bool = False, check_finite: bool = True
+    c_and_lower: tuple[ArrayLike, bool],
+    b: ArrayLike,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Array:
     """The `x` with `a @ x == b`, given the Cholesky factor of `a`."""
     factor, lower = c_and_lower
@@ -48,8 +52,8 @@ def cho_solve(
 
 
 def solve_triangular(
-    a: Value,
-    b: Value,
+    a: ArrayLike,
+    b: ArrayLike,
     trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
@@ -93,7 +97,7 @@ def _solve_triangular(
 
 
 def lu_factor(
-    a: Value, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
     """Both triangles of `lu` in one matrix, and the row that each step swapped in."""
     packed, pivots, _ = _lu.lu(*promote_inexact("lu_factor", jnp.asarray(a)))
@@ -101,8 +105,8 @@ def lu_factor(
 
 
 def lu_solve(
-    lu_and_piv: tuple[Value, Value],
-    b: Value,
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
     trans: int = 0,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -120,7 +124,7 @@ def lu_solve(
 
 
 def lu(
-    a: Value, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
     """`(p, l, u)` with `p @ l @ u == a`, or with `permute_l` the pair `(p @ l, u)`."""
     packed, pivots, permutation = _lu.lu(*promote_inexact("lu", jnp.asarray(a)))
@@ -137,8 +141,8 @@ def lu(
 
 
 def solve(
-    a: Value,
-    b: Value,
+    a: ArrayLike,
+    b: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
@@ -154,11 +158,11 @@ def solve(
     return jnp.linalg.solve(a, b)
 
 
-def inv(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The inverse."""
     return jnp.linalg.inv(a)
 
 
-def det(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The determinant."""
     return jnp.linalg.det(a)

@@ -10,6 +10,7 @@ from typing import Any
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import normalize_axes, require_choice
@@ -47,7 +48,7 @@ def _fast_length(n: Size) -> Size:
 
 
 def fftconvolve(
-    in1: Value, in2: Value, mode: str = "full", axes: Sequence[int] | None = None
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
 ) -> Array:
     """The convolution over `axes`, by Fourier transforms. Other axes broadcast."""
     x, y = _operands("fftconvolve", in1, in2, mode)
@@ -66,7 +67,7 @@ def fftconvolve(
 
 
 def convolve(
-    in1: Value, in2: Value, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
 ) -> Array:
     """The "full" convolution, its middle of the "same" size as `in1`, or its "valid" part.
 
@@ -104,7 +105,7 @@ def _direct(x: Value, y: Value, mode: str, precision: Any) -> Value:
 
 
 def correlate(
-    in1: Value, in2: Value, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
 ) -> Array:
     """The convolution with `in2` reversed and conjugated."""
     return convolve(in1, jnp.flip(jnp.conj(in2)), mode, method, precision)
@@ -121,8 +122,8 @@ def _require_plain(name: str, in1: Value, in2: Value, boundary: str, fillvalue: 
 
 
 def convolve2d(
-    in1: Value,
-    in2: Value,
+    in1: ArrayLike,
+    in2: ArrayLike,
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: float = 0,
@@ -134,8 +135,8 @@ def convolve2d(
 
 
 def correlate2d(
-    in1: Value,
-    in2: Value,
+    in1: ArrayLike,
+    in2: ArrayLike,
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: float = 0,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.trace.core import Value
@@ -23,7 +24,7 @@ _EXTENSIONS: dict[str, dict[str, str]] = {
 
 
 def detrend(
-    data: Value, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: None = None
+    data: ArrayLike, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: None = None
 ) -> Array:
     """Subtract the "constant" or the "linear" fit, the latter anew from each position in `bp`."""
     require_choice("The type of detrend", type, ("linear", "constant"))
@@ -91,8 +92,8 @@ def _padded(x: Value, before: int, after: int, **options: Any) -> Value:
 
 
 def stft(
-    x: Value,
-    fs: Value = 1.0,
+    x: ArrayLike,
+    fs: ArrayLike = 1.0,
     window: Any = "hann",
     nperseg: int = 256,
     noverlap: int | None = None,
@@ -123,8 +124,8 @@ def stft(
 
 
 def istft(
-    Zxx: Value,
-    fs: Value = 1.0,
+    Zxx: ArrayLike,
+    fs: ArrayLike = 1.0,
     window: Any = "hann",
     nperseg: int | None = None,
     noverlap: int | None = None,
@@ -159,9 +160,9 @@ def istft(
 
 
 def csd(
-    x: Value,
-    y: Value | None,
-    fs: Value = 1.0,
+    x: ArrayLike,
+    y: ArrayLike | None,
+    fs: ArrayLike = 1.0,
     window: Any = "hann",
     nperseg: int | None = None,
     noverlap: int | None = None,
@@ -199,8 +200,8 @@ def csd(
 
 
 def welch(
-    x: Value,
-    fs: Value = 1.0,
+    x: ArrayLike,
+    fs: ArrayLike = 1.0,
     window: Any = "hann",
     nperseg: int | None = None,
     noverlap: int | None = None,

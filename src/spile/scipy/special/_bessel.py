@@ -7,6 +7,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.trace.core import Value
@@ -40,7 +41,7 @@ def i1(x: Value) -> Array:
     return lax.exp(abs(x)) * lax.bessel_i1e(x)
 
 
-def bessel_jn(z: Value, *, v: int, n_iter: int = 50) -> Array:
+def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
     """The Bessel functions of the first kind of orders 0 to `v`, along a new first axis.
 
     Miller's recurrence runs down from order `n_iter`, which must be well above `v` and `abs(z)`.
@@ -57,10 +58,10 @@ def bessel_jn(z: Value, *, v: int, n_iter: int = 50) -> Array:
 
 
 def sph_harm_y(
-    n: Value,
-    m: Value,
-    theta: Value,
-    phi: Value,
+    n: ArrayLike,
+    m: ArrayLike,
+    theta: ArrayLike,
+    phi: ArrayLike,
     diff_n: int | None = None,
     n_max: int | None = None,
 ) -> Array:

@@ -11,6 +11,7 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.api.differentiation.derivatives import jvp
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value, to_array
 from spile._native import Array
 from spile.lax import _single
@@ -83,7 +84,7 @@ def ndtr(x: Value) -> Array:
     return 0.5 * lax.erfc(x * -_ROOT_HALF)
 
 
-def log_ndtr(x: Value, series_order: int = 3) -> Array:
+def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """`log(ndtr(x))`, accurate in both tails whatever `series_order` is."""
     return _log_ndtr(*promote_inexact("log_ndtr", x))
 
@@ -132,7 +133,7 @@ def _weideman_series(count: int = 44) -> tuple[float, list[float]]:
     return scale, [float(samples @ np.cos(k * angles)) for k in range(1, count + 1)]
 
 
-def wofz(z: Value) -> Array:
+def wofz(z: ArrayLike) -> Array:
     """Faddeeva's function, `exp(-z**2) * erfc(-1j * z)`."""
     (z,) = promote_inexact("wofz", z)
     return _wofz(z.astype(np.result_type(z.dtype, dtypes.complex64)))

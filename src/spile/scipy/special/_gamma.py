@@ -9,6 +9,7 @@ import numpy as np
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.base import dtypes
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.ops.elementwise import no_derivative
@@ -68,7 +69,7 @@ def digamma(x: Value) -> Array:
     return lax.digamma(x)
 
 
-def polygamma(n: Value, x: Value) -> Array:
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `digamma` of the integer order `n`."""
     if (dtype := as_array("polygamma", n).dtype) not in dtypes.INTEGERS:
         problem = f"Argument `n` to polygamma must be of integer type, and got dtype {dtype}."
@@ -76,7 +77,7 @@ def polygamma(n: Value, x: Value) -> Array:
     return lax.polygamma(*jnp.broadcast_arrays(*promote_inexact("polygamma", n, x)))
 
 
-def zeta(x: Value, q: Value | None = None) -> Array:
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     """Hurwitz's zeta function, for `x` above 1. Without `q` it is Riemann's."""
     return lax.zeta(*jnp.broadcast_arrays(*promote_inexact("zeta", x, 1 if q is None else q)))
 
@@ -117,14 +118,14 @@ def betainc(a: Value, b: Value, x: Value) -> Array:
     return lax.betainc(a, b, x)
 
 
-def multigammaln(a: Value, d: int) -> Array:
+def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the gamma function of `d` dimensions."""
     (a,), d = promote_inexact("multigammaln", a), static_size(d, "The d of multigammaln")
     terms = lax.lgamma(a[..., None] - jnp.arange(d, dtype=a.dtype) / 2)
     return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
 
 
-def factorial(n: Value, exact: bool = False) -> Array:
+def factorial(n: ArrayLike, exact: bool = False) -> Array:
     """`gamma(n + 1)`, and 0 for a negative `n`."""
     if exact:
         problem = "factorial cannot be exact: arrays have no integers of unbounded size."

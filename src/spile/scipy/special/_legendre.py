@@ -8,6 +8,7 @@ import numpy as np
 
 from spile import lax
 from spile import numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
@@ -39,7 +40,7 @@ def _legendre_derivatives(m: int, n: int, z: Value) -> Value:
     return lax.scan(raise_degree, (first, jnp.zeros_like(first)), degrees)[1].swapaxes(0, 1)
 
 
-def lpmn(m: int, n: int, z: Value) -> tuple[Array, Array]:
+def lpmn(m: int, n: int, z: ArrayLike) -> tuple[Array, Array]:
     """The functions of the orders 0 to `m` and the degrees 0 to `n`, and their derivatives."""
     m, n, z = _arguments("lpmn", m, n, z)
     parts, orders = _legendre_derivatives(m + 1, n, z), np.arange(m + 1)[:, None, None]
@@ -53,7 +54,7 @@ def lpmn(m: int, n: int, z: Value) -> tuple[Array, Array]:
     return weight * own, weight * parts[1:] + jnp.where(is_absent, 0, slope * own)
 
 
-def lpmn_values(m: int, n: int, z: Value, is_normalized: bool) -> Array:
+def lpmn_values(m: int, n: int, z: ArrayLike, is_normalized: bool) -> Array:
     """The functions alone. Normalized, they are the spherical harmonics at an azimuth of 0."""
     m, n, z = _arguments("lpmn_values", m, n, z)
     if not is_normalized:

@@ -7,6 +7,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax, nn
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax._series import exprel
@@ -28,12 +29,12 @@ def logit(x: Value) -> Array:
     return jnp.where(abs(x - 0.5) < 0.25, middle, lax.log(x / (1 - x)))
 
 
-def softmax(x: Value, /, *, axis: Any = None) -> Array:
+def softmax(x: ArrayLike, /, *, axis: Any = None) -> Array:
     """`exp(x)`, scaled to sum to 1 over `axis`, which by default is all of them."""
     return nn.softmax(x, axis)
 
 
-def log_softmax(x: Value, /, *, axis: Any = None) -> Array:
+def log_softmax(x: ArrayLike, /, *, axis: Any = None) -> Array:
     """The logarithm of `softmax`."""
     return nn.log_softmax(x, axis)
 

@@ -19,6 +19,7 @@ from spile._impl.base import config, dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
+from spile._native import Array
 from spile.numpy._operands import align_ranks, promote_inexact
 from spile.scipy.special._common import Function, promoting
 
@@ -56,7 +57,7 @@ def _positional(function: Function) -> list[inspect.Parameter]:
 
 def _extension(
     apply: Function, doc: str, promote: Function = promoting, **defaults: int
-) -> Callable[[Function], Function]:
+) -> Callable[[Function], Callable[..., Array]]:
     """`apply(standard, variate, shapes, *extra)` is the function with the extra arguments."""
 
     def extend(standard: Function) -> Function:
@@ -162,7 +163,7 @@ def _composed(outer: Function, inner: Function, name: str, doc: str) -> Function
     return composed
 
 
-def exp_of(function: Function) -> Function:
+def exp_of(function: Function) -> Callable[..., Array]:
     name = function.__name__
     return _composed(jnp.exp, function, name.removeprefix("log"), f"The exponential of `{name}`.")
 

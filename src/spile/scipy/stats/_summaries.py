@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.trace.core import Value
 from spile._native import Array
@@ -28,7 +29,7 @@ def _runs(ordered: Value) -> tuple[Value, Value, Value]:
 
 
 def mode(
-    a: Value, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
+    a: ArrayLike, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> ModeResult:
     """The least of the commonest values, and its count. NaN counts as a value unless omitted."""
     require_choice("nan_policy", nan_policy, ("propagate", "omit"))
@@ -49,7 +50,7 @@ def mode(
 
 
 def rankdata(
-    a: Value, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
+    a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
 ) -> Array:
     """Each element's place in ascending order, from 1, with ties settled by `method`."""
     require_choice("The method", method, ("average", "min", "max", "dense", "ordinal"))
@@ -72,7 +73,7 @@ def rankdata(
 
 
 def sem(
-    a: Value,
+    a: ArrayLike,
     axis: int | None = 0,
     ddof: int = 1,
     nan_policy: str = "propagate",

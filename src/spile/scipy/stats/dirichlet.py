@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
@@ -16,7 +17,7 @@ from spile.scipy.stats._family import exp_of, impossible, widening
 __all__ = ["logpdf", "pdf"]
 
 
-def logpdf(x: Value, alpha: Value) -> Array:
+def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """The logarithm of the density. Vectors lie along axis 0, and may omit their last part."""
     x, alpha = promote_inexact("dirichlet.logpdf", x, alpha)
     if alpha.ndim != 1 or x.shape[:1] not in (alpha.shape, (len(alpha) - 1,)):

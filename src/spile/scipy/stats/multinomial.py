@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
@@ -20,7 +21,7 @@ __all__ = ["logpmf", "pmf"]
 _SLACK = 0.02
 
 
-def logpmf(x: Value, n: Value, p: Value) -> Array:
+def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the integer counts along the last axis of `x`."""
     if not jnp.issubdtype(jnp.result_type(x, n), jnp.integer):
         raise ValueError(explain("x and n must be of integer type.", "Convert them with astype."))

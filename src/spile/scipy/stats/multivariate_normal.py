@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import spile.numpy as jnp
+from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
-from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._operands import promote_inexact
 from spile.scipy import linalg
@@ -13,7 +13,7 @@ from spile.scipy.stats import norm
 __all__ = ["logpdf", "pdf"]
 
 
-def logpdf(x: Value, mean: Value, cov: Value, allow_singular: None = None) -> Array:
+def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None = None) -> Array:
     """The logarithm of the density. A scalar `cov` stands for that multiple of the identity."""
     if allow_singular is not None:
         problem = "multivariate_normal has no density for a singular covariance."
@@ -31,6 +31,6 @@ def logpdf(x: Value, mean: Value, cov: Value, allow_singular: None = None) -> Ar
     return norm.logpdf(whitened).sum(-1) - jnp.log(jnp.linalg.diagonal(factor)).sum(-1)
 
 
-def pdf(x: Value, mean: Value, cov: Value) -> Array:
+def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
     """The density."""
     return jnp.exp(logpdf(x, mean, cov))
