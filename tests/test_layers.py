@@ -18,7 +18,7 @@ LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), "spile
 
 # Each is made late, inside a function. docs/architecture.md says why it is needed.
 BACKWARD_IMPORTS = {
-    ("spile._impl.base.absent", "spile.compat._resolve"),
+    ("spile._loading", "spile.compat._resolve"),
     ("spile._impl.ir.jaxpr", "spile._impl.ir.printer"),
     ("spile._impl.trace.core", "spile.lax"),
     ("spile.lax._special", "spile.lax._series"),

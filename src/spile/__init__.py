@@ -7,7 +7,7 @@ import typing as _typing
 if _sys.argv[1:2] == ["run"]:  # `spile run` would throw away all that is imported below.
     _importlib.import_module("spile.compat._run").run_if_asked()
 
-from spile._impl.base import absent as _absent  # noqa: F401  Public modules load through it.
+from spile import _loading  # First, since the public modules load through it.
 from spile._impl.base import budget as _budget  # noqa: F401  It defines an option.
 from spile._impl.base import tracebacks as _tracebacks
 
@@ -77,7 +77,6 @@ from spile._impl.base.config import (
 )
 from spile._impl.base.dtypes import float0
 from spile._impl.base.faults import debug_infs, debug_nans
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.base.placement.devices import Device, default_device, devices
 from spile._impl.base.placement.meshes import PartitionSpec as P
 from spile._impl.base.placement.meshes import get_abstract_mesh, get_mesh, make_mesh, set_mesh
@@ -213,7 +212,7 @@ if _typing.TYPE_CHECKING:  # A type checker cannot see what loads on first use.
     from spile import typing as typing
     from spile import watch as watch
 
-__getattr__ = _submodule_loader(
+__getattr__ = _loading.submodule_loader(
     __name__,
     "memory api_util distributed extend interpreters test_util typing version "
     "ad_checkpoint checkpoint_policies core custom_batching custom_derivatives "
@@ -222,7 +221,7 @@ __getattr__ = _submodule_loader(
     "nn ops random ref scipy sharding stages",
 )
 
-_tracebacks.install()
+_tracebacks.install(_loading.load_hooks)
 _preload.start()
 
 if config.read("spile_profile"):

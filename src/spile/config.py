@@ -6,9 +6,9 @@ import sys as _sys
 from typing import Any as _Any
 
 from spile._impl.base import config as _config
-from spile._impl.base.absent import absent_name as _absent_name
 from spile._impl.base.inert_options import find_option as _find_option
 from spile._impl.base.source import explain as _explain
+from spile._loading import absent_name as _absent_name
 
 __all__ = ["config", "read", "update"]
 

@@ -15,7 +15,7 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile._impl.api.vmappable import vmappables
-from spile._impl.base.absent import spile_name
+from spile._loading import spile_name
 from spile.compat import _src, _table
 from spile.compat._placeholders import is_placeholder
 

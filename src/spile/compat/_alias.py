@@ -20,7 +20,7 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_sta
 
 def _real_name(name: str) -> str:
     importlib.import_module("spile")
-    return sys.modules["spile._impl.base.absent"].spile_name(name)
+    return sys.modules["spile._loading"].spile_name(name)
 
 
 class _AliasImporter:

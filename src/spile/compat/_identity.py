@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import spile
-from spile._impl.base import absent
+from spile import _loading
 from spile._native import Array, ArrayImpl
 
 # What `import jax` loads under JAX, and spile only on first use.
@@ -29,7 +29,7 @@ _LOADED_WITH_JAX = """
 def _rename_module(module: ModuleType) -> None:
     own = module.__name__
     if sys.modules.get(own) is module:  # Not so if it has put another in its place.
-        module.__name__ = absent.jax_name(own)
+        module.__name__ = _loading.jax_name(own)
         sys.modules[module.__name__] = module
 
 
@@ -41,7 +41,7 @@ def _reserve(own: str) -> None:
             raise AttributeError(name)  # Tools that go through all modules ask for `__file__`.
         return getattr(importlib.import_module(own), name)
 
-    module = absent.reserved[own] = ModuleType(absent.jax_name(own))
+    module = _loading.reserved[own] = ModuleType(_loading.jax_name(own))
     del module.__spec__  # An import statement reads it, and so loads the module.
     vars(module).update(__getattr__=load, __dir__=lambda: dir(importlib.import_module(own)))
     sys.modules[module.__name__] = module
@@ -49,16 +49,16 @@ def _reserve(own: str) -> None:
 
 def _rename_class(cls: Any) -> None:
     if cls.__module__.startswith("spile."):
-        cls.__module__ = absent.jax_name(cls.__module__)
+        cls.__module__ = _loading.jax_name(cls.__module__)
     for subclass in cls.__subclasses__():
         _rename_class(subclass)
 
 
 @functools.cache
 def take_jax_names() -> None:
-    absent.load_hooks.append(_rename_module)
+    _loading.load_hooks.append(_rename_module)
     for name, module in list(sys.modules.items()):
-        if name.startswith("spile.") and isinstance(module.__loader__, absent.Loader):
+        if name.startswith("spile.") and isinstance(module.__loader__, _loading.Loader):
             _rename_module(module)
     for path in _LOADED_WITH_JAX.split():
         if f"spile.{path}" not in sys.modules:

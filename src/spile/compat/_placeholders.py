@@ -15,8 +15,9 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from spile._impl.base.absent import SEE_DOCS, asking_frame
+from spile._impl.base.absent import SEE_DOCS
 from spile._impl.base.source import explain
+from spile._loading import asking_frame
 from spile._native import Array, flatten
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and xor lshift rshift"

@@ -14,10 +14,10 @@ import os
 from types import ModuleType
 from typing import Any
 
-from spile._impl.base.absent import MISSING, asking_frame, jax_name, spile_name
 from spile._impl.base.inert_options import find_option
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile._impl.trace.declare import builtin_primitives
+from spile._loading import MISSING, asking_frame, jax_name, spile_name
 from spile.compat import _table
 from spile.compat._placeholders import placeholder
 from spile.compat._table import Place

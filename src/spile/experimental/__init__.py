@@ -1,8 +1,8 @@
 """Features that JAX keeps, or once kept, under this name."""
 
 from spile._impl.api.host.callbacks import io_callback
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.trace.mutable import cur_qdd
+from spile._loading import submodule_loader as _submodule_loader
 
 __all__ = ["cur_qdd", "io_callback"]
 

@@ -23,7 +23,6 @@ from spile._impl.api.spmd.collectives import (
     psum_scatter,
     pswapaxes,
 )
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.base.pickling import claim_functions as _claim_functions
 from spile._impl.ops.arguments import GatherScatterMode
 from spile._impl.ops.bitwise import (
@@ -215,6 +214,7 @@ from spile._impl.ops.transcendental import (
 )
 from spile._impl.ops.windows import padtype_to_pads
 from spile._impl.trace.basic import broadcast_in_dim_p, reduce_sum_p, reshape_p, transpose_p
+from spile._loading import submodule_loader as _submodule_loader
 from spile.lax import _dialect
 from spile.lax._arithmetic import (
     AccuracyMode,

@@ -37,8 +37,8 @@ from numpy import (
 )
 from numpy.exceptions import ComplexWarning
 
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
 from spile._impl.base.pickling import claim_functions as _claim_functions
+from spile._loading import submodule_loader as _submodule_loader
 from spile._native import Array as ndarray
 from spile.numpy import _methods
 from spile.numpy._arithmetic import (

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._loading import submodule_loader as _submodule_loader
 
 if _typing.TYPE_CHECKING:  # A type checker cannot see what loads on first use.
     from spile.scipy import fft as fft

@@ -10,7 +10,6 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from spile._impl.api.placement.transfers import reshard
-from spile._impl.base import absent
 from spile._impl.base.pickling import is_ours_by_name
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile._impl.ops.calls.large import call_large
@@ -39,7 +38,8 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
     return functools.update_wrapper(LibraryFunction(function, _call), function)
 
 
-def _wrap_functions(module: ModuleType) -> None:
+def wrap_functions(module: ModuleType) -> None:
+    """Replace the array functions of a public module that has just loaded."""
     home, held = module.__name__, vars(module)
     # An initializer takes no arrays, and is pickled as a call of the function that made it.
     if home.split(".")[1] not in _PACKAGES or home == "spile.nn.initializers":
@@ -55,6 +55,3 @@ def _wrap_functions(module: ModuleType) -> None:
                 setattr(sys.modules[value.__module__], value.__qualname__, wrapper)
             if not is_ours_by_name(wrapper):
                 wrapper.__module__, wrapper.__qualname__ = home, name
-
-
-absent.load_hooks.append(_wrap_functions)

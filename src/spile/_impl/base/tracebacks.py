@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType, TracebackType
 from typing import Any
 
-from spile._impl.base import absent, config
+from spile._impl.base import config
 from spile._impl.base.source import is_users_frame
 
 NOTE = "spile's own frames are hidden. Set JAX_TRACEBACK_FILTERING=off to see them."
@@ -118,18 +118,19 @@ class _MarkingFinder:
         return spec
 
 
-def _hook_pytest() -> None:
+def _hook_pytest(load_hooks: list[Callable[[ModuleType], None]]) -> None:
     """pytest leaves out a frame whose globals have `__tracebackhide__`."""
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "spile":
             _mark(module)
-    absent.load_hooks.append(_mark)
+    load_hooks.append(_mark)
     sys.meta_path.insert(0, _MarkingFinder)
 
 
-def install() -> None:
+def install(load_hooks: list[Callable[[ModuleType], None]]) -> None:
+    """`load_hooks` are called with each public module that loads from now on."""
     _hook_python()
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
         _hook_ipython(shell)
     if "pytest" in sys.modules:
-        _hook_pytest()
+        _hook_pytest(load_hooks)

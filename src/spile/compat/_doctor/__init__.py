@@ -14,8 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from spile._impl.base.absent import SEE_DOCS, jax_name, spile_name
+from spile._impl.base.absent import SEE_DOCS
 from spile._impl.base.inert_options import find_option
+from spile._loading import jax_name, spile_name
 from spile._native import LibraryFunction
 from spile.compat import _table
 from spile.compat._doctor.sources import Source, Unreadable, is_installed, reachable, roots

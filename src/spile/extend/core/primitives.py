@@ -4,7 +4,6 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from spile._impl.api.protocol.calls import call_p
-from spile._impl.base.absent import absent_name as _absent_name
 from spile._impl.ops.calls.call import closed_call_p, jit_p
 from spile._impl.ops.calls.custom import custom_jvp_call_p, custom_lin_p, custom_vjp_call_p
 from spile._impl.ops.calls.identity import name_p
@@ -13,6 +12,7 @@ from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.control.while_ import while_p
 from spile._impl.trace.basic import add_any_p as add_jaxvals_p
+from spile._loading import absent_name as _absent_name
 from spile.lax._dialect.keys import (
     random_bits_p,
     random_fold_in_p,

@@ -1,5 +1,5 @@
 """Clustering."""
 
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._loading import submodule_loader as _submodule_loader
 
 __getattr__ = _submodule_loader(__name__, "vq")

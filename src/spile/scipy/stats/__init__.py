@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from spile._impl.base.lazy import submodule_loader as _submodule_loader
+from spile._loading import submodule_loader as _submodule_loader
 from spile.scipy.stats._kde import gaussian_kde
 from spile.scipy.stats._summaries import mode, rankdata, sem
 
