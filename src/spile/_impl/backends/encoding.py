@@ -1,4 +1,4 @@
-"""Jaxprs as plain data, which keys the compilation cache and is the body of an exported file.
+"""The structure of a jaxpr as plain data: the persistent cache's key, and an exported file's body.
 
 docs/export.md describes the format. Files that users have stored must go on being read.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
-from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
+from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Poly
 from spile._impl.ops import sparse  # noqa: F401  A stored program may hold its primitive.
 from spile._impl.ops.control.sized import STEPS
@@ -23,6 +23,7 @@ from spile._impl.ops.precision import Precision
 from spile._impl.trace.core import Value
 from spile._impl.trace.declare import builtin_primitives
 from spile._impl.trace.staging import new_equation
+from spile._impl.transforms.structure import Operands, Step, structure
 from spile._native import ArrayImpl, adopt, make_literal
 
 _DTYPES: dict[str, Any] = {str(dtype): dtype for dtype in (*dtypes.ALL, dtypes.key)}
@@ -84,34 +85,27 @@ class Encoder:
 
     def jaxpr(self, jaxpr: Jaxpr) -> int:
         if jaxpr not in self._numbers:
-            inputs = [*jaxpr.constvars, *jaxpr.invars]
-            numbers: dict[Operand, int] = {var: k for k, var in enumerate(inputs)}
-
-            def read(operands: Sequence[Operand]) -> list[Any]:
-                return [self._literal(x) if type(x) is Literal else numbers[x] for x in operands]
-
-            eqns = []
-            for eqn in jaxpr.eqns:
-                eqns.append([eqn.primitive.name, read(eqn.invars), self._parameters(eqn)])
-                numbers.update((var, k) for k, var in enumerate(eqn.outvars, len(numbers)))
-            self.jaxprs.append([self.value([x.aval for x in inputs]), eqns, read(jaxpr.outvars)])
+            inputs, steps, outputs = structure(jaxpr)
+            eqns = [[x.primitive.name, self._read(x.operands), self._parameters(x)] for x in steps]
+            self.jaxprs.append([self.value(inputs), eqns, self._read(outputs)])
             self._numbers[jaxpr] = len(self.jaxprs) - 1
         return self._numbers[jaxpr]
+
+    def _read(self, operands: Operands) -> list[Any]:
+        return [self._literal(x) if type(x) is Literal else x for x in operands]
 
     def _literal(self, x: Literal) -> Any:
         return [self._dtype(x.aval.dtype), x.aval.weak_type, x.val._value.tobytes().hex()]
 
-    def _parameters(self, eqn: Equation) -> dict[str, Any]:
-        primitive, params = eqn.primitive, eqn.params
-        if builtin_primitives.get(primitive.name) is not eqn.primitive:
+    def _parameters(self, step: Step) -> dict[str, Any]:
+        primitive, params = step.primitive, step.params
+        if builtin_primitives.get(primitive.name) is not primitive:
             raise Opaque(f"the primitive {primitive.name}")
         if primitive.name == "host_call":
             if self.functions is None:
                 raise Opaque("a callback into Python or a foreign call")
             self.functions.append(params["function"])
             params = params | {"function": len(self.functions) - 1}
-        elif primitive.is_call or primitive.stage:  # Its rules and policies do not run.
-            params = {key: x for key, x in params.items() if not callable(x)}
         return {key: self.value(x) for key, x in params.items()}
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from spile._impl.base.config import settings
 from spile._impl.base.placement.devices import default_device, local_device
 from spile._impl.base.placement.shardings import (
@@ -16,8 +14,8 @@ from spile._impl.base.placement.shardings import (
     first_device,
     spelled_out,
 )
-from spile._impl.ir.avals import ShapedArray, get_aval
-from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
+from spile._impl.ir.avals import get_aval
+from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, Var
 from spile._impl.ops.placement import (
     Placements,
     first_named_home,
@@ -30,7 +28,8 @@ from spile._impl.ops.placement import (
 from spile._impl.trace.core import Primitive, Value
 from spile._impl.trace.eager import placement_of
 from spile._impl.trace.staging import new_equation
-from spile._impl.transforms.forms import cached_form, jaxpr_has
+from spile._impl.transforms.forms import jaxpr_has
+from spile._impl.transforms.structure import freeze, structural_key
 from spile._impl.transforms.tracing import make_room
 
 Program = Any  # The back end's, which is called with the arguments and has an `executable`.
@@ -77,7 +76,7 @@ def _remembered(key: Hashable, make: Callable[[], Any]) -> Any:
 
 def compile_by_structure(closed: ClosedJaxpr, name: str) -> Program:
     """The program for a jaxpr without constants, shared by all that are written the same."""
-    return _remembered((_structure(closed), settings()), lambda: _compile(closed, name))
+    return _remembered((structural_key(closed), settings()), lambda: _compile(closed, name))
 
 
 class Launch(NamedTuple):
@@ -126,82 +125,4 @@ def run_compiled(
             lambda: compile_across(closed, (), inputs, name) or compile_by_structure(closed, name),
         )
 
-    return _remembered((primitive, _freeze(params), settings(), *avals, *inputs), prepare)(*args)
-
-
-class _Structure:
-    """Equal for jaxprs that compute the same thing in the same way. Hashed only once."""
-
-    __slots__ = ("hash", "parts")
-
-    def __init__(self, parts: tuple[Hashable, ...]) -> None:
-        self.parts, self.hash = parts, hash(parts)
-
-    def __hash__(self) -> int:
-        return self.hash
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Structure and self.hash == other.hash and self.parts == other.parts
-
-
-class _ByIdentity:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _ByIdentity and self.value is other.value
-
-
-def _freeze(value: Any) -> Any:
-    """A key that tells apart what `==` confuses: 1 from True, and 0.0 from -0.0."""
-    if type(value) is ClosedJaxpr:
-        return _ByIdentity(value) if value.consts else _structure(value.original())
-    if type(value) is dict:
-        return tuple((key, _freeze(item)) for key, item in value.items())
-    if isinstance(value, (tuple, list)):
-        return type(value), *map(_freeze, value)
-    if isinstance(value, (float, complex, np.generic)):
-        return type(value), np.asarray(value).tobytes()
-    try:
-        hash(value)
-    except TypeError:
-        return _ByIdentity(value)
-    return type(value), value
-
-
-def _params_that_run(eqn: Equation) -> dict[str, Any]:
-    """Without derivative rules and checkpoint policies, which are new objects in each trace."""
-    if eqn.primitive.is_call or eqn.primitive.stage is not None:
-        return {key: value for key, value in eqn.params.items() if not callable(value)}
-    return eqn.params
-
-
-@cached_form
-def _structure(closed: ClosedJaxpr) -> _Structure:
-    """The key of a jaxpr within this process. `backends/encoding.py` makes the one for the disk.
-
-    They cannot be one. That key is also the stored format, so it must mean the same in another
-    process: it refuses another package's primitive, a Python object or a mesh, and keeps of a type
-    only the shape, dtype and weakness. This one must serve every jaxpr, so it holds the objects
-    themselves, and compares whole types.
-    """
-    numbers: dict[Operand, int] = {}
-
-    def define(variables: Sequence[Var]) -> tuple[ShapedArray, ...]:
-        for var in variables:
-            numbers[var] = len(numbers)
-        return tuple(var.aval for var in variables)
-
-    def read(operands: Sequence[Operand]) -> Hashable:
-        return tuple(
-            (v.aval, v.val._value.tobytes()) if type(v) is Literal else numbers[v] for v in operands
-        )
-
-    parts: list[Hashable] = [define(closed.jaxpr.invars)]
-    for eqn in closed.eqns:
-        params = _freeze(_params_that_run(eqn))
-        parts.append((eqn.primitive, params, read(eqn.invars), define(eqn.outvars)))
-    return _Structure((*parts, read(closed.jaxpr.outvars)))
+    return _remembered((primitive, freeze(params), settings(), *avals, *inputs), prepare)(*args)
