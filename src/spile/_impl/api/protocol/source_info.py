@@ -55,29 +55,33 @@ class NameStack:
 
     stack: tuple[Scope | Transform, ...] = ()
 
-    def extend(self, name: str) -> NameStack:
-        return NameStack((*self.stack, Scope(name)))
+    def _followed_by(self, *entries: Scope | Transform) -> NameStack:
+        return dataclasses.replace(self, stack=self.stack + entries)
+
+    def __add__(self, inner: NameStack) -> NameStack:
+        return self._followed_by(*inner.stack)
 
     def transform(self, transform_name: str) -> NameStack:
-        return NameStack((*self.stack, Transform(transform_name)))
+        return self._followed_by(Transform(transform_name))
 
-    def __getitem__(self, index: slice) -> NameStack:
-        return NameStack(self.stack[index])
+    def extend(self, name: str) -> NameStack:
+        return self._followed_by(Scope(name))
+
+    def __str__(self) -> str:
+        """As in `outer/jvp(transpose(inner))`."""
+        text, depth = "", 0
+        for entry in self.stack:
+            if type(entry) is Transform:
+                text, depth = f"{text}{entry.name}(", depth + 1
+            else:
+                text, depth = f"{text}{entry.name}{')' * depth}/", 0
+        return text + ")" * depth if depth else text[:-1]
 
     def __len__(self) -> int:
         return len(self.stack)
 
-    def __add__(self, other: NameStack) -> NameStack:
-        return NameStack(self.stack + other.stack)
-
-    def __str__(self) -> str:
-        names: list[str] = []
-        for entry in reversed(self.stack):
-            if type(entry) is Scope:
-                names.insert(0, entry.name)
-            else:
-                names[:1] = [f"{entry.name}({''.join(names[:1])})"]
-        return "/".join(names)
+    def __getitem__(self, part: slice) -> NameStack:
+        return dataclasses.replace(self, stack=self.stack[part])
 
 
 def _parse_scope(scope: str) -> NameStack:
