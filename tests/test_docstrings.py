@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import spile
-from tests.public import PATHS, SOURCE, offered
+from tests.public import PATHS, offered
 
 # These explain their arguments and their result, and have an example.
 EXPLAINED = {
@@ -65,10 +65,7 @@ EXAMPLES = {name: own_docstring(x) for name, x in PUBLIC.items() if ">>> " in ow
 
 
 def test_everything_public_has_a_docstring():
-    missing = [name for name, x in PUBLIC.items() if not own_docstring(x)]
-    # A type of the extension cannot be given one from Python, so its stub has it.
-    assert [name for name in missing if PUBLIC[name] is not spile.tree_util.PyTreeDef] == []
-    assert 'class PyTreeDef:\n    """' in (SOURCE / "_native.pyi").read_text()
+    assert [name for name, x in PUBLIC.items() if not own_docstring(x)] == []
 
 
 @pytest.mark.parametrize("path", EXPLAINED)

@@ -238,8 +238,12 @@ void add_pytrees(PyObject* module) {
                                   method<node_data>("node_data", METH_NOARGS),
                                   method<reduce>("__reduce__", METH_NOARGS),
                                   {}};
+  static char doc[] =
+      "The containers of a pytree, without its leaves. It can be compared and hashed.\n\n"
+      "`tree.flatten` and `tree.structure` give one, and its `unflatten` fills it with leaves.";
   PyType_Slot slots[] = {Boxed<TreeDef>::dealloc_slot(),
                          Boxed<TreeDef>::traverse_slot(),
+                         {Py_tp_doc, doc},
                          {Py_tp_new, slot<from_records>()},
                          {Py_tp_repr, slot<repr>()},
                          {Py_tp_hash, slot<hash>()},
