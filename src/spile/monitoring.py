@@ -1,6 +1,10 @@
 """Events, such as the hits and misses of the compilation cache, and listeners for them."""
 
+from typing import Any as _Any
+
 from spile._impl.base import events as _events
+
+_NOT_GIVEN: _Any = ...
 
 record_event = _events.plain.record
 register_event_listener = _events.plain.register
@@ -18,21 +22,32 @@ register_scalar_listener = _events.scalars.register
 unregister_scalar_listener = _events.scalars.unregister
 
 
-def record_event_duration_secs(event: str, duration: float, **kwargs: object) -> None:
+def _record(channel: _events.Channel, event: str, /, *values: object, **kwargs: object) -> None:
+    """Listeners get the values that were given, however many there are."""
+    channel.record(event, *[x for x in values if x is not _NOT_GIVEN], **kwargs)
+
+
+def record_event_duration_secs(
+    event: str, duration: float = _NOT_GIVEN, *more: object, **kwargs: object
+) -> None:
     """Tell the listeners for durations how many seconds something took."""
-    _events.durations.record(event, duration, **kwargs)
+    _record(_events.durations, event, duration, *more, **kwargs)
 
 
 def record_event_time_span(
-    event: str, start_time: float, end_time: float, **kwargs: object
+    event: str,
+    start_time: float = _NOT_GIVEN,
+    end_time: float = _NOT_GIVEN,
+    *more: object,
+    **kwargs: object,
 ) -> None:
     """Tell the listeners for time spans when something began and ended."""
-    _events.spans.record(event, start_time, end_time, **kwargs)
+    _record(_events.spans, event, start_time, end_time, *more, **kwargs)
 
 
-def record_scalar(event: str, value: float, **kwargs: object) -> None:
+def record_scalar(event: str, value: float = _NOT_GIVEN, *more: object, **kwargs: object) -> None:
     """Tell the listeners for scalars of a number."""
-    _events.scalars.record(event, value, **kwargs)
+    _record(_events.scalars, event, value, *more, **kwargs)
 
 
 def clear_event_listeners() -> None:

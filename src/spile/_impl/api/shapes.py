@@ -237,8 +237,8 @@ def make_jaxpr(
         >>> jax.make_jaxpr(lambda x: jnp.sin(x) * x)(jnp.ones(3))
         { lambda ; a:f32[3]. let b:f32[3] = sin a; c:f32[3] = mul b a in (c,) }
     """
-    if isinstance(axis_env, bool):
-        axis_env, return_shape = None, axis_env
+    if isinstance(axis_env, int):
+        axis_env, return_shape = None, bool(axis_env)
     axes = tuple(NamedAxis(name, size) for name, size in axis_env or ())
     require_callable(fun, "the function of make_jaxpr")
     static = as_positions(static_argnums)

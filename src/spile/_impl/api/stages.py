@@ -119,7 +119,7 @@ class Traced:
         donated: list[int],
         moved: Mask,
         home: Placement | None,
-        state: State | None,
+        state: State | None = None,
     ) -> None:
         """The arguments that are `moved` have a sharding of their own, so they may lie anywhere."""
         self.fun_name, self.in_tree, self.out_tree = name, call.tree, out_tree

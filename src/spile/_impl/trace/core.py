@@ -179,7 +179,7 @@ class Trace:
         return to_array(val)
 
     def process_primitive(
-        self, primitive: Primitive, tracers: Sequence[Value], params: dict[str, Any], /
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
         raise self._lacks("process_primitive", primitive)
 

@@ -29,9 +29,9 @@ class NativeTrace(Trace):
     # A foreign trace may call these on its parent.
 
     def process_primitive(
-        self, primitive: Primitive, tracers: Sequence[Value], params: dict[str, Any], /
+        self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
     ) -> Any:
-        return primitive.bind_with_trace(self, tracers, None, params)
+        return primitive.bind_with_trace(self, args, None, params)
 
     def process_call(self, primitive: Primitive, f: Any, tracers: Any, params: Any, /) -> Any:
         return self.process_primitive(primitive, tracers, params | {"subfuns": (f,)})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -132,8 +133,14 @@ def transformation_with_aux2(gen: Function) -> Function:
 
     @functools.wraps(gen)
     def transform(
-        fun: WrappedFun, *static: Any, use_eq_store: bool = False, unk_names: bool = False
+        fun: WrappedFun,
+        *static: Any,
+        use_eq_store: bool = False,
+        unk_names: bool = False,
+        **named: Any,
     ) -> tuple[WrappedFun, Callable[[], Any]]:
+        if named:  # Static arguments by name, as in `flatten_fun(fun, in_tree=tree)`.
+            static = inspect.signature(gen).bind(None, None, *static, **named).args[2:]
         store = Store(use_eq_store)
         fun = fun.wrap(gen, static, store)
         return fun.with_unknown_names() if unk_names else fun, lambda: store.val
