@@ -63,6 +63,18 @@ def test_numbers_among_the_arguments_do_not_compile_again(x, compiled):
     assert [bool(jnp.signbit(y[0, 0])) for y in zeros] == [False, True]
 
 
+def test_arrays_that_are_passed_by_keyword_keep_their_places(x):
+    a, weights = np.asarray(x, np.float64), 3 + x * x
+    expected = np.average(a, weights=3 + a * a)
+    np.testing.assert_allclose(jnp.average(x, weights=weights), expected, rtol=1e-5)
+    np.testing.assert_allclose(jnp.var(x, 0, mean=x[:1]), ((a - a[0]) ** 2).mean(0), rtol=1e-5)
+    np.testing.assert_allclose(
+        stats.norm.logpdf(x, scale=weights, loc=x),
+        -np.log((3 + a * a) * np.sqrt(2 * np.pi)),
+        rtol=1e-5,
+    )
+
+
 def test_exact_work_is_compiled_once_it_has_been_repeated_and_a_view_never(x, compiled):
     assert x.T.shape == (400, 300) and (x > 0.5).dtype == bool
     assert compiled() == []

@@ -149,7 +149,8 @@ def _make_plan(
                 numbers.append(x)
             return next(pending) if _is_array(x) else x
 
-        result = function(*map(replace, args), **{k: replace(x) for k, x in kwargs.items()})
+        positional = list(map(replace, args))  # Python would unpack a lazy one after the keywords.
+        result = function(*positional, **{k: replace(x) for k, x in kwargs.items()})
         leaves, tree = flatten(result)
         if not all(isinstance(x, (Tracer, ArrayImpl)) for x in leaves):
             raise _Unsuitable
