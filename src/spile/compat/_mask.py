@@ -18,11 +18,15 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import Shape, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Literal, Operand
 from spile._impl.ir.sizes import Atom, Poly, Size
-from spile._impl.ops.callbacks.tap import require_tap, retap
+from spile._impl.ops.callbacks.tap import outside_call_p, require_tap, retap, tap_dependency_p
+from spile._impl.ops.calls.custom import custom_jvp_call_p
+from spile._impl.ops.calls.identity import name_p
 from spile._impl.ops.compare import select
-from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.convert import convert_element_type, dimension_value_p
+from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.reductions import highest, lowest
-from spile._impl.ops.shape import broadcasted_iota, filled
+from spile._impl.ops.shape import broadcasted_iota, filled, iota_p
+from spile._impl.trace.basic import broadcast_in_dim_p, reshape_p, transpose_p
 from spile._impl.trace.core import Value, on_behalf_of, to_array
 from spile._impl.trace.rules import Zero
 from spile._impl.transforms.forms import stage
@@ -40,7 +44,7 @@ _NEUTRAL: dict[str, Function] = {
     "or": lambda dtype: 0,
     "and": lambda dtype: True if dtype == dtypes.bool_ else ~dtype.type(0),
 }
-_KEEP_POSITIONS = {"broadcast_in_dim", "transpose", "iota", "name", "id_tap_dep"}
+_KEEP_POSITIONS = {broadcast_in_dim_p, transpose_p, iota_p, name_p, tap_dependency_p}
 
 
 class _Masking(NamedTuple):
@@ -61,24 +65,24 @@ class _Masking(NamedTuple):
     def apply(self, eqn: Equation, args: list[Value]) -> Any:
         primitive, params = eqn.primitive, eqn.params
         shapes = [x.aval.shape for x in (*eqn.invars, *eqn.outvars)]
-        if primitive.name == "dimension_value":
+        if primitive is dimension_value_p:
             return convert_element_type(self.logical_size(params["size"]), params["dtype"], True)
         if primitive.is_call:
             return self.replay(params["jaxpr"], *args)
         if all(sizes.is_static(*shape) for shape in shapes):
             return primitive.bind(*args, **params)
-        if primitive.name == "outside_call":
+        if primitive is outside_call_p:
             return self.tap(args, shapes[: len(args)], params)
-        if primitive.name == "custom_jvp_call":
+        if primitive is custom_jvp_call_p:
             return self.custom_jvp(eqn, args)
         if primitive.reduction in _NEUTRAL:
             neutral = _NEUTRAL[primitive.reduction](eqn.invars[0].aval.dtype)
             args = [self.fill(args[0], shapes[0], params["axes"], neutral)]
-        elif primitive.name == "dot_general":
+        elif primitive is dot_general_p:
             contracted = zip(args, shapes, params["dimension_numbers"][0], strict=False)
             args = [self.fill(x, shape, axes, 0) for x, shape, axes in contracted]
         elif not (
-            primitive.elementwise or primitive.name in _KEEP_POSITIONS or _adds_or_drops_ones(eqn)
+            primitive.elementwise or primitive in _KEEP_POSITIONS or _adds_or_drops_ones(eqn)
         ):
             problem = f"Masking rule for {primitive.name} not implemented."
             raise NotImplementedError(
@@ -146,7 +150,7 @@ class _Masking(NamedTuple):
 
 
 def _adds_or_drops_ones(eqn: Equation) -> bool:
-    if eqn.primitive.name != "reshape":
+    if eqn.primitive is not reshape_p:
         return False
     before, after = ([n for n in x.aval.shape if n != 1] for x in (*eqn.invars, *eqn.outvars))
     return before == after

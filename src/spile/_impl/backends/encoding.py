@@ -17,6 +17,7 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import Atom, Poly
 from spile._impl.ops import sparse  # noqa: F401  A stored program may hold its primitive.
+from spile._impl.ops.callbacks.host import host_call_p
 from spile._impl.ops.control.sized import STEPS
 from spile._impl.ops.fft import FftType
 from spile._impl.ops.precision import Precision
@@ -101,7 +102,7 @@ class Encoder:
         primitive, params = step.primitive, step.params
         if builtin_primitives.get(primitive.name) is not primitive:
             raise Opaque(f"the primitive {primitive.name}")
-        if primitive.name == "host_call":
+        if primitive is host_call_p:
             if self.functions is None:
                 raise Opaque("a callback into Python or a foreign call")
             self.functions.append(params["function"])

@@ -15,6 +15,7 @@ import numpy as np
 
 from spile._impl.base.errors import InconclusiveDimensionOperation
 from spile._impl.base.source import explain
+from spile._native import Array
 
 Size: TypeAlias = Any  # int | Poly; mypy cannot follow arithmetic on the union through NumPy.
 Monomial = tuple["Atom", ...]
@@ -94,7 +95,7 @@ class Poly:
 
     __slots__ = ("_hash", "terms")
     __array_priority__ = 1000
-    as_value: ClassVar[Callable[[Poly], Any]]  # The size as a traced scalar, from `numpy`.
+    as_value: ClassVar[Callable[[Poly], Array]]  # The size as a traced scalar, from `numpy`.
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -151,10 +152,10 @@ class Poly:
     def __rsub__(self, other: Size) -> Size:
         return -self + other if _is_size(other) or isinstance(other, float) else NotImplemented
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: Any) -> Array:
         return self.as_value() / other
 
-    def __rtruediv__(self, other: Any) -> Any:
+    def __rtruediv__(self, other: Any) -> Array:
         return other / self.as_value()
 
     def __pow__(self, other: Any) -> Any:
