@@ -34,7 +34,7 @@ UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_T
 .PHONY: $(INSTRUMENTED) test-packages
 .PHONY: test-open-mpi test-arm check-macos check-cuda test-gpu wheel
 .PHONY: names library-table test-newest
-.PHONY: demo docs test fuzz test-ecosystem lint bench bench-libraries install clean
+.PHONY: demo docs test fuzz test-ecosystem lint bench bench-all bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -129,6 +129,37 @@ docs: $(VENV)/.docs install
 bench: install $(PEERS:%=.peers/%/.installed)
 	$(BIN)/python benchmarks/run.py $(CONTENDERS) $(BENCH_ARGS)
 	$(BIN)/python benchmarks/compare_micro.py $(CONTENDERS)
+
+# The figures of docs/performance.md, in the order of that page. If a script fails, make says so and
+# goes on, so that one failure does not cost the whole run. NO_LIBRARIES=1 skips the longest part.
+RESULTS := build/bench
+WORKLOADS = -$(BIN)/python benchmarks/run.py $(CONTENDERS) --dir benchmarks/$(1) --json $(RESULTS)/$(1).json
+UNDER_PEERS = -for v in $(1); do echo "JAX $$v:"; .peers/$$v/bin/python benchmarks/$(2); done
+bench-all: install $(VENV)/.dev $(PEERS:%=.peers/%/.installed)
+	mkdir -p $(RESULTS)
+ifndef NO_LIBRARIES
+	-$(MAKE) --no-print-directory library-table
+endif
+	$(call WORKLOADS,programs)
+	$(call WORKLOADS,more_programs)
+	-$(SPILE) benchmarks/report.py $(RESULTS)/speed.png $(RESULTS)/programs.json $(RESULTS)/more_programs.json
+	$(call WORKLOADS,cliffs)
+	$(call WORKLOADS,large)
+	-$(BIN)/python benchmarks/compare_cores.py "$(SPILE)"
+	-$(BIN)/python benchmarks/compare_micro.py eager.py $(CONTENDERS)
+	$(call UNDER_PEERS,$(PEERS),sparse_products.py)
+	-$(SPILE) benchmarks/sparse_products.py
+	-$(BIN)/python benchmarks/compare_micro.py $(CONTENDERS)
+	$(call UNDER_PEERS,$(firstword $(PEERS)),boundaries.py)
+	-$(SPILE) benchmarks/boundaries.py
+	-$(SPILE) benchmarks/scaling.py
+	-$(BIN)/python benchmarks/warm_cache.py $(CONTENDERS)
+	-$(BIN)/python benchmarks/symbolic.py
+	-$(SPILE) benchmarks/tapes.py
+	-$(SPILE) benchmarks/watching.py
+	$(call UNDER_PEERS,$(PEERS),devices.py psum)
+	-$(SPILE) benchmarks/devices.py
+	-$(WITH_TOOLS) mpiexec -n 2 $(BIN)/python benchmarks/ranks.py
 
 bench-libraries: $(WITHOUT_JAX)/.installed $(LIBRARY_PEERS:%=.peers/libraries-%/.installed)
 	$(BIN)/python benchmarks/run.py --dir benchmarks/library_jobs $(LIBRARY_CONTENDERS) $(BENCH_ARGS)

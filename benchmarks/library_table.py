@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,20 +50,36 @@ def write(lines: list[str]) -> None:
     PAGE.write_text(before + HEADER + "".join(sorted(lines, key=str.lower)) + after)
 
 
+def summary(rows: list[run.Row]) -> str:
+    """The figures that the README and docs/performance.md quote."""
+    parts = []
+    for title, metric in zip(("Speed", "First call"), run.METRICS, strict=True):
+        ratios = [ratio for row in rows if (ratio := row.ratio(metric, "spile", "jax"))]
+        if ratios:
+            mean = statistics.geometric_mean(ratios)
+            parts.append(
+                f"{title}: {mean:.2f}x over {len(ratios)} jobs, and {min(ratios):.2f}x at worst"
+            )
+    return "\n".join(parts)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("pairs", nargs="+", metavar="FOLDER=PYTHON")
     parser.add_argument("--no-times", action="store_true", help="for a machine that is busy")
-    args, lines = parser.parse_args(), []
+    args, lines, rows = parser.parse_args(), [], []
     for folder, python in (pair.split("=", 1) for pair in args.pairs):
         for library, version, path in jobs_in(Path(folder)):
             commands = {"jax": python, "spile": f"{python} -m spile run"}
             row = run.run(run.read_workload(path), commands, "jax")
+            rows.append(row)
             lines.append(line(library, version, row, not args.no_times))
             print(lines[-1], end="", flush=True)
     write(lines)
+    if not args.no_times:
+        print(summary(rows))
 
 
 if __name__ == "__main__":
