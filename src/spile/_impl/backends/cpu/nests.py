@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size, atoms, is_multiple, is_static
 from spile._impl.loops.nodes import estimate
-from spile._impl.loops.scheduling.interior import find_interior
+from spile._impl.loops.scheduling.interior import Interior, find_interior
 from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 
     counters: dict[Any, Number]
     vectors: list[tuple[Number, Lanes]]
-    answers: dict[Size, bool]
+    answers: Mapping[Size, bool | SsaValue]
     bases: Totals  # What a cumulative sum had reached when the present run began.
 
 
@@ -180,7 +180,9 @@ class NestEmitter:
         b, schedule, loop = self.b, self.schedule, self.schedule.loops[level]
         block, width, point = schedule.block, schedule.width, self._point(place)
         whole: list[tuple[Number, Lanes]] = list(pieces(block, width))
-        start, end, answers = find_interior(schedule)
+        start, end, answers, seams = interior = find_interior(schedule)
+        if seams:
+            return self._runs_between_seams(level, place, totals, interior)
         steps, has_tail = (loop.extent + block - 1) // block, not is_multiple(loop.extent, block)
         is_expensive = (
             schedule.nest.cost * len(self.copies) > _COPIED_COST and not schedule.nest.blocking
@@ -218,17 +220,62 @@ class NestEmitter:
         def enter_edge(i: SsaValue) -> Place:
             after = b.binary("add", i, inner_steps)
             counter = after if start == 0 else b.select(b.compare("lt", i, first), i, after)
-            vectors = whole
-            if has_tail:
-                left = b.binary("sub", point.integer(loop.extent), b.binary("mul", counter, block))
-                left = b.resize(b.intrinsic("smin", left, block), dtypes.int32)
-                vectors = [
-                    (lane, Lanes(width, None, b.compare("lt", constant(lane, dtypes.int32), left)))
-                    for lane, _ in whole
-                ]
-            return self._enter(place._replace(vectors=vectors), loop, counter)
+            return self._enter_edge(place, loop, counter)
 
         return self._repeat(level, point.integer(steps - (end - start)), totals, enter_edge)
+
+    def _enter_edge(self, place: Place, loop: Loop, counter: SsaValue) -> Place:
+        """A step in which no test is settled, and whose lanes may pass the end of the loop."""
+        b, block, width = self.b, self.schedule.block, self.schedule.width
+        vectors: list[tuple[Number, Lanes]] = list(pieces(block, width))
+        if not is_multiple(loop.extent, block):
+            extent = self._point(place).integer(loop.extent)
+            left = b.binary("sub", extent, b.binary("mul", counter, block))
+            left = b.resize(b.intrinsic("smin", left, block), dtypes.int32)
+            vectors = [
+                (lane, Lanes(width, None, b.compare("lt", constant(lane, dtypes.int32), left)))
+                for lane, _ in vectors
+            ]
+        return self._enter(place._replace(vectors=vectors), loop, counter)
+
+    def _runs_between_seams(
+        self, level: int, place: Place, totals: Totals, interior: Interior
+    ) -> Totals:
+        """By turns, a run of steps up to the next seam or edge, and one step under masks.
+
+        One copy of the body serves all runs, since it takes the seams' answers as scalars.
+        """
+        b, loop, block = self.b, self.schedule.loops[level], self.schedule.block
+        point, whole = self._point(place), list(pieces(block, self.schedule.width))
+        first, count = self._live_range(loop, place, 0, (loop.extent + block - 1) // block)
+        last, start = b.binary("add", first, count), point.integer(interior.start)
+        end = b.intrinsic("smin", point.integer(interior.end), last)
+        seams = [(test, point.integer(at), after) for test, (at, after) in interior.seams.items()]
+
+        def run(state: list[SsaValue]) -> list[SsaValue]:
+            step, answers = state[0], dict[Size, bool | SsaValue](interior.answers)
+            stop = b.select(b.compare("lt", step, start), step, b.intrinsic("smax", end, step))
+            for test, position, after in seams:
+                is_past = b.compare("ge", b.binary("mul", step, block), position)
+                answers[test] = is_past if after else b.binary("xor", is_past, True)
+                crossing = b.intrinsic("smin", stop, b.binary("udiv", position, block))
+                stop = b.select(is_past, stop, crossing)
+            inside = place._replace(vectors=list(whole), answers=answers)
+            enter = lambda i: self._enter(inside, loop, b.binary("add", i, step))
+            so_far = dict(zip(totals, state[1:], strict=True))
+            so_far = self._repeat(level, b.binary("sub", stop, step), so_far, enter)
+            before = self._spread(so_far)
+
+            def edge() -> list[SsaValue]:
+                at_edge = self._enter_edge(place, loop, stop)
+                return self._spread(self._level(level + 1, at_edge, so_far))
+
+            after_edge = b.branch(b.compare("lt", stop, last), [lambda: before, edge])
+            return [b.binary("add", stop, 1), *after_edge]
+
+        is_unfinished = lambda state: b.compare("lt", state[0], last)
+        _, *results = b.while_loop([first, *self._spread(totals)], is_unfinished, run)
+        return dict(zip(totals, results, strict=True))
 
     def _is_linear(self) -> bool:
         """Whether a lane before a block's first names the element before: not so among panels."""

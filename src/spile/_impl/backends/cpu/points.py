@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -81,7 +81,8 @@ class Point:
         self.frame, self.b, self.lanes = frame, frame.b, lanes
         self.indexing = indexing or Indexing({})
         self.forwarded: dict[Tensor, SsaValue] = {}  # What earlier assignments made at this point.
-        self.answers: dict[Size, bool] = {}  # Tests of `Choose` that are settled here.
+        # Tests of `Choose` on which all lanes agree here.
+        self.answers: Mapping[Size, bool | SsaValue] = {}
         self._numbers = bindings | frame.dimensions
         self._values: dict[Node, SsaValue] = {}
 
@@ -283,6 +284,9 @@ class Point:
         for written in node.tests:
             test = self.indexing.size(written)
             answer = self.answers.get(written, sizes.is_nonnegative(test))
+            if isinstance(answer, SsaValue):
+                condition = answer if condition is None else b.binary("and", condition, answer)
+                continue
             at = self.offset(test) if answer is None else Offset((), answer - 1, None)
             if at.uniform or at.varying:
                 passes = b.compare("ge", self._sum(at, self._narrowest(test)), 0)

@@ -1,4 +1,9 @@
-"""Finds the steps of a vector loop that are clear of all edges, and so need no masks."""
+"""Finds the steps of a vector loop in which all lanes agree on each test, and so need no masks.
+
+An edge is at a place that the compiler knows, and the interior is the steps clear of all edges. A
+seam is at a place that comes from data, as in a roll by a traced shift. Seams cut the interior
+into runs as the program runs.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +11,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
-from spile._impl.loops.nodes import Choose, Size, estimate
+from spile._impl.ir.sizes import Atom
+from spile._impl.loops.nodes import Choose, Load, Node, Size, estimate, walk
 from spile._impl.loops.steps import Kind, Nest, Schedule
+
+
+class Seam(NamedTuple):
+    """A test has the answer `after` for the elements from `position` on, and the other before."""
+
+    position: Size
+    after: bool
 
 
 class Interior(NamedTuple):
@@ -16,6 +29,7 @@ class Interior(NamedTuple):
     start: Size
     end: Size
     answers: dict[Size, bool]
+    seams: dict[Size, Seam]
 
 
 def find_interior(schedule: Schedule) -> Interior:
@@ -24,18 +38,22 @@ def find_interior(schedule: Schedule) -> Interior:
     starts, ends, answers = list[Size]([0]), [loop.extent // block], dict[Size, bool]()
     # The edges run after the interior, which would break a cumulation's order.
     if loop.counter is None or any(a.kind is Kind.CUMULATE for a in nest.assignments):
-        return Interior(starts[0], ends[0], answers)
+        return Interior(starts[0], ends[0], answers, {})
     inner = [*schedule.loops[schedule.loops.index(loop) + 1 :], *schedule.unrolled]
     changing = {loop.counter, schedule.lane, *[x.counter for x in inner]}
-    steps = (loop.extent + block - 1) // block
+    steps, seams = (loop.extent + block - 1) // block, dict[Size, Seam]()
+    within = loop.covers.union(*[x.covers for x in inner])
     for test in dict.fromkeys(t for n in nest.nodes if type(n) is Choose for t in n.tests):
-        if any(v.payload for v in sizes.variables(test)):
-            continue
         terms = dict(sizes.terms_of(sizes.substitute(test, schedule.substitution)))
         slope = terms.pop((schedule.lane,), 0)  # type: ignore[arg-type]
         is_linear = terms.pop((loop.counter,), 0) == slope * block
         rest = sizes.from_terms(terms)
         if not is_linear or not sizes.variables(rest).isdisjoint(changing):
+            continue
+        if sources := [v.payload.node for v in sizes.variables(test) if v.payload]:
+            if slope and estimate(steps) > 2 and _are_known_before(sources, within, nest):
+                position = -(rest // slope) if slope > 0 else rest // -slope + 1
+                seams[test] = Seam(position, slope > 0)
             continue
         if not slope and not _is_about_an_edge(test, nest):
             continue
@@ -49,7 +67,20 @@ def find_interior(schedule: Schedule) -> Interior:
         else:
             ends.append((rest + 1) * steps)
     end = sizes.maximum(_pairwise(sizes.minimum, ends), 0)
-    return Interior(sizes.minimum(_pairwise(sizes.maximum, starts), end), end, answers)
+    return Interior(sizes.minimum(_pairwise(sizes.maximum, starts), end), end, answers, seams)
+
+
+def _are_known_before(nodes: list[Node], variables: frozenset[Atom], nest: Nest) -> bool:
+    """Whether they can be computed outside the loops over `variables`, and under no guard."""
+    loads = [node for node in walk(nodes) if type(node) is Load]
+    return all(node.variables.isdisjoint(variables) for node in nodes) and all(
+        load.tensor not in nest.writes
+        and all(
+            sizes.is_nonnegative(i) and sizes.is_nonnegative(n - 1 - i)
+            for i, n in zip(load.index, load.tensor.shape, strict=True)
+        )
+        for load in loads
+    )
 
 
 def _pairwise(combine: Callable[[Size, Size], Size], bounds: list[Size]) -> Size:
