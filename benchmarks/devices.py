@@ -36,7 +36,7 @@ def pmap():
         return lax.fori_loop(0, 1_000_000, lambda _, v: jnp.sin(v) + 0.5 * v, x)
 
     x = np.array([0.3, 0.4], np.float32)
-    one, two = fastest(jax.jit(lambda xs: lax.map(work, xs)), x), fastest(jax.pmap(work), x)
+    one, two = 2 * fastest(jax.jit(work), x[0]), fastest(jax.pmap(work), x)
     print(f"pmap: one core {one * 1e3:.1f} ms, two devices {two * 1e3:.1f} ms, {one / two:.2f}x")
     print(
         "pmap: a call that does nothing "

@@ -90,5 +90,9 @@ struct Context {
 //     rows are compressed, whether the matrix is transposed, entries, rows of y, rows of x, width,
 //     and the batch sizes of y, of the values, of the indices and of x, each that of y or 1.
 // callback(operands -> results)  slot
+// scatter_add(x, rows, updates -> y)   bytes in a float, rows of x, width, updates. None is 0.
+//     y is x with each update added to its row, unless that int32 is out of range.
+// load_blas()
+//     Loading may enter the host. After this, any thread may call the routines that use BLAS.
 
 }  // namespace spile

@@ -1,5 +1,6 @@
 #include "runtime/call.h"
 
+#include "runtime/blas.h"
 #include "runtime/routines.h"
 #include "runtime/threads.h"
 
@@ -13,9 +14,11 @@ int32_t callback(Context* context, void** buffers, const int64_t* parameters) {
   return Call::of(context).run_callback(parameters[0], buffers);
 }
 
+int32_t prepare_blas(Context* context, void**, const int64_t*) { return require_blas(context); }
+
 constexpr std::array<Routine, kRoutineNames.size()> kRoutines = {
     gemm, cholesky, triangular_solve, factorise, fft, argsort, callback, exchange, device_rank,
-    sparse_product};
+    sparse_product, prepare_blas, scatter_add};
 
 }  // namespace
 

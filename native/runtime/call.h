@@ -16,7 +16,8 @@ namespace spile {
 // In the order of `Context::routines`.
 inline constexpr std::array kRoutineNames = {"gemm", "cholesky", "triangular_solve", "factorise",
                                              "fft",  "argsort",  "callback",
-                                             "exchange", "device_rank", "sparse_product"};
+                                             "exchange", "device_rank", "sparse_product",
+                                             "load_blas", "scatter_add"};
 
 // An entry point that calls one routine. Its first buffer holds the routine's position and then
 // its parameters, and the others are the routine's own.

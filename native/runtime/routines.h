@@ -17,6 +17,7 @@ int32_t triangular_solve(Context*, void** buffers, const int64_t* parameters);
 int32_t factorise(Context*, void** buffers, const int64_t* parameters);
 int32_t fft(Context*, void** buffers, const int64_t* parameters);
 int32_t argsort(Context*, void** buffers, const int64_t* parameters);
+int32_t scatter_add(Context*, void** buffers, const int64_t* parameters);
 int32_t sparse_product(Context*, void** buffers, const int64_t* parameters);
 
 // The multiply-adds, about 10 microseconds' worth, that pay for handing a chunk to another thread.

@@ -14,6 +14,8 @@ from spile.experimental import host_callback as hcb
 from spile.experimental import io_callback, maps, pjit
 from spile.experimental.shard_map import shard_map as old_shard_map
 from spile.sharding import Mesh
+from tests.backend.test_plans import checked, data
+from tests.backend.test_threads import relax
 from tests.oracle import Oracle
 
 pytestmark = pytest.mark.usefixtures("devices")
@@ -426,3 +428,21 @@ def test_data_parallel_training_gives_the_weights_of_one_device(devices):
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "data_parallel.py")
     one, four = map(example["train_on"], (devices[:1], devices[:4]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, four)
+
+
+def test_a_shard_map_is_native_code():
+    mesh = jax.make_mesh((2, 2), ("a", "b"))
+
+    @jax.shard_map(mesh=mesh, in_specs=jax.P(("b", "a")), out_specs=(jax.P("a", "b"), jax.P()))
+    def train(x):
+        def step(w, _):
+            return w + lax.pmean(relax(x * w / 99), ("a", "b")).sum() / 99, None
+
+        return x * lax.axis_index("b"), lax.scan(step, 1.0, length=3)[0]
+
+    x = data(4, 200) / 9
+    program = checked(train, x, tolerance=1e-3)
+    assert not program.code.slots
+    assert program.step_counts["ParallelMap"] == 2
+    expected = np.block([[0 * x[:1], x[2:3]], [0 * x[1:2], x[3:]]])
+    np.testing.assert_array_equal(train(x)[0], expected)

@@ -14,7 +14,7 @@ from spile import _native, export, lax, random
 from spile._impl.backends import compile as compiler
 from spile._impl.backends import generate
 from spile._impl.backends.cpu import loader
-from spile._impl.backends.cpu.target import Target, current_target
+from spile._impl.backends.cpu.target import Target
 from spile._impl.loops.nodes import Apply
 from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.scheduling import tile_plans
@@ -23,19 +23,6 @@ from spile._impl.loops.steps import Kernel, all_steps
 from spile._impl.passes import rewrite
 from spile._impl.passes.functions import shared_functions
 from tests.fuzz.inputs import stencil_stages
-
-TARGETS = {
-    "host": {},
-    # LLVM splits vectors that are too wide, so any machine can run these plans.
-    "64 bytes": {"vector_bytes": 64, "has_masks": True},
-    "16 bytes": {"vector_bytes": 16, "has_masks": False},
-}
-
-
-@pytest.fixture(params=TARGETS)
-def any_target(request, monkeypatch):
-    target = Target(**vars(current_target()) | TARGETS[request.param])
-    monkeypatch.setattr(compiler, "current_target", lambda: target)
 
 
 def data(*shape, dtype=np.float32):
@@ -693,3 +680,9 @@ def test_code_for_other_processors_compiles(monkeypatch, target, register):
     loss = lambda x: jax.nn.log_softmax(jnp.roll(x @ x.T, 1) * random.normal(random.key(0), 45))
     with pytest.raises(Unlinked, match=register):
         jax.jit(jax.grad(lambda x: loss(x)[0].max()))(data(45, 33))
+
+
+def test_nests_that_want_different_vector_axes_stay_apart():
+    backward = lambda w, total, g, h: ((w.T * g).sum(1), total + g[:, None] * h)
+    program = checked(backward, data(64, 64), -data(64, 64), data(64), data(64))
+    assert [len(x.nest.assignments) for kernel in kernels(program) for x in kernel.body] == [1, 1]

@@ -13,7 +13,7 @@ from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes import rewrite
 from spile._impl.trace.basic import add_any_p
 from tests.api import test_limits
-from tests.backend import test_plans
+from tests.backend import test_plans, test_skipping, test_threads
 
 
 def off(target, replacement=lambda *args: None):
@@ -31,8 +31,10 @@ def unshared_tiles():
 
 
 def whole_interior(schedule):
-    return 0, schedule.vector.extent // schedule.block, {}
+    return 0, schedule.vector.extent // schedule.block, {}, {}
 
+
+TESTS = vars(test_limits) | vars(test_plans) | vars(test_skipping) | vars(test_threads)
 
 # By the name of a test: what turns its mechanism off, and the test's arguments.
 SWITCHES = {
@@ -153,6 +155,21 @@ SWITCHES = {
     "a_short_branch_on_scalars_is_a_select": [
         without_rule(cond_p, "select_between_short_branches")
     ],
+    "a_traced_roll_is_read_in_runs": [off("loops.scheduling.interior._are_known_before"), 7],
+    "a_vector_jumps_over_an_arm_that_no_lane_takes": [
+        off("loops.scheduling.tiling.skippable_arms"),
+        0.01,
+    ],
+    "a_tile_skips_a_branch_that_none_of_its_elements_takes": [
+        off("passes.skipping._WORK_PER_ELEMENT", 10**9)
+    ],
+    "the_steps_of_a_map_are_shared_out": [off("loops.pipeline.parallelise_maps"), 37],
+    "a_scatter_into_a_large_array_is_dealt_into_buckets": [
+        off("loops.lowering.updates._suits_buckets"),
+        (600_001,),
+        1,
+        "drop",
+    ],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
         off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),
@@ -171,7 +188,7 @@ SWITCHES = {
 
 @pytest.mark.parametrize("name", SWITCHES)
 def test_it_fails_without_its_mechanism(name):
-    test = (vars(test_limits) | vars(test_plans))[f"test_{name}"]
+    test = TESTS[f"test_{name}"]
     switch, *values = SWITCHES[name]
     given = iter(values)
     args = [None if x == "any_target" else next(given) for x in inspect.signature(test).parameters]

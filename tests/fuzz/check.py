@@ -19,7 +19,7 @@ from spile._impl.loops import verify
 from spile._impl.loops.machine import Machine
 from spile._impl.trace.core import to_array
 from spile._impl.trace.staging import trace_to_jaxpr
-from tests.fuzz import wide
+from tests.fuzz import counts, wide
 from tests.fuzz.program import SYMBOL
 
 TIMES_THE_REFERENCE = 4
@@ -42,6 +42,7 @@ class TinyMachine(Machine):
     l1_bytes: int = 192
     l2_bytes: int = 256
     line_cost: int = 0
+    misprediction: int = 1
     hand_off: int = 1
     wake_up: int = 0
     compile_cost: int = 0
@@ -56,6 +57,7 @@ HASTY = {
     "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
+    "passes.skipping": {"_WORK_PER_ELEMENT": 0},
     "passes.functions": {"_LEAST_SAVED": 0, "_SHORTEST": 0, "_IN_A_LOOP": 1},
     "passes.in_place": {"_SMALL_SHARE": 2, "_LARGE": 0},
     "loops.lowering.crowding": {"_CROWD": 3, "_UPDATES_PER_COUNTER": 1},
@@ -71,6 +73,7 @@ HASTY = {
     "loops.scheduling.groups": {"PRODUCT_ROWS": 4},
     "loops.scheduling.overlap": {"ROWS_PER_HALO_ROW": 0},
     "loops.scheduling.tile_plans": {"PRODUCT_ROWS": 4},
+    "loops.scheduling.time_tiles": {"_steps": lambda _, loop, __: 2 * (loop.length > 1)},
     "loops.scheduling.vectorise": {"_LEAST_REUSE": 1},
     "loops.scheduling.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},
@@ -86,6 +89,10 @@ class Mismatch(AssertionError):
 
 
 class Unproved(AssertionError):
+    pass
+
+
+class Wasteful(AssertionError):
     pass
 
 
@@ -203,7 +210,13 @@ def _compile(closed, passes, target):
             program = compiler.compile_jaxpr(closed, "fuzz")
     if verify.unproved:
         raise Unproved(verify.unproved.popitem()[0])
-    rare = {"Fork", "Scope", "Segment"} & {*program.step_counts}
+    if passes != "hasty":  # Those plans waste work on purpose.
+        excess = counts.excesses(closed, program)
+        if max(excess) > 1:
+            raise Wasteful(
+                f"with passes {passes}, the plan's counts over their limits are {excess}"
+            )
+    rare = {"Fork", "ParallelMap", "Scope", "Segment"} & {*program.step_counts}
     tally.update(f"programs with a {step}" for step in rare)
     return program
 

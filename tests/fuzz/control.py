@@ -142,7 +142,7 @@ def mutate(b):
 
 @operation(1.5)
 def map_rows(b):
-    """An inner `vmap`, which makes batched loops and branches beside unbatched code."""
+    """An inner `vmap`, which makes batched loops and branches beside unbatched code, or a `map`."""
     require(b.depth < MAX_DEPTH)
     x = b.pick(rank=1)
     axis = b.axis(x)
@@ -159,4 +159,8 @@ def map_rows(b):
         return str(b.locals[-1])
 
     body = b.function([row], write)
-    b.let(f"jax.vmap({body.name}, {axis})({x})", Kind.ROUNDED, [body])
+    is_short = b.concrete(x.shape[axis]) <= MAX_STEPS // 4**b.depth
+    if is_short and b.concrete(x.shape[axis]) % 2:
+        b.let(f"lax.map({body.name}, jnp.moveaxis({x}, {axis}, 0))", Kind.ROUNDED, [body])
+    else:
+        b.let(f"jax.vmap({body.name}, {axis})({x})", Kind.ROUNDED, [body])

@@ -3,7 +3,7 @@
 from spile._impl.base.dtypes import FLOATS, INTEGERS, float32, int32
 from spile._impl.ir.sizes import is_static
 from tests.fuzz.builder import Kind, require
-from tests.fuzz.inputs import LINKS
+from tests.fuzz.inputs import LINKS, STENCILS
 from tests.fuzz.operations import REALS, computed_index, gather, operation, scatter, window
 
 RELATIONS = "< <= > >= < >= == !=".split()
@@ -59,6 +59,13 @@ def reduce_masked(b):
         f"{mask}.{b.choice('sum', 'any', 'all')}({axes})",
     ]
     b.let(b.choice(*options), Kind.ROUNDED)
+
+
+@operation(1)
+def march(b):
+    x = b.pick({float32}, rank=1)
+    require(is_static(*x.shape) and x.shape[0] > 6 and b.has_elements(x.shape))
+    b.let(f"march({b.choice(*STENCILS)!r}, {x}, {b.choice(4, 5, 9)})", Kind.ROUNDED)
 
 
 def index(b):

@@ -176,7 +176,10 @@ def through_collectives(x):
         return lax.pmin(lax.pmax(lax.psum(x, "i"), "i"), "i")[0]
 
     mesh = jax.sharding.Mesh(jax.devices()[:1], ["i"])
-    return jax.shard_map(on_device, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(x)
+    spread = lambda f: jax.shard_map(f, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
+    # With collectives in a branch, each device is a thread. Without, it is plain code.
+    in_branch = lambda x: lax.cond(x.size > 0, on_device, on_device, x)
+    return spread(on_device)(spread(in_branch)(x))
 
 
 def _inexact(values):
@@ -229,3 +232,42 @@ def jvp(function):
 
 def vmap(function, axes):
     return jax.vmap(function, tuple(axes))
+
+
+STENCILS = ["periodic", "padded", "interior", "two_grids", "leapfrog", "staggered"]
+
+
+def march(kind, x, steps):
+    """Some steps of a stencil along the first and last axes, forced by a number for each."""
+    inner = slice(1, -1)
+
+    def across(u):
+        return jnp.roll(u, 1, -1) if u.ndim > 1 else u
+
+    def around(u):
+        padded = jnp.pad(u, [(1, 1)] + [(0, 0)] * (u.ndim - 1))
+        return padded[2:] + across(padded[:-2])
+
+    def sweep(u, into):
+        return into.at[inner].set(0.25 * (u[2:] + u[:-2]) + 0.5 * across(u[inner]))
+
+    def step(state, force):
+        u, v = state
+        match kind:
+            case "periodic":
+                u = 0.3 * (jnp.roll(u, 1, 0) + jnp.roll(u, -1, 0) + jnp.roll(u, 1, -1)) + force * x
+                return (u, 0.0), None
+            case "padded":
+                return (0.4 * around(u) + force + v, v + 0.125), None
+            case "interior":
+                return (sweep(u, u) + force, v), None
+            case "two_grids":
+                v = sweep(u, v)
+                return (sweep(v, u), v), None
+            case "leapfrog":
+                return (across(u) + 0.4 * (jnp.roll(u, 1, 0) + jnp.roll(u, -1, 0)) - v, u), None
+        u = u.at[inner].add(0.5 * (v[1:] - across(v[:-1])))
+        return (u, v + 0.5 * (u[1:] - u[:-1])), None
+
+    other = {"two_grids": -x, "leapfrog": 0.5 * x, "staggered": x[1:]}.get(kind, 0.0)
+    return lax.scan(step, (x, other), jnp.arange(steps, dtype=x.dtype) / 64)[0][0]

@@ -2,10 +2,12 @@
 
 import os
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
-from tests.fuzz import campaign
+from tests.fuzz import campaign, inputs
+from tests.fuzz.check import Wasteful, compare
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
 
@@ -49,3 +51,14 @@ def test_shrinking_keeps_only_what_a_failure_needs():
     small = shrink(program, multiplies)
     assert multiplies(small) and not small.transforms
     assert len(small.outputs) == 1 and len(small.body) <= 4
+
+
+def test_a_plan_that_doubles_at_each_link_of_a_chain_is_caught():
+    def run():
+        links = lambda x: [inputs.chain(x, x[0], ["dynamic_roll"], 12)]
+        compare(links, lambda n: [inputs.sample(0, (300,), "int32")], [True], (True,), (), "host")
+
+    run()
+    with mock.patch("spile._impl.loops.lowering.builder.RECOMPUTE_COST", 10**9):
+        with pytest.raises(Wasteful):
+            run()

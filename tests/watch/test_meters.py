@@ -160,3 +160,14 @@ def test_the_command_line_turns_them_on():
     plain = subprocess.run([*command, "-c", program, "--check"], capture_output=True, text=True)
     assert (plain.stdout, plain.stderr) == ("['--check'] nan\n", "")
     assert subprocess.run([*command, "--check=nans", "-c", ""], capture_output=True).returncode == 2
+
+
+def test_the_profile_gives_each_kernel_its_parallelism():
+    def both(x):
+        return jnp.sin(x).sum(), lax.fori_loop(0, 9999, lambda _, y: jnp.cos(y), x[0, 0])
+
+    with watch.profile() as profile:
+        jax.jit(both)(jnp.ones((2000, 2000)))
+    parts = profile.programs[0].parts
+    assert max(x.parallelism for x in parts if x.kind == "kernel") >= 64
+    assert [x.parallelism for x in parts if x.kind == "scan"] == [1]

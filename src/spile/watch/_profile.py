@@ -22,14 +22,18 @@ _LEAST_SHARE = 0.005
 _only_one = threading.Lock()
 
 
-class Entry(NamedTuple):
-    """A compiled function, or a loop or kernel within one. Its time includes that of its parts."""
-
+class _Figures(NamedTuple):
     kind: str
     lines: list[str]
     seconds: float
     calls: int
     parts: list[Entry]
+
+
+class Entry(_Figures):
+    """A compiled function, or a loop or kernel within one. Its time includes that of its parts."""
+
+    parallelism: float = 1  # Its work over its longest chain: the most that more cores can gain.
 
 
 class Compilation(NamedTuple):
@@ -125,12 +129,14 @@ class Profile:
     def __str__(self) -> str:
         lines = [self._summary()]
         if shown := self._shown():
-            lines += ["", f"{'time':>12} {'':4} {'calls':>9}  where"]
+            lines += ["", f"{'time':>12} {'':4} {'calls':>9} {'cores':>5}  where"]
         for entry, depth, share in shown:
-            figures = f"{_ms(entry.seconds):>12} {share:4.0%} {entry.calls:9}"
+            figures = (
+                f"{_ms(entry.seconds):>12} {share:4.0%} {entry.calls:9} {entry.parallelism:5.0f}"
+            )
             label = f"{'  ' * depth}{entry.kind} "
             for line in entry.lines[:_LINES_SHOWN] or [""]:
-                lines.append(f"{figures:27}  {label}{line:.90}".rstrip())
+                lines.append(f"{figures:33}  {label}{line:.90}".rstrip())
                 figures, label = "", " " * len(label)
         if self.compilations:
             lines += ["", f"{'tracing':>12} {'compiling':>14}  why"]
@@ -144,6 +150,7 @@ class Profile:
         times = [
             [
                 *[Cell(text, True) for text in (_ms(x.seconds), f"{share:.0%}", str(x.calls))],
+                Cell(f"{x.parallelism:.0f}", True),
                 Cell(f"{x.kind} " + "\n".join(x.lines[:_LINES_SHOWN]), depth=depth),
             ]
             for x, depth, share in self._shown()
@@ -154,7 +161,7 @@ class Profile:
         ]
         return (
             paragraph(self._summary())
-            + table(["time", "share", "calls", "where"], times)
+            + table(["time", "share", "calls", "cores", "where"], times)
             + table(["tracing", "compiling", "why"], compilations)
         )
 
@@ -174,6 +181,7 @@ def _entries(meter: Meter, totals: list[list[int]]) -> Entry:
     for number, (site, (calls, nanoseconds)) in enumerate(zip(meter.sites, totals, strict=True)):
         if calls:
             entry = Entry(site.kind, _lines(meter, site), nanoseconds / 1e9, calls, parts[number])
+            entry.parallelism = site.parallelism
             parts[site.parent].append(entry)
     return parts[None][0]
 

@@ -32,6 +32,7 @@ class Site(NamedTuple):
     parent: int | None
     unit: str = "step"
     shares: int = 1  # How many tiles of batch elements each count every step.
+    parallelism: float = 1
 
 
 class Handler:

@@ -7,6 +7,7 @@ from spile._impl.loops.steps import (
     Block,
     Call,
     ControlFlow,
+    Copy,
     Invoke,
     Kernel,
     Nest,
@@ -42,10 +43,12 @@ def _longest_chain(block: Block, known: dict[Block, float]) -> float:
     def length(step: Step) -> float:
         if isinstance(step, Kernel) and step.tiling:
             return step_cost(step) / step.tiling.chunks
+        if isinstance(step, Copy):
+            return step_cost(step) / step.chunks
         if isinstance(step, Call):
             return step.cost / step.parallelism
         if forks := forks_of(step):
-            return max(block_cost(fork.block) for fork in forks)
+            return max(_longest_chain(fork.block, known) for fork in forks)
         if isinstance(step, ControlFlow):
             return step.trips * (1 + sum(_longest_chain(x, known) for x in step.blocks))
         if isinstance(step, Invoke):

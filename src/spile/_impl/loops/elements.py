@@ -144,10 +144,11 @@ class Elements:
             return otherwise()
         undecided = tuple(t for t, answer in zip(tests, answers, strict=True) if answer is None)
         chosen = then()
+        other = otherwise() if undecided else chosen
         return (
-            self._node(Choose, chosen.dtype, undecided, chosen, otherwise())
-            if undecided
-            else chosen
+            chosen
+            if other is chosen
+            else self._node(Choose, chosen.dtype, undecided, chosen, other)
         )
 
 

@@ -21,6 +21,7 @@ class Machine:
     streams: int = 24  # Sequences of addresses that the prefetcher follows at once.
     chains: int = 4  # Independent operations that hide the latency of one.
     window: int = 300  # Instructions that run out of order.
+    misprediction: int = 30  # A jump that is guessed wrong.
     hand_off: int = 9_000  # To share a loop with workers that are spinning.
     wake_up: int = 50_000  # The same, if they sleep.
     compile_cost: int = 40_000  # What a nest must run in a call for a longer body to pay.

@@ -18,10 +18,12 @@ from spile._impl.loops.scheduling.interchange import interchange_loops
 from spile._impl.loops.scheduling.merge import merge_nests, remove_unread
 from spile._impl.loops.scheduling.order import order_as_in_memory
 from spile._impl.loops.scheduling.outline import outline
+from spile._impl.loops.scheduling.parallel_maps import parallelise_maps
 from spile._impl.loops.scheduling.repack import repack_operands
 from spile._impl.loops.scheduling.reuse import propose_reuse
 from spile._impl.loops.scheduling.structure_of_arrays import use_structure_of_arrays
 from spile._impl.loops.scheduling.tiling import Tiler
+from spile._impl.loops.scheduling.time_tiles import tile_in_time
 from spile._impl.loops.scheduling.together import run_together
 from spile._impl.loops.steps import Block, nested_blocks
 from spile._impl.trace.lowering import HostCall
@@ -59,6 +61,9 @@ def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
         "order": lambda block, runs, is_forked: order_as_in_memory(context, block),
         "repack": lambda block, runs, is_forked: repack_operands(context, block, runs),
         "merge": lambda block, runs, is_forked: merge_nests(machine, block),
+        "time_tiles": lambda block, runs, is_forked: (
+            None if is_forked else tile_in_time(context, block, runs)
+        ),
         "reuse": lambda block, runs, is_forked: propose_reuse(machine, block),
         "tile": lambda block, runs, is_forked: Tiler(context, block, runs).run(is_forked),
         "outline": lambda block, runs, is_forked: outline(block),
@@ -68,6 +73,8 @@ def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
         for found in blocks:
             run(*found)
         observe(name, program)
+    parallelise_maps(machine, program)
+    observe("parallel_maps", program)
     arena_bytes = assign_memory(program)
     observe("memory", program)
     return LoopProgram(program, arena_bytes, context.host_calls, context.sources)

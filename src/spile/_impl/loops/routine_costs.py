@@ -151,12 +151,27 @@ def _argsort(key_bytes: int, rows: int, length: int) -> Cost:
     return _batched(rows, _in_turn(Cost(samples, samples), dealing, _shared(work / 2, buckets / 2)))
 
 
+def _gemm(vector_bytes: int, m: int, n: int, k: int, *rest: int) -> Cost:
+    """Tiles are halved down to a few hundred rows and columns, or fewer if the tasks are few."""
+    batch = math.prod(rest[8::4])
+    tiles = max(math.ceil(m / 384) * math.ceil(n / 256), 4)
+    return _shared(batch * m * n * k, min(batch * tiles, max(batch * tiles / 4, 64)))
+
+
+def _scatter_add(value_bytes: int, rows: int, width: int, count: int) -> Cost:
+    dealing = _shared(5 * _MOVE * count, min(count, max(rows * width, 2**20)) / 2**15)
+    buckets = min(rows, max(rows * width / 2**16, 64))
+    return _in_turn(dealing, _shared(_MOVE * (count * (3 + width) + rows * width), buckets))
+
+
 _FORMULAS: dict[str, Callable[..., Cost]] = {
+    "gemm": _gemm,
     "factorise": _factorise,
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
     "fft": _fft,
     "argsort": _argsort,
+    "scatter_add": _scatter_add,
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from spile._impl.base.meters import Site
 from spile._impl.base.source import Location
+from spile._impl.loops.costs import parallelism
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.steps import (
     Block,
@@ -16,6 +17,7 @@ from spile._impl.loops.steps import (
     Fork,
     Invoke,
     Kernel,
+    ParallelMap,
     Repeat,
     Step,
     Together,
@@ -31,7 +33,7 @@ class Sites:
     def __init__(
         self, program: Block, sources: Mapping[Tensor, Counter[Location]], times: bool, counts: bool
     ) -> None:
-        self.all = [Site("program", (), None)]
+        self.all = [Site("program", (), None, parallelism=parallelism(program))]
         self.timed: dict[Step, int] = {}
         self.counted: dict[Step, int] = {}
         self.times, self._counts, self._sources = times, counts, sources
@@ -47,7 +49,7 @@ class Sites:
             )
             if site and (is_timed or is_counted):
                 number = len(self.all)
-                self.all.append(site)
+                self.all.append(site._replace(parallelism=parallelism(Block([], [step], []))))
                 self.timed |= {step: number} if is_timed else {}
                 self.counted |= {step: number} if is_counted else {}
             for inner in step.blocks if isinstance(step, ControlFlow) else ():
@@ -57,6 +59,8 @@ class Sites:
         if isinstance(step, Repeat):
             kind = "while" if step.length is None else "recomputed " * step.recomputes + "scan"
             return Site(kind, (step.location,), parent)
+        if isinstance(step, ParallelMap):
+            return Site("parallel map", (step.loop.location,), parent)
         if isinstance(step, Fork):
             if step.loop.length is None:
                 return Site("mapped while", (step.loop.location,), parent, "member")

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -212,6 +212,7 @@ class Schedule:
     width: int = 1
     block: int = 1
     live: Sequence[Size] = ()  # Where one of these is negative, a step changes nothing.
+    arms: Any = None  # The `Arms` of its selects, which a vector jumps over if no lane takes them.
     prefetched: Sequence[Load] = ()  # Each step asks for what the next block will read.
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
     cleared: Size | None = None  # The number of elements, if the body is a call that zeroes them.
@@ -326,6 +327,11 @@ class Copy(Step):
     def __post_init__(self) -> None:
         self.reads, self.writes = [self.source], [self.target]
 
+    @property
+    def chunks(self) -> int:
+        """For threads, each of which then moves enough to pay for its hand-off."""
+        return max(estimate(self.source.nbytes) >> 17, 1)
+
 
 @dataclass(eq=False, repr=False)
 class Block:
@@ -367,6 +373,8 @@ class Repeat(ControlFlow):
     test_constants: int = 0
     has_effects: bool = False
     planned_length: Size | None = None  # What the scheduler takes for the length, if not `length`.
+    first: Size = 0  # The row of the stacked arrays at which a scan starts.
+    is_over_devices: bool = False  # Each step is one device's share of a `shard_map`.
     recomputes: bool = False  # Its steps have run before, and run again to save memory.
     # Buffer rotation, by the carries' numbers. A carry that cannot be updated in place has a second
     # buffer for its next value. `rotation[j] == k` says that carry k's next value is carry j's
@@ -440,6 +448,10 @@ class Fork(Step):
     @property
     def tiles(self) -> int:
         return -(-self.count // self.tile)
+
+
+class ParallelMap(Fork):
+    """Each tile runs its own steps of `loop`, which carries nothing. No two tiles overlap."""
 
 
 class Together(Step):

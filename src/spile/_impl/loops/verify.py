@@ -38,6 +38,7 @@ from spile._impl.loops.steps import (
     Kernel,
     Kind,
     Nest,
+    ParallelMap,
     Repeat,
     Schedule,
     Scope,
@@ -258,6 +259,14 @@ class Verifier:
         if fork.tiles == 1:
             return
         steps, first = all_steps(fork.block), sizes.from_terms({(fork.first,): 1})
+        if isinstance(fork, ParallelMap):  # The loop itself keeps each step to its own rows.
+            loop = fork.loop
+            if fork.block.steps != [loop] or loop.carries or loop.first != first or loop.reverse:
+                self._fail("The steps of a parallel map depend on one another")
+            assert loop.length is not None
+            for room in (fork.tile, fork.count - first):
+                self._require(self._assumed, room - loop.length, "A tile runs another's steps")
+            return
         shared, nests = set(fork.block.results), [x for step in steps for x in nests_of(step)]
         for source, target, _ in reversed(_all_transfers(steps)):
             if target in shared:

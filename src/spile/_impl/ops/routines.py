@@ -11,6 +11,8 @@ from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.trace.core import Rule, Value, to_array
 
+IN_BLAS = frozenset({"cholesky", "triangular_solve", "factorise"})
+
 
 def routine_impl(result_type: Rule, routine: Rule) -> Rule:
     """The `impl` of a primitive with these two rules."""

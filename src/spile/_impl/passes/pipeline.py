@@ -14,6 +14,7 @@ from spile._impl.passes.contract import contract
 from spile._impl.passes.functions import shared_functions
 from spile._impl.passes.primitives import is_small
 from spile._impl.passes.rewrite import Graph, constant
+from spile._impl.passes.skipping import skip_unneeded_arms
 from spile._impl.trace.core import Value, to_array, using_trace
 from spile._impl.transforms.dce import prune_jaxpr
 from spile._impl.transforms.forms import equation_has
@@ -44,6 +45,8 @@ def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     if optimise:
         jaxpr = contract(jaxpr)
         observe("contract", jaxpr)
+        jaxpr = skip_unneeded_arms(jaxpr)
+        observe("skipping", jaxpr)
     if (bounded := keep_within_budget(jaxpr)) is not jaxpr:
         observe("checkpoints", jaxpr := bounded)
     return ClosedJaxpr(jaxpr, [to_array(x) for x in used.values()])

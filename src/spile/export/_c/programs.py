@@ -16,12 +16,12 @@ from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ir.sizes import Size
 from spile._impl.ops.callbacks.foreign import ForeignFunction
 from spile._impl.ops.parallel.launch import is_region
+from spile._impl.ops.routines import IN_BLAS
 from spile._impl.trace.core import using_trace
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import jaxpr_has
 
 _MOST_CONSTANT_BYTES = 1 << 30  # Code reaches them by offsets of 32 bits.
-_IN_BLAS = frozenset({"cholesky", "triangular_solve", "factorise"})
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class ExportedProgram:
     code: Code
 
     def needs_blas(self) -> bool:
-        return not _IN_BLAS.isdisjoint(self.code.facts.routines)
+        return not IN_BLAS.isdisjoint(self.code.facts.routines)
 
     def nonnegative_sizes(self) -> list[Size]:
         """The program is well typed for exactly the dimensions that leave none of them negative."""

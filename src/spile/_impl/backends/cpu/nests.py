@@ -46,7 +46,8 @@ class NestEmitter:
     def __init__(self, frame: Frame, schedule: Schedule) -> None:
         self.frame, self.b, self.schedule = frame, frame.b, schedule
         self.indexing = Indexing(schedule.substitution)
-        self.assignments = schedule.nest.assignments
+        skipped = schedule.arms.skipped if schedule.arms else ()
+        self.assignments = [a for a in schedule.nest.assignments if a.target not in skipped]
         self.vector_covers = schedule.vector.covers if schedule.vector else frozenset()
         counters = [loop.counter for loop in schedule.unrolled]
         values = itertools.product(*[range(int(loop.extent)) for loop in schedule.unrolled])
@@ -287,7 +288,7 @@ class NestEmitter:
         lane, lanes = (0, Lanes(1)) if vector is None else place.vectors[vector]
         counters = {**place.counters, **dict(copy), self.schedule.lane: lane}
         point = Point(self.frame, counters, lanes, self.indexing)
-        point.answers = place.answers
+        point.answers, point.arms = place.answers, self.schedule.arms
         return point
 
     def _is_across_lanes(self, assignment: Assignment) -> bool:

@@ -32,6 +32,7 @@ from spile._impl.loops.nodes import (
     estimate,
     walk,
 )
+from spile._impl.loops.scheduling.arms import Arms, is_select
 from spile._impl.loops.steps import Assignment
 
 Number = Any  # An int, an array with one int per lane, or an int64 Value.
@@ -83,6 +84,7 @@ class Point:
         self.forwarded: dict[Tensor, SsaValue] = {}  # What earlier assignments made at this point.
         # Tests of `Choose` on which all lanes agree here.
         self.answers: Mapping[Size, bool | SsaValue] = {}
+        self.arms: Arms | None = None
         self._numbers = bindings | frame.dimensions
         self._values: dict[Node, SsaValue] = {}
 
@@ -208,6 +210,12 @@ class Point:
         return value
 
     def _evaluate(self, node: Node) -> SsaValue:
+        if self.arms and is_select(node):
+            for case, arm in enumerate(node.children[1:]):
+                if arm not in self._values and self.arms.may_skip(node, arm):
+                    self._compute_if_taken(self.arms, node, case)
+        if self.arms and type(node) is Load and node.tensor in self.arms.skipped:
+            return self.value(*self.arms.operands(node))
         if type(node) is Apply:
             return operations.apply(
                 self.b, node.operation, node.dtype, *map(self.value, node.operands)
@@ -220,6 +228,27 @@ class Point:
             return self._from_index(self.indexing.size(node.index), node.dtype)
         assert type(node) is Choose
         return self._choose(node)
+
+    def _compute_if_taken(self, arms: Arms, select: Node, case: int) -> None:
+        """An arm of a select, behind a jump. What is jumped over is zero, and no lane keeps it."""
+        b, (mask, *cases) = self.b, select.children
+        flags = [constant(k == case, dtypes.bool_) for k in range(len(cases))]
+        takes = operations.apply(b, "select_n", dtypes.bool_, self.value(mask), *flags)
+        before, behind, needed = arms.plan(cases[case], self._values)
+        for node in before:
+            self.value(node)
+        results: list[SsaValue] = []
+
+        def compute() -> list[SsaValue]:
+            inner = self._within(self.lanes.active, None)
+            for node in behind:
+                inner.value(node)
+            results.extend(map(inner.value, needed))
+            return results
+
+        is_idle = b.binary("xor", b.any(takes), True)
+        nothing = lambda: [constant(0, x.dtype, x.lanes) for x in results]
+        self._values.update(zip(needed, b.branch(is_idle, [compute, nothing]), strict=True))
 
     def _from_index(self, size: Size, dtype: DType) -> SsaValue:
         at, narrowest = self.offset(size), self._narrowest(size)

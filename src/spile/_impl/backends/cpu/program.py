@@ -34,6 +34,7 @@ from spile._impl.loops.steps import (
     Invoke,
     Kernel,
     Nest,
+    ParallelMap,
     Repeat,
     Scope,
     Segment,
@@ -80,8 +81,8 @@ def _define_fork(parent: _Emitter, fork: Fork) -> str:
     frame.read_dimensions(list(caller.dimensions), table, len(block.parameters))
     first_result = len(block.parameters) + len(frame.dimensions)
     runtime = abi.Runtime(frame, frame.entry(table, first_result + len(block.results)))
-    first = b.intrinsic("umin", b.binary("mul", chunk, fork.tile), fork.count - fork.tile)
-    frame.dimensions[fork.first] = first
+    first = b.binary("mul", chunk, fork.tile)
+    frame.dimensions[fork.first] = b.intrinsic("umin", first, int(fork.first.high))
     emitter = _Emitter(frame, runtime, scratch, None, parent.meter_slot)
     counter = parent.counters.get(fork) and emitter.channel(parent.counters[fork].site, fork)
     if counter and fork.loop.length is not None:
@@ -90,6 +91,25 @@ def _define_fork(parent: _Emitter, fork: Fork) -> str:
     if counter and fork.loop.length is None:
         counter.send(Action.ADVANCE, int64(fork.tile))
     return b.module.define(b, abi.OK)
+
+
+def _define_reporting(module: Module, chunk_name: str) -> str:
+    """The chunk, for a table with one more entry in front: where to leave a bad status.
+
+    The pool ignores what a chunk returns, and only a poll's status is remembered without this.
+    """
+    b = Builder(module)
+    table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
+    rest = access.advance(b, table, POINTER, 1)
+    status = b.impure(f"call i32 @{chunk_name}({rest}, {chunk}, {scratch})", dtypes.int32)
+
+    def report() -> list[SsaValue]:
+        slot = b.impure(f"load ptr, {table}", POINTER)
+        b.statement(f"store atomic {status}, {slot} monotonic, align 4")
+        return []
+
+    b.branch(b.compare("ne", status, 0), [list, report], rare=True)
+    return module.define(b)
 
 
 def _define_function(parent: _Emitter, block: Block) -> str:
@@ -101,6 +121,26 @@ def _define_function(parent: _Emitter, block: Block) -> str:
     emitter = _Emitter(frame, abi.Runtime(frame, context), arena, None, parent.meter_slot)
     emitter.run_program(block, table, len(block.parameters) + len(frame.dimensions))
     return b.module.define(b, abi.OK)
+
+
+def _memcpy(b: Builder, target: SsaValue, source: SsaValue, nbytes: SsaValue) -> None:
+    volatile = constant(False, dtypes.bool_)
+    b.call_for_effect("llvm.memcpy.p0.p0.i64", target, source, nbytes, volatile)
+
+
+def _copier(module: Module) -> SsaValue:
+    """A `Chunk` whose table has a target, a source, the bytes of one chunk and those of all."""
+    if _copier not in module.helpers:
+        frame = new_frame(b := Builder(module))
+        table, chunk, _ = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
+        each, total = (frame.entry(table, k, dtypes.int64) for k in (2, 3))
+        start = b.intrinsic("umin", b.binary("mul", chunk, each), total)
+        target, source = (
+            access.advance(b, frame.entry(table, k), dtypes.uint8, start) for k in (0, 1)
+        )
+        _memcpy(b, target, source, b.intrinsic("umin", each, b.binary("sub", total, start)))
+        module.helpers[_copier] = module.define(b)
+    return SsaValue("@" + module.helpers[_copier], POINTER, 1, 0)
 
 
 def _offset(tensor: Tensor) -> int | None:
@@ -131,7 +171,8 @@ class _Emitter:
         step = step.forks[0] if isinstance(step, Together) else step
         total = step.length or 0 if isinstance(step, Repeat) else 0
         if isinstance(step, Fork):
-            total = step.count if step.loop.length is None else step.loop.length
+            counts_tiles = step.loop.length is None or isinstance(step, ParallelMap)
+            total = step.count if counts_tiles else step.loop.length or 0
         return Channel(self.b, self.runtime, self.meter_slot, site, self.size(total))
 
     def run_program(self, block: Block, table: SsaValue, first_result: int) -> None:
@@ -197,16 +238,22 @@ class _Emitter:
             return self.frame.place_on_stack(tensor).address
         return self.frame.place(tensor, self.address(tensor)).address
 
-    def _copy(self, target: SsaValue, source: SsaValue, nbytes: Size) -> list[SsaValue]:
-        volatile = constant(False, dtypes.bool_)
-        self.b.call_for_effect("llvm.memcpy.p0.p0.i64", target, source, self.size(nbytes), volatile)
+    def _copy(
+        self, target: SsaValue, source: SsaValue, nbytes: Size, chunks: int
+    ) -> list[SsaValue]:
+        if chunks == 1:
+            _memcpy(self.b, target, source, self.size(nbytes))
+        else:
+            lengths = self.size((nbytes // chunks + 64) // 64 * 64), self.size(nbytes)
+            table = self.runtime.table([target, source, *lengths])
+            self.runtime.parallel(_copier(self.b.module), table, int64(chunks), int64(0))
         return []
 
     def _copy_unless_there(
-        self, target: SsaValue, source: SsaValue, nbytes: Size
+        self, target: SsaValue, source: SsaValue, nbytes: Size, chunks: int = 1
     ) -> list[SsaValue]:
         differ = self.b.impure(f"icmp ne {source}, {target.text}", dtypes.bool_)
-        return self.b.branch(differ, [list, partial(self._copy, target, source, nbytes)])
+        return self.b.branch(differ, [list, partial(self._copy, target, source, nbytes, chunks)])
 
     # Steps
 
@@ -243,7 +290,8 @@ class _Emitter:
             self._call(step)
         elif isinstance(step, Copy):
             copy = self._copy_unless_there if step.is_last_read else self._copy
-            copy(self._prepare(step.target), self.address(step.source), step.source.nbytes)
+            target, source = self._prepare(step.target), self.address(step.source)
+            copy(target, source, step.source.nbytes, step.chunks)
         elif isinstance(step, Invoke):
             self._invoke(step)
         elif isinstance(step, Fork):
@@ -299,9 +347,14 @@ class _Emitter:
         return [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
 
     def _fork(self, fork: Fork) -> None:
-        function = SsaValue("@" + _define_fork(self, fork), POINTER, 1, 0)
-        table = self.runtime.table(self._table_of(fork))
-        self.runtime.parallel(function, table, int64(fork.tiles), self.size(fork.scratch_bytes))
+        b, slot = self.b, self.b.stack(4)
+        name = _define_reporting(b.module, _define_fork(self, fork))
+        b.store(abi.OK, slot, 4)
+        table, scratch = self.runtime.table([slot, *self._table_of(fork)]), fork.scratch_bytes
+        function = SsaValue("@" + name, POINTER, 1, 0)
+        self.runtime.parallel(function, table, int64(fork.tiles), self.size(scratch))
+        status = b.impure(f"load i32, {slot}", dtypes.int32)
+        b.leave_if(b.compare("ne", status, 0), status)
 
     def _together(self, together: Together) -> None:
         """Each chunk runs one fork, on its own part of the table."""
@@ -451,6 +504,7 @@ class _Emitter:
         if loop.reverse:
             assert loop.length is not None
             i = b.binary("sub", self.size(loop.length - 1), i)
+        i = b.binary("add", i, self.size(loop.first))
         inputs, outputs = body.parameters[end:], body.results[loop.carries :]
         slices = [
             (x, self._advance(address, b.binary("mul", i, self.size(x.nbytes))))

@@ -27,6 +27,7 @@ def lower_scan(lowering: Lowering, eqn: Equation) -> None:
     loop = Repeat([body], reads, writes, effects, constants, carries, has_effects=effects)
     loop.length, loop.reverse = params["length"], params["reverse"]
     loop.recomputes, loop.planned_length = params.get("recomputes", False), params.get("trips")
+    loop.is_over_devices = params.get("over_devices", False)
     _add_loop(lowering, loop)
 
 

@@ -30,6 +30,7 @@ from spile._impl.loops.nodes import (
     unflatten,
     walk,
 )
+from spile._impl.loops.routine_costs import routine_cost
 from spile._impl.loops.steps import Call
 
 # In the order of `Element`, in native/products/tile.h.
@@ -142,10 +143,11 @@ def _call(
     for axis, extent in enumerate(batch):
         c_step = math.prod(c.shape[axis + 1 :])
         parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
-    cost = estimate(c.size * k) // 16
+    cost, shares = routine_cost("gemm", parameters, 0)
     reads, offsets = [a.tensor, b.tensor], [a.offset, b.offset]
     spans = [_span(a, (*batch, m, k)), _span(b, (*batch, n, k))]
-    lowering.steps.append(Call("gemm", parameters, reads, offsets, [c], cost, spans=spans))
+    call = Call("gemm", parameters, reads, offsets, [c], cost, spans=spans, parallelism=shares)
+    lowering.steps.append(call)
 
 
 def _span(matrices: Matrices, extents: Sequence[Size]) -> tuple[Size, Size]:

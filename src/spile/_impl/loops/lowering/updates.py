@@ -25,7 +25,8 @@ from spile._impl.loops.nodes import (
     estimate,
     walk,
 )
-from spile._impl.loops.steps import Assignment, Kind, variables_of
+from spile._impl.loops.routine_costs import routine_cost
+from spile._impl.loops.steps import Assignment, Call, Kind, variables_of
 
 _SCALAR_COST = 4  # Costlier updates are computed in vectors first, not one by one in the scatter.
 _MOST_FUSED_PIECES = 16
@@ -36,7 +37,11 @@ def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
     operand, updates, *starts = (lowering[x] for x in eqn.invars)
     if math.prod(updates.shape) == 0:
         lowering[eqn.outvars[0]] = operand
-    elif not _lower_as_select(lowering, eqn, operand, updates, starts):
+    elif _lower_as_select(lowering, eqn, operand, updates, starts):
+        return
+    elif _suits_buckets(lowering, eqn, updates):
+        _lower_by_buckets(lowering, eqn, operand, updates, starts)
+    else:
         _lower_in_place(lowering, eqn, operand, updates, starts)
 
 
@@ -134,6 +139,63 @@ def _lower_as_select(
     result = Deferred(operand.shape, dtype, element, cost, depth)
     lowering.bind(eqn.outvars[0], result, store=any(x.reads_updated for x in deferred))
     return True
+
+
+def _suits_buckets(lowering: Lowering, eqn: Equation, updates: Array) -> bool:
+    """Whether it adds to whole rows of an array that is too large to give each thread a copy.
+
+    The routine passes over all of the array, and needs its updates stored. Rows that are computed
+    as they are added, or are shorter than a cache line, would lose more than threads gain.
+    """
+    operand, starts, axes = eqn.invars[0].aval, eqn.invars[2].aval, tuple(eqn.params["axes"])
+    machine, row = lowering.context.machine, operand.shape[len(axes) :]
+    if not (
+        eqn.params["combine"] == "add"
+        and operand.dtype in (dtypes.float32, dtypes.float64)
+        and sizes.is_static(operand.size, starts.size)
+        and operand.size * operand.dtype.itemsize > 2 * machine.l2_bytes
+        and axes == tuple(range(len(axes)))
+        and updates.shape[starts.ndim :] == (*[1] * len(axes), *row)
+    ):
+        return False
+    width = math.prod(row)
+    rows = operand.size // width
+    is_long = width >= machine.row_piece and _as_stored(lowering, updates) is not None
+    return (width == 1 or is_long) and machine.cores <= rows < 2**31 and rows <= 2 * starts.size
+
+
+def _as_stored(lowering: Lowering, array: Array) -> Tensor | None:
+    """A tensor whose memory holds the array, if that is one or a mere reshape of one."""
+    index = domain_index(array.shape)
+    node, dense = lowering.elements.read(array, index), Tensor(array.shape, array.dtype, False)
+    is_same = type(node) is Load and node.tensor.offset(node.index) == dense.offset(index)
+    return node.tensor if type(node) is Load and is_same else None
+
+
+def _lower_by_buckets(
+    lowering: Lowering, eqn: Equation, operand: Array, updates: Array, starts: list[Array]
+) -> None:
+    b, grid = lowering.elements, operand.shape[: len(starts)]
+
+    def row_number(position: Index) -> Node:
+        corner, condition = _locate(b, eqn, starts, position)
+        flat = Tensor(grid, dtypes.int32, False).offset(tuple(corner[: len(grid)]))
+        number, dropped = b.from_index(flat, dtypes.int32), b.constant(-1, dtypes.int32)
+        return (
+            b.apply("select_n", dtypes.int32, condition, dropped, number) if condition else number
+        )
+
+    rows: Array = Deferred(starts[0].shape, dtypes.int32, row_number)
+    if len(starts) == 1 and starts[0].dtype == dtypes.int32 and eqn.params["mode"] != "clip":
+        rows = starts[0]
+    reads = [_as_stored(lowering, x) or lowering.stored(x) for x in (operand, rows, updates)]
+    width, count = math.prod(operand.shape[len(grid) :]), math.prod(rows.shape)
+    parameters = operand.dtype.itemsize, math.prod(grid), width, count
+    cost, shares = routine_cost("scatter_add", parameters, 0)
+    writes = lowering.define(eqn.outvars)
+    lowering.steps.append(
+        Call("scatter_add", parameters, reads, [0] * 3, writes, cost, parallelism=shares)
+    )
 
 
 def _lower_in_place(

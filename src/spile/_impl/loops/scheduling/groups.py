@@ -114,6 +114,9 @@ class Halo(NamedTuple):
         return self.high - self.low
 
 
+Stage = tuple[Nest, Atom, Halo]  # With the variable that is cut.
+
+
 class Group:
     """Nests that can run tile by tile, each with the variable that is cut."""
 
@@ -126,10 +129,19 @@ class Group:
         self.nests: dict[Nest, Atom] = {}
         self.axes: dict[Tensor, int | None] = {}  # None for what is whole only after the last tile.
         self.halos: dict[Nest, Halo] = {}  # Of the nests whose tiles overlap.
+        self.least_rows = 0  # Of a tile, so that the halos are a small part of it.
         self.cost = 0
         # A repacked operand is read across tiles: what joined it would be parted from its reader.
         self.is_closed = nest.writes[0].order is not None
         self._add(nest, variable)
+
+    @staticmethod
+    def of_stages(machine: Machine, stages: Sequence[Stage], extent: int) -> Group:
+        group = Group(machine, *stages[0][:2])
+        for nest, variable, _ in stages[1:]:
+            group._add(nest, variable)
+        group.extent, group.halos = extent, {nest: halo for nest, _, halo in stages}
+        return group
 
     def _add(self, nest: Nest, variable: Atom) -> None:
         self.nests[nest] = variable

@@ -10,6 +10,7 @@ from spile._impl.ir import sizes
 from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.scheduling.cluster import cluster
+from spile._impl.loops.scheduling.vectorise import cost_per_point
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
 
 _MAX_COST = 500  # Larger bodies spill registers, and take LLVM more than linear time.
@@ -54,8 +55,19 @@ class _Merger:
         combined = [a for a in (*self.assignments.values(), *step.assignments) if a.reduced]
         if len({a.reduced for a in combined}) > 1 and not all(map(self._can_mix, combined)):
             return False
+        if not self._vectorise_alike(step):
+            return False
         self._add(step)
         return True
+
+    def _vectorise_alike(self, nest: Nest) -> bool:
+        """Whether one vector axis suits them all. If not, gathers cost more than sharing saves."""
+        if _transposes(nest) == _transposes(self.nests[0]):
+            return True
+        taken = self.merged()
+        both = Nest(self.variables, [*taken.assignments, *nest.assignments])
+        together, *apart = (cost_per_point(x, self.machine) for x in (both, taken, nest))
+        return together <= 1.5 * sum(apart)
 
     def _can_mix(self, reduction: Assignment) -> bool:
         """Whether a reduction stays accurate in one nest with reductions along other axes.
@@ -79,6 +91,16 @@ class _Merger:
 def _can_merge(step: Step) -> bool:
     """Whether it is a plain loop: unrolled nests, updates and products have their own schedules."""
     return isinstance(step, Nest) and not (step.is_inline or step.consumes or step.blocking)
+
+
+def _transposes(nest: Nest) -> bool:
+    """Whether it reads some array with the innermost variable along another axis than the last."""
+    last = nest.variables[-1:]
+    return len(nest.variables) > 1 and any(
+        len(load.variables) > 1 and sizes.as_atom(i) in last and load.tensor.shape[-1] != 1
+        for load in nest.loads
+        for i in load.index[:-1]
+    )
 
 
 def _streams(nest: Nest) -> set[Tensor]:

@@ -39,6 +39,7 @@ def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[
             elif halo := _halo(earlier, later, readers):
                 later.nests, later.axes = earlier.nests | later.nests, earlier.axes | later.axes
                 later.halos |= dict.fromkeys(earlier.nests, halo)
+                later.least_rows = max(later.least_rows, ROWS_PER_HALO_ROW * halo.rows)
                 later.cost += earlier.cost
                 del pending[k]
             elif any(nest.updates_one_window for nest in earlier.nests):

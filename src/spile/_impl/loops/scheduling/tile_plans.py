@@ -22,7 +22,6 @@ from spile._impl.loops.scheduling.groups import (
     most_chunks,
     start_group,
 )
-from spile._impl.loops.scheduling.overlap import ROWS_PER_HALO_ROW
 from spile._impl.loops.steps import Kind, Nest
 
 _TILE_OVERHEAD = 0.015  # Of a product's time, for each tile that reads the other operand anew.
@@ -205,8 +204,7 @@ def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
         rows = min(rows, extent * repeats // 16)
     grains = [_grain(machine, *pair) for pair in group.nests.items()]
     multiples, wanted = zip(*grains, strict=True)
-    overlaps = [ROWS_PER_HALO_ROW * halo.rows for halo in group.halos.values()]
-    rows = max(rows, min(max([*wanted, *overlaps]), extent * repeats // 4))
+    rows = max(rows, min(max(*wanted, group.least_rows), extent * repeats // 4))
     # With short rows the vectors may run along the tiled axis, which must then hold whole ones.
     step = 64 if rows >= 256 else 16 if row_points < 64 or rows >= 32 else 1
     if step == 1 and any(a.kind is Kind.REDUCE for x in group.nests for a in x.assignments):

@@ -16,6 +16,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Size, Tensor, domain_index, loop_variable
+from spile._impl.loops.scheduling.arms import skippable_arms
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.factor import factor_variables
 from spile._impl.loops.scheduling.groups import Group, Halo, start_group
@@ -55,23 +56,25 @@ class Tiler:
 
         Nothing is cut within a fork, which is one thread's work already, or in a rare branch.
         """
-        steps: list[Step] = []
         items: list[Step | Group] = [*self.block.steps]
         machine, may_cut = self.context.machine, not (is_forked or self.block.is_rare)
         if may_cut:
             groups = cluster(self.block.steps, partial(start_group, machine))
             items = overlap_groups(groups, self.readers)
-        for item in items:
-            for plan in plan_tiles(item, self.readers) if isinstance(item, Group) else [item]:
-                if isinstance(plan, TilePlan):
-                    steps += self._tile(plan)
-                elif not isinstance(plan, Nest):
-                    steps.append(plan)
-                elif may_cut and (rows := cumulation_tiles(machine, plan)):
-                    steps += self._cumulate_in_tiles(plan, rows)
-                else:
-                    steps.append(self._whole(plan))
-        self.block.steps = steps
+        self.block.steps = [step for item in items for step in self.schedule(item, may_cut)]
+
+    def schedule(self, item: Step | Group, may_cut: bool = True) -> list[Step]:
+        steps: list[Step] = []
+        for plan in plan_tiles(item, self.readers) if isinstance(item, Group) else [item]:
+            if isinstance(plan, TilePlan):
+                steps += self._tile(plan)
+            elif not isinstance(plan, Nest):
+                steps.append(plan)
+            elif may_cut and (rows := cumulation_tiles(self.context.machine, plan)):
+                steps += self._cumulate_in_tiles(plan, rows)
+            else:
+                steps.append(self._whole(plan))
+        return steps
 
     def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
         schedules = []
@@ -95,6 +98,7 @@ class Tiler:
         """The nest, after whatever it accumulates in memory has been given its starting value."""
         schedule = schedule_nest(nest, tile, self.laid_out, self.context.machine, self.runs)
         schedule.live = live_tests(self.context.elements, nest)
+        schedule.arms = skippable_arms(self.context.machine, nest)
         starts = [
             self._start_reduction(nest, a, tile)
             for a in nest.assignments

@@ -15,7 +15,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.placement import meshes
-from spile._impl.base.placement.devices import on_each_device
+from spile._impl.base.placement.devices import Device, on_each_device
 from spile._impl.base.placement.meshes import AxisNames, Mesh, Split
 from spile._impl.base.placement.shardings import require_local_device
 from spile._impl.base.source import explain
@@ -32,6 +32,7 @@ from spile._impl.ops.shape import index_in_dim
 from spile._impl.trace.basic import move_axis, reshape
 from spile._impl.trace.core import Value, literal, to_array, using_trace
 from spile._impl.trace.eager import eager_trace
+from spile._impl.trace.varying import pvary_p
 from spile._impl.transforms.forms import cached_form, call_jaxpr, rebuild, stage
 from spile._native import Team, adopt
 
@@ -90,9 +91,9 @@ def devices_needed(closed: ClosedJaxpr) -> int:
     return math.lcm(*counts)
 
 
-def _for_one_device(closed: ClosedJaxpr, links: Links, room: int) -> ClosedJaxpr:
+def for_one_device(closed: ClosedJaxpr, links: Links, room: int) -> ClosedJaxpr:
     """The jaxpr with plain types, strides in its collectives, and its regions in place."""
-    renamed: dict[Operand, Var] = {}
+    renamed: dict[Operand, Any] = {}
 
     def define(variables: Sequence[Var]) -> list[Var]:
         renamed.update((var, Var(var.aval.update(varying=frozenset()))) for var in variables)
@@ -103,12 +104,15 @@ def _for_one_device(closed: ClosedJaxpr, links: Links, room: int) -> ClosedJaxpr
 
     def convert(value: Any) -> Any:
         if type(value) is ClosedJaxpr:
-            return _for_one_device(value, links, room)
+            return for_one_device(value, links, room)
         return tuple(map(convert, value)) if type(value) is tuple else value
 
     invars, eqns = define(closed.jaxpr.invars), []
     for eqn in closed.eqns:
         operands, results = read(eqn.invars), define(eqn.outvars)
+        if eqn.primitive is pvary_p:
+            renamed[eqn.outvars[0]] = operands[0]
+            continue
         if is_region(eqn):
             body = _in_place(Region(**eqn.params), [x.aval for x in operands], links, room)
             eqns.append(rebuild(eqn, operands, results, closed_call_p, jaxpr=body))
@@ -116,13 +120,14 @@ def _for_one_device(closed: ClosedJaxpr, links: Links, room: int) -> ClosedJaxpr
         params = {key: convert(value) for key, value in eqn.params.items()}
         if eqn.primitive in COLLECTIVES:
             params |= links.get(params["axis"], {})
+            params |= {"checked": False} if "checked" in params else {}
         eqns.append(eqn.replace(invars=operands, outvars=results, params=params))
     return ClosedJaxpr(Jaxpr((), invars, read(closed.jaxpr.outvars), eqns))
 
 
 def _in_place(region: Region, avals: Sequence[ShapedArray], outer: Links, room: int) -> ClosedJaxpr:
     links = region.links(room)
-    body = _for_one_device(region.jaxpr, outer | links, room // region.mesh.count(region.manual))
+    body = for_one_device(region.jaxpr, outer | links, room // region.mesh.count(region.manual))
 
     def block_of(x: Value, split: Split, block: ShapedArray) -> Value:
         axes, starts = [axis for axis, names in enumerate(split) if names], []
@@ -171,13 +176,22 @@ def device_grid(region: Region, copies: int) -> np.ndarray:
     return rows
 
 
+def local_team(region: Region, copies: int) -> dict[int, Device]:
+    """The devices that run the region, by rank."""
+    devices = dict(enumerate(device_grid(region, copies)[:, :copies].flat))
+    if accelerators := [x for x in devices.values() if x.is_accelerator]:
+        problem = f"{region.name} cannot run on {accelerators[0]}."
+        raise NotImplementedError(explain(problem, "Use jit on one device, or the CPU's."))
+    return devices
+
+
 class DeviceProgram:
     """What each device runs. `copies` consecutive ranks share a position on the manual axes."""
 
     def __init__(self, region: Region, copies: int) -> None:
         room = region.mesh.count(region.manual) * copies
         with using_trace(eager_trace), on_each_device():
-            body = _for_one_device(region.jaxpr, region.links(room), copies)
+            body = for_one_device(region.jaxpr, region.links(room), copies)
             self.executable = compile_by_structure(body, region.name).executable
         self.in_avals, self.out_avals, self.on_disk = body.in_avals, body.out_avals, uses_disk(body)
 
@@ -187,10 +201,7 @@ class Launcher:
 
     def __init__(self, region: Region) -> None:
         copies, mesh = devices_needed(region.jaxpr), region.mesh
-        self.devices = dict(enumerate(device_grid(region, copies)[:, :copies].flat))
-        if accelerators := [x for x in self.devices.values() if x.is_accelerator]:
-            problem = f"{region.name} cannot run on {accelerators[0]}."
-            raise NotImplementedError(explain(problem, "Use jit on one device, or the CPU's."))
+        self.devices = local_team(region, copies)
         self.copies, self.program = copies, (body := DeviceProgram(region, copies))
         self.in_avals = body.in_avals
         self.out_avals = list(map(region.whole, body.out_avals, region.out_splits))

@@ -19,6 +19,7 @@ from spile._impl.ops.parallel.launch import (
     Launcher,
     Region,
 )
+from spile._impl.ops.parallel.phases import PhasedLauncher, needs_team, run_in_phases
 from spile._impl.ops.placement import with_placements
 from spile._impl.trace.basic import inserted, reshape
 from spile._impl.trace.core import NamedAxis, Value, literal, using_trace
@@ -219,6 +220,8 @@ def _prune(eqn: Equation, used: Mask) -> Equation:
 @cached_form
 def _launcher_of(jaxpr: ClosedJaxpr, *rest: Any) -> Any:
     region = Region(jaxpr, *rest)
+    if not needs_team(region):
+        return PhasedLauncher(region)
     if not region.mesh.is_multi_process:
         return Launcher(region)
     from spile._impl.ops.parallel.processes.launch import ProcessLauncher  # Seldom needed.
@@ -261,6 +264,8 @@ class shard_map_p(Rules):
         )
 
     def expand(*args, **params):
+        if not needs_team(Region(**params)):
+            return run_in_phases(Region(**params), *args)
         launcher = _launcher_of(*Region(**params))
         return call_host(launcher, args, launcher.out_avals, is_pure=not params["jaxpr"].effects)
 
