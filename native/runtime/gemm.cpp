@@ -1,4 +1,4 @@
-// Large products, cut into tiles by their shape alone, so results do not depend on the thread count.
+// Large products, cut into tiles. Results do not depend on the thread count: see `enough_tasks`.
 #include "products/tile.h"
 #include "runtime/routines.h"
 
@@ -6,6 +6,7 @@ namespace spile {
 namespace {
 
 constexpr int64_t kFewRows = 32;
+constexpr double kLongestTask = 1e9;  // Multiply-adds. An interrupt waits for a task to end.
 
 struct BatchAxis {
   int64_t extent, a_step, b_step, c_step;
@@ -15,6 +16,13 @@ struct Extents {
   int64_t rows, columns;
 };
 
+// The order of a sum does not depend on the tiles, so a few for each thread are enough. But AMX
+// rounds bfloat16 in its own way and is chosen tile by tile, so those go by the shape alone.
+int64_t enough_tasks(const ProductTile& whole) {
+  const bool may_use_amx = whole.left.element == Element::kBfloat16;
+  return may_use_amx || whole.has_few_rows ? INT64_MAX : 4 * int64_t{thread_count() - 1};
+}
+
 // Each tile packs the operands again, so the more tiles there are, the larger they must stay.
 Extents choose_tile(const ProductTile& whole, int64_t batch) {
   Extents tile{whole.rows, whole.columns};
@@ -23,7 +31,8 @@ Extents choose_tile(const ProductTile& whole, int64_t batch) {
   const auto halve = [](int64_t& n, int64_t step) { n = divide_up(n, 2 * step) * step; };
   // With few rows it is streamed, and short pieces of its rows would defeat the prefetcher.
   const int64_t narrowest = whole.has_few_rows && whole.right.column == 1 ? 512 : 128;
-  for (int64_t tasks = batch; work() >= 2 * kChunkWork; tasks *= 2) {
+  const int64_t enough = enough_tasks(whole);
+  for (int64_t tasks = batch; (tasks < enough || work() > kLongestTask) && work() >= 2 * kChunkWork; tasks *= 2) {
     const int64_t scale = tasks < 4 ? 1 : tasks < 64 && work() > 256 * kChunkWork ? 2 : 4;
     if (tile.columns > narrowest * scale && 2 * tile.columns >= tile.rows) {
       halve(tile.columns, 64);
