@@ -1,6 +1,7 @@
 """The vector math, built into small loops of its own and compared with wider arithmetic."""
 
 import ctypes
+import ctypes.util
 import dataclasses
 import functools
 
@@ -11,7 +12,7 @@ import scipy.special
 
 from spile._impl.backends.cpu import llvm, loader
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.math import FORMULAS, FUNCTIONS
+from spile._impl.backends.cpu.math import FORMULAS, FUNCTIONS, rare
 from spile._impl.backends.cpu.ssa import POINTER, Module, type_name
 from spile._impl.backends.cpu.target import current_target
 from spile._impl.base import config
@@ -188,3 +189,36 @@ def test_exact_cases(dtype, isa):
     assert value("pow", whole, 1) == whole.tolist()
     assert value("pow", whole, 2) == (whole**2).tolist()
     assert value("pow", 10, np.arange(11)) == (10.0 ** np.arange(11)).tolist()
+
+
+@pytest.mark.parametrize(
+    "name, operands",
+    [
+        ("pow", ([-2.5, -2.5, -2.5, 0, -0.0, np.nan, 2], [3, -2, 0.5, 1.5, 3, 2, 2])),
+        ("log1p", ([-2, np.nan, 1],)),
+        ("acosh", ([0.5, -3, 2],)),
+        ("atanh", ([-2, 2, 0.5],)),
+        ("sin", ([np.nan, 1],)),
+    ],
+)
+@each_dtype
+def test_common_exceptions_do_not_reach_the_c_library(name, operands, dtype, monkeypatch):
+    """Another function takes its place, so a lane that asked it would be wrong."""
+    real, other = rare.libm, "atan2" if name in BINARY else "fabs"
+    monkeypatch.setattr(rare, "libm", lambda _, *args, **options: real(other, *args, **options))
+    monkeypatch.setitem(globals(), "compiled", functools.cache(compiled.__wrapped__))
+    operands, target = [np.array(x, dtype) for x in operands], target_for(None)
+    assert errors_in_ulps(run(name, operands, 8, target), exact(name, operands)).max() <= 2.5
+
+
+@pytest.mark.parametrize("name, argument", [("exp", -np.inf), ("exp2", -1e9), ("erfc", 30)])
+@each_dtype
+@each_isa
+def test_a_result_of_zero_takes_no_slow_underflow(name, argument, dtype, isa):
+    operand, target = np.full(8, argument, dtype), target_for(isa)
+    function, _ = compiled(name, dtype, 8, target)
+    c, out = ctypes.CDLL(ctypes.util.find_library("m")), np.ones_like(operand)
+    underflow = 0x10 if target.triple.startswith("x86_64") else 0x8
+    c.feclearexcept(underflow)
+    function(1, out.ctypes.data, operand.ctypes.data, operand.ctypes.data)
+    assert not c.fetestexcept(underflow) and not out.any()

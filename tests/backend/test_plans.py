@@ -179,6 +179,12 @@ def test_long_chains_are_interleaved(any_target, count):
     assert f"@llvm.fshl.v{2 * lanes}i32" in checked(run, data(900, count)).text
 
 
+def test_simple_powers_need_no_logarithm():
+    powers = lambda x: (x**0.5, x**2.0, x**-1.0)
+    checked(powers, 1 + data(100) ** 2)
+    assert rewrite.fired["power_by_arithmetic"] == 3
+
+
 def test_a_sigmoid_and_its_derivative_share_one_exponential():
     for function in (jax.nn.sigmoid, jax.nn.softplus):
         both = jax.value_and_grad(lambda x, f=function: f(x).sum())

@@ -106,6 +106,7 @@ table(
     (FLOATS, ROUNDED, "jnp.logaddexp({x}, {y})", "jax.nn.softplus({x})", "jax.nn.gelu({x})"),
     (FLOATS, ROUNDED, *calls("bessel_i0e bessel_i1e", "{x}")),
     (FLOATS, ROUNDED, *calls("lgamma digamma", "3 + {x} * {x}"), "lax.polygamma(1, 1 + {x} * {x})"),
+    (FLOATS, ROUNDED, "{x} ** 2.0", "(1 + abs({x})) ** 0.5", "(1 + abs({x})) ** -1.0"),
     (NUMBERS, ROUNDED, "{x} ** 2", "{x} ** 3"),
     (
         COMPLEXES,

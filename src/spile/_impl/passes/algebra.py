@@ -9,7 +9,7 @@ import numpy as np
 
 from spile._impl.base import dtypes
 from spile._impl.base.config import settings
-from spile._impl.ops.compare import select_n_p
+from spile._impl.ops.compare import eq, select, select_n_p
 from spile._impl.ops.convert import convert_element_type_p
 from spile._impl.ops.elementwise import (
     abs,
@@ -25,6 +25,7 @@ from spile._impl.ops.elementwise import (
     sub,
     sub_p,
 )
+from spile._impl.ops.transcendental import pow_p, sqrt
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
 from spile._impl.trace.basic import add_any_p, broadcast_in_dim_p, broadcast_to, reshape
 from spile._impl.trace.core import Primitive, Value, literal
@@ -96,6 +97,16 @@ def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
     if equals(graph, x, 1) or not (is_shared or (y.aval.shape != joint_shape(x, y))):
         return None
     return mul(x, div(literal(1, y.aval.dtype), y))
+
+
+@rule(pow_p)
+def power_by_arithmetic(graph: Graph, x: Value, y: Value) -> Value:
+    """The powers that one instruction gives, correctly rounded."""
+    if x.aval.dtype not in dtypes.FLOATS:
+        return None
+    if equals(graph, y, 0.5):  # At -0 and at minus infinity, a power is not a square root.
+        return select(eq(x, -math.inf), math.inf, abs(sqrt(x)))
+    return mul(x, x) if equals(graph, y, 2) else div(1, x) if equals(graph, y, -1) else None
 
 
 @rule(add_p)

@@ -6,8 +6,13 @@ import math
 
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math.coefficients import ERF, ERF_INV, ERF_INV_TAIL, ERF_TAIL, ERFC
-from spile._impl.backends.cpu.math.exponential import reduce_by_ln2, reduce_by_one, small_expm1
-from spile._impl.backends.cpu.math.floats import power_of_two, scale
+from spile._impl.backends.cpu.math.exponential import (
+    reduce_by_ln2,
+    reduce_by_one,
+    scale_or_zero,
+    small_expm1,
+)
+from spile._impl.backends.cpu.math.floats import power_of_two
 from spile._impl.backends.cpu.math.logarithmic import log_of_normal
 from spile._impl.backends.cpu.math.number import (
     Number,
@@ -41,7 +46,7 @@ def erfc(x: Number) -> Number:
     division_error = fma(-(a + a), inverse, 1 - inverse)
     t = a / (a + 4)
     p = fma(t, polynomial(t - 0.375, ERFC, leading=2), division_error)
-    result = scale(fma(inverse, fma(p, q, q) + p, inverse), n)
+    result = scale_or_zero(fma(inverse, fma(p, q, q) + p, inverse), n, a > x.by_width(10.1, 27.3))
     return where(x < 0, 2 - result, result)
 
 

@@ -12,6 +12,7 @@ from spile._impl.backends.cpu.math.number import (
     estrin,
     fma,
     polynomial,
+    where,
 )
 from spile._impl.backends.cpu.math.rare import or_libm
 
@@ -35,16 +36,24 @@ def reduce_by_one(x: Number) -> tuple[Number, Number]:
     return n, fma(r, polynomial(r, EXP2), 1)
 
 
+def _within(x: Number, limit: float) -> Number:
+    """`x` in the range that `scale` needs. AVX-512 scales 0 by any power that is not too high."""
+    return at_most(x, limit) if x.b.target.has_avx512 else clamp(x, -limit, limit)
+
+
+def scale_or_zero(mantissa: Number, n: Number, vanishes: Number) -> Number:
+    """An underflow takes Intel's processors 100 cycles, and a masked softmax is full of them."""
+    return scale(where(vanishes, 0, mantissa), n)
+
+
 def exp(x: Number) -> Number:
-    limit = x.by_width(110, 750)
-    n, r = reduce_by_ln2(clamp(x, -limit, limit))
-    return scale(fma(r * r, polynomial(r, EXP), 1 + r), n)
+    n, r = reduce_by_ln2(_within(x, x.by_width(110, 750)))
+    return scale_or_zero(fma(r * r, polynomial(r, EXP), 1 + r), n, x < x.by_width(-104, -745.2))
 
 
 def exp2(x: Number) -> Number:
-    limit = x.by_width(160, 1080)
-    n, mantissa = reduce_by_one(clamp(x, -limit, limit))
-    return scale(mantissa, n)
+    n, mantissa = reduce_by_one(_within(x, x.by_width(160, 1080)))
+    return scale_or_zero(mantissa, n, x < x.by_width(-150, -1075))
 
 
 def expm1(x: Number) -> Number:

@@ -35,7 +35,14 @@ def log_of_normal(x: Number) -> Number:
 
 def log(x: Number) -> Number:
     result = log_of_normal(x)
-    return result if x.b.target.has_avx512 else or_libm(is_positive_normal(x), result, "log", x)
+    if x.b.target.has_avx512:
+        return result
+    return or_libm(is_positive_normal(x), result, "log", x, is_nan=lambda: _is_below(x, 0))
+
+
+def _is_below(x: Number, limit: float) -> Number:
+    """Or NaN."""
+    return x.compare("ge", limit) ^ True
 
 
 def _log1p(x: Number) -> Number:
@@ -46,7 +53,8 @@ def _log1p(x: Number) -> Number:
 
 
 def log1p(x: Number) -> Number:
-    return or_libm((x > -1) & (x < _HUGE), copysign(_log1p(x), x), "log1p", x)
+    usual, result = (x > -1) & (x < _HUGE), copysign(_log1p(x), x)
+    return or_libm(usual, result, "log1p", x, is_nan=lambda: _is_below(x, -1))
 
 
 def asinh(x: Number) -> Number:
@@ -57,11 +65,12 @@ def asinh(x: Number) -> Number:
 
 def acosh(x: Number) -> Number:
     result = _log1p((x - 1) + sqrt(fma(x, x, -1)))
-    return or_libm(x.compare("ge", 1) & (x < _HUGE), result, "acosh", x)
+    usual = x.compare("ge", 1) & (x < _HUGE)
+    return or_libm(usual, result, "acosh", x, is_nan=lambda: _is_below(x, 1))
 
 
 def atanh(x: Number) -> Number:
     a = abs(x)
     twice = a + a
     result = 0.5 * _log1p(fma(twice, a / (1 - a), twice))
-    return or_libm(a < 1, copysign(result, x), "atanh", x)
+    return or_libm(a < 1, copysign(result, x), "atanh", x, is_nan=lambda: _is_below(-a, -1))
