@@ -19,6 +19,7 @@ struct LibraryFunction {
   PyObject* weak_references;
   PyObject* function;
   PyObject* if_large;
+  double large_size;
 };
 
 LibraryFunction& self_of(PyObject* object) { return *reinterpret_cast<LibraryFunction*>(object); }
@@ -36,18 +37,37 @@ double size_of(PyObject* object) {
 }
 
 // Whether it is a large array, a short sequence that holds one, or the shape of one.
-bool is_large(PyObject* object) {
+bool is_large(PyObject* object, double large_size) {
   const bool is_tuple = PyTuple_CheckExact(object);
-  if (!is_tuple && !PyList_CheckExact(object)) return size_of(object) >= kLargeSize;
+  if (!is_tuple && !PyList_CheckExact(object)) return size_of(object) >= large_size;
   if (PySequence_Fast_GET_SIZE(object) > kLongestSequence) return false;
   double product = is_tuple;
   for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
     const Ref item = Ref::share(PySequence_Fast_GET_ITEM(object, i));
-    if (size_of(item) >= kLargeSize) return true;
+    if (size_of(item) >= large_size) return true;
     int overflow;
     product *= PyLong_CheckExact(item.get()) ? PyLong_AsLongAndOverflow(item, &overflow) : 0;
   }
-  return product >= kLargeSize;
+  return product >= large_size;
+}
+
+// Whether small arrays broadcast to a large one, as a column and a row do.
+bool broadcast_to_large(Objects arguments) {
+  const ArrayImpl* first = nullptr;
+  for (PyObject* argument : arguments) {
+    const ArrayImpl* array = as_array(argument);
+    if (!array || array->type->size < 2) continue;
+    if (!first) first = array;
+    if (first == array || double(first->type->size) * array->type->size < kLargeSize) continue;
+    const auto &a = first->type->shape, &b = array->type->shape;
+    double size = 1;
+    for (size_t k = 1; k <= std::max(a.size(), b.size()); ++k) {
+      const int64_t m = k <= a.size() ? a[a.size() - k] : 1, n = k <= b.size() ? b[b.size() - k] : 1;
+      size *= m == n || m == 1 || n == 1 ? std::max(m, n) : 0;
+    }
+    if (size >= kLargeSize) return true;
+  }
+  return false;
 }
 
 bool names_a_sharding(Objects all, PyObject* keywords) {
@@ -62,7 +82,9 @@ bool names_a_sharding(Objects all, PyObject* keywords) {
 Ref dispatch(PyObject* object, PyObject* const* args, size_t count, PyObject* keywords) {
   const LibraryFunction& self = self_of(object);
   const Objects all{args, size_t(PyVectorcall_NARGS(count) + (keywords ? Py_SIZE(keywords) : 0))};
-  if (!names_a_sharding(all, keywords) && (!runs_at_once() || std::ranges::none_of(all, is_large))) {
+  const auto is_enough = [&](PyObject* x) { return is_large(x, self.large_size); };
+  if (!names_a_sharding(all, keywords) &&
+      !(runs_at_once() && (std::ranges::any_of(all, is_enough) || broadcast_to_large(all)))) {
     return Ref::own(park_on_shutdown(
         [&] { return PyObject_Vectorcall(self.function, args, count, keywords); }));
   }
@@ -82,6 +104,7 @@ Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
   self_of(self).vectorcall = Boundary<dispatch>::enter;
   self_of(self).function = Py_NewRef(function);
   self_of(self).if_large = Py_NewRef(if_large);
+  self_of(self).large_size = kLargeSize;
   return self;
 }
 
@@ -121,6 +144,7 @@ void add_library(PyObject* module) {
   using Self = LibraryFunction;
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Self, vectorcall), READONLY, nullptr},
+      {"large_size", T_DOUBLE, offsetof(Self, large_size), 0, nullptr},
       {"__dictoffset__", T_PYSSIZET, offsetof(Self, dict), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Self, weak_references), READONLY, nullptr},
       {}};

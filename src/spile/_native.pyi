@@ -517,13 +517,16 @@ LARGE_SIZE: int
 class LibraryFunction:
     """Calls `function`, or else `if_large(function, *args, **kwargs)`.
 
-    That is if the current trace `runs_at_once`, and an argument is an array of `LARGE_SIZE`
-    elements, a short sequence that holds one, or the shape of one; or if `out_sharding` is given.
+    That is if the current trace `runs_at_once`, and an argument is an array of `large_size`
+    elements, a short sequence that holds one, or the shape of one; if arguments broadcast to
+    `LARGE_SIZE` elements; or if `out_sharding` is given.
     It has a `__dict__`, binds as a method, and is pickled by its `__module__` and `__qualname__`.
     """
 
     __wrapped__: Callable[..., Any]
-    def __init__(self, function: Callable[..., Any], if_large: Callable[..., Any], /) -> None: ...
+    def __init__(
+        self, function: Callable[..., Any], if_large: Callable[..., Any], large_size: float, /
+    ) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
 class PjitFunction:

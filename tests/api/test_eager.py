@@ -38,6 +38,13 @@ def x():
         ("logpdf", lambda x: stats.norm.logpdf(np.asarray(x), scale=2.0)),
         ("reduce_window", lambda x: lax.reduce_window(x, -np.inf, jnp.maximum, (2, 3))),
         ("mul", lambda x: lax.mul(x[:, :1], x[:1])),
+        ("hypot", lambda x: jnp.hypot(x[:, :1], x[:1])),
+        (
+            "solve",
+            lambda x: jnp.linalg.solve(
+                np.array(x[:99, :99]) + 99 * np.eye(len(x[:99]), dtype="f4"), x[:99, :99]
+            ),
+        ),
     ],
 )
 def test_a_large_call_is_one_program_from_the_first_time(name, call, x, compiled):
@@ -83,6 +90,14 @@ def test_exact_work_is_compiled_once_it_has_been_repeated_and_a_view_never(x, co
     assert compiled() == ["transpose"]
     np.testing.assert_array_equal(turned, np.asarray(x).T)
     assert all(np.shares_memory(np.asarray(x), np.asarray(y)) for y in (flat, rows))
+
+
+def test_a_gather_is_slow_in_numpy_so_is_compiled_sooner(x, compiled):
+    places = jnp.asarray(np.random.default_rng(0).integers(0, x.size, x.size, np.int32))
+    for _ in range(12):
+        taken = x.take(places)
+    assert compiled() == ["take"]
+    np.testing.assert_array_equal(taken, np.asarray(x).take(places))
 
 
 def test_a_function_that_needs_values_or_calls_the_users_runs_as_before(x):

@@ -13,10 +13,15 @@ from spile._impl.api.placement.transfers import reshard
 from spile._impl.base.pickling import is_ours_by_name
 from spile._impl.base.source import PACKAGE_FOLDER
 from spile._impl.ops.calls.large import call_large
-from spile._native import LibraryFunction, current_trace
+from spile._native import LARGE_SIZE, LibraryFunction, current_trace
 
 _PACKAGES = ("numpy", "lax", "nn", "random", "scipy", "ops", "image")
 _LIBRARY_FOLDERS = tuple(os.path.join(PACKAGE_FOLDER, name) for name in _PACKAGES)
+# Functions from these make tens of passes over their arguments, so smaller ones are worth a trace.
+_LONG_FUNCTIONS = (
+    *[f"spile.{name}" for name in ("scipy", "numpy.linalg", "lax.linalg", "lax._special")],
+    *[f"spile.numpy._{name}" for name in ("sorting", "quantiles", "histograms", "polynomials")],
+)
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -35,7 +40,8 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
 
     This is also where `out_sharding` labels the result, so that no function need mind it.
     """
-    return functools.update_wrapper(LibraryFunction(function, _call), function)
+    size = LARGE_SIZE // (8 if function.__module__.startswith(_LONG_FUNCTIONS) else 1)
+    return functools.update_wrapper(LibraryFunction(function, _call, size), function)
 
 
 def wrap_functions(module: ModuleType) -> None:

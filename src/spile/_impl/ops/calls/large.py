@@ -24,10 +24,13 @@ from spile._impl.base.placement.transfer import check_host_to_device
 from spile._impl.ir.avals import get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
+from spile._impl.ops.bitwise import clz_p
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.convert import convert_element_type_p
-from spile._impl.ops.elementwise import stop_gradient_p
+from spile._impl.ops.elementwise import div_p, rem_p, stop_gradient_p
+from spile._impl.ops.indexing import gather_p
 from spile._impl.trace import declare
+from spile._impl.trace.basic import transpose_p
 from spile._impl.trace.core import Tracer, Value
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import Staged, stage
@@ -182,7 +185,17 @@ def _work(eqn: Equation) -> float:
     touched = eqn.outvars if primitive.element else [*eqn.invars, *eqn.outvars]
     sizes = [x.aval.size for x in touched]
     is_pass = primitive.elementwise or primitive.element or primitive.reduction
-    return max(sizes) * (1 if is_pass else 2)
+    return max(sizes) * (_slowness(eqn) if is_pass else 2)
+
+
+def _slowness(eqn: Equation) -> int:
+    """How many plain passes the primitive's rule in NumPy costs."""
+    primitive = eqn.primitive
+    if primitive is gather_p:  # Each window has a price, beside its elements.
+        return 1 + 16 * eqn.invars[1].aval.size // max(eqn.outvars[0].aval.size, 1)
+    if primitive in (div_p, rem_p, clz_p) and eqn.outvars[0].aval.dtype in dtypes.INTEGERS:
+        return 8
+    return 3 if primitive is transpose_p else 1
 
 
 def _is_exact(eqn: Equation) -> bool:
