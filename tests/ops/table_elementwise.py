@@ -103,7 +103,11 @@ ROWS = [
     ),
     *rows(FLOATS, "jnp.nextafter(x, y), jnp.spacing(p)\njnp.frexp(z)", smooth=False),
     *rows(SINGLE_AND_DOUBLE, "jnp.ldexp(z[:, None], jnp.array([-3000, -100, -1, 0, 100, 3000]))"),
-    *rows(SINGLE_AND_DOUBLE, "n * b, b * n, b * np.inf, n * b[0], b * v\nz ** 0.5", smooth=False),
+    *rows(
+        SINGLE_AND_DOUBLE,
+        "n * b, b * n, b * np.inf, n * b[0], b * v\nz ** 0.5, z ** 2.0, z ** -1.0",
+        smooth=False,
+    ),
     *rows(BITS, "~x\njnp.packbits(x), jnp.packbits(t, -1, 'little'), jnp.packbits(x, 0)"),
     *rows(
         ("uint8",),
@@ -161,7 +165,13 @@ ROWS = [
         "jnp.add.reduceat(u, jnp.array([0, 3, 2, 5]))\njnp.negative.at(v, i, inplace=False)",
         smooth=False,
     ),
-    *rows(FLOATS, "jnp.logaddexp.reduce(x, 1), jnp.logaddexp2.accumulate(v)"),
+    *rows(
+        FLOATS,
+        """
+        jnp.logaddexp.reduce(x, 1), jnp.logaddexp2.accumulate(v)
+        jnp.logaddexp2.reduce(t, 1, keepdims=True), jnp.logaddexp.reduce(x, 0, where=b)
+        """,
+    ),
     *rows(
         BITS,
         "jnp.bitwise_and.reduce(x), jnp.bitwise_or.reduce(x, 1), jnp.bitwise_xor.reduce(x, None)",

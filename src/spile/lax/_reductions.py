@@ -23,7 +23,6 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import REALS, adapt
 from spile._impl.ops.shape import (
     Padding,
-    concatenate,
     dilated_size,
     pad,
     replaced,
@@ -144,17 +143,17 @@ def folded(*operands: Value, combine: _Combiner, axes: Axes) -> list[Value]:
     shape, last = rows[0].shape[:-1], rows[0].ndim - 1
     for _ in range(last + 1):
         function = vmap(function)
-    rows = [
-        concatenate([broadcast_to(init, (*shape, 1)), x], last)
-        for init, x in zip(inits, rows, strict=True)
-    ]
-    while (count := rows[0].shape[-1]) > 1:
-        pairs = function(*[x[..., : count - 1 : 2] for x in rows], *[x[..., 1::2] for x in rows])
-        rows = [
-            concatenate([new, x[..., -1:]], last) if count % 2 else new
-            for new, x in zip(pairs, rows, strict=True)
-        ]
-    return [reshape(x, shape) for x in rows]
+    odd_ones = []  # From right to left. They are joined in last, so that nothing is copied.
+    while count := rows[0].shape[-1]:
+        if count % 2:
+            odd_ones.append([x[..., -1:] for x in rows])
+        if count == 1:
+            break
+        rows = function(*[x[..., : count - 1 : 2] for x in rows], *[x[..., 1::2] for x in rows])
+    totals = [broadcast_to(init, (*shape, 1)) for init in inits]
+    for parts in reversed(odd_ones):
+        totals = function(*totals, *parts)
+    return [reshape(x, shape) for x in totals]
 
 
 def reduce(

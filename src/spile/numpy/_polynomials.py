@@ -10,7 +10,9 @@ import numpy as np
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import concrete, static_size
+from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy._calculus import convolve
 from spile.numpy._conversion import asarray
@@ -29,9 +31,17 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The value at `x`, by Horner's rule."""
     p, x = promote("polyval", p, x)
     zero = zeros_like(x, p.dtype, broadcast_shapes(p.shape[1:], x.shape))
+
+    def horner(total: Value, coefficients: Value) -> tuple[Value, None]:
+        return functools.reduce(lambda total, c: total * x + c, coefficients, total), None
+
     if p.shape[0] <= unroll:
-        return functools.reduce(lambda total, c: total * x + c, p, zero)
-    return scan(lambda total, c: (total * x + c, None), zero, p)[0]
+        return horner(zero, p)[0]
+    # Each step of the loop is one pass over `x`, so it takes several coefficients.
+    width = max(unroll, 1) if is_static(p.shape[0]) else 1
+    steps, first = p.shape[0] // width, p.shape[0] % width
+    groups = p[first:].reshape(steps, width, *p.shape[1:])
+    return scan(horner, horner(zero, p[:first])[0], groups)[0]
 
 
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:

@@ -12,9 +12,11 @@ from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.pickling import Wrapper
 from spile._impl.base.source import explain
-from spile._impl.ops import reductions
+from spile._impl.ir.sizes import is_static
+from spile._impl.ops import cumulative, elementwise, reductions
 from spile._impl.ops.arguments import normalize_axes, normalize_axis, requested_dtype
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.pointwise import REALS
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
 from spile._native import Array
@@ -29,6 +31,8 @@ from spile.numpy._selection import where as choose
 from spile.numpy._shapes import expand_dims, moveaxis
 
 Function = Callable[..., Value]
+
+_MOST_TERMS = 256
 
 
 def _broadcasting(function: Function, *args: ArrayLike) -> Any:
@@ -107,6 +111,15 @@ class ufunc(Wrapper):
         a = self._operand("reduce", a, out)
         if self._reduce is not None:
             return self._reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+        if (
+            (base := _BASES.get(self))
+            and dtype is None
+            and a.dtype in dtypes.FLOATS
+            and a.size != 0
+        ):
+            reduce = functools.partial(_log_sum_exp, base)
+            options = axis, keepdims, initial, where
+            return _reductions.reduce_with(self.__name__, a, reduce, self, self.identity, *options)
         axes = normalize_axes(axis, a.ndim)
         rows, initial = (
             self._rows(reductions.merge_axes(a, axes), -1, dtype),
@@ -137,6 +150,8 @@ class ufunc(Wrapper):
         axis = normalize_axis(axis, a.ndim)
         if self._accumulate is not None:
             return self._accumulate(a, axis, dtype)
+        if (running := _RUNNING.get(self)) and dtype is None and a.dtype in REALS:
+            return strong(running(a, axis))
         rows = self._rows(a, axis, dtype)
 
         def step(total: Value, row: Value) -> tuple[Value, Value]:
@@ -161,24 +176,36 @@ class ufunc(Wrapper):
                 explain(f"reduceat got indices of shape {starts.shape}.", "Pass a vector.")
             )
         lengths = concatenate([starts[1:], rows.shape[0]], None) - starts
+        # Terms that may be reordered are taken as many at a step as an average segment has.
+        width = 1
+        if self._reduce and self.identity is not None and is_static(rows.shape[0] * starts.size):
+            width = max(min(rows.shape[0] // max(starts.size, 1), _MOST_TERMS), 1)
 
-        def step(offset: Value, totals: Value) -> Value:
-            within = expand_dims(offset < lengths, range(1, rows.ndim))
-            return choose(within, strong(self(totals, rows[starts + offset]), rows.dtype), totals)
+        def terms(number: Value) -> tuple[Value, Value]:
+            """Which segments go on at this step, and what it gives each of them."""
+            offsets = 1 + number * width + arange(width)
+            within = expand_dims(offsets < lengths[:, None], range(2, rows.ndim + 1))
+            block = rows[starts[:, None] + offsets]
+            term = block[:, 0] if width == 1 else self.reduce(block, 1, rows.dtype, where=within)
+            return within[:, 0], term
 
-        def compensated_step(offset: Value, state: tuple[Value, Value]) -> tuple[Value, Value]:
+        def step(number: Value, totals: Value) -> Value:
+            within, term = terms(number)
+            return choose(within, strong(self(totals, term), rows.dtype), totals)
+
+        def compensated_step(number: Value, state: tuple[Value, Value]) -> tuple[Value, Value]:
             """Kahan's summation, since terms that are added one by one would drift."""
-            (totals, lost), within = state, expand_dims(offset < lengths, range(1, rows.ndim))
-            term = rows[starts + offset] + lost
+            (totals, lost), (within, term) = state, terms(number)
+            term = term + lost
             sums = choose(within, totals + term, totals)
             lost = term - (sums - totals)
             return sums, choose(within & (isfinite(lost)), lost, 0)
 
-        steps, first = lengths.max(initial=1), rows[starts]
+        steps, first = (lengths.max(initial=1) + (width - 2)) // width, rows[starts]
         if self is add and rows.dtype in dtypes.INEXACT:
             state = first, zeros_like(first)
-            return moveaxis(fori_loop(1, steps, compensated_step, state)[0], 0, axis)
-        return moveaxis(fori_loop(1, steps, step, first), 0, axis)
+            return moveaxis(fori_loop(0, steps, compensated_step, state)[0], 0, axis)
+        return moveaxis(fori_loop(0, steps, step, first), 0, axis)
 
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Value:
         """The function of every element of `A` with every element of `B`."""
@@ -228,6 +255,18 @@ def _bitwise(
     return {"call": function, "identity": identity, "reduce": reduction}
 
 
+def _log_sum_exp(base: float, a: Value, axes: tuple[int, ...]) -> Value:
+    """The largest term is left out of the sum, so that `log1p` keeps what the small ones add."""
+    wide, scale = strong(a, dtypes.float32 if a.dtype.itemsize < 4 else None), math.log(base)
+    largest = wide.max(axes, keepdims=True)
+    is_ordinary, is_largest = isfinite(largest), wide == largest
+    largest = choose(is_ordinary, elementwise.stop_gradient(largest), largest)
+    gaps = choose(is_ordinary, wide - largest, 0) * scale
+    ties = is_largest.sum(axes, wide.dtype)
+    rest = (_elementary.exp(gaps) - is_largest).sum(axes)
+    return strong(largest.squeeze(axes) + _elementary.log1p(rest + (ties - 1)) / scale, a.dtype)
+
+
 def _updating(method: str) -> Function:
     return lambda indexed, values: getattr(indexed, method)(values)
 
@@ -262,3 +301,7 @@ logical_or = _builtin(**_bitwise(_logic.logical_or, reductions.reduce_or, False,
 logical_xor = _builtin(**_bitwise(_logic.logical_xor, reductions.reduce_xor, False, truth))
 logaddexp = _builtin(_elementary.logaddexp, identity=-math.inf)
 logaddexp2 = _builtin(_elementary.logaddexp2, identity=-math.inf)
+
+# Faster methods that serve only for real numbers.
+_RUNNING = {maximum: cumulative.cummax, minimum: cumulative.cummin}
+_BASES = {logaddexp: math.e, logaddexp2: 2.0}

@@ -59,13 +59,18 @@ def _draw(key: Value, alpha: Value, logarithm: bool) -> Value:
 
 @_draw.defjvp
 def _draw_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Value, Value]:
-    result, alpha = _draw(*primals, logarithm), primals[1]
+    result = _draw(*primals, logarithm)
+    return result, _slope(primals[1], result, logarithm) * tangents[1]
+
+
+@functools.partial(jit, static_argnums=2)
+def _slope(alpha: Value, result: Value, logarithm: bool) -> Value:
     if not logarithm:
-        return result, lax.random_gamma_grad(alpha, result) * tangents[1]
+        return lax.random_gamma_grad(alpha, result)
     sample, tiny = jnp.exp(result), jnp.finfo(alpha.dtype).tiny
     limit = (lax.digamma(alpha + 1) - result) / alpha  # Where the sample itself underflows.
     slope = lax.random_gamma_grad(alpha, sample) / jnp.maximum(sample, tiny)
-    return result, jnp.where(sample < tiny, limit, slope) * tangents[1]
+    return jnp.where(sample < tiny, limit, slope)
 
 
 def _draw_for_each(key: Value, alpha: Value, *, log_space: bool) -> Value:

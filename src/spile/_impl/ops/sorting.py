@@ -96,7 +96,9 @@ def largest_first(key: Value, count: Size) -> Value:
     *batch, length = key.shape
     last = len(batch)
     checks.require_int32_positions("top_k", length)
-    can_select = is_static(length, count) and key.size != 0 and count > 0
+    if count == 0:
+        return filled(np.int32(0), 0, (*batch, 0))
+    can_select = is_static(length, count) and key.size != 0
     if can_select and count <= 4 and length <= 256:
         return _one_by_one(key, count)
     if not can_select or length < 16 * count:

@@ -22,6 +22,8 @@ from spile._impl.trace.dialect import operation
 from spile._native import Array
 from spile.lax.linalg._lapack import each, lapack_primitive, on_diagonal, require_matrix
 
+_PANEL = 32
+
 
 def _qr_types(a: ShapedArray, *, pivoting: bool) -> list[ShapedArray]:
     m, n = a.shape[-2:]
@@ -78,13 +80,25 @@ def ormqr(
         problem = f"ormqr cannot apply reflectors of shape {a.shape} to a matrix of {c.shape}."
         raise ValueError(explain(problem, "Match the batch axes, and the side that Q is on."))
 
-    def reflect(c: Value, reflection: Any) -> tuple[Value, None]:
-        vector, tau = reflection[0][..., None], reflection[1][..., None, None]
-        return c - tau * vector * (adjoint(vector) @ c), None
+    count = taus.shape[-1]
+    if not taus.size:
+        return c
+    # A panel of reflections is `I - V (I + D S)⁻¹ D Vᴴ`, with their scales in `D`, and in `S` the
+    # strict triangle of `Vᴴ V`. Those that pad the last panel are identities.
+    width = min(count, _PANEL) if sizes.is_static(count) else 1
 
-    vectors = jnp.where(on_diagonal(a), 1, jnp.tril(a))[..., : taus.shape[-1]]
-    reflections = [jnp.moveaxis(x, -1, 0) for x in (vectors, taus.conj() if transpose else taus)]
-    return scan(reflect, c, reflections, reverse=not transpose)[0] if taus.size else c
+    def panels(x: Value) -> Value:
+        x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -count % width)])
+        return jnp.moveaxis(x.reshape(*x.shape[:-1], x.shape[-1] // width, width), -2, 0)
+
+    def reflect(c: Value, panel: Any) -> tuple[Value, None]:
+        vectors, scaled = panel[0], panel[1][..., None] * adjoint(panel[0])
+        options = {"left_side": True, "lower": transpose, "unit_diagonal": True}
+        return c - vectors @ triangular_solve(scaled @ vectors, scaled @ c, **options), None
+
+    vectors = jnp.where(on_diagonal(a), 1, jnp.tril(a))[..., :count]
+    reflections = [panels(x) for x in (vectors, taus.conj() if transpose else taus)]
+    return scan(reflect, c, reflections, reverse=not transpose)[0]
 
 
 def qr(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import spile.numpy as jnp
-from spile import custom_jvp, lax
+from spile import custom_jvp, jit, lax
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -86,26 +86,31 @@ def funm(A: ArrayLike, func: Callable[[Value], Value], disp: bool = True) -> Any
     `func` do not determine it. Without `disp`, an estimate of the relative error comes second.
     """
     t, z = schur(A, "complex")
+    values, eps = diagonal_of(t), jnp.finfo(t.dtype).eps
+    result = _parlett(t, z, func(values).astype(t.dtype))
+    if disp:
+        return result
+    gaps = jnp.where(on_diagonal(t), math.inf, abs(values[..., None] - values[..., None, :]))
+    nearest = jnp.maximum(gaps.min((-2, -1)), eps)
+    return result, jnp.clip(eps / nearest * jnp.linalg.matrix_norm(jnp.triu(t, 1), ord=1), eps, 1)
+
+
+@jit
+def _parlett(t: Value, z: Value, images: Value) -> Value:
     values, limits = diagonal_of(t), jnp.finfo(t.dtype)
-    images, eps = func(values).astype(t.dtype), limits.eps
 
     def recur(images: Value) -> Value:
         def commutes(f: Value, j: Value) -> tuple[Value, Value]:
             side = _shift(f, -images[..., j]) @ t[..., j, None]
             return _shift(t, -values[..., j]), side[..., 0]
 
-        return _by_columns(images, commutes, jnp.maximum(eps * _largest(t), limits.tiny))
+        return _by_columns(images, commutes, jnp.maximum(limits.eps * _largest(t), limits.tiny))
 
     # The recurrence is linear in the images, so it shows what becomes of their rounding errors.
-    noise = eps * images * jnp.exp(2j * jnp.arange(t.shape[-1])).astype(t.dtype)
+    noise = limits.eps * images * jnp.exp(2j * jnp.arange(t.shape[-1])).astype(t.dtype)
     f = recur(images)
     is_lost = _largest(recur(noise)) > _TOLERABLE_ERROR * _largest(f)
-    result = jnp.where(is_lost, math.nan, z @ f @ adjoint(z))
-    if disp:
-        return result
-    gaps = jnp.where(on_diagonal(t), math.inf, abs(values[..., None] - values[..., None, :]))
-    nearest = jnp.maximum(gaps.min((-2, -1)), eps)
-    return result, jnp.clip(eps / nearest * jnp.linalg.matrix_norm(jnp.triu(t, 1), ord=1), eps, 1)
+    return jnp.where(is_lost, math.nan, z @ f @ adjoint(z))
 
 
 def solve_sylvester(
