@@ -34,7 +34,7 @@ UNDER_thread = setarch -R env $(call PRELOAD,libtsan.so) UCX_MEM_EVENTS=no UCX_T
 .PHONY: $(INSTRUMENTED) test-packages
 .PHONY: test-open-mpi test-arm check-macos check-cuda test-gpu wheel
 .PHONY: names library-table test-newest
-.PHONY: demo docs test fuzz test-ecosystem lint bench bench-all bench-libraries install clean
+.PHONY: demo docs test fuzz test-ecosystem lint bench sweep bench-all bench-libraries install clean
 
 demo: $(VENV)/.plot install
 	$(BIN)/python examples/demo.py
@@ -160,6 +160,9 @@ endif
 	$(call UNDER_PEERS,$(PEERS),devices.py psum)
 	-$(SPILE) benchmarks/devices.py
 	-$(WITH_TOOLS) mpiexec -n 2 $(BIN)/python benchmarks/ranks.py
+
+sweep: install $(PEERS:%=.peers/%/.installed)
+	$(BIN)/python -m benchmarks.sweep $(CONTENDERS) $(SWEEP_ARGS)
 
 bench-libraries: $(WITHOUT_JAX)/.installed $(LIBRARY_PEERS:%=.peers/libraries-%/.installed)
 	$(BIN)/python benchmarks/run.py --dir benchmarks/library_jobs $(LIBRARY_CONTENDERS) $(BENCH_ARGS)

@@ -2,7 +2,7 @@
 
 python compare_micro.py jax=venv/bin/python spile="python -m spile run"
 
-A first argument such as `library.py` names another script.
+A first argument such as `eager.py` names another script.
 """
 
 from __future__ import annotations

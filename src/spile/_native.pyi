@@ -524,9 +524,8 @@ class LibraryFunction:
     """
 
     __wrapped__: Callable[..., Any]
-    def __init__(
-        self, function: Callable[..., Any], if_large: Callable[..., Any], large_size: float, /
-    ) -> None: ...
+    large_size: float
+    def __init__(self, function: Callable[..., Any], if_large: Callable[..., Any], /) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
 class PjitFunction:

@@ -139,7 +139,7 @@ class _Combiner(NamedTuple):
 def folded(*operands: Value, combine: _Combiner, axes: Axes) -> list[Value]:
     """Reduce arrays, which their initial values follow. Neighbours pair, so it need not commute."""
     (arrays, inits), function = cut(operands, len(operands) // 2), combine.function
-    rows = [reductions.merge_axes(x, axes) for x in arrays]
+    rows: Sequence[Value] = [reductions.merge_axes(x, axes) for x in arrays]
     shape, last = rows[0].shape[:-1], rows[0].ndim - 1
     for _ in range(last + 1):
         function = vmap(function)
@@ -150,7 +150,7 @@ def folded(*operands: Value, combine: _Combiner, axes: Axes) -> list[Value]:
         if count == 1:
             break
         rows = function(*[x[..., : count - 1 : 2] for x in rows], *[x[..., 1::2] for x in rows])
-    totals = [broadcast_to(init, (*shape, 1)) for init in inits]
+    totals: Sequence[Value] = [broadcast_to(init, (*shape, 1)) for init in inits]
     for parts in reversed(odd_ones):
         totals = function(*totals, *parts)
     return [reshape(x, shape) for x in totals]

@@ -40,8 +40,10 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
 
     This is also where `out_sharding` labels the result, so that no function need mind it.
     """
-    size = LARGE_SIZE // (8 if function.__module__.startswith(_LONG_FUNCTIONS) else 1)
-    return functools.update_wrapper(LibraryFunction(function, _call, size), function)
+    wrapper = LibraryFunction(function, _call)
+    if function.__module__.startswith(_LONG_FUNCTIONS):
+        wrapper.large_size = LARGE_SIZE / 8
+    return functools.update_wrapper(wrapper, function)
 
 
 def wrap_functions(module: ModuleType) -> None:
