@@ -42,3 +42,13 @@ def test_positions_among_more_elements_than_the_dtype_counts():
 def test_a_mask_in_ix_stands_for_its_positions():
     x, mask = np.arange(9).reshape(3, 3), np.array([True, False, True])
     assert jnp.asarray(x)[jnp.ix_(mask, mask)].tolist() == x[np.ix_(mask, mask)].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32"])
+@pytest.mark.parametrize("base", [2, 4, 64])
+def test_a_power_of_a_known_power_of_two_is_a_shift(base, dtype):
+    exponents = np.array([*range(-3, 70), 127, 128, 2**30, 2**31]).astype(dtype)
+    by_shift = jax.jit(lambda n: base**n)
+    by_squares = jax.jit(jnp.power)(np.array(base, dtype), exponents)
+    np.testing.assert_array_equal(by_shift(exponents), by_squares, strict=True)
+    assert len(by_shift.trace(exponents).jaxpr.eqns) < 10

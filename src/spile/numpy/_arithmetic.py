@@ -239,9 +239,14 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if (exponent := _known_integer(x2)) is not None:
         return elementwise.integer_pow(lifted("power", x1, TO_NUMBER), exponent)
     strong_exponent = hasattr(x2, "dtype") and not getattr(x2, "weak_type", False)
+    base = _known_integer(x1)
     x1, x2 = promote_pair("power", x1, x2, TO_NUMBER)
     if x1.dtype in dtypes.INEXACT:
         return transcendental.pow(x1, strong(x2) if strong_exponent else x2)
+    bits = 8 * x1.dtype.itemsize
+    if base is not None and 1 < base < 2**bits and base.bit_count() == 1:
+        shifted = bitwise.shift_left(scalar_like(x2, 1), elementwise.mul(x2, base.bit_length() - 1))
+        return strong(select(bitwise.bitwise_or(lt(x2, 0), lt(bits, x2)), 0, shifted))
     return _integer_power(x1, x2)
 
 
