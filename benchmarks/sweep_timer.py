@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import sys
 import time
 import warnings
@@ -18,6 +19,10 @@ from tests.ops.rows import FIXED, FRACTIONS, POSITIVE, needs_x64
 from tests.oracle import function_of
 
 LEAST_CALLS, CALLS_PER_SECOND = 3, 1500
+
+# On one core the processor's time is the same thing, and leaves out what other programs take.
+IS_PINNED = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
+clock = time.process_time if IS_PINNED else time.perf_counter
 
 
 @functools.lru_cache(32)
@@ -66,9 +71,9 @@ def measure(
     while len(times) < budget * CALLS_PER_SECOND and sum(times) < (
         budget if len(times) >= LEAST_CALLS else 0.1
     ):
-        result, start = None, time.perf_counter()
+        result, start = None, clock()
         result = jax.block_until_ready(function(**inputs))
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return {"seconds": min(times), "digest": digest(result), "budget": budget}
 
 

@@ -20,6 +20,7 @@ struct LibraryFunction {
   PyObject* function;
   PyObject* if_large;
   double large_size;
+  double large_count;  // Of a Python integer, for the functions that take one as a size.
 };
 
 LibraryFunction& self_of(PyObject* object) { return *reinterpret_cast<LibraryFunction*>(object); }
@@ -82,7 +83,12 @@ bool names_a_sharding(Objects all, PyObject* keywords) {
 Ref dispatch(PyObject* object, PyObject* const* args, size_t count, PyObject* keywords) {
   const LibraryFunction& self = self_of(object);
   const Objects all{args, size_t(PyVectorcall_NARGS(count) + (keywords ? Py_SIZE(keywords) : 0))};
-  const auto is_enough = [&](PyObject* x) { return is_large(x, self.large_size); };
+  const auto is_enough = [&](PyObject* x) {
+    int overflow;
+    return self.large_count && PyLong_CheckExact(x)
+               ? PyLong_AsLongAndOverflow(x, &overflow) >= self.large_count
+               : is_large(x, self.large_size);
+  };
   if (!names_a_sharding(all, keywords) &&
       !(runs_at_once() && (std::ranges::any_of(all, is_enough) || broadcast_to_large(all)))) {
     return Ref::own(park_on_shutdown(
@@ -145,6 +151,7 @@ void add_library(PyObject* module) {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Self, vectorcall), READONLY, nullptr},
       {"large_size", T_DOUBLE, offsetof(Self, large_size), 0, nullptr},
+      {"large_count", T_DOUBLE, offsetof(Self, large_count), 0, nullptr},
       {"__dictoffset__", T_PYSSIZET, offsetof(Self, dict), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Self, weak_references), READONLY, nullptr},
       {}};

@@ -525,6 +525,7 @@ class LibraryFunction:
 
     __wrapped__: Callable[..., Any]
     large_size: float
+    large_count: float  # If it is set, a Python integer from here on is large too.
     def __init__(self, function: Callable[..., Any], if_large: Callable[..., Any], /) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 

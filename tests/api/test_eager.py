@@ -59,6 +59,14 @@ def test_a_large_call_is_one_program_from_the_first_time(name, call, x, compiled
     assert compiled() == [name] and first.aval == expected.aval
 
 
+def test_a_large_count_and_a_primitive_of_many_are_one_program_too(x, compiled):
+    np.testing.assert_allclose(jnp.linspace(1, 2, 300_000), np.linspace(1, 2, 300_000), rtol=1e-6)
+    assert compiled() == ["linspace"]
+    rounded = lax.reduce_precision_p.bind(x, exponent_bits=8, mantissa_bits=7)
+    assert len(compiled()) == 2
+    np.testing.assert_array_equal(rounded, np.asarray(x).astype(jnp.bfloat16).astype("f4"))
+
+
 def test_numbers_among_the_arguments_do_not_compile_again(x, compiled):
     for k in range(1, 4):
         np.testing.assert_array_equal(

@@ -180,9 +180,9 @@ def test_long_chains_are_interleaved(any_target, count):
 
 
 def test_simple_powers_need_no_logarithm():
-    powers = lambda x: (x**0.5, x**2.0, x**-1.0)
+    powers = lambda x: (x**0.5, x**2.0, x**-1.0, 2.0**x)
     checked(powers, 1 + data(100) ** 2)
-    assert rewrite.fired["power_by_arithmetic"] == 3
+    assert rewrite.fired["power_by_arithmetic"] == 4
 
 
 def test_a_sigmoid_and_its_derivative_share_one_exponential():

@@ -1,7 +1,10 @@
 """Derivatives at repeated values and at deficient rank are true, or else NaN."""
 
+import functools
+
 import numpy as np
 import pytest
+import scipy.linalg
 
 import spile as jax
 import spile.numpy as jnp
@@ -272,3 +275,25 @@ def test_small_values_of_a_graded_matrix_stay_distinct():
     a = draw(0, (5, 3)) * [1e6, 1, 0.1]
     gradient = jax.grad(of_svd(lambda u, s, vh: vh[2, 1] * vh[2, 2]))
     np.testing.assert_allclose(gradient(a.astype("f4")), gradient(a), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("size", [0, 1e-30, 1, 1e30])
+def test_a_long_tridiagonal_matrix_is_not_formed_for_its_eigenvalues(size, dtype):
+    generator = np.random.default_rng(0)
+    d, e = (size * generator.integers(-2, 3, n) for n in (150, 149))  # With zeros and repeats.
+    d, e = d.astype(dtype), (e * (0.6 + 0.8j if "complex" in dtype else 1)).astype(dtype)
+    beside = abs(e.astype(complex)) / (size or 1)
+    unit = d.real.astype(float) / (size or 1)
+    expected = size * scipy.linalg.eigvalsh_tridiagonal(unit, beside, lapack_driver="stebz")
+    values = functools.partial(jax.scipy.linalg.eigh_tridiagonal, eigvals_only=True)
+    allowed = 8 * size * np.finfo(dtype).eps
+    with jax.enable_x64():
+        assert "150,150" not in str(jax.make_jaxpr(values)(d, e))
+        np.testing.assert_allclose(values(d, e), expected, rtol=0, atol=allowed)
+        some = values(d, e, select="i", select_range=(3, 7))
+        np.testing.assert_allclose(some, expected[3:8], rtol=0, atol=allowed)
+        if size == 1 and dtype == "float64":
+            np.testing.assert_allclose(
+                jax.grad(lambda d: (values(d, e) ** 2).sum())(d), 2 * d, atol=1e-12
+            )

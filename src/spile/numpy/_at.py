@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spile._impl.api.control_flow.loops import while_loop
+from spile._impl.api.control_flow.loops import fori_loop
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.renaming import renamed
@@ -110,12 +110,11 @@ def _subtract(scatter: Any, x: Value, values: ArrayLike) -> Value:
 def apply_repeatedly(function: Callable[[Value], Value], x: Value, times: Value) -> Value:
     """Apply an elementwise function to each element as often as `times` says."""
 
-    def once_more(state: tuple[Value, Value]) -> tuple[Value, Value]:
-        values, left = state
+    def once_more(done: Value, values: Value) -> Value:
         applied = convert_element_type(function(values), x.dtype, x.weak_type)
-        return select(left > 0, applied, values), left - 1
+        return select(times > done, applied, values)
 
-    return while_loop(lambda state: (state[1] > 0).any(), once_more, (x, times))[0]
+    return fori_loop(np.int32(0), times.max(initial=0), once_more, x)
 
 
 def _apply(place: _Place, x: Value, function: Callable[[Value], Value]) -> Value:

@@ -11,7 +11,9 @@ from spile._impl.api.control_flow.loops import while_loop
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import require_choice
+from spile._impl.ops.calls.identity import optimization_barrier_p
 from spile._impl.ops.convert import bitcast
 from spile._impl.ops.shape import pad_in_dim
 from spile._impl.trace import checks
@@ -46,9 +48,14 @@ def unpackbits(
     """The bits of bytes along `axis`: all, `count` of them, or all but `-count`."""
     a, axis = axis_or_flat(as_array("unpackbits", a), axis)
     checks.require_dtype("unpackbits", a.dtype, [dtypes.uint8])
-    a, total = moveaxis(a, axis, -1), 8 * a.shape[axis]
+    a = moveaxis(a, axis, -1)
+    if count is not None and is_static(count) and count >= 0:
+        a = a[..., : -(-count // 8)]
+    total = 8 * a.shape[-1]
     bits = ((a[..., None] >> _shifts(bitorder)) & 1).reshape(*a.shape[:-1], total)
     extra = 0 if count is None else count if count < 0 else count - total
+    if is_static(extra) and extra % 8:  # A loop over part of a byte would gather every bit.
+        (bits,) = optimization_barrier_p.bind(bits)
     return moveaxis(pad_in_dim(bits, 0, a.ndim - 1, (0, extra, 0)), -1, axis)
 
 

@@ -20,13 +20,14 @@ from spile._native import Array
 from spile.numpy import _reductions
 from spile.numpy._arithmetic import round
 from spile.numpy._conversion import array, asarray
-from spile.numpy._creation import arange, linspace, zeros
+from spile.numpy._creation import arange, linspace
 from spile.numpy._functional import apply_along_axis
 from spile.numpy._operands import as_array
 from spile.numpy._quantiles import median
-from spile.numpy._selection import flatnonzero, where
+from spile.numpy._selection import where
 from spile.numpy._shapes import axis_or_flat, broadcast_to, flip, moveaxis
-from spile.numpy._sorting import argsort
+from spile.numpy._sorting import argsort, searchsorted, sort
+from spile.numpy._taking import take
 
 _STATISTICS: dict[str, Callable[..., Value]] = {
     "maximum": _reductions.max,
@@ -188,12 +189,12 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     count = places.size
     places = where(places < 0, places + length, places).clip(0, length)
     places = places.at[argsort(places)].add(arange(count))
-    others = flatnonzero(~zeros(length + count, bool).at[places].set(True), size=length)
-    out, leading = (
-        rearrange.filled(arr, 0, replaced(arr.shape, axis, length + count)),
-        (slice(None),) * axis,
-    )
-    return out.at[(*leading, places)].set(values).at[(*leading, others)].set(arr)
+    leading, positions = (slice(None),) * axis, arange(length + count)
+    if length == 0:
+        out = rearrange.filled(arr, 0, replaced(arr.shape, axis, count))
+    else:  # An element moves on by the number of places before it.
+        out = take(arr, positions - searchsorted(sort(places), positions), axis, mode="clip")
+    return out.at[(*leading, places)].set(values)
 
 
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Array:

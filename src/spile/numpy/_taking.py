@@ -9,6 +9,7 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
+from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import (
     as_size,
     concrete,
@@ -16,12 +17,14 @@ from spile._impl.ops.arguments import (
 )
 from spile._impl.ops.indexing import wrap_negative
 from spile._impl.ops.shape import filled, positions_along, replaced
+from spile._impl.ops.sorting import sorted_together
 from spile._impl.trace.basic import batch_at, inserted, reshape
 from spile._impl.trace.core import Tracer, Value
 from spile._native import Array
 from spile.numpy._arithmetic import clip
 from spile.numpy._at import require_copy, update
 from spile.numpy._conversion import asarray
+from spile.numpy._creation import arange
 from spile.numpy._indexing import Selection
 from spile.numpy._operands import (
     as_array,
@@ -31,6 +34,8 @@ from spile.numpy._operands import (
 )
 from spile.numpy._selection import flatnonzero, nonzero, repeated_positions
 from spile.numpy._shapes import axis_or_flat, broadcast_to, ravel, resize
+
+_FEW_REMOVED = 8  # Comparing with so many is faster than counting along a mask.
 
 
 def _positions(name: str, indices: ArrayLike) -> Value:
@@ -234,6 +239,17 @@ def extract(
     return compress(ravel(condition), ravel(arr), size=size, fill_value=fill_value)
 
 
+def _without(removed: Value, length: int) -> Value:
+    """The positions up to `length` that are not among these distinct ones."""
+    count = length - removed.size
+    if not is_static(removed.size) or removed.size > _FEW_REMOVED:
+        return flatnonzero(filled(True, True, [length]).at[removed].set(False), size=count)
+    kept, removed = arange(count), wrap_negative(removed, length)
+    for position in sorted_together(removed, axis=0)[0]:
+        kept = kept + ((position >= 0) & (kept >= position))
+    return kept
+
+
 def delete(
     arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
 ) -> Array:
@@ -242,7 +258,7 @@ def delete(
     length = arr.shape[axis]
     kept: Value
     if isinstance(obj, Tracer) and assume_unique_indices and obj.dtype in dtypes.INTEGERS:
-        kept = flatnonzero(filled(True, True, [length]).at[obj].set(False), size=length - obj.size)
+        kept = _without(obj.ravel(), length)
     else:
         obj = obj if isinstance(obj, slice) else np.asarray(concrete(obj, "delete"))
         kept = np.delete(np.arange(length), obj)

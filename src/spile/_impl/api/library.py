@@ -22,6 +22,7 @@ _LONG_FUNCTIONS = (
     *[f"spile.{name}" for name in ("scipy", "numpy.linalg", "lax.linalg", "lax._special")],
     *[f"spile.numpy._{name}" for name in ("sorting", "quantiles", "histograms", "polynomials")],
 )
+_MAKING_ARRAYS = ("spile.numpy._creation", "spile.numpy._tapers")
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -43,6 +44,8 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
     wrapper = LibraryFunction(function, _call)
     if function.__module__.startswith(_LONG_FUNCTIONS):
         wrapper.large_size = LARGE_SIZE / 8
+    if function.__module__ in _MAKING_ARRAYS:  # Often called once, so NumPy keeps more of them.
+        wrapper.large_count = 8 * LARGE_SIZE
     return functools.update_wrapper(wrapper, function)
 
 

@@ -65,7 +65,7 @@ def ordering_keys(x: Value, merge_zeros: bool = True) -> list[Value]:
 
 def stable_order(keys: Sequence[Value], axis: int, descending: bool = False) -> Value:
     """The int32 positions that sort by unsigned `keys`, of which the first matters most."""
-    if get_aval(keys[0]).size == 0:
+    if get_aval(keys[0]).size == 0 or get_aval(keys[0]).shape[axis] == 1:
         return filled(np.int32(0), 0, get_aval(keys[0]).shape)
     last = get_aval(keys[0]).ndim - 1
     order = None

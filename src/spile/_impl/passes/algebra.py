@@ -25,7 +25,7 @@ from spile._impl.ops.elementwise import (
     sub,
     sub_p,
 )
-from spile._impl.ops.transcendental import pow_p, sqrt
+from spile._impl.ops.transcendental import exp2, pow_p, sqrt
 from spile._impl.passes.rewrite import ELEMENTWISE, Graph, rule
 from spile._impl.trace.basic import add_any_p, broadcast_in_dim_p, broadcast_to, reshape
 from spile._impl.trace.core import Primitive, Value, literal
@@ -101,9 +101,11 @@ def divide_by_reciprocal(graph: Graph, x: Value, y: Value) -> Value:
 
 @rule(pow_p)
 def power_by_arithmetic(graph: Graph, x: Value, y: Value) -> Value:
-    """The powers that one instruction gives, correctly rounded."""
+    """The powers that need no logarithm. They may round otherwise, and within the same bound."""
     if x.aval.dtype not in dtypes.FLOATS:
         return None
+    if equals(graph, x, 2):
+        return broadcast_to(exp2(y), joint_shape(x, y))
     if equals(graph, y, 0.5):  # At -0 and at minus infinity, a power is not a square root.
         return select(eq(x, -math.inf), math.inf, abs(sqrt(x)))
     return mul(x, x) if equals(graph, y, 2) else div(1, x) if equals(graph, y, -1) else None

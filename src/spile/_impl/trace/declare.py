@@ -134,13 +134,13 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 
 
-_run_large: Rule
+run_large: Rule
 
 
 def install_large_runner(runner: Rule) -> None:
     """What compiles operations on large arrays lies above this layer, so it is handed down."""
-    global _run_large
-    _run_large = runner
+    global run_large
+    run_large = runner
 
 
 def _run_reference(declared: Primitive, result_type: Rule, reference: Rule) -> Rule:
@@ -161,7 +161,7 @@ def _run_reference(declared: Primitive, result_type: Rule, reference: Rule) -> R
                     size = value.size
         if size >= LARGE_SIZE and may_compile:
             arrays = [unplaced(to_array(x)) for x in args]
-            return _run_large(bind, by_reference, arrays, params)
+            return run_large(bind, by_reference, arrays, params)
         result = _quiet.copy().run(reference, *values, **params)
         if declared.multiple_results:
             return [adopt(*pair) for pair in zip(aval, result, strict=True)]

@@ -22,9 +22,11 @@ from typing import Any, TypeVar, cast
 
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Effects
+from spile._impl.trace import declare
 from spile._impl.trace.core import Primitive, Rule, Value
+from spile._impl.trace.eager import eager_trace
 from spile._impl.trace.staging import trace_to_jaxpr
-from spile._native import current_trace
+from spile._native import LARGE_SIZE, ArrayImpl, current_trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -153,7 +155,14 @@ class Composite(Primitive):
         self.accept = _as_operation(self, without_ignored if dropped else function)
 
     def bind(self, *args: Value, **params: Any) -> Any:
-        result = current_trace().process_jax(self, args, params)
+        trace = current_trace()
+        if trace is eager_trace and any(
+            type(x) is ArrayImpl and x.size >= LARGE_SIZE for x in args
+        ):
+            assert self.accept is not None
+            result = declare.run_large(self.accept, self.accept, args, params)
+        else:
+            result = trace.process_jax(self, args, params)
         return list(result) if self.multiple_results else result
 
     impl = bind

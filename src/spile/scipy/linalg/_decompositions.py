@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import spile.numpy as jnp
@@ -16,7 +17,10 @@ from spile._native import Array
 from spile.lax.linalg import _polar
 from spile.lax.linalg._lapack import require_matrix
 from spile.numpy._operands import promote_inexact
+from spile.scipy.linalg import _bisection
 from spile.scipy.linalg._solvers import cholesky, solve_triangular
+
+_LARGEST_DENSE = 100  # A tridiagonal matrix up to this order is not worth compiling for.
 
 
 def as_complex(a: Value) -> Value:
@@ -112,8 +116,12 @@ def eigh_tridiagonal(
     if d.ndim != 1 or e.shape != (max(len(d) - 1, 0),):
         problem = f"eigh_tridiagonal got diagonals of the shapes {d.shape} and {e.shape}."
         raise ValueError(explain(problem, "Pass two vectors, of which the second is one shorter."))
-    matrix = jnp.diag(d) + jnp.diag(e, 1) + jnp.diag(e.conj(), -1)
-    return eigh(matrix, eigvals_only=eigvals_only, eigvals=select_range if select == "i" else None)
+    chosen = select_range if select == "i" else None
+    if eigvals_only and len(d) > _LARGEST_DENSE and d.real.dtype.itemsize >= 4:
+        first, last = map(operator.index, chosen or (0, len(d) - 1))
+        if 0 <= first <= last < len(d):
+            return _bisection.eigenvalues(d, e, first, last + 1)
+    return eigh(_bisection.dense(d, e), eigvals_only=eigvals_only, eigvals=chosen)
 
 
 def schur(a: ArrayLike, output: str = "real") -> list[Array]:
