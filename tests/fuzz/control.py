@@ -160,7 +160,7 @@ def map_rows(b):
 
     body = b.function([row], write)
     is_short = b.concrete(x.shape[axis]) <= MAX_STEPS // 4**b.depth
-    if is_short and b.concrete(x.shape[axis]) % 2:
+    if is_short and b.chance(0.5):
         b.let(f"lax.map({body.name}, jnp.moveaxis({x}, {axis}, 0))", Kind.ROUNDED, [body])
     else:
         b.let(f"jax.vmap({body.name}, {axis})({x})", Kind.ROUNDED, [body])

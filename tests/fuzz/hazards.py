@@ -62,6 +62,16 @@ def reduce_masked(b):
 
 
 @operation(1)
+def shift_by_data(b):
+    x = b.pick(rank=1)
+    require(b.has_elements(x.shape))
+    axis, shift = b.axis(x), f"{b.of_type((), int32)} * {b.choice(1, 7, 16)}"
+    padded = f"jnp.concatenate([{x}, jnp.flip({x}), {x}], {axis})"
+    window = f"lax.dynamic_slice_in_dim({padded}, {shift}, {x}.shape[{axis}], {axis})"
+    b.let(b.choice(f"jnp.roll({x}, {shift}, {axis})", window))
+
+
+@operation(1)
 def march(b):
     x = b.pick({float32}, rank=1)
     require(is_static(*x.shape) and x.shape[0] > 6 and b.has_elements(x.shape))
