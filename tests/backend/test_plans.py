@@ -15,6 +15,7 @@ from spile._impl.backends import compile as compiler
 from spile._impl.backends import generate
 from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Apply
 from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.scheduling import tile_plans
@@ -692,3 +693,13 @@ def test_nests_that_want_different_vector_axes_stay_apart():
     backward = lambda w, total, g, h: ((w.T * g).sum(1), total + g[:, None] * h)
     program = checked(backward, data(64, 64), -data(64, 64), data(64), data(64))
     assert [len(x.nest.assignments) for kernel in kernels(program) for x in kernel.body] == [1, 1]
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_cheap_stencil_has_half_vectors_where_straddling_lines_is_slow(is_slow):
+    blur = lambda u: (u[:, 2:] + u[:, 1:-1] + u[:, :-2], jnp.exp(u[:, 1:] + u[:, :-1]))
+    machine = Machine(64, 32, has_slow_splits=is_slow)
+    with mock.patch.object(generate, "Machine", lambda *_: machine):
+        program = checked(blur, data(600, 333))
+    cheap, costly = sorted([x for k in kernels(program) for x in k.body], key=lambda x: x.nest.cost)
+    assert (cheap.width, costly.width >= 16) == (8 if is_slow else 16, True)

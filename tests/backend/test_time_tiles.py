@@ -1,5 +1,6 @@
 """A stencil on a grid that overflows the caches takes several steps in each pass over it."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -7,10 +8,18 @@ import pytest
 
 import spile as jax
 from spile import lax
+from spile._impl.backends import generate
 from spile._impl.loops import pipeline
+from spile._impl.loops.machine import Machine
 from spile._impl.loops.steps import Repeat
 from tests.backend.test_plans import checked, data
 from tests.fuzz.inputs import STENCILS, march
+
+
+@pytest.fixture(autouse=True)
+def small_shared_cache():
+    with mock.patch.object(generate, "Machine", partial(Machine, l3_bytes=2**22)):
+        yield
 
 
 def lengths(program):

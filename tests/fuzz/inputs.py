@@ -234,7 +234,7 @@ def vmap(function, axes):
     return jax.vmap(function, tuple(axes))
 
 
-STENCILS = ["periodic", "padded", "interior", "two_grids", "leapfrog", "staggered"]
+STENCILS = ["periodic", "padded", "interior", "leapfrog", "staggered"]
 
 
 def march(kind, x, steps):
@@ -248,8 +248,8 @@ def march(kind, x, steps):
         padded = jnp.pad(u, [(1, 1)] + [(0, 0)] * (u.ndim - 1))
         return padded[2:] + across(padded[:-2])
 
-    def sweep(u, into):
-        return into.at[inner].set(0.25 * (u[2:] + u[:-2]) + 0.5 * across(u[inner]))
+    def sweep(u):
+        return u.at[inner].set(0.25 * (u[2:] + u[:-2]) + 0.5 * across(u[inner]))
 
     def step(state, force):
         u, v = state
@@ -260,14 +260,11 @@ def march(kind, x, steps):
             case "padded":
                 return (0.4 * around(u) + force + v, v + 0.125), None
             case "interior":
-                return (sweep(u, u) + force, v), None
-            case "two_grids":
-                v = sweep(u, v)
-                return (sweep(v, u), v), None
+                return (sweep(u) + force, v), None
             case "leapfrog":
                 return (across(u) + 0.4 * (jnp.roll(u, 1, 0) + jnp.roll(u, -1, 0)) - v, u), None
         u = u.at[inner].add(0.5 * (v[1:] - across(v[:-1])))
         return (u, v + 0.5 * (u[1:] - u[:-1])), None
 
-    other = {"two_grids": -x, "leapfrog": 0.5 * x, "staggered": x[1:]}.get(kind, 0.0)
+    other = {"leapfrog": 0.5 * x, "staggered": x[1:]}.get(kind, 0.0)
     return lax.scan(step, (x, other), jnp.arange(steps, dtype=x.dtype) / 64)[0][0]

@@ -37,7 +37,9 @@ def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -
     simplified = simplify(closed, dump.jaxpr)
     refuse_if_huge(_least_bytes(simplified.jaxpr))
     observe = dump.loops(simplified.jaxpr, dimensions)
-    machine = Machine(target.vector_bytes, target.vector_registers, target.line_bytes)
+    machine = Machine(
+        target.vector_bytes, target.vector_registers, target.line_bytes, target.has_slow_splits
+    )
     loops = to_loops(simplified.jaxpr, machine, observe)
     facts = _facts(loops, is_symbolic=bool(dimensions))
     build = Build(target, settings().enable_checks, prefix)

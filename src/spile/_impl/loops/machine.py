@@ -1,7 +1,7 @@
 """What the scheduler knows of the processor, and the limits that follow from it.
 
 Time is counted in vector instructions. The number of threads is left out on purpose: a plan, and
-so the order of each sum, is the same however many run it. The target gives the first three
+so the order of each sum, is the same however many run it. The target gives the first four
 fields. The others were fitted on x86, and serve for NEON too.
 """
 
@@ -15,8 +15,10 @@ class Machine:
     vector_bytes: int
     vector_registers: int
     line_bytes: int = 64
+    has_slow_splits: bool = False  # Whether vectors that straddle lines run faster at half width.
     l1_bytes: int = 48 * 1024
     l2_bytes: int = 1024 * 1024
+    l3_bytes: int = 32 * 1024 * 1024
     line_cost: int = 16  # To move 64 bytes between a core's own caches and the shared ones.
     streams: int = 24  # Sequences of addresses that the prefetcher follows at once.
     chains: int = 4  # Independent operations that hide the latency of one.

@@ -40,6 +40,11 @@ class Target:
         return 16 if self.triple.startswith("x86_64") and not self.has_masks else 32
 
     @property
+    def has_slow_splits(self) -> bool:
+        """On Intel's cores, measured on Ice Lake. AMD's have not been, and keep whole vectors."""
+        return self.vector_bytes == 64 and not self.cpu.startswith("znver")
+
+    @property
     def line_bytes(self) -> int:
         """Of a cache line. Apple's processors may run Linux too."""
         is_apple = self.cpu.startswith("apple") or "-apple-" in self.triple

@@ -51,6 +51,10 @@ def _steps(context: Context, loop: Repeat, stencil: Stencil) -> int | None:
     work = sum(x.points * x.cost * x.itemsize // machine.vector_bytes for x in stencil.rows)
     if work > machine.traffic(nbytes):
         return None
+    # Grids that take turns change in place, which the shared cache serves as fast as tiles would.
+    results = set(loop.blocks[-1].results)
+    if sum(not results.isdisjoint(x.writes) for x in stencil.rows) > 1 and nbytes < machine.l3_bytes:
+        return None
     assert type(loop.length) is int
     for count in _STEPS:
         stages = _Stages(context, loop, stencil, count)

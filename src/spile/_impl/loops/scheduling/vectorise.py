@@ -113,6 +113,8 @@ def _schedule_loops(
     is_hot = runs * nest.points * best.cost >= machine.compile_cost
     if runs * nest.points * best.cost >= 10 * machine.compile_cost:
         best = _interleave(nest, best, extents)
+    if is_hot and _is_bound_by_splits(machine, nest, best):
+        best = best._replace(width=best.width // 2)
     others = [v for v in variables if v not in best.variables]
     if is_hot and _shares_between_rows(machine, nest, others, extents):
         copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
@@ -231,6 +233,19 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
         if count % width == 0 or count >= 8 * width:
             return choice._replace(width=width)
     return choice
+
+
+def _is_bound_by_splits(machine: Machine, nest: Nest, choice: _Choice) -> bool:
+    """Whether it is a stencil with little arithmetic for each vector that straddles two lines."""
+    is_whole_line = choice.width * nest.lane_bytes == machine.line_bytes and choice.period == 1
+    if not (machine.has_slow_splits and is_whole_line) or any(a.reduced for a in nest.assignments):
+        return False
+    stores = [a.target.offset(a.index) for a in nest.assignments if a.is_stored]
+    offsets = [*stores, *[load.tensor.offset(load.index) for load in nest.loads]]
+    along = [x for x in offsets if not sizes.variables(x).isdisjoint(choice.variables)]
+    starts = [sizes.substitute(x, dict.fromkeys(choice.variables, 0)) for x in along]
+    splits = sum(not sizes.is_multiple(start, choice.width) for start in starts)
+    return splits > 1 and nest.cost - len(offsets) <= 4 * splits
 
 
 def _read_by_columns(
