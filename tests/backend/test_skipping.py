@@ -84,6 +84,10 @@ def test_a_where_on_one_flag_is_a_branch_unless_the_other_arm_needs_the_work(fla
     assert both.step_counts["Switch"] == 0
 
 
+def test_a_guard_against_infinities_is_no_branch():
+    assert checked(lambda x: jax.nn.logsumexp(x, 1), data(50, 300)).step_counts["Switch"] == 0
+
+
 def test_a_mask_of_attention_or_dropout_does_not_part_a_product_from_its_readers():
     def attend(mask, q):
         causal = jnp.where(jnp.tri(256, dtype=bool), q @ q.T, -jnp.inf)

@@ -6,7 +6,7 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile import _native, lax
-from tests.backend.test_plans import checked, data
+from tests.backend.test_plans import checked, data, kernels
 
 
 def relax(x):
@@ -81,3 +81,13 @@ def test_a_copy_for_an_update_and_a_few_large_products_are_shared_out():
     assert checked(bump, data(3001, 1003), data(2999, 1002)).code.facts.parallelism > 48
     square = jax.ShapeDtypeStruct((4, 1024, 1024), np.float32)
     assert jax.jit(jnp.matmul).lower(square, square).compile().cost_analysis()["parallelism"] >= 48
+
+
+def test_rows_that_barely_overflow_the_cache_are_not_parted_into_many_passes():
+    def loss(w, x):
+        for _ in range(6):
+            x = x + jnp.tanh(jax.nn.standardize(x).swapaxes(1, 2) @ w).swapaxes(1, 2)
+        return (x * x).sum()
+
+    program = checked(jax.grad(loss), data(65, 65) / 8, data(32, 65, 128), tolerance=1e-3)
+    assert sum(kernel.tiling is not None for kernel in kernels(program)) == 1

@@ -112,6 +112,7 @@ def unreached(total):
         if not (primitive.transparent or primitive.only_transposed)
     }
     staged.discard("ffi_call")  # It needs a compiled handler: see tests/native/test_ffi.py.
+    staged.discard("pvary")  # It only changes a type, and is dropped before any rewrite.
     return sorted(staged - set(total.primitives)), sorted(
         rewrite.all_rule_names() - set(total.rewrites)
     )

@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
@@ -32,6 +34,7 @@ Guard = tuple[Var, int, int]  # A mask before it was broadcast, a case, and the 
 
 # A branch stops fusion, so the arm must do this much for each element that enters or leaves it.
 _WORK_PER_ELEMENT = 16
+_CACHED_ELEMENTS = 32 * 1024
 
 
 def skip_unneeded_arms(jaxpr: Jaxpr, in_loop: bool = False, live: Collection[Var] = ()) -> Jaxpr:
@@ -86,7 +89,7 @@ def _with_branches(jaxpr: Jaxpr, in_loop: bool, live: Collection[Var], depth: in
         read = dict.fromkeys(x for eqn in arm for x in eqn.invars if type(x) is Var)
         inputs = [x for x in read if x not in made]
         outputs = [x for x in made if not inside.issuperset(readers[x])]
-        crossing = _WORK_PER_ELEMENT + sum(x.aval.size for x in inputs + outputs if x not in free)
+        crossing = _WORK_PER_ELEMENT + sum(_weight(x) for x in inputs + outputs if x not in free)
         is_one_nest = all(x.primitive.elementwise or x.primitive.element for x in arm)
         if is_one_nest and not in_loop and guard[0].aval.size != 1:
             continue
@@ -99,6 +102,12 @@ def _with_branches(jaxpr: Jaxpr, in_loop: bool, live: Collection[Var], depth: in
     return Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, [x for group in kept for x in group])
 
 
+def _weight(x: Var) -> Any:
+    """Its elements, each of which costs far more to store if the array leaves the cache."""
+    is_cached = is_static(x.aval.size) and x.aval.size <= _CACHED_ELEMENTS
+    return x.aval.size * (1 if is_cached else _WORK_PER_ELEMENT)
+
+
 def _masks(jaxpr: Jaxpr, live: Collection[Var]) -> dict[Equation, Var]:
     """The selects that choose by data, once for each element of a batch, each with that mask."""
     sources: dict[Operand, Var] = {x: x for x in (*jaxpr.invars, *jaxpr.constvars)}
@@ -107,12 +116,21 @@ def _masks(jaxpr: Jaxpr, live: Collection[Var]) -> dict[Equation, Var]:
         mask = sources.get(eqn.invars[0]) if eqn.invars else None
         if mask and eqn.primitive in (broadcast_in_dim_p, reshape_p):
             sources[eqn.outvars[0]] = mask
-        elif any(x in sources for x in eqn.invars):
+        elif any(x in sources for x in eqn.invars) and not _looks_for_infinities(eqn):
             sources.update(zip(eqn.outvars, eqn.outvars, strict=True))
         if mask and eqn.primitive is select_n_p and mask not in live:
             if is_static(mask.aval.size) and mask.aval.size in (1, *mask.aval.shape):
                 found[eqn] = mask
     return found
+
+
+def _looks_for_infinities(eqn: Equation) -> bool:
+    """Such a mask guards against rare values, so the arm that does the work is always taken."""
+    if not eqn.primitive.elementwise or eqn.outvars[0].aval.dtype != dtypes.bool_:
+        return False
+    limits = [x.val._value for x in eqn.invars if type(x) is Literal]
+    is_of_itself = len(set(eqn.invars)) == 1 and eqn.invars[0].aval.dtype in dtypes.FLOATS
+    return is_of_itself or not np.isfinite(limits).all()
 
 
 def _guarded_equations(

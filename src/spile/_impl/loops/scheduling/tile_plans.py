@@ -95,12 +95,12 @@ def _cut_next_axis(group: Group, readers: Counter[Tensor]) -> list[Group | Nest]
             return None
         whole[_one_row(nest, variable)] = nest
     parts: list[Group | Nest] = []
-    spilled, serial = kept * is_cached, 0
+    spilled, serial = min(kept, rows * machine.l2_bytes), 0  # What the cache held, and will not.
     for part in cluster(list(whole), partial(start_group, machine)):
         if isinstance(part, Group) and all(_sums_within_tiles(*x) for x in part.nests.items()):
             part.outer_axes = {t: [*group.outer_axes[t], group.axes[t]] for t in part.axes}
             parts.append(part)
-            spilled -= _bytes(_temporaries(part, readers)) * is_cached
+            spilled -= _bytes(_temporaries(part, readers))
             continue
         for row in part.nests if isinstance(part, Group) else [part]:
             assert isinstance(row, Nest)

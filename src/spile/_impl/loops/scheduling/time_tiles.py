@@ -53,7 +53,10 @@ def _steps(context: Context, loop: Repeat, stencil: Stencil) -> int | None:
         return None
     # Grids that take turns change in place, which the shared cache serves as fast as tiles would.
     results = set(loop.blocks[-1].results)
-    if sum(not results.isdisjoint(x.writes) for x in stencil.rows) > 1 and nbytes < machine.l3_bytes:
+    if (
+        sum(not results.isdisjoint(x.writes) for x in stencil.rows) > 1
+        and nbytes < machine.l3_bytes
+    ):
         return None
     assert type(loop.length) is int
     for count in _STEPS:
