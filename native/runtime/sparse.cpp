@@ -106,6 +106,9 @@ template <class T, class I>
 [[gnu::flatten]] SPILE_FOR_EACH_TARGET
 void rows_by_columns(const Product<T, I, 1> p, int64_t row, int64_t last_row) {
   for (int64_t e = p.start(row), end = p.start(last_row); row < last_row; ++row) {
+    const char* ahead = reinterpret_cast<char*>(p.y + std::min(row + 8, last_row - 1) * p.width);
+    __builtin_prefetch(ahead, 1);
+    __builtin_prefetch(ahead + std::min<int64_t>(p.width * sizeof(T) - 1, 127), 1);
     p.clear(row, row + 1);
     for (const int64_t last = std::min<int64_t>(p.starts[row + 1], end); e < last;) {
       const int64_t from = std::exchange(e, std::min(e + kRun, last));
