@@ -20,7 +20,7 @@ from spile._impl.loops.nodes import Apply
 from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.scheduling import tile_plans
 from spile._impl.loops.scheduling.masks import live_steps
-from spile._impl.loops.steps import Kernel, all_steps
+from spile._impl.loops.steps import Fork, Kernel, Repeat, all_steps, nests_of
 from spile._impl.passes import rewrite
 from spile._impl.passes.functions import shared_functions
 from tests.fuzz.inputs import stencil_stages
@@ -703,3 +703,21 @@ def test_a_cheap_stencil_has_half_vectors_where_straddling_lines_is_slow(is_slow
         program = checked(blur, data(600, 333))
     cheap, costly = sorted([x for k in kernels(program) for x in k.body], key=lambda x: x.nest.cost)
     assert (cheap.width, costly.width >= 16) == (8 if is_slow else 16, True)
+
+
+def test_a_lookup_by_a_table_leaves_a_loop():
+    def weigh(x, table, total):
+        return lax.fori_loop(0, 9, lambda _, t: t + t * x[table] / 9, total)
+
+    program = checked(weigh, data(500), np.arange(3000, dtype=np.int32) * 7 % 500, data(3000) / 9)
+    inside = [step for step in program.loops.steps if isinstance(step, Fork | Repeat)]
+    blocks = [x.block if isinstance(x, Fork) else x.blocks[0] for x in inside]
+    nests = [nest for block in blocks for step in all_steps(block) for nest in nests_of(step)]
+    assert nests and not any(load.children for nest in nests for load in nest.loads)
+
+
+def test_one_colour_of_a_checkerboard_is_computed_in_one_pass():
+    def relax(u):
+        return u.at[1:-1:2, 1:-1:2].set(u[:-2:2, 1:-1:2] + u[2::2, 1:-1:2] + u[1:-1:2, 2::2])
+
+    assert checked(relax, data(200, 200)).arena_bytes < 2 * 99 * 99 * 4

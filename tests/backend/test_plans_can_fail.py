@@ -170,6 +170,10 @@ SWITCHES = {
         1,
         "drop",
     ],
+    "a_lookup_by_a_table_leaves_a_loop": [off("passes.control._gathers_numbers")],
+    "one_colour_of_a_checkerboard_is_computed_in_one_pass": [
+        off("loops.lowering.builder.Lowering._terms_of_updates", lambda self: set())
+    ],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
         off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ from spile._impl.ops.control.while_ import while_p
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.elementwise import abs_p, max_p, min_p, mul_p, neg_p
+from spile._impl.ops.indexing import gather_p
 from spile._impl.passes.fission import emit_scan
 from spile._impl.passes.rewrite import Graph, constant, rule
 from spile._impl.trace.basic import broadcast_in_dim
@@ -89,6 +91,15 @@ def _fuses_operands(eqn: Equation) -> bool:
     return bool(primitive.elementwise or primitive.reduction or is_by_vector)
 
 
+def _gathers_numbers(eqn: Equation, data_behind: dict[Operand, Any]) -> bool:
+    """Whether it looks up single elements by a table, which is no smaller than its result."""
+    if eqn.primitive is not gather_p or math.prod(eqn.params["sizes"]) != 1:
+        return False
+    size = eqn.outvars[0].aval.size
+    tables = [data_behind.get(x, 0) for x in eqn.invars[1:]]
+    return is_static(size, *tables) and bool(1 < size <= sum(tables))
+
+
 def _hoist(
     graph: Graph, body: Jaxpr, constants: Sequence[Value]
 ) -> tuple[ClosedJaxpr, list[Value]]:
@@ -126,7 +137,8 @@ def _hoist(
             is_scaling and is_static(size, *behind) and _LARGE <= size <= sum(behind) <= size + 1
         )
         is_cheap = eqn.primitive.elementwise and (is_inflated or is_counting or is_scaling)
-        if eqn.primitive.element or not eqn.invars or is_cheap:
+        is_view = eqn.primitive.element and not _gathers_numbers(eqn, data_behind)
+        if is_view or not eqn.invars or is_cheap:
             kept.append(eqn)
             data_behind.update(dict.fromkeys(eqn.outvars, sum(behind)))
         else:

@@ -31,6 +31,7 @@ from spile._impl.loops.steps import (
     variables_of,
 )
 from spile._impl.ops.indexing import scatter_p
+from spile._impl.trace.basic import reshape_p
 
 RECOMPUTE_COST = 3  # Cheaper than a store and a load, so done again by each reader.
 _MAX_DEPTH = 24  # Bounds the recursion of `Elements.read`; merging rejoins the pieces.
@@ -64,6 +65,19 @@ class Lowering:
                 self._updated.add(eqn.invars[0])
             elif eqn.primitive.is_control_flow:
                 self._updated.update(eqn.invars)
+        self.feeds_next_update = self._terms_of_updates()
+
+    def _terms_of_updates(self) -> set[Operand]:
+        """What only the next scatter needs, element for element, to compute its updates."""
+        found, pending = set[Operand](), set[Operand]()
+        for eqn in reversed(self.jaxpr.eqns):
+            if eqn.primitive is scatter_p or eqn.primitive.is_control_flow:
+                pending = {eqn.invars[1]} if eqn.primitive is scatter_p else set()
+            elif eqn.outvars and (var := eqn.outvars[0]) in pending and self._readers[var] == 1:
+                found.add(var)
+                if eqn.primitive.elementwise or eqn.primitive is reshape_p:
+                    pending.update(eqn.invars)
+        return found
 
     def run(self) -> Block:
         parameters = self.define([*self.jaxpr.invars, *self.jaxpr.constvars])

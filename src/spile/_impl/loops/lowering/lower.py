@@ -135,7 +135,9 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
         )
     )
     # A small slice taken before an update is stored now. Read later, it would force a copy.
-    is_part = bool(operands) and 2 * count <= estimate(math.prod(operands[0].shape))
+    # A large one that only the update needs, as one colour of a checkerboard, is not worth a pass.
+    share = estimate(math.prod(operands[0].shape)) // max(count, 1) if operands else 0
+    is_part = share >= (16 if var in lowering.feeds_next_update else 2)
     lowering.bind(var, result, store=result.reads_updated and is_part)
 
 

@@ -30,7 +30,7 @@ def propose_reuse(machine: Machine, block: Block) -> None:
                 continue
             if kept := masked_operand(store):
                 candidates = [kept] * (kept in spent)
-            elif 2 * estimate(store.target.nbytes) >= machine.l1_bytes:
+            elif 3 * estimate(store.target.nbytes) >= machine.l1_bytes:
                 own = {x.tensor for x in walk(store.roots) if type(x) is Load}
                 candidates = [x for x in spent if x in own]
             else:

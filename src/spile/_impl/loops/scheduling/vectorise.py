@@ -240,6 +240,8 @@ def _is_bound_by_splits(machine: Machine, nest: Nest, choice: _Choice) -> bool:
     is_whole_line = choice.width * nest.lane_bytes == machine.line_bytes and choice.period == 1
     if not (machine.has_slow_splits and is_whole_line) or any(a.reduced for a in nest.assignments):
         return False
+    if any(type(node) is Choose for node in nest.nodes):  # Masks cost the same at any width.
+        return False
     stores = [a.target.offset(a.index) for a in nest.assignments if a.is_stored]
     offsets = [*stores, *[load.tensor.offset(load.index) for load in nest.loads]]
     along = [x for x in offsets if not sizes.variables(x).isdisjoint(choice.variables)]
