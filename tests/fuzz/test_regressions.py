@@ -11,7 +11,7 @@ from spile._impl.ir import sizes
 from spile._impl.loops.nodes import loop_variable
 from tests.fuzz import campaign
 from tests.fuzz.check import compare
-from tests.fuzz.inputs import grad, sample, vmap
+from tests.fuzz.inputs import grad, sample, stencil_stages, vmap
 
 
 def check(function, *arguments):
@@ -118,3 +118,10 @@ def test_a_symbolic_axis_that_turns_out_empty_is_sorted(axis):
         ]
 
     compare(ordered, lambda n: [sample(0, (n, 3), "float32")], [True] * 2, (True,), (1, 4), "host")
+
+
+def test_short_rows_of_bytes_do_not_hang_the_compiler():
+    """LLVM never finished lowering the shuffles that filled their idle lanes."""
+
+    smooth = lambda x: [stencil_stages(x, 0, [(0, 0, 1), (1, 1, 1)])]
+    compare(smooth, lambda n: [sample(0, (24, 33), "int8")], [True], (False, True), (), "host")

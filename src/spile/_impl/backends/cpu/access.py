@@ -231,6 +231,14 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
         if lanes.mask is None and positions == list(range(low, low + width)):
             return run_at(low, width, width)
         run = lanes.run(at.fixed)
+        # Idle lanes at the end need no value. LLVM 22 can loop for ever on shuffles that fill them.
+        if (
+            lanes.mask is None
+            and run == (low, 1)
+            and b.target.has_masks
+            and 2 * (end - low) > width
+        ):
+            return run_at(low, end - low, width)
         if lanes.mask is None:
             part = width
             if size is not None and not run and not at.uniform:
