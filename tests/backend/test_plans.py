@@ -721,3 +721,8 @@ def test_one_colour_of_a_checkerboard_is_computed_in_one_pass():
         return u.at[1:-1:2, 1:-1:2].set(u[:-2:2, 1:-1:2] + u[2::2, 1:-1:2] + u[1:-1:2, 2::2])
 
     assert checked(relax, data(200, 200)).arena_bytes < 2 * 99 * 99 * 4
+
+
+def test_the_last_of_a_scans_states_needs_no_stack():
+    last = lambda x: lax.scan(lambda y, _: (jnp.sin(y[::-1]),) * 2, x, length=50)[1][-1, 3:]
+    assert checked(last, data(1000)).arena_bytes < 4 * 4000

@@ -10,6 +10,7 @@ import pytest
 import spile.numpy as jnp
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.indexing import scatter_p
+from spile._impl.ops.shape import slice_p
 from spile._impl.passes import rewrite
 from spile._impl.trace.basic import add_any_p
 from tests.api import test_limits
@@ -174,6 +175,7 @@ SWITCHES = {
     "one_colour_of_a_checkerboard_is_computed_in_one_pass": [
         off("loops.lowering.builder.Lowering._terms_of_updates", lambda self: set())
     ],
+    "the_last_of_a_scans_states_needs_no_stack": [without_rule(slice_p, "last_row_is_the_carry")],
     "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
     "many_pieces_are_joined_one_by_one": [
         off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),

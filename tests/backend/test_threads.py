@@ -91,3 +91,23 @@ def test_rows_that_barely_overflow_the_cache_are_not_parted_into_many_passes():
 
     program = checked(jax.grad(loss), data(65, 65) / 8, data(32, 65, 128), tolerance=1e-3)
     assert sum(kernel.tiling is not None for kernel in kernels(program)) == 1
+
+
+@pytest.mark.parametrize(
+    "step, is_map",
+    [
+        (lambda i, y, a: y.at[i].set(a @ a[i]), True),
+        (lambda i, y, a: y.at[i // 2].set(a @ a[i]), True),
+        (lambda i, y, a: y.at[-i].add(a @ y[-i]), True),
+        (lambda i, y, a: y.at[:, i].set(a @ y[:, i + 1]), False),  # The last read is clamped.
+        (lambda i, y, a: y.at[:, i - 1].set(a @ y[:, i]), True),
+        (lambda i, y, a: y.at[i].set(a @ y[i - 1]), False),
+        (lambda i, y, a: y.at[i // 2].add(a @ a[i]), False),
+        (lambda i, y, a: y.at[i].set(a @ y[:, i]), False),
+        (lambda i, y, a: y.at[i].set(y @ a[i]), False),
+    ],
+)
+def test_a_loop_that_fills_rows_is_a_map_unless_a_step_reads_an_earlier_one(step, is_map):
+    fill = lambda y, a: lax.fori_loop(1, 201, lambda i, y: step(i, y, a), y)
+    program = checked(fill, data(200, 200), data(200, 200)[::-1] / 20, tolerance=1e-4)
+    assert program.step_counts["ParallelMap"] == is_map

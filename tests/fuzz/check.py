@@ -57,6 +57,7 @@ HASTY = {
     "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
     "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
     "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
+    "passes.maps": {"_LEAST_WORK": 0, "_WORK_PER_UPDATE": 0},
     "passes.skipping": {"_WORK_PER_ELEMENT": 0},
     "passes.functions": {"_LEAST_SAVED": 0, "_SHORTEST": 0, "_IN_A_LOOP": 1},
     "passes.in_place": {"_SMALL_SHARE": 2, "_LARGE": 0},

@@ -71,6 +71,25 @@ def shift_by_data(b):
     b.let(b.choice(f"jnp.roll({x}, {shift}, {axis})", window))
 
 
+@operation(1.5)
+def fill_rows(b):
+    """A loop over rows, whose steps may or may not be independent."""
+    x = b.pick({float32, int32}, rank=1)
+    require(b.has_elements(x.shape))
+    rows = [b.choice("i", "i", "i + 1", "i - 1", "i // 2", "-i", "2 * i", "3") for _ in range(2)]
+    read = b.choice(f"y[{rows[0]}]", f"y[{rows[0]}]", f"{x}[i]", "y.max(0)")
+    step = f"lambda i, y: y.at[{rows[1]}].{b.choice('set', 'set', 'add')}(2 * {read} + 1)"
+    b.let(f"lax.fori_loop({b.choice(0, 1, -2)}, {b.choice(3, 6)}, {step}, {x})", Kind.ROUNDED)
+
+
+@operation(1)
+def last_state(b):
+    x = b.pick({float32, int32})
+    step = f"lambda y, _: (y + {x}, {b.choice(f'y + {x}', f'y + {x}', 'y')})"
+    states = f"lax.scan({step}, {x}, length=3, reverse={b.chance(0.2)})[1]"
+    b.let(f"{states}[{b.choice(-1, -1, -1, 1)}]", Kind.ROUNDED)
+
+
 @operation(1)
 def march(b):
     x = b.pick({float32}, rank=1)

@@ -29,9 +29,12 @@ from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.elementwise import abs_p, max_p, min_p, mul_p, neg_p
 from spile._impl.ops.indexing import gather_p
+from spile._impl.ops.shape import slice as slice_
+from spile._impl.ops.shape import slice_p
 from spile._impl.passes.fission import emit_scan
+from spile._impl.passes.maps import as_map
 from spile._impl.passes.rewrite import Graph, constant, rule
-from spile._impl.trace.basic import broadcast_in_dim
+from spile._impl.trace.basic import broadcast_in_dim, reshape
 from spile._impl.trace.core import Value, literal
 from spile._impl.trace.staging import StagingTracer
 from spile._impl.transforms.dce import prune_equations
@@ -156,7 +159,26 @@ def rewrite_scan(
     body = _rewrite_body(graph, jaxpr, [*constants, *[None] * num_carry, *rest[num_carry:]])
     closed, constants = _hoist(graph, body, constants)  # type: ignore[assignment]
     params |= {"jaxpr": closed, "num_consts": len(constants), "num_carry": num_carry}
-    return emit_scan(graph, [*constants, *rest], params)
+    mapped = as_map(graph, [*constants, *rest], params) if graph.optimise else None
+    return mapped or emit_scan(graph, [*constants, *rest], params)
+
+
+@rule(slice_p)
+def last_row_is_the_carry(
+    graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any
+) -> Value:
+    """`states[-1]` needs no stack if each state is also the carry."""
+    scan = graph.equation_of(x)
+    if scan is None or scan.primitive is not scan_p or scan.params["reverse"]:
+        return None
+    results, count = scan.params["jaxpr"].jaxpr.outvars, scan.params["num_carry"]
+    position = scan.outvars.index(graph.to_operand(x))
+    is_last = position >= count and start_indices[0] + 1 == limit_indices[0] == x.aval.shape[0]
+    if not is_last or results[position] not in results[:count]:
+        return None
+    row = graph.results_of(scan)[results.index(results[position])]
+    starts, limits = (0, *start_indices[1:]), (1, *limit_indices[1:])
+    return slice_(reshape(row, (1, *row.aval.shape)), starts, limits, strides)
 
 
 @rule(while_p, required=True)

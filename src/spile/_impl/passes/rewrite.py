@@ -196,6 +196,9 @@ class Graph(StagingTrace):
     def operands_of(self, eqn: Equation) -> list[Value]:
         return [self._wrap(operand) for operand in eqn.invars]
 
+    def results_of(self, eqn: Equation) -> list[Value]:
+        return [self._wrap(var) for var in eqn.outvars]
+
     def same(self, x: Value, y: Value) -> bool:
         return self.to_operand(x) is self.to_operand(y)
 

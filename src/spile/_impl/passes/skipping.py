@@ -7,9 +7,8 @@ When a loop is interchanged, each tile asks that question of its own batch eleme
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,9 @@ from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.control.while_ import any_live_p, while_p
 from spile._impl.ops.convert import convert_element_type_p
-from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes.rewrite import Graph, fired
+from spile._impl.passes.work import estimate_work
 from spile._impl.trace.basic import broadcast_in_dim_p, reshape_p, zeros
 from spile._impl.trace.core import literal
 from spile._impl.trace.staging import new_equation
@@ -93,7 +92,7 @@ def _with_branches(jaxpr: Jaxpr, in_loop: bool, live: Collection[Var], depth: in
         is_one_nest = all(x.primitive.elementwise or x.primitive.element for x in arm)
         if is_one_nest and not in_loop and guard[0].aval.size != 1:
             continue
-        if is_static(spare := _work(arm) - _WORK_PER_ELEMENT * crossing) and spare >= 0:
+        if is_static(spare := estimate_work(arm) - _WORK_PER_ELEMENT * crossing) and spare >= 0:
             fired["skip_unneeded_arm"] += 1
             body = _with_branches(Jaxpr((), inputs, outputs, arm), in_loop, live, depth - 1)
             added[place] += _branch(guard, body, eqns[place])
@@ -165,24 +164,6 @@ def _must_stay(eqn: Equation) -> bool:
     """A backward pass stays beside its tape, where a memory budget can find them both."""
     is_backward = eqn.primitive is scan_p and eqn.params["reverse"]
     return bool(eqn.effects) or is_backward or not (eqn.primitive.speculable or _is_while(eqn))
-
-
-def _work(eqns: Sequence[Equation]) -> Any:
-    """Roughly the operations, on single numbers. It errs on the low side."""
-    total = 0
-    for eqn in eqns:
-        declared, size = eqn.primitive, sum(x.aval.size for x in eqn.outvars)
-        if bodies := list(eqn.subjaxprs()):
-            steps = eqn.params.get("length", 8 if _is_while(eqn) else 1)
-            total += steps * sum(_work(body.eqns) for body in bodies)
-        elif declared is dot_general_p:
-            (summed, _), _ = eqn.params["dimension_numbers"]
-            total += size * math.prod(eqn.invars[0].aval.shape[axis] for axis in summed) // 2
-        elif declared.reduction or declared.cumulation:
-            total += eqn.invars[0].aval.size
-        elif declared.elementwise or declared.routine:
-            total += size * (20 if declared.is_expensive or declared.routine else 1)
-    return total
 
 
 def _branch(guard: Guard, body: Jaxpr, select: Equation) -> list[Equation]:
