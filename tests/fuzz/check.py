@@ -102,6 +102,7 @@ class Expected:
 
     def __init__(self, function, args, exact, ulps, is_finite):
         self.args, self.exact, self.ulps = args, exact, ulps
+        self.nudged = functools.cache(self._run_nudged)
         with jax.disable_jit():
             self.reference = [np.asarray(x) for x in function(*map(to_array, args))]
         self.closed = stage(function, [ShapedArray(x.shape, x.dtype) for x in args])
@@ -116,13 +117,9 @@ class Expected:
                 slack = REFERENCE_ULPS + is_widest * max(x.size for x in (*args, reference))
                 self._require_close(f"result {k} of the reference", k, reference, 0, slack)
 
-    @functools.cached_property
-    def nudged(self):
-        return [
-            wide.evaluate(self.closed, self.args, np.random.default_rng(seed), rounds_alike)
-            for seed in range(NUDGED_RUNS)
-            for rounds_alike in (False, True)
-        ]
+    def _run_nudged(self, number):
+        rounds_alike, seed = divmod(number, NUDGED_RUNS)
+        return wide.evaluate(self.closed, self.args, np.random.default_rng(seed), rounds_alike)
 
     def require(self, label, results):
         for k, (result, reference) in enumerate(zip(results, self.reference, strict=True)):
@@ -150,12 +147,13 @@ class Expected:
             return
         tally["results that needed their ulps carried through"] += factor > 0
         drift, settled = 0, np.ones(truth.shape, bool)
-        for run in self.nudged:
+        for run in map(self.nudged, range(2 * NUDGED_RUNS)):
             settled &= _kind(run[k]) == _kind(truth)
             drift = max(drift, _largest(run[k] - truth, finite & settled))
-        allowed += ulps * drift
-        wrong = settled & (wrong_kind | (error > allowed))
-        _report(f"{name} (which may be off by {allowed:.2g})", wrong, result, truth)
+            wrong = settled & (wrong_kind | (error > allowed + ulps * drift))
+            if not wrong.any():  # A further run could only allow more.
+                return
+        _report(f"{name} (which may be off by {allowed + ulps * drift:.2g})", wrong, result, truth)
 
 
 def _kind(x):
