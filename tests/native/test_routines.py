@@ -227,6 +227,14 @@ def test_impossible_scratch_is_a_memory_error(size):
         run(lambda context, address, _: 0 if context.acquire(address, size) else 1)
 
 
+def test_lu_refuses_only_what_lapack_cannot_count():
+    """A batch of no matrices meets the same test of their size, and takes no memory."""
+    lu = lambda m, n: call_routine("factorise", [0, 0, 0, m, n], [], np.empty(0, np.float32))
+    assert lu(4, 90_000_000).size == lu(46_340, 46_340).size == 0
+    with pytest.raises(MemoryError):
+        lu(46_341, 46_341)
+
+
 def test_repeated_calls_reuse_their_memory():
     def call():
         like = np.empty(1 << 20, np.float32)
