@@ -55,10 +55,12 @@ test-open-mpi: $(BIN)/uv $(VENV)/.dev
 
 WITH_TOOLS = PATH="$(abspath $(BIN)):$$PATH"
 ARM := build/arm/root/usr/bin/python
-# These tests need no JAX. The emulator is some ten times slower.
+# The emulator is slow, so this is a sample. It has no JAX, and ignores limits on memory.
 ARM_TESTS := tests/native/test_arrays.py tests/native/test_dispatch.py tests/native/test_fourier.py \
   tests/native/test_selection.py tests/backend/test_products.py tests/transforms/test_tapes.py \
-  -k "not process_may_use and not memory_error and not phase and not jax"
+  tests/native/test_routines.py tests/backend/test_math.py::test_error_is_within_the_stated_bound \
+  $(addprefix tests/native/test_factorisations.py::test_batched_,lu_and_qr_make_lapacks_choices eigh svd) \
+  -m "not oracle and not uninstrumented"
 
 test-arm: $(BIN)/cmake $(VENV)/.dev
 	$(WITH_TOOLS) tools/platforms/arm.sh
@@ -70,16 +72,23 @@ check-macos: $(BIN)/cmake $(VENV)/.installed
 	$(WITH_TOOLS) tools/platforms/macos.sh $(abspath $(BIN))/python
 
 # The plug-in and the assembler are enough to compile, and need no GPU.
+CUDA ?= 12
+ASSEMBLER_12 := nvidia-cuda-nvcc-cu12
+ASSEMBLER_13 := 'nvidia-cuda-nvcc==13.*' 'nvidia-nvvm==13.*'
 check-cuda: $(BIN)/uv $(VENV)/.dev
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/cuda --no-deps \
-	  jax-cuda12-pjrt==0.10.2 nvidia-cuda-nvcc-cu12
-	PYTHONPATH=.:build/cuda $(BIN)/python tools/platforms/check_cuda.py $(CUDA_ARGS)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/cuda$(CUDA) --no-deps \
+	  jax-cuda$(CUDA)-pjrt==0.10.2 $(ASSEMBLER_$(CUDA))
+	PYTHONPATH=.:build/cuda$(CUDA) $(BIN)/python tools/platforms/check_cuda.py $(CUDA_ARGS)
 
 # With a network, this first fills build/wheels. Without one, it installs from there.
+# A GPU's default precision rounds a product's operands to ten bits, too few to compare results.
+OFFLINE := .venv-gpu/bin/pip install --quiet --no-index --find-links build/wheels
 test-gpu: build/wheels/.filled
 	$(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/pip install --quiet --no-index --find-links build/wheels 'spile[cuda]' jax==0.10.2
-	JAX_DEFAULT_DEVICE=gpu .venv-gpu/bin/python benchmarks/run.py $(BENCH_ARGS) \
+	$(OFFLINE) 'spile[cuda]' jax==0.10.2
+	$(OFFLINE) --force-reinstall --no-deps spile
+	JAX_DEFAULT_DEVICE=gpu JAX_DEFAULT_MATMUL_PRECISION=highest \
+	  .venv-gpu/bin/python benchmarks/run.py $(BENCH_ARGS) \
 	  jax="env -u JAX_DEFAULT_DEVICE JAX_PLATFORMS=cuda .venv-gpu/bin/python" \
 	  spile=".venv-gpu/bin/python -m spile run"
 

@@ -20,6 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run all of what is otherwise sampled")
 
 
+def pytest_itemcollected(item):
+    if "oracle" in getattr(item, "fixturenames", ()):
+        item.add_marker("oracle")
+
+
 @pytest.fixture(scope="session")
 def oracle(pytestconfig):
     """JAX, whose answers are kept in pytest's cache."""

@@ -4,7 +4,8 @@
 
 Each Python gets a wheel that is built from the source distribution. It is tried with the oldest
 release of each dependency that we declare and that has a wheel, and then with the newest. The last
-commit is installed from git too. uv must be on the path, and finds or fetches each Python.
+Python also installs the last commit from git. uv must be on the path, and finds or fetches each
+Python.
 """
 
 import os
@@ -73,8 +74,8 @@ def main(versions):
                 options = ["--upgrade", "--only-binary", ":all:", "--resolution", resolution]
                 run(*install, *options, wheel, *dependencies)
                 use(environment, f"Python {version}, the wheel, the {age} dependencies")
-            run(*install, "--reinstall-package", "spile", f"git+{ROOT.as_uri()}")
-            use(environment, f"Python {version}, from git")
+        run(*install, "--reinstall-package", "spile", f"git+{ROOT.as_uri()}")
+        use(environment, f"Python {version}, from git")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def modules(is_wanted):
 def jaxprs(is_wanted):
     for name in filter(is_wanted, CALLBACKS):
         yield name, jax.make_jaxpr(CALLBACKS[name])(np.eye(64, dtype="f4"))
-    for name in filter(is_wanted, ("eigh", "svd")):
+    for name in filter(is_wanted, ("cholesky", "inv", "qr", "eigh", "svd")):  # `inv` is by LU.
         yield name, jax.make_jaxpr(getattr(jnp.linalg, name))(np.ones((3, 33, 33), "f4"))
     for path in workloads.PROGRAMS:
         if path.parent.name == "programs" and is_wanted(path.stem):
