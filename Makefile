@@ -212,8 +212,9 @@ $(VENV)/.dev: pyproject.toml | $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(VENV)/.plot: pyproject.toml | $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[plot]'
+# pip would compile spile again to install an extra.
+$(VENV)/.plot: pyproject.toml | $(VENV)/.installed $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r pyproject.toml --extra plot
 	@touch $@
 
 $(VENV)/.docs: pyproject.toml | $(VENV)/.installed $(BIN)/uv
