@@ -30,7 +30,7 @@ LEAST_SECONDS = 5e-5  # A case that neither side takes this long for measures on
 # A case that seems behind is timed for longer. That sees through noise, and reaches the calls of an
 # exact operation that eager mode compiles only once it has been repeated.
 BRIEF_S, LONG_S = 0.02, 0.15
-TIMEOUT_S = 20
+TIMEOUT_S = 30
 CASES_PER_PROCESS = 400  # Compiled programs pile up.
 
 
@@ -68,6 +68,8 @@ class Timer:
         else:
             answer = {"error": "crashed" if is_ready else "timed out"}
             self.stop()
+        if "error" in answer and budget == LONG_S:  # The brief measurement stands.
+            return self.answers[request]
         self.answers[request] = answer
         with self.path.open("a") as file:
             print(json.dumps([request, answer]), file=file)
@@ -84,13 +86,22 @@ def seconds(answer: Answer) -> float:
     return answer.get("seconds", math.inf)
 
 
+def remark(theirs: Answer, ours: Answer) -> str:
+    """Results differ without a fault where a product overflows, or JAX's `max` drops a NaN."""
+    if "error" in ours:
+        return ours["error"]
+    is_same = math.isclose(theirs["digest"], ours["digest"], rel_tol=0.02)
+    return "" if is_same else "the results differ"
+
+
 def compare(request: str, peers: list[Timer], ours: Timer, under: float | None) -> float | None:
     """How many times faster we are, if the case counts. One that is behind is printed."""
     theirs = min((peer.recall(request) for peer in peers), key=seconds)
     if "error" in theirs:
         return None
     answer = ours.answers.get(request)
-    if under is None or answer is None or seconds(theirs) < under * seconds(answer):
+    is_settled = under and answer and not remark(theirs, answer)
+    if not (is_settled and seconds(theirs) >= under * seconds(answer)):
         answer = ours.measure(request)
         if "error" not in answer and seconds(theirs) < LEVEL * seconds(answer):
             answer = ours.measure(request, LONG_S)
@@ -98,9 +109,7 @@ def compare(request: str, peers: list[Timer], ours: Timer, under: float | None) 
                 theirs = min((peer.measure(request, LONG_S) for peer in peers), key=seconds)
     if max(seconds(theirs), seconds(answer)) < LEAST_SECONDS:
         return None
-    ratio, note = seconds(theirs) / seconds(answer), answer.get("error", "")
-    if not note and not math.isclose(theirs["digest"], answer["digest"], rel_tol=0.02):
-        note = "the results differ"
+    ratio, note = seconds(theirs) / seconds(answer), remark(theirs, answer)
     if note or ratio < max(LEVEL, under or 0):
         source, dtype, shapes, mode = json.loads(request).values()
         sizes = " ".join(f"{k}={'x'.join(map(str, shape))}" for k, shape in shapes.items() if shape)

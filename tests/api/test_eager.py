@@ -12,7 +12,7 @@ import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends.compile import compilations
-from spile.scipy import stats
+from spile.scipy import ndimage, stats
 
 
 @pytest.fixture
@@ -38,6 +38,8 @@ def x():
         ("logpdf", lambda x: stats.norm.logpdf(np.asarray(x), scale=2.0)),
         ("reduce_window", lambda x: lax.reduce_window(x, -np.inf, jnp.maximum, (2, 3))),
         ("mul", lambda x: lax.mul(x[:, :1], x[:1])),
+        ("logaddexp2", lambda x: jnp.logaddexp2(x, x[0])),
+        ("map_coordinates", lambda x: ndimage.map_coordinates(x, [x[0], x[1]], 1)),
         ("hypot", lambda x: jnp.hypot(x[:, :1], x[:1])),
         (
             "solve",

@@ -726,3 +726,13 @@ def test_one_colour_of_a_checkerboard_is_computed_in_one_pass():
 def test_the_last_of_a_scans_states_needs_no_stack():
     last = lambda x: lax.scan(lambda y, _: (jnp.sin(y[::-1]),) * 2, x, length=50)[1][-1, 3:]
     assert checked(last, data(1000)).arena_bytes < 4 * 4000
+
+
+def test_a_reduction_by_a_function_that_is_one_primitive_for_each_operand_stores_nothing():
+    def both(x):
+        combine = lambda a, b: (lax.max(b[0], a[0]), a[1] + b[1])
+        return lax.reduce((x, -x), (np.float32(3), np.float32(1)), combine, (1,))
+
+    x = data(300, 1001)
+    assert checked(both, x).arena_bytes < 10_000
+    np.testing.assert_allclose(both(x), [x.max(1, initial=3), 1 - x.sum(1)], atol=1e-4)

@@ -15,7 +15,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import Shape
-from spile._impl.ir.jaxpr import ClosedJaxpr
+from spile._impl.ir.jaxpr import ClosedJaxpr, Var
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops import bitwise, elementwise, reductions
 from spile._impl.ops.arguments import as_shape
@@ -135,6 +135,32 @@ class _Combiner(NamedTuple):
         return _Combiner(function, None) if consts else _Combiner(partial(call_jaxpr, jaxpr), jaxpr)
 
 
+_REDUCERS = {
+    elementwise.add_p: reduce_sum,
+    elementwise.mul_p: reductions.reduce_prod,
+    elementwise.max_p: reductions.reduce_max,
+    elementwise.min_p: reductions.reduce_min,
+    bitwise.and_p: reductions.reduce_and,
+    bitwise.or_p: reductions.reduce_or,
+    bitwise.xor_p: reductions.reduce_xor,
+}
+
+
+def _plain_reductions(combine: _Combiner, inits: Sequence[Value]) -> list[Any] | None:
+    """A reduction for each operand, if the function is one primitive on each pair of leaves."""
+    closed = combine.jaxpr or stage(combine.function, [x.aval for x in inits] * 2).jaxpr
+    jaxpr, count = closed.jaxpr, len(inits)
+    makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
+    eqns = [makers.get(var) if type(var) is Var else None for var in jaxpr.outvars]
+    if len(jaxpr.invars) != 2 * count or len(jaxpr.eqns) != count:
+        return None
+    reducers = [
+        eqn and [*eqn.invars] in ([x, y], [y, x]) and _REDUCERS.get(eqn.primitive)
+        for eqn, x, y in zip(eqns, *cut(jaxpr.invars, count), strict=True)
+    ]
+    return reducers if all(reducers) else None
+
+
 @operation
 def folded(*operands: Value, combine: _Combiner, axes: Axes) -> list[Value]:
     """Reduce arrays, which their initial values follow. Neighbours pair, so it need not commute."""
@@ -143,6 +169,8 @@ def folded(*operands: Value, combine: _Combiner, axes: Axes) -> list[Value]:
     shape, last = rows[0].shape[:-1], rows[0].ndim - 1
     for _ in range(last + 1):
         function = vmap(function)
+    if arrays[0].size != 0 and (reducers := _plain_reductions(combine, inits)):
+        rows = [reshape(f(x, axes), (*shape, 1)) for f, x in zip(reducers, arrays, strict=True)]
     odd_ones = []  # From right to left. They are joined in last, so that nothing is copied.
     while count := rows[0].shape[-1]:
         if count % 2:

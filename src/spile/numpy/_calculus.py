@@ -86,15 +86,15 @@ def _slope(f: Value, spacing: Value) -> Value:
     if f.shape[-1] < 2 or spacing.shape not in ((), f.shape[-1:]):
         problem = f"gradient got {f.shape[-1]} samples, with a spacing of shape {spacing.shape}."
         raise ValueError(explain(problem, "It needs two or more, and a step or their coordinates."))
-    steps = diff(spacing) if spacing.ndim else spacing
-    slopes = diff(f) / steps
     if spacing.ndim:
+        steps = diff(spacing)
+        slopes = diff(f) / steps
         inner = (slopes[..., :-1] * steps[1:] + slopes[..., 1:] * steps[:-1]) / (
             steps[:-1] + steps[1:]
         )
-    else:
-        inner = (f[..., 2:] - f[..., :-2]) * 0.5 / steps
-    return concatenate([slopes[..., :1], inner, slopes[..., -1:]], -1)
+        return concatenate([slopes[..., :1], inner, slopes[..., -1:]], -1)
+    first, last = (diff(ends) / spacing for ends in (f[..., :2], f[..., -2:]))
+    return concatenate([first, (f[..., 2:] - f[..., :-2]) * 0.5 / spacing, last], -1)
 
 
 def gradient(

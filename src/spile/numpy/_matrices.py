@@ -29,13 +29,14 @@ from spile.numpy._shapes import moveaxis, ravel, resize
 
 
 def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Value]:
-    """Each element's row plus `k`, and its column."""
+    """Each element's row plus `k`, and its column, as arrays that broadcast together."""
     shape = as_shape([rows, rows if columns is None else columns])
     if False in map(sizes.is_nonnegative, shape):
         raise ValueError(
             explain(f"negative dimensions are not allowed, got {shape}", "Use 0 or more.")
         )
-    row, column = (broadcasted_iota(dtypes.int32, shape, axis) for axis in (0, 1))
+    row = broadcasted_iota(dtypes.int32, (shape[0], 1), 0)
+    column = broadcasted_iota(dtypes.int32, (1, shape[1]), 1)
     return row if type(k) is int and k == 0 else row + k, column
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spile._impl.api.control_flow.loops import fori_loop, scan
+from spile._impl.api.library import compiled_if_large
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.pickling import Wrapper
@@ -255,6 +256,7 @@ def _bitwise(
     return {"call": function, "identity": identity, "reduce": reduction}
 
 
+@compiled_if_large
 def _log_sum_exp(base: float, a: Value, axes: tuple[int, ...]) -> Value:
     """The largest term is left out of the sum, so that `log1p` keeps what the small ones add."""
     wide, scale = strong(a, dtypes.float32 if a.dtype.itemsize < 4 else None), math.log(base)
@@ -272,7 +274,9 @@ def _updating(method: str) -> Function:
 
 
 def _builtin(call: Function, nin: int = 2, **methods: Any) -> ufunc:
-    return ufunc(call, nin, 1, call=call, **methods)
+    for name in {"reduce", "accumulate"} & methods.keys():
+        methods[name] = compiled_if_large(methods[name])
+    return ufunc(call, nin, 1, call=compiled_if_large(call), **methods)
 
 
 add = _builtin(

@@ -35,13 +35,14 @@ from spile._impl.trace.core import Tracer, Value
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import Staged, stage
 from spile._impl.transforms.tracing import function_name, make_room
-from spile._native import ArrayImpl, PyTreeDef, current_trace, flatten
+from spile._native import LARGE_SIZE, ArrayImpl, PyTreeDef, current_trace, flatten
 
 Function = Callable[..., Any]
 
 # Work is counted in elements, for each of which a pass of NumPy takes about a nanosecond.
 _LEAST_WORK = 2**16  # A few hundred such calls repay the compilation.
 _WORK_PER_EQUATION = 2**11  # Longer programs take longer to compile.
+_WORK_OF_BINDING = 2**13  # Of Python, for each primitive. It counts beside a large argument.
 _WORK_OF_COMPILING = 2**24
 _MAX_PLANS = 4096
 _MOST_ITEMS = 64  # Of a sequence among the arguments.
@@ -168,6 +169,8 @@ def _make_plan(
     if staged.jaxpr.effects or not all(is_static(v.aval.size) for e in eqns for v in e.outvars):
         return None
     work = sum(map(_work, eqns))
+    if any(x.size >= LARGE_SIZE for x in arrays):
+        work += _WORK_OF_BINDING * (len(eqns) - 1)
     if work < _LEAST_WORK + _WORK_PER_EQUATION * (len(eqns) - 1):
         return None
     return _Plan(
