@@ -198,6 +198,8 @@ def test_exact_cases(dtype, isa):
         ("log1p", ([-2, np.nan, 1],)),
         ("acosh", ([0.5, -3, 2],)),
         ("atanh", ([-2, 2, 0.5],)),
+        ("sinh", ([-800, 800, 1],)),
+        ("cosh", ([-800, np.inf, 1],)),
         ("sin", ([np.nan, 1],)),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import ml_dtypes
 
@@ -100,16 +101,23 @@ def iscomplex(x: ArrayLike) -> Array:
     return as_array("iscomplex", x).imag != 0
 
 
+def _reaches(name: str, relation: Callable[..., Value], x: ArrayLike, limit: float) -> Value:
+    x = as_array(name, x)
+    if x.dtype in dtypes.INTEGERS:
+        return filled(False, False, x.shape)
+    return relation(*promote_pair(name, x, limit))
+
+
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is plus infinity."""
     reject_out("isposinf", out)
-    return compare.ge(*promote_pair("isposinf", x, math.inf))
+    return _reaches("isposinf", compare.ge, x, math.inf)
 
 
 def isneginf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is minus infinity."""
     reject_out("isneginf", out)
-    return compare.le(*promote_pair("isneginf", x, -math.inf))
+    return _reaches("isneginf", compare.le, x, -math.inf)
 
 
 def nan_to_num(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from spile._impl.backends.cpu.math.coefficients import EXP, EXP2, EXPM1
 from spile._impl.backends.cpu.math.floats import LN2, ONE, power_of_two, round_product, scale, words
 from spile._impl.backends.cpu.math.number import (
@@ -81,10 +83,16 @@ def _hyperbolic(a: Number, is_sine: bool) -> Number:
     return fma(z, rest, fma(slope, r, value)) if is_sine else value + fma(slope, r, z * rest)
 
 
+def _or_infinite(a: Number, result: Number) -> tuple[Number, Number]:
+    """Where the magnitude is known, and what it is. Only the last steps to overflow are not."""
+    overflows = a > a.by_width(90, 711)
+    return (a < a.by_width(86, 707)) | overflows, where(overflows, math.inf, result)
+
+
 def sinh(x: Number) -> Number:
-    result = copysign(_hyperbolic(abs(x), is_sine=True), x)
-    return or_libm(abs(x) < x.by_width(86, 707), result, "sinh", x)
+    usual, size = _or_infinite(abs(x), _hyperbolic(abs(x), is_sine=True))
+    return or_libm(usual, copysign(size, x), "sinh", x)
 
 
 def cosh(x: Number) -> Number:
-    return or_libm(abs(x) < x.by_width(86, 707), _hyperbolic(abs(x), is_sine=False), "cosh", x)
+    return or_libm(*_or_infinite(abs(x), _hyperbolic(abs(x), is_sine=False)), "cosh", x)
