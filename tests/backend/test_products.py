@@ -6,7 +6,7 @@ import scipy.signal
 
 import spile as jax
 import spile.numpy as jnp
-from spile import lax
+from spile import _native, lax
 from spile.scipy import signal
 from tests.backend.test_plans import checked, data
 from tests.oracle import assert_same, run
@@ -104,3 +104,20 @@ def test_long_vectors_are_convolved_by_fft_if_they_are_finite():
     np.testing.assert_allclose(convolve(x, taps), scipy.signal.convolve(x, taps), atol=2e-4)
     x[0] = np.nan
     assert np.isnan(convolve(x, taps)).sum() == taps.size
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("subscripts", ["ik,kj", "ki,jk"])
+def test_tiles_follow_the_thread_count_and_the_bits_do_not(subscripts, dtype):
+    sizes, generator = {"i": 811, "j": 1093, "k": 845}, np.random.default_rng(0)
+    shapes = [[sizes[axis] for axis in axes] for axes in subscripts.split(",")]
+    x, y = (jnp.asarray(generator.standard_normal(shape, "f4"), dtype) for shape in shapes)
+    product = jax.jit(lambda x, y: jnp.einsum(subscripts, x, y, preferred_element_type="float32"))
+    before, results = _native.thread_count(), set()
+    try:
+        for count in (1, 2, 7):
+            _native.set_thread_count(count)
+            results.add(product(x, y).tobytes())
+    finally:
+        _native.set_thread_count(before)
+    assert len(results) == 1
