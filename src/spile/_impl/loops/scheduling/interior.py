@@ -44,7 +44,7 @@ def find_interior(schedule: Schedule) -> Interior:
     steps, seams = (loop.extent + block - 1) // block, dict[Size, Seam]()
     within = loop.covers.union(*[x.covers for x in inner])
     for test in dict.fromkeys(t for n in nest.nodes if type(n) is Choose for t in n.tests):
-        terms = dict(sizes.terms_of(sizes.substitute(test, schedule.substitution)))
+        terms = dict(sizes.terms_of(sizes.recombine(sizes.substitute(test, schedule.substitution))))
         slope = terms.pop((schedule.lane,), 0)  # type: ignore[arg-type]
         is_linear = terms.pop((loop.counter,), 0) == slope * block
         rest = sizes.from_terms(terms)
