@@ -29,7 +29,7 @@ struct Floats {
 
   // If it is read only once, a copy would not pay.
   bool reads_right_in_place = false;
-  int64_t right_term = 0;
+  int64_t right_term = 0, right_column = 1, panel = kPanel;
 
   bool pack_left(const Factor& x, int64_t, int64_t, Packed<T>& to) {
     if (x.element == kOwn && x.column == 1) {
@@ -42,6 +42,7 @@ struct Floats {
   bool pack_right(const Factor& x, int64_t, int64_t, Packed<T>& to) {
     if (reads_right_in_place) {
       to.data = reinterpret_cast<T*>(const_cast<char*>(x.data)), right_term = x.row;
+      to.panel = panel, right_column = x.column;
     } else {
       pack(x, to), right_term = to.panel;
     }
@@ -49,7 +50,7 @@ struct Floats {
   }
   void multiply(const Packed<T>& left, const Packed<T>& right, T* result, int64_t result_row,
                 int64_t rows, int64_t columns, bool adds) {
-    const int64_t panel_step = reads_right_in_place ? right.panel : right.panel_step();
+    const int64_t panel_step = reads_right_in_place ? panel * right_column : right.panel_step();
     const auto call = [&](auto product) {
       product(left.data, right.data, result, rows, columns, left.columns, left.panel, 1, right_term,
               panel_step, result_row, right.panel, adds);
@@ -131,6 +132,9 @@ void multiply_floats(const ProductTile& tile, char* scratch) {
   Blocks blocks = choose_blocks<Floats<T>>(tile, 2048 / sizeof(T));
   if (tile.has_few_rows && tile.right.element == kernel.kOwn) {
     kernel.reads_right_in_place = true, blocks.columns = tile.columns;
+  } else if (tile.panel) {
+    kernel.reads_right_in_place = true, kernel.panel = tile.panel;
+    blocks.columns = rounded_up(blocks.columns, tile.panel);
   }
   multiply_blocks(kernel, tile, blocks, scratch);
 }

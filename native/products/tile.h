@@ -26,6 +26,9 @@ struct ProductTile {
   bool is_integer;  // The result is int32. If not, it is float64 if `left` is, and else float32.
   bool has_few_rows;  // Of the whole product: its time goes to reading `right`, once.
   int64_t rows, columns, depth, result_row;
+  // If not 0, `right` is packed already, as [columns / panel, depth, panel]. Its strides are then
+  // right only for the first column of a panel, at which each tile starts.
+  int64_t panel;
 };
 
 constexpr int64_t kTileScratchBytes = 704 * 1024;

@@ -1,4 +1,6 @@
 // Large products, cut into tiles. Results do not depend on the thread count: see `enough_tasks`.
+#include <numeric>
+
 #include "products/tile.h"
 #include "runtime/routines.h"
 
@@ -31,15 +33,16 @@ Extents choose_tile(const ProductTile& whole, int64_t batch) {
   const auto halve = [](int64_t& n, int64_t step) { n = divide_up(n, 2 * step) * step; };
   // With few rows it is streamed, and short pieces of its rows would defeat the prefetcher.
   const int64_t narrowest = whole.has_few_rows && whole.right.column == 1 ? 512 : 128;
+  const int64_t column_step = whole.panel ? std::lcm(64, whole.panel) : 64;
   const int64_t enough = enough_tasks(whole);
   for (int64_t tasks = batch; (tasks < enough || work() > kLongestTask) && work() >= 2 * kChunkWork; tasks *= 2) {
     const int64_t scale = tasks < 4 ? 1 : tasks < 64 && work() > 256 * kChunkWork ? 2 : 4;
     if (tile.columns > narrowest * scale && 2 * tile.columns >= tile.rows) {
-      halve(tile.columns, 64);
+      halve(tile.columns, column_step);
     } else if (tile.rows > 192 * scale) {
       halve(tile.rows, 96);
     } else if (tile.columns > narrowest * scale / 2 && tasks < 4) {
-      halve(tile.columns, 64);
+      halve(tile.columns, column_step);
     } else {
       break;
     }
@@ -61,13 +64,14 @@ auto tile_function([[maybe_unused]] int64_t vector_bytes) {
 }  // namespace
 
 int32_t gemm(Context* context, void** buffers, const int64_t* p) {
-  const int64_t m = p[1], n = p[2], k = p[3], rank = p[11];
+  const int64_t m = p[1], n = p[2], k = p[3], panel = p[11], rank = p[12];
   const Factor a{static_cast<char*>(buffers[0]), Element(p[4]), p[5], p[6]};
   const Factor b{static_cast<char*>(buffers[1]), Element(p[7]), p[8], p[9]};
-  const ProductTile whole{a, b, static_cast<char*>(buffers[2]), p[10] != 0, m <= kFewRows, m, n, k, n};
+  const ProductTile whole{a, b, static_cast<char*>(buffers[2]), p[10] != 0, m <= kFewRows && !panel,
+                          m, n, k, n, panel};
   const int64_t sum_bytes = a.element == Element::kFloat64 ? 8 : 4;
   const auto batch_axis = [&](int64_t axis) {
-    const int64_t* q = p + 12 + 4 * axis;
+    const int64_t* q = p + 13 + 4 * axis;
     return BatchAxis{q[0], q[1], q[2], q[3]};
   };
   int64_t batch = 1;

@@ -7,6 +7,9 @@ import scipy.signal
 import spile as jax
 import spile.numpy as jnp
 from spile import _native, lax
+from spile._impl.backends import compile as compiler
+from spile._impl.base import config
+from spile._impl.loops.steps import Call, all_steps
 from spile.scipy import signal
 from tests.backend.test_plans import checked, data
 from tests.oracle import assert_same, run
@@ -121,3 +124,31 @@ def test_tiles_follow_the_thread_count_and_the_bits_do_not(subscripts, dtype):
     finally:
         _native.set_thread_count(before)
     assert len(results) == 1
+
+
+@pytest.mark.parametrize("rows, columns", [(40, 1001), (7, 2304), (200, 515)])
+@pytest.mark.parametrize("view", [lambda w: w, lambda w: w.T, lambda w: w[::-1]])
+def test_large_weights_are_packed_once(any_target, rows, columns, view):
+    weights = np.ascontiguousarray(view(data(600, columns) / 30))
+    constant = checked(lambda x: x @ view(jnp.asarray(weights)), data(rows, 600))
+    assert len(constant.code.facts.packings) == 1
+
+    def recur(x, w):
+        return lax.fori_loop(0, 16, lambda _, x: jnp.tanh(x @ view(w))[:, :300].repeat(2, 1), x)
+
+    program = checked(recur, data(rows, 600), weights, tolerance=1e-3)
+    (call,) = [step for step in all_steps(program.loops) if isinstance(step, Call)]
+    assert len(call.reads[1].shape) == 3
+    assert program.loops.steps[0].writes[0].shape == call.reads[1].shape
+
+
+def test_packed_constants_come_from_the_caller_when_code_comes_from_the_cache(tmp_path):
+    x = data(40, 600)
+    with config.overriding(
+        {"compilation_cache_dir": str(tmp_path), "persistent_cache_min_compile_time_secs": 0}
+    ):
+        for weights in (data(600, 700), 1 - data(600, 700)):
+            before = sum(compiler.compilations.values())
+            result = jax.jit(lambda x: x @ weights)(x)  # noqa: B023
+            np.testing.assert_allclose(result, x @ weights, atol=1e-3)
+    assert sum(compiler.compilations.values()) == before

@@ -75,7 +75,7 @@ def gemm(a, b, result_dtype, vector_bytes=64):
     (batch, m, k), n = a.shape, b.shape[1]
     a_steps, b_steps = (np.array(x.strides) // x.itemsize for x in (a, b))
     parameters = [vector_bytes, m, n, k, ELEMENTS.index(a.dtype), *a_steps[1:]]
-    parameters += [ELEMENTS.index(b.dtype), *b_steps, result_dtype == np.int32]
+    parameters += [ELEMENTS.index(b.dtype), *b_steps, result_dtype == np.int32, 0]
     parameters += [1, batch, a_steps[0], 0, m * n]
     return call_routine("gemm", parameters, [a.base, b.base], np.empty((batch, m, n), result_dtype))
 

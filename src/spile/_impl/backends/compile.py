@@ -38,6 +38,7 @@ class Program(Resource):
         self.dimensions, self.code = dimensions_of(self.in_avals), code
         self.text, self.arena_bytes = code.text, code.facts.arena_bytes
         self.step_counts = Counter(dict(code.facts.step_counts))
+        self._constants = code.all_constants()
         self._library = Library(code.objects, ENTRY)
         if self.dimensions:
             self._jaxpr = closed
@@ -80,7 +81,7 @@ class Program(Resource):
         }
 
     def _specialise(self, values: dict[Atom, int]) -> _native.Executable:
-        constants, slots = list(self.code.constants), tuple(self.code.slots)
+        constants, slots = list(self._constants), tuple(self.code.slots)
         in_avals, out_avals = self.in_avals, self.out_avals
         if self.dimensions:
             table = np.array([values[name] for name in self.dimensions], np.int64)

@@ -94,4 +94,5 @@ def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:
         find_donors(loops.block),
         parallelism(loops.block),
         *count_work(loops.block),
+        loops.packings,
     )

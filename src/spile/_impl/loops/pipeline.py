@@ -33,12 +33,13 @@ Observer = Callable[[str, Block], None]
 
 @dataclass(eq=False, repr=False)
 class LoopProgram:
-    """`block` takes the jaxpr's inputs and then its constants."""
+    """`block` takes the jaxpr's inputs, its constants, and then one more for each of `packings`."""
 
     block: Block
     arena_bytes: Size
     host_calls: list[tuple[HostCall, Equation]]
     sources: dict[Tensor, Counter[Location]]
+    packings: tuple[tuple[int, ...], ...]
 
 
 def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
@@ -77,4 +78,5 @@ def to_loops(jaxpr: Jaxpr, machine: Machine, observe: Observer) -> LoopProgram:
     observe("parallel_maps", program)
     arena_bytes = assign_memory(program)
     observe("memory", program)
-    return LoopProgram(program, arena_bytes, context.host_calls, context.sources)
+    packings = tuple(context.packings.values())
+    return LoopProgram(program, arena_bytes, context.host_calls, context.sources, packings)

@@ -153,7 +153,7 @@ def _argsort(key_bytes: int, rows: int, length: int) -> Cost:
 
 def _gemm(vector_bytes: int, m: int, n: int, k: int, *rest: int) -> Cost:
     """Tiles are halved down to a few hundred rows and columns, or fewer if the tasks are few."""
-    batch = math.prod(rest[8::4])
+    batch = math.prod(rest[9::4])
     tiles = max(math.ceil(m / 384) * math.ceil(n / 256), 4)
     return _shared(batch * m * n * k, min(batch * tiles, max(batch * tiles / 4, 64)))
 

@@ -76,7 +76,7 @@ def object_files(program: ExportedProgram, target: Target) -> list[bytes]:
     """The code, and its constants, each called `{prefix}constant{number}`."""
     constants = {
         f"{program.prefix}constant{number}": constant._value
-        for number, constant in enumerate(program.code.constants)
+        for number, constant in enumerate(program.code.all_constants())
     }
     if (total := sum(x.nbytes for x in constants.values())) > _MOST_CONSTANT_BYTES:
         problem = f"The function closes over {total} bytes, and a C library holds at most 1 GiB."

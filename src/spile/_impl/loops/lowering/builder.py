@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Lowering:
         self.context, self.elements, self.jaxpr = context, context.elements, jaxpr
         self.steps: list[Step] = []
         self.packed: dict[Any, Tensor] = {}  # Operands of products, copied into another order.
+        self.fixed: set[Tensor] = set()  # Parameters that stay the same for many runs of the block.
         self._location: Location = None
         self._arrays: dict[Var, Array] = {}
         self._readers: Counter[Operand] = Counter(jaxpr.outvars)
@@ -79,8 +80,10 @@ class Lowering:
                     pending.update(eqn.invars)
         return found
 
-    def run(self) -> Block:
+    def run(self, fixed: Iterable[int] = ()) -> Block:
         parameters = self.define([*self.jaxpr.invars, *self.jaxpr.constvars])
+        self.fixed = {parameters[k] for k in fixed}
+        self.context.constants += parameters[len(self.jaxpr.invars) :]
         for eqn in self.jaxpr.eqns:
             self._location, start = eqn.location, len(self.steps)
             self._lower_equation(self, eqn)
@@ -90,9 +93,9 @@ class Lowering:
         self.context.packed.update(self.packed.values())
         return Block(parameters, self.steps, results)
 
-    def inner_block(self, jaxpr: Jaxpr) -> Block:
+    def inner_block(self, jaxpr: Jaxpr, fixed: Iterable[int] = ()) -> Block:
         """The body of a loop, a branch or a function."""
-        return Lowering(self.context, jaxpr, self._lower_equation).run()
+        return Lowering(self.context, jaxpr, self._lower_equation).run(fixed)
 
     def __getitem__(self, operand: Operand) -> Array:
         if isinstance(operand, Literal):

@@ -43,6 +43,9 @@ class Context:
     machine: Machine
     elements: Elements = field(default_factory=Elements)
     packed: set[Tensor] = field(default_factory=set)
+    constants: list[Tensor] = field(default_factory=list)  # The program's last parameters.
+    # More constants, each with the fields of the `Packing` that makes it from one of those.
+    packings: dict[Tensor, tuple[int, ...]] = field(default_factory=dict)
     functions: dict[Jaxpr, Function] = field(default_factory=dict)
     # For the profiler: where each operation is written, and the cost by place of each tensor.
     origins: dict[Node, Location] | None = None

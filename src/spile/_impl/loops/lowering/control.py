@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from spile._impl.ir.jaxpr import Equation
 from spile._impl.loops.lowering.builder import Lowering
-from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Scope, Switch, block_cost
 from spile._impl.ops.control.sized import own_dimension
@@ -23,7 +23,9 @@ def lower_scan(lowering: Lowering, eqn: Equation) -> None:
     params, effects = eqn.params, bool(eqn.effects)
     constants, carries = params["num_consts"], params["num_carry"]
     reads = _operands(lowering, eqn, range(constants, constants + carries))
-    body, writes = lowering.inner_block(params["jaxpr"].jaxpr), lowering.define(eqn.outvars)
+    is_long = estimate(params.get("trips", params["length"])) >= 16  # It repays a copy.
+    body = lowering.inner_block(params["jaxpr"].jaxpr, range(constants * is_long))
+    writes = lowering.define(eqn.outvars)
     loop = Repeat([body], reads, writes, effects, constants, carries, has_effects=effects)
     loop.length, loop.reverse = params["length"], params["reverse"]
     loop.recomputes, loop.planned_length = params.get("recomputes", False), params.get("trips")
@@ -35,7 +37,8 @@ def lower_while(lowering: Lowering, eqn: Equation) -> None:
     params = eqn.params
     for_test, for_body = params["cond_nconsts"], params["body_nconsts"]
     reads = _operands(lowering, eqn, range(for_test + for_body, len(eqn.invars)))
-    blocks = [lowering.inner_block(params[name].jaxpr) for name in ("cond_jaxpr", "body_jaxpr")]
+    test, body = (params[name].jaxpr for name in ("cond_jaxpr", "body_jaxpr"))
+    blocks = [lowering.inner_block(test), lowering.inner_block(body, range(for_body))]
     writes = lowering.define(eqn.outvars)
     loop = Repeat(blocks, reads, writes, True, for_body, len(writes), test_constants=for_test)
     loop.has_effects = bool(eqn.effects)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from spile._impl.base import dtypes
@@ -73,6 +74,7 @@ class Matrices(NamedTuple):
     batch_steps: list[Size]
     free_step: Size
     summed_step: Size
+    panel: int = 0  # If not 0, it lies as [free / panel, summed, panel].
 
 
 def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> bool:
@@ -109,6 +111,9 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
     )
     batch, sum_type = left.extents(left.batch), dtypes.int32 if dtype in dtypes.INTEGERS else dtype
     if not is_swapped and sum_type == dtype:
+        is_fixed = b.tensor in lowering.fixed or b.tensor in lowering.context.constants
+        if is_fixed and b.tensor.dtype == dtype and not batch:
+            b = _packed_once(lowering, b, rows, n, k)
         _call(lowering, a, b, lowering.define([var])[0], batch, m, n, k)
         return True
     first, split = len(batch), len(batch) + len(left.free)
@@ -126,6 +131,32 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
     return True
 
 
+def _packed_once(lowering: Lowering, b: Matrices, rows: int, n: Size, k: Size) -> Matrices:
+    """Weights that many products will read, in panels. The copy leaves its loop, or the program.
+
+    Very few rows wait for memory however the weights lie, and many hide the cost of packing.
+    """
+    context, elements, dtype = lowering.context, lowering.elements, b.tensor.dtype
+    if not 4 < rows <= 256 or not sizes.is_static(n, k, b.offset, b.free_step, b.summed_step):
+        return b
+    panel = (4 if context.vector_registers == 32 else 3) * context.machine.lanes(dtype.itemsize)
+
+    def element(at: Index) -> Node:
+        column = at[0] * panel + at[2]
+        place = unflatten(b.offset + column * b.free_step + at[1] * b.summed_step, b.tensor.shape)
+        read = partial(elements.read, b.tensor, place)
+        return elements.choose([n - 1 - column], read, lambda: elements.constant(0, dtype))
+
+    key, shape = (b.tensor, b.offset, b.summed_step, b.free_step, k, n), (-(-n // panel), k, panel)
+    if key not in lowering.packed and b.tensor in context.constants:
+        copy = lowering.packed[key] = context.tensor(shape, dtype)
+        numbers = context.constants.index(b.tensor), dtype.itemsize, *key[1:], panel
+        context.packings[copy] = tuple(map(int, numbers))
+    elif key not in lowering.packed:
+        lowering.packed[key] = lowering.stored(Deferred(shape, dtype, element))
+    return Matrices(lowering.packed[key], 0, [], k, panel, panel)
+
+
 def _call(
     lowering: Lowering,
     a: Matrices,
@@ -139,7 +170,7 @@ def _call(
     parameters = [lowering.context.vector_bytes, m, n, k]
     parameters += [_ELEMENTS.index(a.tensor.dtype), a.free_step, a.summed_step]
     parameters += [_ELEMENTS.index(b.tensor.dtype), b.summed_step, b.free_step]
-    parameters += [int(c.dtype == dtypes.int32), len(batch)]
+    parameters += [int(c.dtype == dtypes.int32), b.panel, len(batch)]
     for axis, extent in enumerate(batch):
         c_step = math.prod(c.shape[axis + 1 :])
         parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
@@ -151,6 +182,8 @@ def _call(
 
 
 def _span(matrices: Matrices, extents: Sequence[Size]) -> tuple[Size, Size]:
+    if matrices.panel:
+        return 0, matrices.tensor.size - 1
     steps = (*matrices.batch_steps, matrices.free_step, matrices.summed_step)
     low, high = sizes.reach([step * (n - 1) for step, n in zip(steps, extents, strict=True)])
     return matrices.offset + low, matrices.offset + high

@@ -52,7 +52,9 @@ _OWN_LOWERINGS = {
 
 
 def lower(context: Context, jaxpr: Jaxpr) -> Block:
-    return Lowering(context, jaxpr, _lower_equation).run()
+    program = Lowering(context, jaxpr, _lower_equation).run()
+    program.parameters += context.packings
+    return program
 
 
 def _lower_equation(lowering: Lowering, eqn: Equation) -> None:
