@@ -342,3 +342,15 @@ def test_the_example_swings_its_pendulum_up(tmp_path):
     lines = subprocess.check_output(command, cwd=ROOT / "examples" / "c_export", text=True)
     heights = [float(line.split()[3]) for line in lines.splitlines()[1:]]
     assert heights[0] < -0.9 and min(heights[-3:]) > 0.98
+
+
+def test_packed_weights_and_a_parallel_map_of_routines(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(600, 700)).astype(np.float32) / 25
+
+    def model(x):
+        blocks = (x @ weights).reshape(4, 100, 70)
+        return lax.map(lambda a: jnp.linalg.cholesky(a @ a.T + jnp.eye(100)), blocks)
+
+    x = weights[:40, :600] * 5
+    (result,) = run_in_c(exported(model, x), [x], tmp_path)
+    np.testing.assert_allclose(result, model(jnp.asarray(x)), atol=1e-4)

@@ -99,8 +99,8 @@ class _Glue:
         required += [f"bad |= {size(n)} > INT64_C({MAX_BYTES});" for n in largest]
         extents = [f"{{{size(_nbytes(x))}, {_alignment(x)}}}" for x in avals]
 
-        count = len(program.code.constants) + len(program.code.facts.packings)
-        symbols = [f"{prefix}constant{k}" for k in range(count)]
+        held = len(program.code.constants) + len(program.code.facts.packings)
+        symbols = [f"{prefix}constant{k}" for k in range(held)]
         constants = [*[f"(void*){x}" for x in symbols], *["dimensions"] * bool(own)]
         given = [f"given[{k}]" for k in range(len(avals))]
         fields = [prefix + ENTRY, f"{prefix}callback", count, len(constants), len(avals) - count]
