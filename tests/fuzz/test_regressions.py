@@ -125,3 +125,17 @@ def test_short_rows_of_bytes_do_not_hang_the_compiler():
 
     smooth = lambda x: [stencil_stages(x, 0, [(0, 0, 1), (1, 1, 1)])]
     compare(smooth, lambda n: [sample(0, (24, 33), "int8")], [True], (False, True), (), "host")
+
+
+def test_tiles_of_an_interchanged_loop_do_not_update_a_shared_result_in_place():
+    """Each tile computes the whole of the stacked result, and must do so in memory of its own."""
+
+    def run(x, rows):
+        def step(y, row):
+            row = lax.fori_loop(0, 3, lambda i, r: r.at[i].add(r[-1]), row)
+            return lax.sin(y), row
+
+        return list(lax.scan(step, x, rows))
+
+    arguments = lambda n: [sample(0, (70_000,), "float32"), sample(1, (2, 70_001), "float32")]
+    compare(run, arguments, [False, True], (False, True), (), "host")

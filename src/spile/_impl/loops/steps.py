@@ -55,6 +55,7 @@ class Assignment:
     checked: tuple[Clamped, ...] = ()  # The condition tests these, so behind it they need no clamp.
     is_stored: bool = True  # False if only later assignments of the same nest read it.
     reuses: Tensor | None = None  # An operand whose memory a store may take, if that is free.
+    is_shared: bool = False  # Other threads store there too, so it can have no operand's memory.
     # Whether it asks if any batch element of a mapped `while` is still live. A tile may ask that of
     # its own elements alone, since further steps would not change those that have finished.
     is_loop_test: bool = False

@@ -271,6 +271,10 @@ class Verifier:
         for source, target, _ in reversed(_all_transfers(steps)):
             if target in shared:
                 shared.add(source)
+        homes = {x.buffer.home for x in shared if x.buffer and x.size != 0}
+        private = {x for step in steps for x in step.writes if x.buffer} - shared
+        if any(x.buffer.home in homes for x in private):
+            self._fail("A tile works in memory that threads share")
         varying = _depending_on(fork.first, nests, _all_transfers(steps))
         for nest in nests:
             if any(x in shared and x.size != 0 for x in nest.reads):

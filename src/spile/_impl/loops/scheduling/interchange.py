@@ -177,7 +177,8 @@ class _Rewriter:
         if axis is not None:
             at = self._placed(domain, axis, domain[axis])
             index = (*domain[:axis], self.first + domain[axis], *domain[axis + 1 :])
-        store = Assignment(Kind.STORE, target, index, self.elements.read(source, at))
+        value = self.elements.read(source, at)
+        store = Assignment(Kind.STORE, target, index, value, is_shared=True)
         nest = self.context.nest(variables_of(domain), store)
         nest.is_inline = source.in_registers
         steps.append(nest)

@@ -26,7 +26,7 @@ def propose_reuse(machine: Machine, block: Block) -> None:
             continue
         spent = [x for x in nest.reads if last_reader[x] is nest and not x.in_registers]
         for store in reversed(nest.assignments):
-            if store.kind is not Kind.STORE or not store.is_stored or not spent:
+            if store.kind is not Kind.STORE or not store.is_stored or store.is_shared or not spent:
                 continue
             if kept := masked_operand(store):
                 candidates = [kept] * (kept in spent)
