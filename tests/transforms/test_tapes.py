@@ -260,3 +260,29 @@ def test_a_fault_in_the_backward_pass_of_a_while_is_found():
     slope = jax.jit(jax.grad(lambda x, n: lax.fori_loop(0, n, lambda _, v: 0 * v**0.5, x)))
     with jax.debug_nans(), pytest.raises(FloatingPointError, match="backward pass"):
         slope(1.0, 2)
+
+
+@pytest.mark.parametrize("outer, inner", [(4, 1), (2, 5)])
+def test_second_derivatives_through_a_while_in_a_while(outer, inner):
+    """Each has a count of steps of its own, on which the places of its arrays depend."""
+
+    def loss(x, z, n, m):
+        def step(_, state):
+            v = jnp.tanh(z)
+            _, w = lax.fori_loop(0, m, lambda _, c: (c[1], c[1] + jnp.sin(v.sum())), (v, v))
+            return x, state[1] + jnp.sin(w.mean())
+
+        return jnp.sin(lax.fori_loop(0, n, step, (x, x))[1]).sum()
+
+    def second(x, z, n, m):
+        def total(x, z):
+            value, slopes = jax.value_and_grad(loss, (0, 1))(x, z, n, m)
+            return jnp.sin(value) + sum(jnp.sin(slope).sum() for slope in slopes)
+
+        return jax.grad(total, (0, 1))(x, z)
+
+    with jax.enable_x64():
+        args = np.array([0.3, 0.4]), np.sin(np.arange(882.0)).reshape(2, 21, 21), outer, inner
+        known, traced = (jax.jit(second, static_argnums=s)(*args) for s in ((2, 3), ()))
+    for got, want in zip(traced, known, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-10)

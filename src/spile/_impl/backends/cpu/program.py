@@ -160,7 +160,8 @@ class _Emitter:
         meter_slot: int,
     ) -> None:
         self.frame, self.b, self.runtime = frame, frame.b, runtime
-        self.arenas: dict[Scope | None, SsaValue] = {None: arena}
+        self.arenas: dict[Scope | None, tuple[SsaValue, dict[Atom, SsaValue]]] = {}
+        self.arenas[None] = arena, frame.dimensions
         self.size = frame.size
         self.given: dict[Buffer, SsaValue] = {}
         self._slots: dict[tuple[int, int], SsaValue] = {}
@@ -214,7 +215,11 @@ class _Emitter:
         return self.given[buffer] if buffer.given else self._in_arena(buffer)
 
     def _in_arena(self, buffer: Buffer) -> SsaValue:
-        return self._advance(self.arenas[buffer.scope], self.size(buffer.offset))
+        """The offset is in terms of its own scope's dimensions, which an inner one may hide."""
+        arena, dimensions = self.arenas[buffer.scope]
+        present, self.frame.dimensions = self.frame.dimensions, dimensions
+        offset, self.frame.dimensions = self.size(buffer.offset), present
+        return self._advance(arena, offset)
 
     def _advance(self, address: SsaValue, nbytes: SsaValue) -> SsaValue:
         return access.advance(self.b, address, dtypes.uint8, nbytes)
@@ -323,7 +328,7 @@ class _Emitter:
         entries = [*reads, *self.frame.dimensions.values(), *writes]
         offsets = [*map(_offset, step.reads), *[None] * len(self.frame.dimensions)]
         offsets += map(_offset, step.writes)
-        table = self.runtime.table(entries, self.arenas[None], offsets)
+        table = self.runtime.table(entries, self.arenas[None][0], offsets)
         self.runtime.call(function, table, self.address(step.scratch) if step.scratch else _NULL)
 
     def _operands(self, call: Call | Invoke) -> list[SsaValue]:
@@ -446,7 +451,8 @@ class _Emitter:
         is_refused = b.impure(f"icmp ugt {count}, {most.text}", dtypes.bool_)
         b.leave_if(is_refused, abi.OUT_OF_MEMORY)
         self.frame.dimensions = outer | {dimension: b.binary("add", count, 1)}
-        with self.runtime.borrowing(self.size(scope.arena_bytes)) as self.arenas[scope]:
+        with self.runtime.borrowing(self.size(scope.arena_bytes)) as arena:
+            self.arenas[scope] = arena, self.frame.dimensions
             results = self._branch(scope, *scope.blocks)
         self.frame.dimensions = outer
         self._define_results(scope.writes, iter(results))
