@@ -95,7 +95,7 @@ def generate(seed):
         program = replace(program, passes=(*program.passes, "unchecked"))
     # Fast math rounds divisions differently, so it is for those that no exact value depends on.
     source = program.main().source()
-    if seed % 10 == 0 and " / (" in source and " / 3" not in source:
+    if seed % 2 == 0 and " / (" in source and " / 3" not in source:
         return replace(program, passes=(*program.passes, "fast"))
     return replace(program, passes=(*program.passes, "donating")) if seed % 8 == 3 else program
 
