@@ -3,8 +3,8 @@
     python -m spile run benchmarks/regret.py [--seconds S] PROGRAM.py...
 
 A program has a `build()`, as the workloads do. The other plans come from machines with one
-parameter changed, and from leaving out one transformation. The winner and the chosen plan are timed
-again, by turns, so that the luckiest of many timings does not count as regret.
+parameter changed, and from forcing or leaving out one transformation. The winner and the chosen
+plan are timed again, by turns, so that the luckiest of many timings does not count as regret.
 """
 
 import argparse
@@ -20,17 +20,17 @@ import jax
 
 from spile._impl.backends import generate
 from spile._impl.backends.compile import compile_jaxpr
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.printer import format_block
+from spile._impl.model.machine import Machine
 
 SCALED = "l1_bytes l2_bytes line_cost streams window hand_off compile_cost misprediction".split()
-PASSES = """interchange_loops run_together use_structure_of_arrays order_as_in_memory
-    repack_operands merge_nests tile_in_time propose_reuse parallelise_maps""".split()
+SCALED.append("store_and_load")
+PASSES = ["order_as_in_memory", "merge_nests", "propose_reuse"]
+CHANGES = """interchange, together, parallel map, map, structure of arrays, repack, merge,
+    time tiles, overlap, next axis, two passes, factor, threads, buckets, fission, skip,
+    arm""".split(",")
 OTHERS = {
-    "passes.pipeline.skip_unneeded_arms": lambda jaxpr: jaxpr,
-    "passes.fission._LEAST_STEPS": 10**9,
-    "loops.scheduling.overlap._halo": lambda *_: None,
     "loops.scheduling.groups.Group.admit": lambda *_: False,
     "loops.scheduling.vectorise._interleave": lambda nest, choice, extents: choice,
     "loops.scheduling.vectorise._is_bound_by_splits": lambda *_: False,
@@ -45,6 +45,14 @@ def scaled(field, factor):
     return mock.patch.object(generate, "Machine", machine)
 
 
+def overruled(change, answer):
+    class Overruled(Machine):
+        def accepts(self, name, before, after):
+            return answer if name == change else super().accepts(name, before, after)
+
+    return mock.patch.object(generate, "Machine", Overruled)
+
+
 def alternatives():
     yield "chosen", contextlib.nullcontext()
     for field in SCALED:
@@ -53,9 +61,8 @@ def alternatives():
         yield f"no {name}", mock.patch(f"spile._impl.loops.pipeline.{name}")
     for path, value in OTHERS.items():
         yield f"no {path.split('.')[-1]}", mock.patch(f"spile._impl.{path}", value)
-    for cost in (1, 12):
-        target = "spile._impl.loops.lowering.builder.RECOMPUTE_COST"
-        yield f"recompute {cost}", mock.patch(target, cost)
+    for change in map(str.strip, CHANGES):
+        yield from ((f"{change}: {answer}", overruled(change, answer)) for answer in (False, True))
 
 
 class Seen(Exception):

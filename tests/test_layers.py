@@ -12,7 +12,7 @@ import pytest
 import spile
 
 SOURCE = Path(spile.__file__).parent
-INTERNAL = "base ir trace transforms ops passes loops backends api".split()
+INTERNAL = "base ir trace transforms ops model passes loops backends api".split()
 LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), "spile", "spile.compat"]
 
 
@@ -138,7 +138,7 @@ def test_the_compiler_and_slow_libraries_load_on_first_use():
     program = "import sys, spile, spile.numpy, spile.nn, spile.scipy.stats; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     late = {"scipy", "llvmlite", "opt_einsum", "scipy_openblas32"}
-    late |= {f"spile._impl.{name}" for name in ("passes", "loops", "backends")}
+    late |= {f"spile._impl.{name}" for name in ("model", "passes", "loops", "backends")}
     assert late.isdisjoint(loaded)
 
 

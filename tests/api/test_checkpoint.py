@@ -7,6 +7,7 @@ import pytest
 
 import spile as jax
 import spile.numpy as jnp
+from spile._impl.model.machine import Machine
 from spile._impl.passes.pipeline import simplify
 from spile.ad_checkpoint import Recompute, Saveable, checkpoint_name, print_saved_residuals
 
@@ -89,4 +90,4 @@ def test_the_compiler_does_not_undo_a_recomputation(prevent_cse, expected):
     closed = jax.make_jaxpr(
         jax.value_and_grad(jax.checkpoint(lambda x: jnp.exp(x) ** 2, prevent_cse=prevent_cse))
     )(1.0)
-    assert counts(simplify(closed, lambda *_: None))["exp"] == expected
+    assert counts(simplify(closed, Machine(), lambda *_: None))["exp"] == expected

@@ -443,6 +443,6 @@ def test_a_shard_map_is_native_code():
     x = data(4, 200) / 9
     program = checked(train, x, tolerance=1e-3)
     assert not program.code.slots
-    assert program.step_counts["ParallelMap"] == 2
+    assert program.step_counts["Task"] == 2
     expected = np.block([[0 * x[:1], x[2:3]], [0 * x[1:2], x[3:]]])
     np.testing.assert_array_equal(train(x)[0], expected)

@@ -15,12 +15,11 @@ from spile._impl.backends import compile as compiler
 from spile._impl.backends import generate
 from spile._impl.backends.cpu import loader
 from spile._impl.backends.cpu.target import Target
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Apply
 from spile._impl.loops.pipeline import to_loops
 from spile._impl.loops.scheduling import tile_plans
-from spile._impl.loops.scheduling.masks import live_steps
-from spile._impl.loops.steps import Fork, Kernel, Repeat, all_steps, nests_of
+from spile._impl.loops.steps import Kernel, Parallel, Repeat, all_steps, nests_of
+from spile._impl.model.machine import Machine
 from spile._impl.passes import rewrite
 from spile._impl.passes.functions import shared_functions
 from tests.fuzz.inputs import stencil_stages
@@ -52,6 +51,11 @@ def checked(function, *args, tolerance=2e-5):
 
 def kernels(program):
     return [step for step in all_steps(program.loops) if isinstance(step, Kernel)]
+
+
+def chunks_of(program, kernel):
+    shared = [step for step in program.loops.steps if isinstance(step, Parallel)]
+    return next((step.chunks for step in shared if kernel in step.bodies), 1)
 
 
 def test_a_softmax_and_its_gradient_are_one_kernel_with_no_large_temporary(any_target):
@@ -253,7 +257,7 @@ def test_products_need_no_blas(any_target, subscripts, left, right):
     assert program.step_counts["Call"] == 0
 
 
-@pytest.mark.parametrize("extent, row", [(6, (60, 40)), (100, (400,)), (150, (900,))])
+@pytest.mark.parametrize("extent, row", [(6, (22, 40)), (100, (400,)), (150, (900,))])
 def test_a_few_tiles_share_out_evenly(any_target, monkeypatch, extent, row):
     heights, choose = [], tile_plans._choose_rows
     monkeypatch.setattr(
@@ -357,7 +361,8 @@ def test_a_masked_store_runs_only_its_live_range(any_target, size):
         return lax.fori_loop(0, size, step, a)
 
     program = checked(eliminate, data(size, size) + size * np.eye(size, dtype=np.float32))
-    assert [len(schedule.live) for schedule in schedules(program) if schedule.live] == [2]
+    bounded = [list(schedule.live.values()) for schedule in schedules(program) if schedule.live]
+    assert [[len(x) for bounds in loops for x in bounds] for loops in bounded] == [[1, 0, 1, 0]]
 
 
 def test_a_matrix_and_its_scaled_transpose_are_read_in_one_pass(any_target):
@@ -386,7 +391,7 @@ def test_columns_are_solved_a_few_at_a_time_in_cache(any_target):
     def sweep(x):
         return lax.fori_loop(1, 40, lambda k, x: x.at[..., k].add(x[..., k - 1] / 2), x)
 
-    assert checked(sweep, data(33, 250, 40)).step_counts["Fork"] == 1
+    assert checked(sweep, data(33, 250, 40)).step_counts["Task"] == 1
 
 
 def test_a_short_branch_on_scalars_is_a_select():
@@ -410,7 +415,7 @@ def test_layers_that_are_alike_share_their_code():
     assert network(24) == network(4) > 0
 
 
-@pytest.mark.parametrize("batch_size, size", [(37, 3), (16, 1), (9, 100)])
+@pytest.mark.parametrize("batch_size, size", [(37, 3), (16, 2), (9, 100)])
 def test_a_mapped_scan_is_interchanged(any_target, batch_size, size):
     def chain(key, x):
         def step(x, key):
@@ -422,7 +427,7 @@ def test_a_mapped_scan_is_interchanged(any_target, batch_size, size):
     def run(x):
         return jax.vmap(chain)(random.split(random.key(0), batch_size), x)
 
-    assert checked(run, data(batch_size, size)).step_counts["Fork"] == 1
+    assert checked(run, data(batch_size, size)).step_counts["Task"] == 1
 
 
 def test_a_mapped_while_is_interchanged(any_target):
@@ -430,7 +435,7 @@ def test_a_mapped_while_is_interchanged(any_target):
         step = lambda s: (jnp.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1)
         return lax.while_loop(lambda s: s[0] > 1, step, (n, 0))[1]
 
-    assert checked(jax.vmap(collatz), np.arange(203)).step_counts["Fork"] == 1
+    assert checked(jax.vmap(collatz), np.arange(203)).step_counts["Task"] == 1
 
 
 @pytest.mark.parametrize(
@@ -438,7 +443,7 @@ def test_a_mapped_while_is_interchanged(any_target):
 )
 def test_batch_elements_that_meet_stay_together(mix):
     run = lambda x: lax.fori_loop(0, 100, lambda _, x: jnp.sin(mix(x) / 100) + x / 2, x)
-    assert checked(run, data(200)).step_counts["Fork"] == 0
+    assert checked(run, data(200)).step_counts["Task"] == 0
 
 
 def test_loops_that_do_not_depend_on_each_other_run_together():
@@ -449,14 +454,14 @@ def test_loops_that_do_not_depend_on_each_other_run_together():
 
     xs = data(6000)
     program = compiler.compile_jaxpr(jax.make_jaxpr(smooth)(xs), "test")
-    assert (program.step_counts["Together"], program.step_counts["Repeat"]) == (1, 3)
+    assert (program.step_counts["Task"], program.step_counts["Repeat"]) == (2, 3)
     for got, want in zip(program(xs), jax.tree.leaves(smooth(xs)), strict=True):
         np.testing.assert_array_equal(got, want)
 
 
 def test_a_loop_that_ends_for_all_at_once_stays_together():
     run = lambda x: lax.while_loop(lambda x: jnp.any(x < 9), lambda x: x + 1, x)
-    assert checked(run, np.arange(500) - 20).step_counts["Fork"] == 0
+    assert checked(run, np.arange(500) - 20).step_counts["Task"] == 0
 
 
 @pytest.mark.parametrize("mode", ["wrap", "constant", "edge"])
@@ -554,7 +559,7 @@ def test_a_scatter_into_a_small_array_is_shared_out(combine):
     scatter = lambda x, values: getattr(x.at[index], combine)(jnp.sin(values))
     program = checked(scatter, data(50), data(100_000))
     updates = [x for x in kernels(program) if any(y.nest.sequential for y in x.body)]
-    assert updates[0].tiling and updates[0].tiling.chunks > 1
+    assert chunks_of(program, updates[0]) > 1
     assert program.arena_bytes < 4 * 100_000
 
 
@@ -566,7 +571,7 @@ def test_an_update_of_one_window_is_in_place_and_shared_out(any_target, start):
 
     program = checked(sweep, data(403, 301), data(403, 301), np.int32(start))
     (update,) = [kernel for kernel in kernels(program) if kernel.consumes]
-    assert update.tiling and update.tiling.chunks > 1
+    assert chunks_of(program, update) > 1
     assert program.arena_bytes == 0 and program.step_counts["Copy"] == 0
 
 
@@ -597,7 +602,7 @@ def test_a_long_loop_that_batch_elements_share_is_not_repeated_by_each_tile():
         return x + lax.fori_loop(0, 400, lambda _, e: t + 0.9 * jnp.sin(e), t) / 99, None
 
     run = lambda x, times: lax.scan(step, x, times)[0]
-    assert checked(run, data(4096), data(20)).step_counts["Fork"] == 0
+    assert checked(run, data(4096), data(20)).step_counts["Task"] == 0
 
 
 def test_a_map_that_bounds_memory_stays_a_loop():
@@ -625,7 +630,7 @@ def test_a_masked_sum_is_right_for_any_bounds(any_target):
 def test_a_masked_sum_runs_only_its_live_range(any_target):
     starts = np.arange(0, 1001, 50, dtype=np.int32)
     plans = [x for kernel in kernels(checked(live_sums, starts, data(1001))) for x in kernel.body]
-    bounds = [[live_steps(plan, loop) for loop in plan.loops] for plan in plans if plan.live]
+    bounds = [plan.live.values() for plan in plans if plan.live]
     assert len(bounds) == 2 and all(any(map(all, loops)) for loops in bounds)
 
 
@@ -710,8 +715,7 @@ def test_a_lookup_by_a_table_leaves_a_loop():
         return lax.fori_loop(0, 9, lambda _, t: t + t * x[table] / 9, total)
 
     program = checked(weigh, data(500), np.arange(3000, dtype=np.int32) * 7 % 500, data(3000) / 9)
-    inside = [step for step in program.loops.steps if isinstance(step, Fork | Repeat)]
-    blocks = [x.block if isinstance(x, Fork) else x.blocks[0] for x in inside]
+    blocks = [step.blocks[0] for step in all_steps(program.loops) if isinstance(step, Repeat)]
     nests = [nest for block in blocks for step in all_steps(block) for nest in nests_of(step)]
     assert nests and not any(load.children for nest in nests for load in nest.loads)
 
@@ -736,3 +740,17 @@ def test_a_reduction_by_a_function_that_is_one_primitive_for_each_operand_stores
     x = data(300, 1001)
     assert checked(both, x).arena_bytes < 10_000
     np.testing.assert_allclose(both(x), [x.max(1, initial=3), 1 - x.sum(1)], atol=1e-4)
+
+
+@pytest.mark.parametrize("budget", [0, 60, 200, 1000])
+def test_functions_that_are_first_inlined_and_then_called_stay_apart(budget):
+    def powers(x, y):
+        terms = [(x + k) ** y + lax.erf_inv(x / (k + 9)) + jnp.arctan2(x, y + k) for k in range(12)]
+        return jnp.stack(terms)
+
+    with mock.patch("spile._impl.backends.cpu.operations._INLINING_BUDGET", budget):
+        checked(powers, np.abs(data(500)), data(500) / 3)
+
+
+def test_a_long_program_of_powers_is_right():
+    checked(lambda x, y: [(x + k) ** y for k in range(60)], np.abs(data(500)) + 1, data(500))

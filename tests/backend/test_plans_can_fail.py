@@ -2,13 +2,16 @@
 
 import inspect
 import math
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import spile.numpy as jnp
+from spile._impl.model.machine import Machine
 from spile._impl.ops.control.cond import cond_p
+from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.indexing import scatter_p
 from spile._impl.ops.shape import slice_p
 from spile._impl.passes import rewrite
@@ -19,6 +22,21 @@ from tests.backend import test_plans, test_skipping, test_threads
 
 def off(target, replacement=lambda *args: None):
     return mock.patch(f"spile._impl.{target}", replacement)
+
+
+def machine_with(**fields):
+    return off("backends.generate.Machine", type("Changed", (Machine,), fields))
+
+
+def refusing(change):
+    def accepts(machine, name, before, after):
+        return name != change and Machine.accepts(machine, name, before, after)
+
+    return machine_with(accepts=accepts)
+
+
+def without_fission():
+    return off("passes.control.emit_scan", lambda graph, *call: graph.emit(scan_p, *call))
 
 
 def without_rule(primitive, name):
@@ -48,11 +66,11 @@ SWITCHES = {
     ],
     "the_gradient_of_a_regression_reads_its_rows_once": [unshared_tiles()],
     "the_stages_of_a_stencil_share_tiles_that_overlap": [
-        off("loops.scheduling.overlap._halo"),
+        refusing("overlap"),
         (703, 301),
     ],
     "cells_with_a_few_components_become_a_structure_of_arrays": [
-        off("loops.pipeline.use_structure_of_arrays"),
+        refusing("structure of arrays"),
         (1001, 5),
         True,
     ],
@@ -61,12 +79,12 @@ SWITCHES = {
         np.int32,
     ],
     "an_operand_of_any_width_is_packed_in_panels": [
-        off("loops.lowering.products._WORTH_PACKING", math.inf),
+        machine_with(product_rows=1000),
         (130, 40, 259),
         False,
     ],
     "wide_products_with_different_panels_share_tiles": [unshared_tiles()],
-    "points_taken_in_pairs_are_copied_into_columns": [off("loops.pipeline.repack_operands")],
+    "points_taken_in_pairs_are_copied_into_columns": [refusing("repack")],
     "long_chains_are_interleaved": [
         off("loops.scheduling.vectorise._interleave", lambda nest, choice, extents: choice),
         1001,
@@ -75,15 +93,15 @@ SWITCHES = {
         off("loops.scheduling.vectorise.schedule_strided")
     ],
     "products_need_no_blas": [
-        off("loops.lowering.gemm._LARGE_BYTES", 0),
+        off("backends.generate.Machine", partial(Machine, l2_bytes=1024)),
         "ik,kj",
         (67, 75),
         (75, 51),
     ],
     "layers_that_are_alike_share_their_code": [off("backends.cpu.kernels._SHORT_NEST", math.inf)],
-    "a_mapped_scan_is_interchanged": [off("loops.pipeline.interchange_loops"), 37, 3],
-    "a_mapped_while_is_interchanged": [off("loops.pipeline.interchange_loops")],
-    "loops_that_do_not_depend_on_each_other_run_together": [off("loops.pipeline.run_together")],
+    "a_mapped_scan_is_interchanged": [refusing("interchange"), 37, 3],
+    "a_mapped_while_is_interchanged": [refusing("interchange")],
+    "loops_that_do_not_depend_on_each_other_run_together": [refusing("together")],
     "the_interior_of_a_stencil_runs_apart_from_its_edges": [
         off("backends.cpu.nests.find_interior", whole_interior)
     ],
@@ -95,13 +113,13 @@ SWITCHES = {
         5,
     ],
     "short_integers_fill_whole_vectors": [off("loops.steps.Nest.lane_bytes", 4), "uint8"],
-    "a_product_of_a_few_terms_fuses_with_its_reader": [off("loops.lowering.products._THIN", 0)],
-    "keys_are_split_before_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
-    "the_gradient_of_a_bias_is_summed_after_the_scan": [
-        off("passes.fission._LEAST_STEPS", math.inf)
+    "a_product_of_a_few_terms_fuses_with_its_reader": [
+        off("backends.generate.Machine", partial(Machine, short_axis=1))
     ],
+    "keys_are_split_before_a_scan": [refusing("fission")],
+    "the_gradient_of_a_bias_is_summed_after_the_scan": [without_fission()],
     "long_pieces_of_a_concatenation_each_run_their_own_code": [
-        off("loops.scheduling.split._SHORTEST", math.inf)
+        off("loops.scheduling.split.MOST_PIECES", 1)
     ],
     "a_scatter_into_a_small_array_is_shared_out": [
         off("loops.scheduling.groups._MAX_COPIES", 1),
@@ -115,23 +133,21 @@ SWITCHES = {
         off("loops.lowering.builder.Lowering.is_last_reader")
     ],
     "setting_all_of_an_array_copies_nothing": [without_rule(scatter_p, "update_everything")],
-    "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [
-        off("loops.scheduling.factor._divided_variable")
-    ],
+    "tiles_that_are_laid_out_as_an_image_are_copied_row_by_row": [refusing("factor")],
     "a_long_loop_that_batch_elements_share_is_not_repeated_by_each_tile": [
-        off("loops.steps.Repeat.trips", property(lambda loop: 20 if loop.length == 20 else 1))
+        machine_with(accepts=lambda *args: True)
     ],
     "a_map_that_bounds_memory_stays_a_loop": [
         off("passes.fission._Scan._stays_small", lambda *args: True)
     ],
     "a_masked_sum_runs_only_its_live_range": [off("passes.control._counting")],
     "a_short_first_axis_is_cut_with_the_next": [
-        off("loops.scheduling.tile_plans._cut_next_axis"),
+        refusing("next axis"),
         lambda x: jnp.sin(jnp.exp(x)),
         [(5, 501, 700)],
     ],
     "a_long_cumulation_is_shared_out": [
-        off("loops.scheduling.tiling.cumulation_tiles"),
+        refusing("two passes"),
         "cumsum",
         False,
         (300_007,),
@@ -146,39 +162,43 @@ SWITCHES = {
     ],
     "an_elementwise_step_overwrites_its_state": [off("loops.pipeline.propose_reuse"), (301, 203)],
     "a_masked_store_runs_only_its_live_range": [
-        off("loops.scheduling.tiling.live_tests", lambda *args: ()),
+        off("loops.scheduling.tiling.live_ranges", lambda *args: {}),
         131,
     ],
     "a_matrix_and_its_scaled_transpose_are_read_in_one_pass": [
         off("loops.pipeline.order_as_in_memory")
     ],
-    "a_few_loops_of_unequal_length_each_run_alone": [off("loops.pipeline.interchange_loops"), 3],
+    "a_few_loops_of_unequal_length_each_run_alone": [refusing("interchange"), 3],
     "a_short_branch_on_scalars_is_a_select": [
         without_rule(cond_p, "select_between_short_branches")
     ],
     "a_traced_roll_is_read_in_runs": [off("loops.scheduling.interior._are_known_before"), 7],
     "a_vector_jumps_over_an_arm_that_no_lane_takes": [
-        off("loops.scheduling.tiling.skippable_arms"),
+        refusing("arm"),
         0.01,
     ],
-    "a_tile_skips_a_branch_that_none_of_its_elements_takes": [
-        off("passes.skipping._WORK_PER_ELEMENT", 10**9)
-    ],
-    "the_steps_of_a_map_are_shared_out": [off("loops.pipeline.parallelise_maps"), 37],
+    "a_tile_skips_a_branch_that_none_of_its_elements_takes": [refusing("skip")],
+    "the_steps_of_a_map_are_shared_out": [refusing("parallel map"), 37],
     "a_scatter_into_a_large_array_is_dealt_into_buckets": [
-        off("loops.lowering.updates._suits_buckets"),
+        refusing("buckets"),
         (600_001,),
         1,
         "drop",
     ],
+    "a_mapped_loop_with_routines_is_interchanged": [
+        off("loops.scheduling.independence._is_batch_axis"),
+        37,
+        6,
+    ],
+    "routines_and_loops_with_large_states_run_together": [refusing("together")],
     "a_lookup_by_a_table_leaves_a_loop": [off("passes.control._gathers_numbers")],
     "one_colour_of_a_checkerboard_is_computed_in_one_pass": [
         off("loops.lowering.builder.Lowering._terms_of_updates", lambda self: set())
     ],
     "the_last_of_a_scans_states_needs_no_stack": [without_rule(slice_p, "last_row_is_the_carry")],
-    "work_leaves_a_scan": [off("passes.fission._LEAST_STEPS", math.inf)],
+    "work_leaves_a_scan": [refusing("fission")],
     "many_pieces_are_joined_one_by_one": [
-        off("loops.lowering.updates._MOST_FUSED_PIECES", math.inf),
+        off("loops.lowering.updates.MOST_PIECES", math.inf),
         (3,),
         1,
     ],

@@ -10,7 +10,7 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends.cpu.points import Point
 from spile._impl.loops.scheduling.interior import find_interior
-from spile._impl.loops.steps import Fork, Switch, all_steps
+from spile._impl.loops.steps import Switch, all_steps, tasks_of
 from tests.backend.test_plans import checked, data, kernels
 
 
@@ -71,8 +71,8 @@ def test_a_tile_skips_a_branch_that_none_of_its_elements_takes():
 
     periods = np.where(np.arange(600) % 97 == 0, 7, 1000).astype(np.int32)
     program = checked(jax.vmap(episode), data(600), periods)
-    (fork,) = [step for step in program.loops.steps if isinstance(step, Fork)]
-    assert any(isinstance(step, Switch) for step in all_steps(fork.block))
+    (task,) = [task for step in program.loops.steps for task in tasks_of(step)]
+    assert any(isinstance(step, Switch) for step in all_steps(task.block))
 
 
 @pytest.mark.parametrize("flag", [False, True])

@@ -6,7 +6,13 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile import _native, lax
+from spile._impl.loops.steps import Call, Repeat, Task, all_steps, tasks_of
 from tests.backend.test_plans import checked, data, kernels
+
+
+def parallel_maps(program):
+    loops = [step.main for step in all_steps(program.loops) if isinstance(step, Task)]
+    return sum(isinstance(loop, Repeat) and not loop.carries for loop in loops)
 
 
 def relax(x):
@@ -25,14 +31,14 @@ def test_the_steps_of_a_map_are_shared_out(count):
         return lax.scan(lambda _, x: (None, step(x)), None, rows, reverse=True)[1]
 
     program = checked(each, data(count, 300)[:, : 300 if count == 2 else 3], tolerance=1e-3)
-    assert program.step_counts["ParallelMap"] == 1
+    assert parallel_maps(program) == 1
     assert program.code.facts.parallelism > min(count, 8) / 2
 
 
 def test_maps_nest_and_may_call_routines():
     solve = lambda a: jnp.linalg.solve(a @ a.T + 90 * jnp.eye(90), jnp.sort(a[0]))
     program = checked(lambda x: lax.map(lambda row: lax.map(solve, row), x), data(3, 5, 90, 90))
-    assert program.step_counts["ParallelMap"] == 2
+    assert parallel_maps(program) == 2
 
 
 @pytest.mark.parametrize(
@@ -45,7 +51,7 @@ def test_maps_nest_and_may_call_routines():
 )
 def test_a_map_that_bounds_memory_or_calls_python_stays_on_one_thread(step):
     program = checked(lambda x: lax.map(step, x), data(2, 800), tolerance=1e-3)
-    assert program.step_counts["ParallelMap"] == 0
+    assert parallel_maps(program) == 0
 
 
 @pytest.mark.parametrize("mode", ["drop", "clip"])
@@ -110,4 +116,43 @@ def test_rows_that_barely_overflow_the_cache_are_not_parted_into_many_passes():
 def test_a_loop_that_fills_rows_is_a_map_unless_a_step_reads_an_earlier_one(step, is_map):
     fill = lambda y, a: lax.fori_loop(1, 201, lambda i, y: step(i, y, a), y)
     program = checked(fill, data(200, 200), data(200, 200)[::-1] / 20, tolerance=1e-4)
-    assert program.step_counts["ParallelMap"] == is_map
+    assert parallel_maps(program) == is_map
+
+
+@pytest.mark.parametrize("count, order", [(37, 6), (64, 9), (5, 40)])
+def test_a_mapped_loop_with_routines_is_interchanged(any_target, count, order):
+    def filtered(root, fixed, x):
+        def step(x, _):
+            a = root @ root.T + jnp.diag(order + x * x)
+            x = jnp.linalg.solve(a, jnp.sort(x)) + jnp.linalg.cholesky(a)[-1] / order
+            x += jax.scipy.linalg.solve_triangular(fixed, x) + jnp.fft.fft(x).real / order
+            return jnp.tanh(x), x[0]
+
+        return lax.scan(step, x, length=6)
+
+    fixed = data(count, order, order) / order + 3 * np.eye(order, dtype=np.float32)
+    args = data(count, order, order), fixed, data(count, order)
+    program = checked(jax.vmap(filtered), *args, tolerance=2e-4)
+    inner = [x for step in program.loops.steps for t in tasks_of(step) for x in all_steps(t.block)]
+    assert Call in map(type, inner)
+
+
+@pytest.mark.parametrize("routine", [jnp.linalg.inv, lambda x: jnp.fft.fft2(x).real / 400])
+def test_a_routine_that_mixes_rows_is_not_taken_for_a_batch(routine):
+    step = lambda _, x: jnp.tanh(routine(x + 9 * jnp.eye(40)))
+    program = checked(lambda x: lax.fori_loop(0, 9, step, x), data(40, 40) / 9, tolerance=1e-3)
+    assert program.step_counts["Task"] == 0
+
+
+def test_routines_and_loops_with_large_states_run_together():
+    def recur(w, xs, reverse):
+        step = lambda h, x: (jnp.tanh(w @ h + x),) * 2
+        return lax.scan(step, xs[0], xs, reverse=reverse)[1]
+
+    def both_ways(w, xs):
+        states = recur(w, xs, False) + recur(w.T, xs, True)
+        return [jnp.linalg.eigvalsh(x.T @ x) for x in (states[:, :80], states[:, 80:160])]
+
+    program = checked(both_ways, data(200, 200) / 30, data(300, 200), tolerance=1e-4)
+    shared = [tasks_of(step) for step in program.loops.steps if tasks_of(step)]
+    assert [[type(task.main) for task in tasks] for tasks in shared] == [[Repeat] * 2, [Call] * 2]

@@ -10,8 +10,8 @@ import spile as jax
 from spile import lax
 from spile._impl.backends import generate
 from spile._impl.loops import pipeline
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.steps import Repeat
+from spile._impl.model.machine import Machine
 from tests.backend.test_plans import checked, data
 from tests.fuzz.inputs import STENCILS, march
 

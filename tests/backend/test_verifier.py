@@ -164,6 +164,6 @@ def test_each_stage_is_dumped_with_its_indices(tmp_path):
     finally:
         jax.config.update("jax_spile_dump_to", "")
     dumps = sorted(tmp_path.glob("*/*.loops"))
-    assert [x.stem[3:] for x in (dumps[0], dumps[-1])] == ["lower", "memory"] and len(dumps) == 13
+    assert [x.stem[3:] for x in (dumps[0], dumps[-1])] == ["lower", "memory"] and len(dumps) == 12
     for dump in dumps:
         assert "m0[- %i0 + 501]" in dump.read_text() and "if %i0 - 2 >= 0" in dump.read_text()

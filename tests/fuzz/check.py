@@ -16,7 +16,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.loops import verify
-from spile._impl.loops.machine import Machine
+from spile._impl.model.machine import Machine
 from spile._impl.trace.core import to_array
 from spile._impl.trace.staging import trace_to_jaxpr
 from tests.fuzz import counts, wide
@@ -39,44 +39,39 @@ TARGETS = {
 
 @dataclasses.dataclass(frozen=True)
 class TinyMachine(Machine):
+    """Small programs get the plans that only large ones otherwise repay."""
+
     l1_bytes: int = 192
     l2_bytes: int = 256
-    line_cost: int = 0
+    short_axis: int = 2
     misprediction: int = 1
+    window: int = 0
     hand_off: int = 1
-    wake_up: int = 0
     compile_cost: int = 0
     cores: int = 8
+    minor: int = 1
+
+    row_piece, product_rows, tile_points = 1, 2, 64
+    spare_bytes, longest_body, cheap_body = 2**22, 450, 24
+
+    def accepts(self, change, before, after):
+        return True
 
 
-# With the passes "hasty", small programs get the plans that only large ones otherwise repay.
+# What the passes "hasty" change.
 HASTY = {
     "backends.generate": {"Machine": TinyMachine},
     "passes.checkpoints": {"gradient_budget": lambda: 64},
     "passes.accumulation": {"_MOST_FACTORS": 2},
-    "passes.fission": {"_LEAST_STEPS": 1, "_FEW": 64},
-    "loops.lowering.products": {"_SMALL": 0, "_THIN": 1, "_WORTH_PACKING": 4},
-    "loops.lowering.updates": {"_MOST_FUSED_PIECES": 1},
-    "passes.maps": {"_LEAST_WORK": 0, "_WORK_PER_UPDATE": 0},
-    "passes.skipping": {"_WORK_PER_ELEMENT": 0},
+    "loops.lowering.updates": {"MOST_PIECES": 1},
     "passes.functions": {"_LEAST_SAVED": 0, "_SHORTEST": 0, "_IN_A_LOOP": 1},
-    "passes.in_place": {"_SMALL_SHARE": 2, "_LARGE": 0},
-    "loops.lowering.crowding": {"_CROWD": 3, "_UPDATES_PER_COUNTER": 1},
-    "loops.scheduling.masks": {"_LEAST_STEPS": 0},
+    "passes.in_place": {"_SMALL_SHARE": 2},
+    "loops.lowering.crowding": {"_CROWD": 3},
     "loops.costs": {"_COLD_SHARE": 0.2},
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
-    "loops.scheduling.structure_of_arrays": {
-        "_LEAST_STEPS": 0,
-        "_LEAST_CELLS": 0,
-        "_COMPONENTS": range(2, 99),
-    },
-    "loops.scheduling.split": {"_SHORTEST": 2},
-    "loops.scheduling.groups": {"PRODUCT_ROWS": 4},
-    "loops.scheduling.overlap": {"ROWS_PER_HALO_ROW": 0},
-    "loops.scheduling.tile_plans": {"PRODUCT_ROWS": 4},
-    "loops.scheduling.time_tiles": {"_steps": lambda _, loop, __: 2 * (loop.length > 1)},
+    "loops.scheduling.time_tiles": {"_steps": lambda _, loop, *__: 2 * (loop.length > 1)},
     "loops.scheduling.vectorise": {"_LEAST_REUSE": 1},
-    "loops.scheduling.outline": {"_LONG_BLOCK": 4, "_SEGMENT": 10},
+    "loops.scheduling.outline": {"_SEGMENT": 2},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},
     "backends.cpu.nests": {"_SHORTEST_RUN": 2, "_LONGEST_BLOCKED_SUM": 8},
     "backends.cpu.operations": {"_INLINING_BUDGET": 0},
@@ -215,7 +210,7 @@ def _compile(closed, passes, target):
             raise Wasteful(
                 f"with passes {passes}, the plan's counts over their limits are {excess}"
             )
-    rare = {"Fork", "ParallelMap", "Scope", "Segment"} & {*program.step_counts}
+    rare = {"Task", "Scope", "Segment"} & {*program.step_counts}
     tally.update(f"programs with a {step}" for step in rare)
     return program
 

@@ -2,10 +2,12 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import pytest
 
+from spile._impl.model.machine import Machine
 from tests.fuzz import campaign, inputs
 from tests.fuzz.check import Wasteful, compare
 from tests.fuzz.generate import generate
@@ -59,6 +61,8 @@ def test_a_plan_that_doubles_at_each_link_of_a_chain_is_caught():
         compare(links, lambda n: [inputs.sample(0, (300,), "int32")], [True], (True,), (), "host")
 
     run()
-    with mock.patch("spile._impl.loops.lowering.builder.RECOMPUTE_COST", 10**9):
+    with mock.patch(
+        "spile._impl.backends.generate.Machine", partial(Machine, store_and_load=10**9)
+    ):
         with pytest.raises(Wasteful):
             run()

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from spile._impl.base.config import settings
 from spile._impl.ir.dimensions import assumed_sizes
@@ -16,6 +17,7 @@ from spile._impl.ir.sizes import Atom
 from spile._impl.ir.verify import verify_jaxpr
 from spile._impl.loops.printer import format_block
 from spile._impl.loops.steps import Block
+from spile._impl.model.machine import Machine
 
 _program_numbers = itertools.count()
 
@@ -60,6 +62,18 @@ class Dump:
                     verify(program)
 
         return observe
+
+    def watching(self, machine: Machine) -> Machine:
+        return machine if self._folder is None else replace(machine, verdicts=[])
+
+    def verdicts(self, machine: Machine) -> None:
+        """Each transformation that was proposed, with the work and the span that decided it."""
+        lines = [
+            f"{'yes' if after.time < before.time else 'no':<4}{change:<20}"
+            f"{before.work:12.0f}{before.span:12.0f}  ->{after.work:12.0f}{after.span:12.0f}"
+            for change, before, after in machine.verdicts or ()
+        ]
+        self.write("verdicts.txt", lambda: "\n".join(lines))
 
     def write(self, file_name: str, text: Callable[[], str]) -> None:
         if self._folder is None:

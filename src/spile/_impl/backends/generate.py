@@ -17,16 +17,16 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.dimensions import dimensions_of
 from spile._impl.ir.jaxpr import ClosedJaxpr, Jaxpr, refuse_if_long
 from spile._impl.ir.sizes import Size, bounds, variables
-from spile._impl.loops.costs import count_work, parallelism
-from spile._impl.loops.machine import Machine
+from spile._impl.loops.costs import block_cost, count_work, parallelism
 from spile._impl.loops.memory import find_donors
 from spile._impl.loops.pipeline import LoopProgram, to_loops
 from spile._impl.loops.sites import Sites
-from spile._impl.loops.steps import Call, Repeat, Scope, all_steps, block_cost
+from spile._impl.loops.steps import Call, Repeat, Scope, all_steps
+from spile._impl.model.machine import Machine
 from spile._impl.ops.control.sized import MOST_STEPS
 from spile._impl.passes.pipeline import simplify
 
-_TINY = 5000  # Instructions.
+_TINY = 5000  # Cycles.
 
 
 def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -> Code:
@@ -34,18 +34,20 @@ def generate(closed: ClosedJaxpr, name: str, target: Target, prefix: str = "") -
     dump, dimensions = Dump(name), dimensions_of(closed.in_avals)
     refuse_if_long(closed.jaxpr)
     dump.jaxpr("traced", closed.jaxpr)
-    simplified = simplify(closed, dump.jaxpr)
+    processor = target.vector_bytes, target.vector_registers, target.line_bytes
+    machine = dump.watching(Machine(*processor, target.has_slow_splits))
+    simplified = simplify(closed, machine, dump.jaxpr)
     refuse_if_huge(_least_bytes(simplified.jaxpr))
     observe = dump.loops(simplified.jaxpr, dimensions)
-    machine = Machine(
-        target.vector_bytes, target.vector_registers, target.line_bytes, target.has_slow_splits
-    )
     loops = to_loops(simplified.jaxpr, machine, observe)
+    dump.verdicts(machine)
     facts = _facts(loops, is_symbolic=bool(dimensions))
     build = Build(target, settings().enable_checks, prefix)
     options, sites = settings(), None
     if options.spile_profile or options.spile_progress:
-        sites = Sites(loops.block, loops.sources, options.spile_profile, options.spile_progress)
+        sites = Sites(
+            machine, loops.block, loops.sources, options.spile_profile, options.spile_progress
+        )
     # A library for a system linker has no way to report a stray access.
     emit_program(loops, dimensions, build, sites, options.enable_checks and not prefix)
     text = "\n".join(build.texts)
@@ -86,13 +88,13 @@ def _facts(loops: LoopProgram, is_symbolic: bool) -> Facts:
     is_endless = scopes or any(isinstance(step, Repeat) and step.length is None for step in steps)
     tapes = [bounds(x.arena_bytes)[1] for x in scopes if x.dimension.high <= MOST_STEPS]
     return Facts(
-        bool(is_symbolic or is_endless or block_cost(loops.block) > _TINY),
+        bool(is_symbolic or is_endless or block_cost(loops.machine, loops.block).work > _TINY),
         loops.arena_bytes + int(max(filter(math.isfinite, tapes), default=0)),
         tuple(dict.fromkeys(n for n in extents if variables(n) and own.isdisjoint(variables(n)))),
         tuple(sorted({step.routine for step in steps if isinstance(step, Call)})),
         tuple(Counter(type(step).__name__ for step in steps).items()),
         find_donors(loops.block),
-        parallelism(loops.block),
+        parallelism(loops.machine, loops.block),
         *count_work(loops.block),
         loops.packings,
     )

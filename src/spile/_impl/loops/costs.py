@@ -1,8 +1,11 @@
-"""Counts the work of a scheduled program, for `cost_analysis` and to see what hardly matters."""
+"""What any step of the loop IR costs, and the counts of a program's work that users can ask for."""
 
 from __future__ import annotations
 
-from spile._impl.loops.nodes import TRANSCENDENTAL_COST, Apply, estimate, operation_cost
+from collections.abc import Container, Iterable
+from dataclasses import replace
+
+from spile._impl.loops.nodes import Apply, Tensor, estimate
 from spile._impl.loops.steps import (
     Block,
     Call,
@@ -11,53 +14,99 @@ from spile._impl.loops.steps import (
     Invoke,
     Kernel,
     Nest,
+    Parallel,
+    Segment,
     Step,
-    block_cost,
-    forks_of,
+    Task,
     nested_blocks,
     nests_of,
-    step_cost,
 )
+from spile._impl.model.machine import TRANSCENDENTAL_COST, Cost, Machine, operation_cost, serial
 
-_COLD_SHARE = 1e-4
+_COLD_SHARE = 1e-4  # A thousand such nests, each twice as slow, would add a tenth.
 
 
-def cold_nests(program: Block) -> set[Nest]:
+def arithmetic(machine: Machine, nest: Nest) -> float:
+    """The cycles of a nest whose operands are all in the first cache."""
+    if nest.is_inline:
+        return nest.cost * -(-nest.points * nest.itemsize // machine.vector_bytes)
+    if nest.sequential.issuperset(nest.variables):  # Two scalar instructions run in a cycle.
+        return nest.points * nest.cost / 2
+    vectors = machine.vectors(nest.points, nest.itemsize)
+    return vectors if nest.blocking else vectors * nest.cost + nest.points * nest.gathers
+
+
+def nests_work(machine: Machine, nests: Iterable[Nest], cached: Container[Tensor] = ()) -> float:
+    """The cycles of nests that share tiles, of which `cached` exist only a tile at a time."""
+    work, touched = 0.0, dict[Tensor, int]()
+    for nest in nests:
+        work += arithmetic(machine, nest)
+        for x in () if nest.is_inline else (*nest.reads, *nest.writes):
+            if not (x.in_registers or x in cached):
+                part = min(estimate(x.size), nest.points) * x.dtype.itemsize
+                touched[x] = max(touched.get(x, 0), part)
+        for a in nest.assignments:
+            if a.base or not a.is_stored:
+                touched.pop(a.target, None)
+    nbytes = sum(touched.values())
+    return work + (machine.stream(nbytes) if nbytes > machine.l2_bytes else 0)
+
+
+def step_cost(machine: Machine, step: Step) -> Cost:
+    """A nest that has no schedule yet is taken to get threads, if it can use them."""
+    if isinstance(step, Nest):
+        if step.is_inline:
+            return serial(arithmetic(machine, step))
+        work = nests_work(machine, [step])
+        return serial(work) if step.sequential else machine.at_best(work)
+    if isinstance(step, (Kernel, Segment)):
+        cached = set(step.locals) if isinstance(step, Kernel) else ()
+        return serial(nests_work(machine, nests_of(step), cached))
+    if isinstance(step, Call):
+        return step.cost
+    if isinstance(step, Copy):
+        return machine.shared(serial(machine.spill(estimate(step.source.nbytes))), step.chunks)
+    if isinstance(step, Invoke):
+        return step.function.cost
+    if isinstance(step, Task):
+        return block_cost(machine, step.block)
+    if isinstance(step, Parallel):
+        first, *others = costs = [step_cost(machine, body) for body in step.bodies]
+        if others:
+            return concurrent(machine, costs)
+        is_one_chunk = isinstance(step.bodies[0], Task)  # A kernel's cost is that of all its tiles.
+        return machine.shared(first * step.chunks if is_one_chunk else first, step.chunks)
+    if isinstance(step, ControlFlow):
+        return sum((block_cost(machine, x) for x in step.blocks), serial(1)) * step.trips
+    return Cost()
+
+
+def concurrent(machine: Machine, costs: list[Cost]) -> Cost:
+    """Of steps that each get a thread."""
+    together = Cost(sum(x.work for x in costs), max(x.span for x in costs))
+    return together + serial(machine.hand_off)
+
+
+def block_cost(machine: Machine, block: Block) -> Cost:
+    return sum((step_cost(machine, step) for step in block.steps), Cost())
+
+
+def cold_nests(machine: Machine, program: Block) -> set[Nest]:
     """Those that do so little of the work that slower code for them would not show."""
-    limit = _COLD_SHARE * block_cost(program)
+    limit = _COLD_SHARE * block_cost(machine, program).work
     return {
         nest
         for block, runs, _ in nested_blocks(program)
         for step in block.steps
         for nest in nests_of(step)
-        if runs * step_cost(nest) < limit
+        if runs * max(arithmetic(machine, nest), nest.points * nest.cost / 8) < limit
     }
 
 
-def parallelism(program: Block) -> float:
+def parallelism(machine: Machine, block: Block) -> float:
     """The work over its longest chain, which bounds what any number of cores can gain."""
-    return max(block_cost(program), 1) / max(_longest_chain(program, {}), 1)
-
-
-def _longest_chain(block: Block, known: dict[Block, float]) -> float:
-    def length(step: Step) -> float:
-        if isinstance(step, Kernel) and step.tiling:
-            return step_cost(step) / step.tiling.chunks
-        if isinstance(step, Copy):
-            return step_cost(step) / step.chunks
-        if isinstance(step, Call):
-            return step.cost / step.parallelism
-        if forks := forks_of(step):
-            return max(_longest_chain(fork.block, known) for fork in forks)
-        if isinstance(step, ControlFlow):
-            return step.trips * (1 + sum(_longest_chain(x, known) for x in step.blocks))
-        if isinstance(step, Invoke):
-            return _longest_chain(step.function.block, known)
-        return step_cost(step)
-
-    if block not in known:
-        known[block] = sum(map(length, block.steps))
-    return known[block]
+    cost = block_cost(replace(machine, hand_off=1), block)
+    return max(cost.work, 1) / max(cost.span, 1)
 
 
 def count_work(program: Block) -> tuple[int, int, int]:

@@ -23,7 +23,8 @@ from spile._impl.loops.steps import (
     Scope,
     Step,
     Switch,
-    forks_of,
+    Task,
+    bodies_of,
     nests_of,
 )
 
@@ -86,12 +87,13 @@ class _Planner:
         self.owned = set(filter(None, owned))  # What this block may overwrite.
         self.fresh: set[Buffer] = set()  # What it made, and so may place where it likes.
         self.last_reader: dict[Tensor, Step | None] = {
-            tensor: step for step in block.steps for tensor in step.reads
+            x: body for step in block.steps for body in bodies_of(step) for x in body.reads
         }
         self.last_reader.update(dict.fromkeys(block.results))
         steps, block.steps = block.steps, []
         for step in steps:
-            self._plan(step)
+            for body in bodies_of(step):
+                self._plan(body)
             block.steps.append(step)
 
     def _allocate(self, tensor: Tensor) -> Tensor:
@@ -139,8 +141,8 @@ class _Planner:
                     self._allocate(tensor)
             if isinstance(step, Kernel):
                 step.scratch_bytes = _pack_locals(step)
-            for fork in forks_of(step):
-                fork.scratch_bytes = assign_memory(fork.block)
+            if isinstance(step, Task):
+                step.scratch_bytes = assign_memory(step.block)
             for tensor in step.writes if isinstance(step, (Call, Invoke)) else ():
                 if tensor.in_registers and tensor.size != 0:
                     tensor.spill = Buffer(tensor.nbytes)
@@ -181,7 +183,7 @@ class _Planner:
                     target.buffer = source.buffer
                     placed.add(target)
                 else:
-                    store.reuses, schedule.live = None, ()
+                    store.reuses, schedule.live = None, {}
         return placed
 
     def _suits(self, buffer: Buffer, tensor: Tensor) -> bool:

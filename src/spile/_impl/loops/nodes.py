@@ -17,16 +17,7 @@ from spile._impl.ir.sizes import Atom, Poly
 Size = int | Poly
 Index = tuple[Size, ...]
 
-_TYPICAL_DIMENSION = 1024
-TRANSCENDENTAL_COST = 20
-_COSTS = {
-    **dict.fromkeys(("div", "sqrt", "rem"), 6),
-    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf"), 20),
-    **dict.fromkeys(("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "cbrt"), 40),
-    **dict.fromkeys(("asinh", "acosh", "atanh", "erfc", "erf_inv", "pow"), 40),
-    "threefry2x32": 75,
-    "bitcast_convert_type": 0,
-}
+_TYPICAL_DIMENSION = 1024  # Long enough to be worth vectors and, in two dimensions, threads.
 
 
 def estimate(size: Size) -> int:
@@ -35,11 +26,6 @@ def estimate(size: Size) -> int:
         return int(size)
     typical = {v: min(v.high, _TYPICAL_DIMENSION) if v.low else 0 for v in sizes.variables(size)}
     return max(int(sizes.substitute(size, typical)), 1)
-
-
-def operation_cost(name: str) -> int:
-    """Roughly how many vector instructions an elementwise primitive takes."""
-    return _COSTS.get(name, 1)
 
 
 @dataclass(eq=False, repr=False)

@@ -13,18 +13,18 @@ from spile._impl.loops.steps import (
     Call,
     ControlFlow,
     Copy,
-    Fork,
     Function,
     Invoke,
     Kernel,
     Loop,
     Nest,
+    Parallel,
     Repeat,
     Schedule,
     Scope,
     Segment,
     Step,
-    Together,
+    Task,
 )
 
 
@@ -83,12 +83,7 @@ class _Printer:
         if isinstance(step, Nest):
             yield from self._nest(step)
         elif isinstance(step, Kernel):
-            tiling = step.tiling
-            yield (
-                f"kernel, {tiling.all_tiles} tiles in {tiling.chunks} chunks:"
-                if tiling
-                else "kernel:"
-            )
+            yield f"kernel, {step.tiling.all_tiles} tiles:" if step.tiling else "kernel:"
             yield from _indent(x for s in (*step.prologue, *step.body) for x in self._schedule(s))
         elif isinstance(step, Segment):
             yield "segment:"
@@ -104,12 +99,12 @@ class _Printer:
             if step.function not in self._shown:
                 self._shown.add(step.function)
                 yield from _indent(self.block(step.function.block))
-        elif isinstance(step, Together):
-            yield "together:"
-            yield from _indent(line for fork in step.forks for line in self.step(fork))
-        elif isinstance(step, Fork):
-            tiles = f"{step.count} by {step.tile}"
-            yield f"{self.names(step.writes)} = fork {tiles}({self.names(step.reads)}):"
+        elif isinstance(step, Parallel):
+            shares = f", {step.count} by {step.stride}" if step.count else ""
+            yield f"parallel, {step.chunks} chunks{shares}:"
+            yield from _indent(line for body in step.bodies for line in self.step(body))
+        elif isinstance(step, Task):
+            yield f"{self.names(step.writes)} = task({self.names(step.reads)}):"
             yield from _indent(self.block(step.block))
         elif isinstance(step, ControlFlow):
             kind = "switch"
@@ -185,6 +180,6 @@ class _Printer:
         yield f"for {', '.join(loops) or '()'}:"
         for variable, position in schedule.substitution.items():
             yield f"  {variable.partition('<')[0]} = {_size(position)}"
-        if schedule.live:
-            yield f"  # needed only if {' and '.join(f'{_size(x)} >= 0' for x in schedule.live)}"
+        for loop, (firsts, ends) in schedule.live.items():
+            yield f"  # {counted(loop)} is needed only from {_index(firsts)} up to {_index(ends)}"
         yield from _indent(self._assignments(schedule.nest))

@@ -7,49 +7,60 @@ from collections.abc import Mapping
 
 from spile._impl.base.meters import Site
 from spile._impl.base.source import Location
-from spile._impl.loops.costs import parallelism
+from spile._impl.loops.costs import parallelism, step_cost
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.steps import (
     Block,
     Call,
     ControlFlow,
     Copy,
-    Fork,
     Invoke,
     Kernel,
-    ParallelMap,
+    Parallel,
     Repeat,
     Step,
-    Together,
-    step_cost,
+    nests_of,
+    tasks_of,
 )
-
-_WORTH_TIMING = 10_000  # Instructions. The clock would slow a shorter step that repeats.
+from spile._impl.model.machine import Machine
 
 
 class Sites:
     """Site 0 is the whole program."""
 
     def __init__(
-        self, program: Block, sources: Mapping[Tensor, Counter[Location]], times: bool, counts: bool
+        self,
+        machine: Machine,
+        program: Block,
+        sources: Mapping[Tensor, Counter[Location]],
+        times: bool,
+        counts: bool,
     ) -> None:
-        self.all = [Site("program", (), None, parallelism=parallelism(program))]
+        self._machine = machine
+        self.all = [Site("program", (), None, parallelism=parallelism(machine, program))]
         self.timed: dict[Step, int] = {}
         self.counted: dict[Step, int] = {}
         self.times, self._counts, self._sources = times, counts, sources
         self._visit(program, 0, is_repeated=False)
 
     def _visit(self, block: Block, parent: int, is_repeated: bool) -> None:
+        machine = self._machine
         for step in block.steps:
             site, number = self._describe(step, parent), parent
-            is_long = not is_repeated or step_cost(step) >= _WORTH_TIMING
-            is_timed = self.times and (is_long or (isinstance(step, Call) and step.is_ordered))
-            is_counted = (
-                self._counts and not is_repeated and isinstance(step, (Repeat, Fork, Together))
+            # Reading the clock is a call, which would slow a short step that repeats.
+            is_long = (
+                not is_repeated or step_cost(machine, step).work >= machine.minor * machine.call
             )
+            is_timed = self.times and (is_long or (isinstance(step, Call) and step.is_ordered))
+            is_loop = any(
+                isinstance(x, Repeat) for x in (step, *[t.main for t in tasks_of(step)[:1]])
+            )
+            is_counted = self._counts and not is_repeated and is_loop
             if site and (is_timed or is_counted):
                 number = len(self.all)
-                self.all.append(site._replace(parallelism=parallelism(Block([], [step], []))))
+                self.all.append(
+                    site._replace(parallelism=parallelism(machine, Block([], [step], [])))
+                )
                 self.timed |= {step: number} if is_timed else {}
                 self.counted |= {step: number} if is_counted else {}
             for inner in step.blocks if isinstance(step, ControlFlow) else ():
@@ -59,23 +70,26 @@ class Sites:
         if isinstance(step, Repeat):
             kind = "while" if step.length is None else "recomputed " * step.recomputes + "scan"
             return Site(kind, (step.location,), parent)
-        if isinstance(step, ParallelMap):
-            return Site("parallel map", (step.loop.location,), parent)
-        if isinstance(step, Fork):
-            if step.loop.length is None:
-                return Site("mapped while", (step.loop.location,), parent, "member")
-            kind = "recomputed " * step.loop.recomputes + "mapped scan"
-            return Site(kind, (step.loop.location,), parent, "step", step.tiles)
-        if isinstance(step, Together):
-            return Site("scans side by side", tuple(x.loop.location for x in step.forks), parent)
+        if isinstance(step, Parallel) and (tasks := tasks_of(step)):
+            loop, places = tasks[0].main, tuple(task.main.location for task in tasks)
+            if len(tasks) > 1:
+                are_scans = all(isinstance(task.main, Repeat) for task in tasks)
+                return Site(f"{'scans' if are_scans else 'steps'} side by side", places, parent)
+            assert isinstance(loop, Repeat)
+            if not loop.carries:
+                return Site("parallel map", places, parent)
+            if loop.length is None:
+                return Site("mapped while", places, parent, "member")
+            kind = "recomputed " * loop.recomputes + "mapped scan"
+            return Site(kind, places, parent, "step", step.chunks)
         if isinstance(step, Call):
             return Site(step.routine, (step.location,), parent)
         if isinstance(step, Invoke):
             return Site("function", (step.location,), parent)
         if isinstance(step, Copy):
             return Site("copy", self._lines([step.source]), parent)
-        if isinstance(step, Kernel):
-            written = [tensor for schedule in step.body for tensor in schedule.nest.writes]
+        if isinstance(step, (Kernel, Parallel)):
+            written = [tensor for nest in nests_of(step) for tensor in nest.writes]
             return Site("kernel", self._lines(written), parent)
         return None
 

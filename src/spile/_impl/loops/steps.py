@@ -18,7 +18,6 @@ from spile._impl.base.source import Location
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import (
-    TRANSCENDENTAL_COST,
     Apply,
     Clamped,
     Index,
@@ -28,9 +27,9 @@ from spile._impl.loops.nodes import (
     Tensor,
     computed_indices,
     estimate,
-    operation_cost,
     walk,
 )
+from spile._impl.model.machine import TRANSCENDENTAL_COST, Cost, operation_cost
 
 
 class Kind(enum.Enum):
@@ -139,6 +138,14 @@ class Nest(Step):
         return operations + len(self.loads) + len(self.assignments)
 
     @cached_property
+    def gathers(self) -> int:
+        """The loads for which data picks another place at each step of the innermost loop."""
+        last = self.variables[-1:]
+        return sum(
+            any(v in x.variables for x in load.children for v in last) for load in self.loads
+        )
+
+    @cached_property
     def _operations(self) -> set[str]:
         return {n.operation for n in self.nodes if type(n) is Apply and n.variables}
 
@@ -212,7 +219,8 @@ class Schedule:
     lane: Atom | None = None
     width: int = 1
     block: int = 1
-    live: Sequence[Size] = ()  # Where one of these is negative, a step changes nothing.
+    # A loop's steps before any of its first sizes, or from any of its second on, change nothing.
+    live: dict[Loop, tuple[list[Size], list[Size]]] = field(default_factory=dict)
     arms: Any = None  # The `Arms` of its selects, which a vector jumps over if no lane takes them.
     prefetched: Sequence[Load] = ()  # Each step asks for what the next block will read.
     strided: Strided | None = None  # The body, if it is a call for a whole matrix.
@@ -253,15 +261,10 @@ class Schedule:
 
 
 class Tiling(NamedTuple):
-    """`tile` runs over range(tiles) for each value of the `outer` counters, in row-major order.
-
-    Each of the `chunks` is a run of those, which one thread takes.
-    """
+    """`tile` runs over range(tiles) for each value of the `outer` counters, in row-major order."""
 
     tile: Size
     tiles: Size
-    chunk: Size
-    chunks: int
     outer: tuple[Atom, ...] = ()
 
     @property
@@ -271,7 +274,10 @@ class Tiling(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Kernel(Step):
-    """Nests as machine loops: `prologue` runs once a chunk, and `body` once a tile."""
+    """Nests as machine loops. With a `tiling` it is the body of a `Parallel` step.
+
+    Each chunk of that step then runs `prologue` once, and `body` for each tile of its share.
+    """
 
     prologue: list[Schedule]
     body: list[Schedule]
@@ -304,10 +310,9 @@ class Call(Step):
     reads: Sequence[Tensor]
     offsets: Sequence[Size]
     writes: Sequence[Tensor]
-    cost: int
+    cost: Cost
     is_ordered: bool = False
     spans: Sequence[tuple[Size, Size]] = ()  # The first and last element read of strided operands.
-    parallelism: float = 1
 
 
 class Fence(Step):
@@ -430,38 +435,42 @@ class Scope(Switch):
 
 
 @dataclass(eq=False, repr=False)
-class Fork(Step):
-    """Runs a block, as a program of its own, on each `tile` of `count` batch elements.
+class Task(Step):
+    """The body of a `Parallel` step that runs a block as a program of its own.
 
-    A tile starts at `first`, and the last may overlap the one before. Each run writes its own
-    part of the results.
+    Its arena is the scratch memory of the thread that takes it. `main` is the loop or the routine
+    that it was made for, which the profiler names.
     """
 
     block: Block
-    loop: Repeat
+    main: Repeat | Call
     reads: list[Tensor]
     writes: list[Tensor]
-    count: int
-    tile: int
-    first: Atom
     scratch_bytes: Size = 0
 
+
+@dataclass(eq=False, repr=False)
+class Parallel(Step):
+    """The one step that threads share. They take its `chunks` in any order.
+
+    There is one body for all the chunks, or one for each. In chunk k, `counter` is `k * stride`, or
+    its own highest value if that is less: so the last share of `count` batch elements may overlap
+    the one before. Each chunk writes its own part of the results.
+    """
+
+    bodies: list[Kernel | Task]
+    chunks: int
+    counter: Atom | None = None
+    stride: int = 1
+    count: int = 0
+
+    def __post_init__(self) -> None:
+        self.reads = [tensor for body in self.bodies for tensor in body.reads]
+        self.writes = [tensor for body in self.bodies for tensor in body.writes]
+
     @property
-    def tiles(self) -> int:
-        return -(-self.count // self.tile)
-
-
-class ParallelMap(Fork):
-    """Each tile runs its own steps of `loop`, which carries nothing. No two tiles overlap."""
-
-
-class Together(Step):
-    """Forks of one tile each, the longest first, which run at the same time."""
-
-    def __init__(self, forks: list[Fork]) -> None:
-        self.forks = forks
-        self.reads = [tensor for fork in forks for tensor in fork.reads]
-        self.writes = [tensor for fork in forks for tensor in fork.writes]
+    def consumes(self) -> Sequence[Tensor]:
+        return [tensor for body in self.bodies for tensor in body.consumes]
 
 
 @dataclass(eq=False, repr=False)
@@ -469,7 +478,7 @@ class Function:
     """A block that is planned and emitted once, as a program of its own, and run by many steps."""
 
     block: Block
-    cost: int
+    cost: Cost
     is_ordered: bool
     rank: int  # It calls only functions of a lower rank.
     scratch_bytes: Size | None = None  # Known once its memory is assigned.
@@ -486,54 +495,38 @@ class Invoke(Step):
     scratch: Tensor | None = None
 
 
-def forks_of(step: Step) -> list[Fork]:
-    return [step] if isinstance(step, Fork) else step.forks if isinstance(step, Together) else []
+def bodies_of(step: Step) -> Sequence[Step]:
+    """The step itself, unless threads share it."""
+    return step.bodies if isinstance(step, Parallel) else [step]
+
+
+def tasks_of(step: Step) -> list[Task]:
+    return [x for x in step.bodies if isinstance(x, Task)] if isinstance(step, Parallel) else []
 
 
 def nests_of(step: Step) -> list[Nest]:
     """Those that do the step's work, which a kernel's prologue only prepares for."""
+    if isinstance(step, Parallel):
+        return [nest for body in step.bodies for nest in nests_of(body)]
     if isinstance(step, Kernel):
         return [schedule.nest for schedule in step.body]
     return step.nests if isinstance(step, Segment) else [step] if isinstance(step, Nest) else []
 
 
-def step_cost(step: Step) -> int:
-    """Roughly the instructions that a step runs."""
-    if isinstance(step, Nest):
-        return step.cost * -(-step.points // 8)
-    if isinstance(step, Kernel):
-        return sum(step_cost(schedule.nest) for schedule in step.body)
-    if isinstance(step, Segment):
-        return sum(map(step_cost, step.nests))
-    if isinstance(step, Call):
-        return step.cost
-    if isinstance(step, Invoke):
-        return step.function.cost
-    if forks := forks_of(step):
-        return sum(fork.tiles * block_cost(fork.block) for fork in forks)
-    if isinstance(step, Copy):
-        return estimate(step.source.nbytes) // 32
-    if not isinstance(step, ControlFlow):
-        return 0
-    return step.trips * (1 + sum(block_cost(block) for block in step.blocks))
-
-
-def block_cost(block: Block) -> int:
-    return sum(map(step_cost, block.steps))
-
-
 def nested_blocks(program: Block) -> list[tuple[Block, int, bool]]:
-    """Each block, about how often it runs in a call, and whether it is within a fork."""
+    """Each block, about how often it runs in a call, and whether it is within a task."""
     found, calls = [(program, 1, False)], Counter[Function]()
-    for number, (block, runs, is_forked) in enumerate(found, 1):
+    for number, (block, runs, is_in_task) in enumerate(found, 1):
         for step in block.steps:
             if isinstance(step, Invoke):
                 calls[step.function] += runs
             if isinstance(step, ControlFlow):
                 found += [
-                    (x, 0 if x.is_rare else runs * step.trips, is_forked) for x in step.blocks
+                    (x, 0 if x.is_rare else runs * step.trips, is_in_task) for x in step.blocks
                 ]
-            found += [(fork.block, runs * fork.tiles, True) for fork in forks_of(step)]
+            elif isinstance(step, Parallel):
+                each = runs * step.chunks // len(step.bodies)
+                found += [(task.block, each, True) for task in tasks_of(step)]
         if calls and number == len(found):  # All the calls of the highest rank have been seen.
             function = max(calls, key=lambda function: function.rank)
             found.append((function.block, calls.pop(function), False))
@@ -541,4 +534,6 @@ def nested_blocks(program: Block) -> list[tuple[Block, int, bool]]:
 
 
 def all_steps(program: Block) -> list[Step]:
-    return [step for block, _, _ in nested_blocks(program) for step in block.steps]
+    """Those of all blocks, with the bodies of a parallel step in place of it."""
+    blocks = nested_blocks(program)
+    return [body for block, _, _ in blocks for step in block.steps for body in bodies_of(step)]

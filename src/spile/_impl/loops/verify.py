@@ -32,20 +32,20 @@ from spile._impl.loops.steps import (
     Block,
     Call,
     ControlFlow,
-    Fork,
     Function,
     Invoke,
     Kernel,
     Kind,
     Nest,
-    ParallelMap,
+    Parallel,
     Repeat,
     Schedule,
     Scope,
     Segment,
     Step,
+    Task,
+    Tiling,
     all_steps,
-    forks_of,
     nests_of,
 )
 
@@ -114,6 +114,8 @@ class Verifier:
                 self._nest(nest, scope, self._assumed)
         elif isinstance(step, Kernel):
             self._kernel(step, scope)
+        elif isinstance(step, Parallel):
+            self._parallel(step, scope)
         elif isinstance(step, Call):
             for tensor, span in zip(step.reads, step.spans, strict=False):
                 facts = self._assumed | {x.size - 1 for x in (*step.reads, *step.writes)}
@@ -140,9 +142,6 @@ class Verifier:
                     self._fail(f"A tensor of shape {source.shape} is passed as {target.shape}")
             for block in step.blocks:
                 self._block(block, scope | {step.dimension} if isinstance(step, Scope) else scope)
-        for fork in forks_of(step):
-            self._fork(fork)
-            self._block(fork.block, scope | {fork.first})
 
     # Bounds
 
@@ -181,12 +180,10 @@ class Verifier:
 
     def _kernel(self, kernel: Kernel, scope: frozenset[Atom]) -> None:
         if tiling := kernel.tiling:
-            scope = scope | sizes.variables(tiling.tile) | sizes.variables(tiling.chunk)
+            scope = scope | sizes.variables(tiling.tile)
         for schedule in (*kernel.prologue, *kernel.body):
             self._nest(schedule.nest, scope, self._in_tile(schedule))
             self._schedule(schedule)
-        if tiling and tiling.chunks > 1:
-            self._require_disjoint_chunks(kernel)
 
     def _in_tile(self, schedule: Schedule) -> Facts:
         if schedule.tiled is None:
@@ -217,9 +214,25 @@ class Verifier:
 
     # Threads
 
-    def _require_disjoint_chunks(self, kernel: Kernel) -> None:
+    def _parallel(self, step: Parallel, scope: frozenset[Atom]) -> None:
+        """Chunks may run in any order, so none may touch what another writes."""
+        scope, counter = scope | {step.counter} if step.counter else scope, step.counter
+        if len(step.bodies) > 1 and not set(step.reads).isdisjoint(step.writes):
+            self._fail("A task reads what another makes")
+        if counter is None and len(step.bodies) != step.chunks:
+            self._fail("Chunks repeat one another")
+        for body in step.bodies:
+            if isinstance(body, Task):
+                if counter and step.chunks > 1:
+                    self._require_own_rows(step, body, counter)
+                self._block(body.block, scope)
+            else:
+                self._kernel(body, scope)
+                if counter and body.tiling:
+                    self._require_disjoint_tiles(body, body.tiling, counter)
+
+    def _require_disjoint_tiles(self, kernel: Kernel, tiling: Tiling, chunk: Atom) -> None:
         """No element that one chunk writes is touched by another."""
-        assert kernel.tiling
         writes, touches = defaultdict[Tensor, set[_Access]](set), set[_Access]()
         for schedule in (*kernel.prologue, *kernel.body):
             facts, nest = self._in_tile(schedule), schedule.nest
@@ -227,10 +240,10 @@ class Verifier:
                 if a.is_stored and a.target not in kernel.locals:
                     writes[a.target].add(_Access(a.target, a.index, facts))
             touches.update(_Access(load.tensor, load.index, facts) for load in nest.loads)
-        tiling = kernel.tiling
+        number = sizes.from_terms({(chunk,): 1})
         order = [*[sizes.from_terms({(x,): 1}) for x in tiling.outer], tiling.tile]
         # A later tile differs first in one of its counters.
-        cases = [([tiling.chunk, x], order[:k]) for k, x in enumerate(order) if x != 0]
+        cases = [([number, x], order[:k]) for k, x in enumerate(order) if x != 0]
         for access in touches.union(*writes.values()):
             for write in writes.get(access.tensor, ()):
                 for earlier, later in {(write, access), (access, write)}:
@@ -251,40 +264,40 @@ class Verifier:
         gaps = [sizes.substitute(j, primed) - i for i, j in zip(earlier.at, later.at)]
         return any(implies(facts, gap - 1) or implies(facts, -gap - 1) for gap in gaps)
 
-    def _fork(self, fork: Fork) -> None:
+    def _require_own_rows(self, step: Parallel, task: Task, counter: Atom) -> None:
         """Each tile stores only its own batch elements of a result, or what all tiles agree on.
 
         The last tile may overlap the one before. Both then store the same values, and none reads.
         """
-        if fork.tiles == 1:
-            return
-        steps, first = all_steps(fork.block), sizes.from_terms({(fork.first,): 1})
-        if isinstance(fork, ParallelMap):  # The loop itself keeps each step to its own rows.
-            loop = fork.loop
-            if fork.block.steps != [loop] or loop.carries or loop.first != first or loop.reverse:
+        steps, first, loop = all_steps(task.block), sizes.from_terms({(counter,): 1}), task.main
+        assert isinstance(loop, Repeat)
+        if not loop.carries:  # The loop itself keeps each step of a map to its own rows.
+            if task.block.steps != [loop] or loop.first != first or loop.reverse:
                 self._fail("The steps of a parallel map depend on one another")
             assert loop.length is not None
-            for room in (fork.tile, fork.count - first):
+            for room in (step.stride, step.count - first):
                 self._require(self._assumed, room - loop.length, "A tile runs another's steps")
             return
-        shared, nests = set(fork.block.results), [x for step in steps for x in nests_of(step)]
+        shared, nests = set(task.block.results), [x for inner in steps for x in nests_of(inner)]
         for source, target, _ in reversed(_all_transfers(steps)):
             if target in shared:
                 shared.add(source)
         homes = {x.buffer.home for x in shared if x.buffer and x.size != 0}
-        private = {x for step in steps for x in step.writes if x.buffer} - shared
+        private = {x for inner in steps for x in inner.writes if x.buffer} - shared
         if any(x.buffer.home in homes for x in private):
             self._fail("A tile works in memory that threads share")
-        varying = _depending_on(fork.first, nests, _all_transfers(steps))
+        varying = _depending_on(counter, steps)
+        if any(isinstance(x, Call) and not shared.isdisjoint(x.writes) for x in steps):
+            self._fail("A tile's routine writes all of a result that threads share")
         for nest in nests:
             if any(x in shared and x.size != 0 for x in nest.reads):
                 self._fail("A tile reads a result that threads share")
             for a in nest.assignments:
                 is_own = any(
                     implies(self._assumed, i - first)
-                    and implies(self._assumed, first + fork.tile - 1 - i)
+                    and implies(self._assumed, first + step.stride - 1 - i)
                     for i in a.index
-                    if a.target in shared and fork.first in sizes.variables(i)
+                    if a.target in shared and counter in sizes.variables(i)
                 )
                 is_safe = a.kind is Kind.STORE and (is_own or a.target not in varying)
                 if a.target in shared and a.target.size != 0 and not is_safe:
@@ -384,14 +397,16 @@ def _all_transfers(steps: Sequence[Step]) -> list[_Transfer]:
     return [x for step in steps if isinstance(step, ControlFlow) for x in _transfers(step)]
 
 
-def _depending_on(variable: Atom, nests: list[Nest], transfers: list[_Transfer]) -> set[Tensor]:
+def _depending_on(variable: Atom, steps: Sequence[Step]) -> set[Tensor]:
     """The tensors whose values are computed from the variable."""
     following, pending = defaultdict[Tensor, list[Tensor]](list), list[Tensor]()
-    for source, target, _ in transfers:
+    for source, target, _ in _all_transfers(steps):
         following[source].append(target)
-    for nest in nests:
-        for source, target in itertools.product(nest.reads, nest.writes):
+    nests = [nest for step in steps for nest in nests_of(step)]
+    for step in [*nests, *[x for x in steps if isinstance(x, Call)]]:
+        for source, target in itertools.product(step.reads, step.writes):
             following[source].append(target)
+    for nest in nests:
         pending += [a.target for a in nest.assignments if variable in a.value.variables]
     found: set[Tensor] = set()
     while pending:

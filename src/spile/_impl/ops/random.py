@@ -34,7 +34,7 @@ from spile._impl.trace.dialect import operation
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 KEY_PARITY = 0x1BD11BDA
 
-threefry2x32_p = pointwise("threefry2x32", [uint64], _native.threefry2x32, is_expensive=True)
+threefry2x32_p = pointwise("threefry2x32", [uint64], _native.threefry2x32)
 threefry2x32 = binary(threefry2x32_p, "The block of random bits that key `x` gives counter `y`.")
 
 

@@ -12,6 +12,8 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.trace.core import Rule, Value, to_array
 
 IN_BLAS = frozenset({"cholesky", "triangular_solve", "factorise"})
+# For a routine that treats the leading axes of its arrays as a batch: the parameter that counts it.
+BATCH_PARAMETERS = {"cholesky": 1, "triangular_solve": 1, "factorise": 2, "fft": 1, "argsort": 1}
 
 
 def routine_impl(result_type: Rule, routine: Rule) -> Rule:

@@ -145,9 +145,7 @@ sqrt_p = pointwise(
     "sqrt", INEXACT, np.sqrt, lambda t, y, x: mul(t, div(0.5, y)), passes_on=NON_FINITE
 )
 cbrt_p = pointwise("cbrt", FLOATS, np.cbrt, lambda t, y, x: mul(t, div(1 / 3, _square(y))))
-exp_p = pointwise(
-    "exp", INEXACT, np.exp, lambda t, y, x: mul(t, y), passes_on=("nan",), is_expensive=True
-)
+exp_p = pointwise("exp", INEXACT, np.exp, lambda t, y, x: mul(t, y), passes_on=("nan",))
 exp2_p = pointwise("exp2", INEXACT, np.exp2, lambda t, y, x: mul(t, mul(math.log(2), y)))
 expm1_p = pointwise(
     "expm1",
@@ -155,39 +153,30 @@ expm1_p = pointwise(
     np.expm1,
     lambda t, y, x: mul(t, exp(x)),
     passes_on=("nan",),
-    is_expensive=True,
 )
-log_p = pointwise(
-    "log", INEXACT, np.log, lambda t, y, x: div(t, x), passes_on=NON_FINITE, is_expensive=True
-)
+log_p = pointwise("log", INEXACT, np.log, lambda t, y, x: div(t, x), passes_on=NON_FINITE)
 log1p_p = pointwise(
     "log1p",
     INEXACT,
     _log1p,
     lambda t, y, x: div(t, add(x, 1)),
     passes_on=("nan",),
-    is_expensive=True,
 )
-sin_p = pointwise(
-    "sin", INEXACT, np.sin, lambda t, y, x: mul(t, cos(x)), passes_on=NON_FINITE, is_expensive=True
-)
+sin_p = pointwise("sin", INEXACT, np.sin, lambda t, y, x: mul(t, cos(x)), passes_on=NON_FINITE)
 cos_p = pointwise(
     "cos",
     INEXACT,
     np.cos,
     lambda t, y, x: mul(t, neg(sin(x))),
     passes_on=NON_FINITE,
-    is_expensive=True,
 )
-tan_p = pointwise(
-    "tan", INEXACT, np.tan, lambda t, y, x: mul(t, add(1, _square(y))), is_expensive=True
-)
+tan_p = pointwise("tan", INEXACT, np.tan, lambda t, y, x: mul(t, add(1, _square(y))))
 asin_p = pointwise("asin", INEXACT, np.arcsin, lambda t, y, x: mul(t, _asin_slope(x)))
 acos_p = pointwise("acos", INEXACT, np.arccos, lambda t, y, x: mul(t, neg(_asin_slope(x))))
 atan_p = pointwise("atan", INEXACT, np.arctan, lambda t, y, x: div(t, add(1, _square(x))))
 sinh_p = pointwise("sinh", INEXACT, np.sinh, lambda t, y, x: mul(t, cosh(x)))
 cosh_p = pointwise("cosh", INEXACT, np.cosh, lambda t, y, x: mul(t, sinh(x)))
-tanh_p = pointwise("tanh", INEXACT, np.tanh, _tanh_partial, passes_on=("nan",), is_expensive=True)
+tanh_p = pointwise("tanh", INEXACT, np.tanh, _tanh_partial, passes_on=("nan",))
 asinh_p = pointwise("asinh", INEXACT, np.arcsinh, _asinh_partial)
 acosh_p = pointwise("acosh", INEXACT, np.arccosh, _acosh_partial)
 atanh_p = pointwise("atanh", INEXACT, np.arctanh, lambda t, y, x: div(t, _one_minus_square(x)))
@@ -197,21 +186,15 @@ erf_p = pointwise(
     _special("erf"),
     lambda t, y, x: mul(t, _bell(x)),
     passes_on=("nan",),
-    is_expensive=True,
 )
-erfc_p = pointwise(
-    "erfc", FLOATS, _special("erfc"), lambda t, y, x: mul(t, neg(_bell(x))), is_expensive=True
-)
-erf_inv_p = pointwise(
-    "erf_inv", FLOATS, _special("erfinv"), lambda t, y, x: div(t, _bell(y)), is_expensive=True
-)
+erfc_p = pointwise("erfc", FLOATS, _special("erfc"), lambda t, y, x: mul(t, neg(_bell(x))))
+erf_inv_p = pointwise("erf_inv", FLOATS, _special("erfinv"), lambda t, y, x: div(t, _bell(y)))
 pow_p = pointwise(
     "pow",
     INEXACT,
     _power,
     _pow_base_partial,
     _pow_exponent_partial,
-    is_expensive=True,
     right_identity=1,
 )
 atan2_p = pointwise(
@@ -220,7 +203,6 @@ atan2_p = pointwise(
     np.arctan2,
     lambda t, out, y, x: mul(t, _over_squared_radius(x, x, y)),
     lambda t, out, y, x: mul(t, _over_squared_radius(neg(y), x, y)),
-    is_expensive=True,
 )
 rsqrt_p = pointwise(
     "rsqrt",

@@ -23,8 +23,7 @@ from spile._impl.passes.rewrite import Graph, rule
 from spile._impl.trace.basic import reduce_sum_p
 from spile._impl.trace.core import Primitive, Value
 
-_MOST_FACTORS = 4096
-_CACHED_ELEMENTS = 32 * 1024  # As float64, these stay in the second-level cache.
+_MOST_FACTORS = 4096  # In float32, whose rounding errors then still add up to a few dozen ulps.
 
 
 def _widened(primitive: Primitive, wide: DType, count: int, *args: Value, **params: Any) -> Value:
@@ -80,7 +79,7 @@ def scatter_in_wider_floats(
         return None  # A complex scatter comes back here as two real ones.
     size, work = operand.aval.size, updates.aval.size
     is_cheap = sizes.is_nonnegative(work - 64 * size) or (
-        sizes.is_nonnegative(batch * _CACHED_ELEMENTS - size)
+        sizes.is_nonnegative(batch * graph.machine.cached_bytes - 4 * size)
         and sizes.is_nonnegative(4 * work - size) is not False
     )
     if dtype in dtypes.SHORT_FLOATS:  # They stall at a few hundred, so a copy is always worth it.

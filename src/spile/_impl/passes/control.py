@@ -41,8 +41,6 @@ from spile._impl.transforms.dce import prune_equations
 from spile._impl.transforms.forms import equation_has
 from spile._native import make_literal
 
-_SMALL = 4096
-_LARGE = 2**18  # Elements, which no longer stay in a core's caches.
 # With index arithmetic, these take an instruction or two and cannot fault.
 _BRIEF = {neg_p, abs_p, max_p, min_p, xor_p, select_n_p}
 _BRIEF |= {shift_left_p, shift_right_logical_p, shift_right_arithmetic_p}
@@ -114,6 +112,7 @@ def _hoist(
     if not graph.optimise:
         return ClosedJaxpr(body), list(constants)
     fixed = body.invars[: len(constants)]
+    small, large = graph.machine.hot_bytes // 4, graph.machine.l2_bytes // 4  # Elements.
     data_behind: dict[Operand, Any] = {var: var.aval.size for var in fixed}
     invariant, moved, kept = [], list[Var](), []
     eqns = prune_equations(body.eqns, body.outvars)[0]
@@ -129,7 +128,7 @@ def _hoist(
             continue
         invariant.append(eqn)
         behind, size = [data_behind[x] for x in operands], sum(v.aval.size for v in eqn.outvars)
-        is_inflated = is_static(size, *behind) and size > max(_SMALL, 4 * sum(behind))
+        is_inflated = is_static(size, *behind) and size > max(small, 4 * sum(behind))
         is_integer = eqn.outvars[0].aval.dtype.kind in "iu"
         is_counting = operands and is_integer and all(n == 0 for n in behind)
         if eqn.primitive.is_index_arithmetic and eqn.outvars[0].aval.dtype == np.bool_:
@@ -137,7 +136,7 @@ def _hoist(
         # Scaling a large array is free while it streams through, and a copy would double it.
         is_scaling = eqn.primitive in (mul_p, neg_p) and eqn.outvars[0] not in unfused
         is_scaling = (
-            is_scaling and is_static(size, *behind) and _LARGE <= size <= sum(behind) <= size + 1
+            is_scaling and is_static(size, *behind) and large <= size <= sum(behind) <= size + 1
         )
         is_cheap = eqn.primitive.elementwise and (is_inflated or is_counting or is_scaling)
         is_view = eqn.primitive.element and not _gathers_numbers(eqn, data_behind)

@@ -5,6 +5,7 @@ There it fills vectors and threads. The price is memory for what crosses over, w
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,6 +13,8 @@ from typing import Any
 
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
+from spile._impl.model.equations import nbytes_of
+from spile._impl.model.machine import TRANSCENDENTAL_COST, operation_cost, serial
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.dot import dot_general, dot_general_p
 from spile._impl.passes.primitives import known_array_p
@@ -23,20 +26,17 @@ from spile._impl.trace.staging import new_equation
 from spile._impl.transforms.batching import align_batch, batch_call
 from spile._impl.transforms.dce import prune_equations
 
-_LEAST_STEPS = 32
-_MOST_BYTES = 4 * 2**20
 # A product reads all the steps at once, so no budget can bound its factors. The limit is not the
 # budget itself, since that would let the budget change the order of a sum.
 _MOST_FACTOR_BYTES = 2**28
-_FEW = 4  # Elements. One step's operation on so few leaves most of a vector idle.
 
 
 def emit_scan(graph: Graph, args: Sequence[Value], params: dict[str, Any]) -> Any:
-    """Emit a scan, taken apart if it has enough steps to gain and its sizes are all known."""
+    """Emit a scan, taken apart if its steps would fill vectors and its sizes are all known."""
     body, length = params["jaxpr"].jaxpr, params["length"]
     variables = [*body.invars, *[var for eqn in body.eqns for var in eqn.outvars]]
     is_fixed = is_static(length, *[var.aval.size for var in variables])
-    if graph.optimise and is_fixed and length >= _LEAST_STEPS:
+    if graph.optimise and is_fixed and length >= 2 * graph.machine.row_piece:
         return _Scan(graph, args, params).emit()
     return graph.emit(scan_p, args, params)
 
@@ -81,7 +81,16 @@ class _Scan:
         return list(self.graph.emit(scan_p, [self.values[x] for x in inputs], params))
 
     def _fits(self, crossing: Iterable[Operand]) -> bool:
-        return bool(self.length * _bytes(crossing) <= _MOST_BYTES)
+        return bool(self.length * nbytes_of(crossing) <= self.graph.machine.spare_bytes)
+
+    def _is_wasteful(self, eqn: Equation) -> bool:
+        """Whether it is expensive, and on so few elements that most of each vector is idle."""
+        machine, cost = self.graph.machine, operation_cost(eqn.primitive.name)
+        if cost < TRANSCENDENTAL_COST or (count := _size(eqn.outvars)) > machine.short_axis:
+            return False
+        filled = machine.vectors(count, eqn.outvars[0].aval.storage_dtype.itemsize)
+        after = serial(cost * filled + machine.store_and_load)
+        return machine.accepts("fission", serial(cost * math.ceil(filled)), after)
 
     def _stays_small(self, eqns: Sequence[Equation]) -> bool:
         """Whether each intermediate value of the equations fits the limit, stacked for all steps.
@@ -131,7 +140,7 @@ class _Scan:
                 known.update(eqn.outvars)
                 early.append(eqn)
                 sources = [x for x in eqn.invars if x in moved_vars]
-                if _is_wasteful(eqn) or (sources and _size(eqn.outvars) <= _size(sources)):
+                if self._is_wasteful(eqn) or (sources and _size(eqn.outvars) <= _size(sources)):
                     moved_vars.update(eqn.outvars)
                     moved += eqn.outvars
         rest = [eqn for eqn in self.eqns if moved_vars.isdisjoint(eqn.outvars)]
@@ -155,7 +164,7 @@ class _Scan:
         held, late, made = prune_equations(self.eqns, roots)[1], [], set[Operand]()
         for eqn in self.eqns:
             is_free = _is_movable(eqn) and held.isdisjoint(eqn.outvars)
-            if is_free and (_is_wasteful(eqn) or not made.isdisjoint(eqn.invars)):
+            if is_free and (self._is_wasteful(eqn) or not made.isdisjoint(eqn.invars)):
                 late.append(eqn)
                 made.update(eqn.outvars)
         if not (late and self._fits(self._crossing(late)) and self._stays_small(late)):
@@ -174,8 +183,8 @@ class _Scan:
         """
         readers = Counter([*self.outputs, *stacked, *[x for eqn in self.eqns for x in eqn.invars]])
         makers = {var: eqn for eqn in self.eqns for var in eqn.outvars if readers[var] == 1}
-        allowance, taken = 2 * _bytes(self.slices), []
-        if self.length * _bytes(self.slices) > _MOST_FACTOR_BYTES:
+        allowance, taken = 2 * nbytes_of(self.slices), []
+        if self.length * nbytes_of(self.slices) > _MOST_FACTOR_BYTES:
             return []
         for k, carry in enumerate(self.carries):
             terms, sums = [self.outputs[k]], []
@@ -185,7 +194,7 @@ class _Scan:
                     terms += makers[term].invars
             terms = [x for x in terms if makers.get(x) not in sums]
             products = [makers[x] for x in terms if x in makers and is_wanted(makers[x], carry)]
-            cost = _bytes({x for eqn in products for x in eqn.invars} - stacked)
+            cost = nbytes_of({x for eqn in products for x in eqn.invars} - stacked)
             if not products or carry not in terms or readers[carry] != 1 or cost > allowance:
                 continue
             fired["sum_products_after_scan"] += 1
@@ -214,10 +223,6 @@ def _size(operands: Iterable[Operand]) -> Any:
     return max(x.aval.size for x in operands)
 
 
-def _bytes(operands: Iterable[Operand]) -> Any:
-    return sum(x.aval.size * x.aval.storage_dtype.itemsize for x in operands)
-
-
 def _is_movable(eqn: Equation) -> bool:
     """Whether it is pure and has a batching rule that makes it one operation on all steps."""
     primitive = eqn.primitive
@@ -225,11 +230,6 @@ def _is_movable(eqn: Equation) -> bool:
         return True
     is_plain = primitive.elementwise or primitive.element or primitive.reduction
     return bool(is_plain or primitive is dot_general_p) and primitive.is_builtin
-
-
-def _is_wasteful(eqn: Equation) -> bool:
-    """Whether it is expensive, and on so few elements that most of each vector would be idle."""
-    return eqn.primitive.is_expensive and _size(eqn.outvars) <= _FEW
 
 
 def _is_sum_of(factors: Sequence[Operand], eqn: Equation, total: Var) -> bool:
@@ -241,4 +241,4 @@ def _is_outer(eqn: Equation, total: Var) -> bool:
     """Whether it is a product of the shape of `total` whose factors take no more memory."""
     if eqn.primitive is not dot_general_p or eqn.outvars[0].aval.shape != total.aval.shape:
         return False
-    return bool(_bytes(eqn.invars) <= _bytes([total]))
+    return bool(nbytes_of(eqn.invars) <= nbytes_of([total]))

@@ -18,7 +18,7 @@ from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes.primitives import is_small
 
 _LEAST_SAVED = 4000  # Equations, which take about a second to compile.
-_SHORTEST = 50
+_SHORTEST = 50  # Equations, beside which a call and the fusion that it stops are minor.
 _IN_A_LOOP = 1 / 8  # Copies in a loop run often, and so are more worth their compilation.
 
 

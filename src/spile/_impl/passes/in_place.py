@@ -17,7 +17,6 @@ from spile._impl.trace.core import Primitive, Value, literal
 from spile._impl.trace.declare import builtin_primitives
 
 _SMALL_SHARE = 32  # With fewer pieces than this, one fused pass over the whole array is faster.
-_LARGE = 1024  # Elements.
 
 
 @rule(add_any_p)
@@ -45,7 +44,9 @@ def accumulate_slice_in_place(graph: Graph, x: Value, y: Value) -> Value:
         if not is_static(*shape, *[n for padding in config for n in padding]):
             continue
         is_window = all(low >= 0 and high >= 0 and not gap for low, high, gap in config)
-        if is_window and term.aval.size >= max(_SMALL_SHARE * piece.aval.size, _LARGE):
+        # A pass of a few vectors is cheaper than a nest of its own, whose loop ends unforeseen.
+        least = 2 * graph.machine.misprediction * graph.machine.row_piece
+        if is_window and term.aval.size >= max(_SMALL_SHARE * piece.aval.size, least):
             dtype = position_dtype(max(shape))
             starts = [literal(low, dtype) for low, _, _ in config]
             return scatter(other, piece, starts, range(len(shape)), "add")

@@ -15,18 +15,16 @@ import numpy as np
 from spile._impl.base import config, dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
+from spile._impl.model.equations import equations_work
+from spile._impl.model.machine import serial
 from spile._impl.ops.elementwise import add_p, mul_p
 from spile._impl.ops.indexing import gather_p, scatter_p
 from spile._impl.ops.shape import broadcasted_iota
 from spile._impl.passes.fission import emit_scan
 from spile._impl.passes.rewrite import Graph, fired
-from spile._impl.passes.work import estimate_work
 from spile._impl.trace.core import Value, literal, to_array, using_trace
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.masks import cut
-
-_LEAST_WORK = 500_000  # Operations on single numbers, which then outweigh waking a thread.
-_WORK_PER_UPDATE = 16  # Each element of an update is now stored, and copied once more.
 
 
 class _Loop:
@@ -60,13 +58,14 @@ class _Loop:
             return False
         written = sum(x.aval.size for eqn in self.fills.values() for x in eqn.invars[1:])
         room = sum(x.aval.size for x in self.fills) + self.length * len(self.body.outvars)
-        work = estimate_work(self.body.eqns)
-        return (
-            is_static(written, room, work)
-            and self.length * work >= _LEAST_WORK
-            and work >= _WORK_PER_UPDATE * written
-            and self.length * written <= 4 * room
-            and all(self._is_apart(*pair) for pair in self.fills.items())
+        machine = self.graph.machine
+        work = equations_work(machine, self.body.eqns)
+        if work is None or not is_static(written, room) or self.length * written > 4 * room:
+            return False
+        # One thread copies each element of each update once more.
+        after = machine.at_best(self.length * work) + serial(self.length * written / 2)
+        return machine.accepts("map", serial(self.length * work), after) and all(
+            self._is_apart(*pair) for pair in self.fills.items()
         )
 
     def _is_apart(self, carry: Var, fill: Equation) -> bool:

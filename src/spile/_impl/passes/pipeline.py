@@ -8,6 +8,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.config import settings
 from spile._impl.base.faults import active_checks
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr
+from spile._impl.model.machine import Machine
 from spile._impl.passes import accumulation, algebra, control, in_place, views  # noqa: F401 (rules)
 from spile._impl.passes.checkpoints import keep_within_budget
 from spile._impl.passes.contract import contract
@@ -22,7 +23,7 @@ from spile._impl.transforms.forms import equation_has
 Observer = Callable[[str, Jaxpr], None]
 
 
-def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
+def simplify(closed: ClosedJaxpr, machine: Machine, observe: Observer) -> ClosedJaxpr:
     """The result has the same inputs and outputs, a complex one as pairs along a last axis."""
     closed, optimise = closed.original(), settings().spile_enable_passes
     if active_checks():
@@ -31,7 +32,8 @@ def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
         closed = add_checks(expand(closed, kept=frozenset()))
         observe("checks", closed.jaxpr)
     jaxpr = _without_dead_code(closed.jaxpr)
-    graph = Graph(optimise, functions=dict.fromkeys(shared_functions(jaxpr) if optimise else ()))
+    functions = dict.fromkeys(shared_functions(jaxpr) if optimise else ())
+    graph = Graph(machine, optimise, functions=functions)
     jaxpr, consts = _rewrite(jaxpr, closed.consts, graph)
     observe("rewrite", jaxpr)
     jaxpr = _without_dead_code(jaxpr)
@@ -40,12 +42,12 @@ def simplify(closed: ClosedJaxpr, observe: Observer) -> ClosedJaxpr:
     used = {var: x for var, x in zip(jaxpr.constvars, consts, strict=True) if var in read}
     jaxpr = Jaxpr(list(used), jaxpr.invars, jaxpr.outvars, jaxpr.eqns)
     if _has_complex(jaxpr):
-        jaxpr = _split_complex(jaxpr, optimise)
+        jaxpr = _split_complex(jaxpr, Graph(machine, optimise))
         observe("complex", jaxpr)
     if optimise:
         jaxpr = contract(jaxpr)
         observe("contract", jaxpr)
-        jaxpr = skip_unneeded_arms(jaxpr)
+        jaxpr = skip_unneeded_arms(machine, jaxpr)
         observe("skipping", jaxpr)
     if (bounded := keep_within_budget(jaxpr)) is not jaxpr:
         observe("checkpoints", jaxpr := bounded)
@@ -58,7 +60,8 @@ def expand(closed: ClosedJaxpr, kept: frozenset[str] = frozenset({"while"})) -> 
     A `while` keeps a mapped test unless asked, since its expansion is private to the compiler.
     """
     closed = closed.original()
-    jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, Graph(False, kept))
+    graph = Graph(Machine(), False, kept)
+    jaxpr, consts = _rewrite(_without_dead_code(closed.jaxpr), closed.consts, graph)
     return ClosedJaxpr(jaxpr, [to_array(x) for x in consts])
 
 
@@ -90,11 +93,11 @@ def _has_complex(jaxpr: Jaxpr) -> bool:
     )
 
 
-def _split_complex(jaxpr: Jaxpr, optimise: bool) -> Jaxpr:
+def _split_complex(jaxpr: Jaxpr, graph: Graph) -> Jaxpr:
     from spile._impl.passes.complex import split_complex  # Few programs need it.
 
     real = split_complex(jaxpr)
     count = len(real.constvars)
     flat = Jaxpr((), real.constvars + real.invars, real.outvars, real.eqns)
-    flat = _without_dead_code(Graph(optimise).rewrite(flat))
+    flat = _without_dead_code(graph.rewrite(flat))
     return Jaxpr(flat.invars[:count], flat.invars[count:], flat.outvars, flat.eqns)

@@ -15,6 +15,7 @@ import numpy as np
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
+from spile._impl.model.machine import Machine
 from spile._impl.ops.calls.call import jit_p
 from spile._impl.ops.shape import iota_p
 from spile._impl.passes.primitives import Known, invoke_p, is_small, known_array_p
@@ -58,6 +59,7 @@ class Graph(StagingTrace):
 
     def __init__(
         self,
+        machine: Machine,
         optimise: bool,
         kept: frozenset[str] = frozenset(),
         functions: dict[Jaxpr, ClosedJaxpr | None] | None = None,
@@ -67,13 +69,14 @@ class Graph(StagingTrace):
         Each of those maps to its rewritten body, once there is one.
         """
         super().__init__()
-        self.optimise, self.kept, self.functions = optimise, kept, functions or {}
+        self.machine, self.optimise = machine, optimise
+        self.kept, self.functions = kept, functions or {}
         self._producers: dict[Operand, Equation] = {}
         self._common: dict[Any, Any] = {}
 
     def rewrite(self, jaxpr: Jaxpr, known: Sequence[Callable[[], Value] | None] = ()) -> Jaxpr:
         """A rewritten copy, in a graph of its own. `known` may give the values of some inputs."""
-        graph = Graph(self.optimise, self.kept, self.functions)
+        graph = Graph(self.machine, self.optimise, self.kept, self.functions)
         inputs = [graph.new_input(var.aval) for var in jaxpr.invars]
         with using_trace(graph):
             args: list[Value] = list(inputs)

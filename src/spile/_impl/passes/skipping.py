@@ -16,6 +16,8 @@ import numpy as np
 from spile._impl.base import dtypes
 from spile._impl.ir.jaxpr import ClosedJaxpr, Equation, Jaxpr, Literal, Operand, Var
 from spile._impl.ir.sizes import is_static
+from spile._impl.model.equations import equations_work, nbytes_of
+from spile._impl.model.machine import Machine, serial
 from spile._impl.ops.compare import select_n_p
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
@@ -23,7 +25,6 @@ from spile._impl.ops.control.while_ import any_live_p, while_p
 from spile._impl.ops.convert import convert_element_type_p
 from spile._impl.ops.indexing import scatter_p
 from spile._impl.passes.rewrite import Graph, fired
-from spile._impl.passes.work import estimate_work
 from spile._impl.trace.basic import broadcast_in_dim_p, reshape_p, zeros
 from spile._impl.trace.core import literal
 from spile._impl.trace.staging import new_equation
@@ -31,20 +32,21 @@ from spile._impl.transforms.forms import equation_has, rebuild, stage
 
 Guard = tuple[Var, int, int]  # A mask before it was broadcast, a case, and the count of cases.
 
-# A branch stops fusion, so the arm must do this much for each element that enters or leaves it.
-_WORK_PER_ELEMENT = 16
-_CACHED_ELEMENTS = 32 * 1024
 
-
-def skip_unneeded_arms(jaxpr: Jaxpr, in_loop: bool = False, live: Collection[Var] = ()) -> Jaxpr:
+def skip_unneeded_arms(
+    machine: Machine, jaxpr: Jaxpr, in_loop: bool = False, live: Collection[Var] = ()
+) -> Jaxpr:
     """Some element of each mask in `live` is always true, so those are not worth asking."""
     eqns = [
-        _in_bodies(eqn, in_loop) if eqn.primitive.is_control_flow else eqn for eqn in jaxpr.eqns
+        _in_bodies(machine, eqn, in_loop) if eqn.primitive.is_control_flow else eqn
+        for eqn in jaxpr.eqns
     ]
-    return _with_branches(Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, eqns), in_loop, live)
+    return _with_branches(
+        machine, Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, eqns), in_loop, live
+    )
 
 
-def _in_bodies(eqn: Equation, in_loop: bool) -> Equation:
+def _in_bodies(machine: Machine, eqn: Equation, in_loop: bool) -> Equation:
     params, live = dict(eqn.params), []
     if eqn.primitive is while_p:
         test, body = params["cond_jaxpr"].jaxpr, params["body_jaxpr"].jaxpr
@@ -56,13 +58,15 @@ def _in_bodies(eqn: Equation, in_loop: bool) -> Equation:
 
     def visit(value: Any) -> Any:
         if type(value) is ClosedJaxpr:
-            return ClosedJaxpr(skip_unneeded_arms(value.jaxpr, in_loop, live))
+            return ClosedJaxpr(skip_unneeded_arms(machine, value.jaxpr, in_loop, live))
         return tuple(map(visit, value)) if type(value) is tuple else value
 
     return eqn.replace(params={key: visit(value) for key, value in params.items()})
 
 
-def _with_branches(jaxpr: Jaxpr, in_loop: bool, live: Collection[Var], depth: int = 3) -> Jaxpr:
+def _with_branches(
+    machine: Machine, jaxpr: Jaxpr, in_loop: bool, live: Collection[Var], depth: int = 3
+) -> Jaxpr:
     """`depth` bounds the nesting of new branches, and so keeps the work linear."""
     masks = _masks(jaxpr, live) if depth else {}
     if not masks:
@@ -88,23 +92,28 @@ def _with_branches(jaxpr: Jaxpr, in_loop: bool, live: Collection[Var], depth: in
         read = dict.fromkeys(x for eqn in arm for x in eqn.invars if type(x) is Var)
         inputs = [x for x in read if x not in made]
         outputs = [x for x in made if not inside.issuperset(readers[x])]
-        crossing = _WORK_PER_ELEMENT + sum(_weight(x) for x in inputs + outputs if x not in free)
         is_one_nest = all(x.primitive.elementwise or x.primitive.element for x in arm)
         if is_one_nest and not in_loop and guard[0].aval.size != 1:
             continue
-        if is_static(spare := estimate_work(arm) - _WORK_PER_ELEMENT * crossing) and spare >= 0:
+        if _pays(machine, arm, [x for x in inputs + outputs if x not in free]):
             fired["skip_unneeded_arm"] += 1
-            body = _with_branches(Jaxpr((), inputs, outputs, arm), in_loop, live, depth - 1)
+            body = _with_branches(
+                machine, Jaxpr((), inputs, outputs, arm), in_loop, live, depth - 1
+            )
             added[place] += _branch(guard, body, eqns[place])
             moved |= inside
     kept = [[*added[k], eqn] for k, eqn in enumerate(eqns) if k not in moved]
     return Jaxpr(jaxpr.constvars, jaxpr.invars, jaxpr.outvars, [x for group in kept for x in group])
 
 
-def _weight(x: Var) -> Any:
-    """Its elements, each of which costs far more to store if the array leaves the cache."""
-    is_cached = is_static(x.aval.size) and x.aval.size <= _CACHED_ELEMENTS
-    return x.aval.size * (1 if is_cached else _WORK_PER_ELEMENT)
+def _pays(machine: Machine, arm: list[Equation], crossing: list[Var]) -> bool:
+    """The arm is taken to run half of the time. A branch stops fusion, so `crossing` is stored."""
+    work, sizes = equations_work(machine, arm), [nbytes_of([x]) for x in crossing]
+    if not work or not is_static(*sizes):
+        return False
+    # Each is stored on one side of the branch, and filled with zeros or selected on the other.
+    price = machine.misprediction / 2 + 2 * sum(map(machine.spill, sizes))
+    return machine.accepts("skip", serial(work), serial(work / 2 + price))
 
 
 def _masks(jaxpr: Jaxpr, live: Collection[Var]) -> dict[Equation, Var]:
@@ -180,7 +189,7 @@ def _branch(guard: Guard, body: Jaxpr, select: Equation) -> list[Equation]:
         takes = add(any_live_p, takes, axes=tuple(range(mask.aval.ndim)))
     index = add(convert_element_type_p, takes, new_dtype=dtypes.int32, weak_type=False)
     nothing = stage(lambda *_: [zeros(x.aval) for x in body.outvars], [x.aval for x in body.invars])
-    branches = ClosedJaxpr(Graph(False).rewrite(nothing.jaxpr.jaxpr)), ClosedJaxpr(body)
+    branches = ClosedJaxpr(Graph(Machine(), False).rewrite(nothing.jaxpr.jaxpr)), ClosedJaxpr(body)
     results: list[Any] = body.outvars
     call = rebuild(select, [index, *body.invars], results, cond_p, branches=branches)
     return [*eqns, call]

@@ -48,7 +48,6 @@ class Primitive(Constant):
     only_transposed = False
     is_control_flow = False
     is_index_arithmetic = False
-    is_expensive = False
     is_partwise = False
     right_identity: int | None = None
     can_make: Collection[str] = NON_FINITE

@@ -34,7 +34,7 @@ else:
 _FIELDS = frozenset(
     "multiple_results elementwise speculable result_type reference impl "
     "element reduction cumulation routine expand split prune "
-    "is_control_flow is_index_arithmetic is_expensive is_partwise right_identity "
+    "is_control_flow is_index_arithmetic is_partwise right_identity "
     "can_make passes_on preconditions "
     "stage guard vary place is_call is_region transparent only_transposed".split()
 )
@@ -67,7 +67,6 @@ def primitive(name: str) -> Callable[[type], Primitive]:
       is_control_flow                True if its jaxprs stay blocks of their own in compiled code
       is_index_arithmetic            True if indices and masks are made with it: on integers it is
                                      cheap to repeat, and the scheduler can see through it
-      is_expensive                   True if one element takes tens of instructions
       is_partwise                    True if it treats real and imaginary parts alike and apart
       right_identity                 the `y` for which it gives back `x`, if a pass may use that
 

@@ -16,7 +16,7 @@ from spile._impl.backends.cpu.ssa import POINTER, SsaValue, constant
 from spile._impl.base import dtypes
 from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Apply, Choose, FromIndex, Load, Node, Tensor
-from spile._impl.loops.steps import Kernel, Schedule, Segment
+from spile._impl.loops.steps import Kernel, Parallel, Schedule, Segment
 
 _SHORT_NEST = 20  # Instructions in a body. A shorter nest costs less to repeat than to call.
 _LONG_FUNCTION = 2000
@@ -26,33 +26,47 @@ def _passed(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x for x in dict.fromkeys(tensors) if x.value is None and x.size != 0]
 
 
-def define_chunk(caller: Frame, step: Kernel | Segment) -> tuple[str, list[SsaValue]]:
-    """A function with the signature of the runtime's `Chunk`, and the entries of its table."""
+def _enter(caller: Frame, step: Kernel | Segment) -> tuple[Frame, list[SsaValue]]:
+    """A new function whose first parameter is a table of the step's tensors, and its entries."""
     b = Builder(caller.b.module)
-    table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-    arguments, frame = _passed([*step.reads, *step.writes]), new_frame(b)
+    table, arguments, frame = (
+        b.parameter(POINTER),
+        _passed([*step.reads, *step.writes]),
+        new_frame(b),
+    )
     frame.read_dimensions(list(caller.dimensions), table, len(arguments))
-    addresses = {tensor: frame.entry(table, k) for k, tensor in enumerate(arguments)}
-    for tensor, address in addresses.items():
-        frame.place(tensor, address)
-    if isinstance(step, Segment):
-        for nest in step.nests:
-            emit_inline(frame, nest)
-        for tensor in _passed(step.writes):
-            frame.write(tensor, addresses[tensor])
-    else:
-        for tensor in step.locals:
-            offset = frame.size(tensor.buffer.offset)
-            frame.place(tensor, access.advance(b, scratch, dtypes.uint8, offset))
-        _emit_tiles(frame, step, chunk)
+    for k, tensor in enumerate(arguments):
+        frame.place(tensor, frame.entry(table, k))
     entries = [caller.memory(tensor).address for tensor in arguments]
-    return b.module.define(b), [*entries, *caller.dimensions.values()]
+    return frame, [*entries, *caller.dimensions.values()]
 
 
-def _emit_tiles(frame: Frame, kernel: Kernel, chunk: SsaValue) -> None:
+def define_segment(caller: Frame, segment: Segment) -> tuple[str, list[SsaValue]]:
+    frame, entries = _enter(caller, segment)
+    addresses = {tensor: frame.memory(tensor).address for tensor in _passed(segment.writes)}
+    for nest in segment.nests:
+        emit_inline(frame, nest)
+    for tensor, address in addresses.items():
+        frame.write(tensor, address)
+    return frame.b.module.define(frame.b), entries
+
+
+def define_tiles(caller: Frame, step: Parallel, kernel: Kernel) -> tuple[str, list[SsaValue]]:
+    """A `Chunk` that runs its share of the kernel's tiles, and the entries of its table."""
+    frame, entries = _enter(caller, kernel)
+    b = frame.b
+    chunk, scratch = b.parameter(dtypes.int64), b.parameter(POINTER)
+    for tensor in kernel.locals:
+        offset = frame.size(tensor.buffer.offset)
+        frame.place(tensor, access.advance(b, scratch, dtypes.uint8, offset))
+    _emit_tiles(frame, step, kernel, chunk)
+    return b.module.define(b), entries
+
+
+def _emit_tiles(frame: Frame, step: Parallel, kernel: Kernel, chunk: SsaValue) -> None:
     b, tiling = frame.b, kernel.tiling
     assert tiling
-    counters, count = {sizes.as_atom(tiling.chunk): chunk}, frame.size(tiling.all_tiles)
+    counters, count = {step.counter: chunk}, frame.size(tiling.all_tiles)
     emit_nests(frame, kernel.prologue, counters)
 
     def run(tile: SsaValue) -> list[SsaValue]:
@@ -65,14 +79,14 @@ def _emit_tiles(frame: Frame, kernel: Kernel, chunk: SsaValue) -> None:
         emit_nests(frame, kernel.body, place | {outermost: tile})
         return []
 
-    if tiling.all_tiles == tiling.chunks:
+    if tiling.all_tiles == step.chunks:
         run(chunk)
         return
     first, end = (
-        b.binary("udiv", b.binary("mul", k, count), tiling.chunks)
+        b.binary("udiv", b.binary("mul", k, count), step.chunks)
         for k in (chunk, b.binary("add", chunk, 1))
     )
-    b.repeat(b.binary("sub", end, first), [], lambda step, _: run(b.binary("add", first, step)))
+    b.repeat(b.binary("sub", end, first), [], lambda i, _: run(b.binary("add", first, i)))
 
 
 def emit_nests(frame: Frame, schedules: Sequence[Schedule], counters: dict[Any, SsaValue]) -> None:
@@ -144,7 +158,7 @@ def _signature(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Hashable]:
     parts += [*schedule.loops, None, *schedule.unrolled, *schedule.substitution.items()]
     return [
         *parts,
-        bool(schedule.live),
+        *schedule.live,
         schedule.tiled,
         schedule.vector,
         schedule.width,

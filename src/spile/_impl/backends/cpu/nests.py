@@ -19,7 +19,6 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Size, atoms, is_multiple, is_static
 from spile._impl.loops.nodes import estimate
 from spile._impl.loops.scheduling.interior import Interior, find_interior
-from spile._impl.loops.scheduling.masks import live_steps
 from spile._impl.loops.steps import Assignment, Kind, Loop, Schedule, identity
 
 _COPIED_COST = (
@@ -83,7 +82,11 @@ class NestEmitter:
         self, loop: Loop, place: Place, start: Size, end: Size
     ) -> tuple[SsaValue, SsaValue]:
         """The first step and the count of those from `start` to `end` that any lane needs."""
-        b, point, (firsts, ends) = self.b, self._point(place), live_steps(self.schedule, loop)
+        b, point, (firsts, ends) = (
+            self.b,
+            self._point(place),
+            self.schedule.live.get(loop, ((), ())),
+        )
         if not (firsts or ends):
             return point.integer(start), point.integer(end - start)
         points = [self._point(place, x, k) for x in self.copies for k in range(len(place.vectors))]

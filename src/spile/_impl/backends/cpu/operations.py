@@ -10,6 +10,7 @@ import numpy as np
 from spile._impl.backends.cpu import conversions, threefry
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math import FUNCTIONS
+from spile._impl.backends.cpu.math.rare import out_of_line
 from spile._impl.backends.cpu.ssa import SsaValue, constant, mangled
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
@@ -47,14 +48,7 @@ def _inline_or_call(b: Builder, name: str, operands: Sequence[SsaValue]) -> SsaV
         result = build(b, *operands)
         module.inlined_instructions += b.instruction_count - before
         return result
-    like = operands[0]
-    key = (name, like.dtype, like.lanes)
-    if key not in module.helpers:
-        helper = Builder(module)
-        result = build(helper, *[helper.parameter(x.dtype, x.lanes) for x in operands])
-        module.helpers[key] = module.define(helper, result)
-    text = f"call {like.type} @{module.helpers[key]}({', '.join(map(str, operands))})"
-    return b.pure(text, like.dtype, like.lanes, operands)
+    return out_of_line(b, build, *operands)
 
 
 def _select_n(b: Builder, which: SsaValue, *cases: SsaValue) -> SsaValue:

@@ -9,19 +9,20 @@ from functools import partial, reduce
 
 from spile._impl.backends.code import ENTRY, MAX_BYTES
 from spile._impl.backends.cpu import abi, access, bounds
+from spile._impl.backends.cpu.chunks import copier, define_dispatch, memcpy
 from spile._impl.backends.cpu.conversions import convert
 from spile._impl.backends.cpu.frame import Frame
 from spile._impl.backends.cpu.inline import emit_inline
 from spile._impl.backends.cpu.instructions import Builder
-from spile._impl.backends.cpu.kernels import define_chunk, emit_nests
+from spile._impl.backends.cpu.kernels import define_segment, define_tiles, emit_nests
 from spile._impl.backends.cpu.loader import Build
 from spile._impl.backends.cpu.metering import Channel
 from spile._impl.backends.cpu.points import new_frame
-from spile._impl.backends.cpu.ssa import POINTER, Module, SsaValue, constant, int64
+from spile._impl.backends.cpu.ssa import POINTER, Module, SsaValue, int64
 from spile._impl.base import dtypes
 from spile._impl.base.meters import Action
 from spile._impl.ir.sizes import Atom, Size, is_static, maximum, minimum, substitute
-from spile._impl.loops.costs import cold_nests
+from spile._impl.loops.costs import cold_nests, step_cost
 from spile._impl.loops.memory import Buffer
 from spile._impl.loops.nodes import Tensor
 from spile._impl.loops.pipeline import LoopProgram
@@ -30,21 +31,20 @@ from spile._impl.loops.steps import (
     Block,
     Call,
     Copy,
-    Fork,
     Invoke,
     Kernel,
     Nest,
-    ParallelMap,
+    Parallel,
     Repeat,
     Scope,
     Segment,
     Step,
     Switch,
-    Together,
-    step_cost,
+    Task,
 )
+from spile._impl.model.machine import Machine
 
-_POLL_COST = 2_000_000  # Instructions between two looks at Ctrl-C.
+_POLL_COST = 2_000_000  # Cycles between two looks at Ctrl-C.
 _NULL = SsaValue("null", POINTER, 1, 0)
 
 
@@ -56,7 +56,7 @@ def emit_program(
     checks_addresses: bool,
 ) -> None:
     """The values of `dimensions`, if any, arrive as one more constant."""
-    module = Module(build, cold_nests(program.block), checks_addresses)
+    module = Module(build, cold_nests(program.machine, program.block), checks_addresses)
     if checks_addresses:
         bounds.define_support(module)
     b, block = Builder(module), program.block
@@ -66,50 +66,34 @@ def emit_program(
         frame.read_dimensions(dimensions, frame.entry(buffers, len(block.parameters)), 0)
     runtime, size = abi.Runtime(frame, context), program.arena_bytes
     arena = _NULL if size == 0 else runtime.acquire(frame.size(size))
-    emitter = _Emitter(frame, runtime, arena, sites, meter_slot=len(program.host_calls))
+    emitter = _Emitter(program.machine, frame, runtime, arena, sites, len(program.host_calls))
     with emitter.channel(0).timing() if sites and sites.times else contextlib.nullcontext():
         emitter.run_program(block, buffers, len(block.parameters) + bool(dimensions))
     module.define(b, bounds.take_status(b) if checks_addresses else abi.OK, ENTRY)
 
 
-def _define_fork(parent: _Emitter, fork: Fork) -> str:
+def _define_task(parent: _Emitter, step: Parallel, task: Task) -> str:
     """A `Chunk` whose table is laid out as an entry point's, with the context at its end."""
     caller = parent.frame
-    b, block = Builder(caller.b.module), fork.block
+    b, block = Builder(caller.b.module), task.block
     table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
     frame = new_frame(b)
     frame.read_dimensions(list(caller.dimensions), table, len(block.parameters))
     first_result = len(block.parameters) + len(frame.dimensions)
     runtime = abi.Runtime(frame, frame.entry(table, first_result + len(block.results)))
-    first = b.binary("mul", chunk, fork.tile)
-    frame.dimensions[fork.first] = b.intrinsic("umin", first, int(fork.first.high))
-    emitter = _Emitter(frame, runtime, scratch, None, parent.meter_slot)
-    counter = parent.counters.get(fork) and emitter.channel(parent.counters[fork].site, fork)
-    if counter and fork.loop.length is not None:
-        emitter.counters[fork.loop] = counter
+    if step.counter:
+        first = b.binary("mul", chunk, step.stride)
+        frame.dimensions[step.counter] = b.intrinsic("umin", first, int(step.counter.high))
+    emitter = _Emitter(parent.machine, frame, runtime, scratch, None, parent.meter_slot)
+    is_counted = step in parent.counters and task is step.bodies[0]
+    counter = emitter.channel(parent.counters[step].site, step) if is_counted else None
+    is_while = isinstance(task.main, Repeat) and task.main.length is None
+    if counter and not is_while:
+        emitter.counters[task.main] = counter
     emitter.run_program(block, table, first_result)
-    if counter and fork.loop.length is None:
-        counter.send(Action.ADVANCE, int64(fork.tile))
+    if counter and is_while:
+        counter.send(Action.ADVANCE, int64(step.stride))
     return b.module.define(b, abi.OK)
-
-
-def _define_reporting(module: Module, chunk_name: str) -> str:
-    """The chunk, for a table with one more entry in front: where to leave a bad status.
-
-    The pool ignores what a chunk returns, and only a poll's status is remembered without this.
-    """
-    b = Builder(module)
-    table, chunk, scratch = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-    rest = access.advance(b, table, POINTER, 1)
-    status = b.impure(f"call i32 @{chunk_name}({rest}, {chunk}, {scratch})", dtypes.int32)
-
-    def report() -> list[SsaValue]:
-        slot = b.impure(f"load ptr, {table}", POINTER)
-        b.statement(f"store atomic {status}, {slot} monotonic, align 4")
-        return []
-
-    b.branch(b.compare("ne", status, 0), [list, report], rare=True)
-    return module.define(b)
 
 
 def _define_function(parent: _Emitter, block: Block) -> str:
@@ -118,29 +102,10 @@ def _define_function(parent: _Emitter, block: Block) -> str:
     context, table, arena = (b.parameter(POINTER) for _ in range(3))
     frame = new_frame(b)
     frame.read_dimensions(list(parent.frame.dimensions), table, len(block.parameters))
-    emitter = _Emitter(frame, abi.Runtime(frame, context), arena, None, parent.meter_slot)
+    runtime = abi.Runtime(frame, context)
+    emitter = _Emitter(parent.machine, frame, runtime, arena, None, parent.meter_slot)
     emitter.run_program(block, table, len(block.parameters) + len(frame.dimensions))
     return b.module.define(b, abi.OK)
-
-
-def _memcpy(b: Builder, target: SsaValue, source: SsaValue, nbytes: SsaValue) -> None:
-    volatile = constant(False, dtypes.bool_)
-    b.call_for_effect("llvm.memcpy.p0.p0.i64", target, source, nbytes, volatile)
-
-
-def _copier(module: Module) -> SsaValue:
-    """A `Chunk` whose table has a target, a source, the bytes of one chunk and those of all."""
-    if _copier not in module.helpers:
-        frame = new_frame(b := Builder(module))
-        table, chunk, _ = b.parameter(POINTER), b.parameter(dtypes.int64), b.parameter(POINTER)
-        each, total = (frame.entry(table, k, dtypes.int64) for k in (2, 3))
-        start = b.intrinsic("umin", b.binary("mul", chunk, each), total)
-        target, source = (
-            access.advance(b, frame.entry(table, k), dtypes.uint8, start) for k in (0, 1)
-        )
-        _memcpy(b, target, source, b.intrinsic("umin", each, b.binary("sub", total, start)))
-        module.helpers[_copier] = module.define(b)
-    return SsaValue("@" + module.helpers[_copier], POINTER, 1, 0)
 
 
 def _offset(tensor: Tensor) -> int | None:
@@ -153,13 +118,14 @@ def _offset(tensor: Tensor) -> int | None:
 class _Emitter:
     def __init__(
         self,
+        machine: Machine,
         frame: Frame,
         runtime: abi.Runtime,
         arena: SsaValue,
         sites: Sites | None,
         meter_slot: int,
     ) -> None:
-        self.frame, self.b, self.runtime = frame, frame.b, runtime
+        self.machine, self.frame, self.b, self.runtime = machine, frame, frame.b, runtime
         self.arenas: dict[Scope | None, tuple[SsaValue, dict[Atom, SsaValue]]] = {}
         self.arenas[None] = arena, frame.dimensions
         self.size = frame.size
@@ -169,11 +135,12 @@ class _Emitter:
         self.counters: dict[Step, Channel] = {}  # Of the loops whose progress is shown.
 
     def channel(self, site: int, step: Step | None = None) -> Channel:
-        step = step.forks[0] if isinstance(step, Together) else step
-        total = step.length or 0 if isinstance(step, Repeat) else 0
-        if isinstance(step, Fork):
-            counts_tiles = step.loop.length is None or isinstance(step, ParallelMap)
-            total = step.count if counts_tiles else step.loop.length or 0
+        """A loop's total is its steps, or its batch elements if each ends in its own time."""
+        first = step.bodies[0] if isinstance(step, Parallel) else step
+        loop = first.main if isinstance(first, Task) else first
+        total = loop.length or 0 if isinstance(loop, Repeat) else 0
+        if isinstance(step, Parallel) and isinstance(loop, Repeat) and step.count:
+            total = total if loop.carries and loop.length is not None else step.count
         return Channel(self.b, self.runtime, self.meter_slot, site, self.size(total))
 
     def run_program(self, block: Block, table: SsaValue, first_result: int) -> None:
@@ -247,11 +214,11 @@ class _Emitter:
         self, target: SsaValue, source: SsaValue, nbytes: Size, chunks: int
     ) -> list[SsaValue]:
         if chunks == 1:
-            _memcpy(self.b, target, source, self.size(nbytes))
+            memcpy(self.b, target, source, self.size(nbytes))
         else:
             lengths = self.size((nbytes // chunks + 64) // 64 * 64), self.size(nbytes)
             table = self.runtime.table([target, source, *lengths])
-            self.runtime.parallel(_copier(self.b.module), table, int64(chunks), int64(0))
+            self.runtime.parallel(copier(self.b.module), table, int64(chunks), int64(0))
         return []
 
     def _copy_unless_there(
@@ -299,10 +266,8 @@ class _Emitter:
             copy(target, source, step.source.nbytes, step.chunks)
         elif isinstance(step, Invoke):
             self._invoke(step)
-        elif isinstance(step, Fork):
-            self._fork(step)
-        elif isinstance(step, Together):
-            self._together(step)
+        elif isinstance(step, Parallel):
+            self._parallel(step)
         elif isinstance(step, Repeat):
             self._loop(step)
         elif isinstance(step, Scope):
@@ -346,61 +311,39 @@ class _Emitter:
             frame.write(tensor, addresses[-1])
         return addresses
 
-    def _table_of(self, step: Fork) -> list[SsaValue]:
-        reads = [self.frame.memory(tensor).address for tensor in step.reads]
-        writes = [self._prepare(tensor) for tensor in step.writes]
-        return [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
-
-    def _fork(self, fork: Fork) -> None:
-        b, slot = self.b, self.b.stack(4)
-        name = _define_reporting(b.module, _define_fork(self, fork))
-        b.store(abi.OK, slot, 4)
-        table, scratch = self.runtime.table([slot, *self._table_of(fork)]), fork.scratch_bytes
-        function = SsaValue("@" + name, POINTER, 1, 0)
-        self.runtime.parallel(function, table, int64(fork.tiles), self.size(scratch))
-        status = b.impure(f"load i32, {slot}", dtypes.int32)
-        b.leave_if(b.compare("ne", status, 0), status)
-
-    def _together(self, together: Together) -> None:
-        """Each chunk runs one fork, on its own part of the table."""
-        if together in self.counters:
-            self.counters[together.forks[0]] = self.counters[together]
-        b, entries, cases = Builder(self.b.module), list[SsaValue](), []
-        table, chunk, scratch = (
-            b.parameter(POINTER),
-            b.parameter(dtypes.int64),
-            b.parameter(POINTER),
-        )
-
-        def run(name: str, first: int) -> list[SsaValue]:
-            part = access.advance(b, table, POINTER, first)
-            b.impure(f"call i32 @{name}({part}, i64 0, {scratch})", dtypes.int32)
-            return []
-
-        for fork in together.forks:
-            cases.append(partial(run, _define_fork(self, fork), len(entries)))
-            entries += self._table_of(fork)
-        b.branch(chunk, cases)
-        function = SsaValue("@" + b.module.define(b), POINTER, 1, 0)
-        room = self.size(reduce(maximum, [fork.scratch_bytes for fork in together.forks]))
-        self.runtime.parallel(function, self.runtime.table(entries), int64(len(cases)), room)
+    def _parallel(self, step: Parallel) -> None:
+        """A kernel cannot fail, so only tasks have a place for a status."""
+        b, entries, tasks, slot = self.b, list[SsaValue](), list[tuple[str, int]](), None
+        for body in step.bodies:
+            reads = [self.frame.memory(x).address for x in body.reads if isinstance(body, Task)]
+            writes = [self._prepare(tensor) for tensor in body.writes]
+            if isinstance(body, Kernel):
+                name, entries = define_tiles(self.frame, step, body)
+            else:
+                tasks.append((_define_task(self, step, body), 1 + len(entries)))
+                entries += [*reads, *self.frame.dimensions.values(), *writes, self.runtime.context]
+        if tasks:
+            name, slot = define_dispatch(b.module, tasks), b.stack(4)
+            b.store(abi.OK, slot, 4)
+            entries.insert(0, slot)
+        function, table = SsaValue("@" + name, POINTER, 1, 0), self.runtime.table(entries)
+        scratch = self.size(reduce(maximum, [body.scratch_bytes for body in step.bodies]))
+        self.runtime.parallel(function, table, int64(step.chunks), scratch)
+        if slot:
+            status = b.impure(f"load i32, {slot}", dtypes.int32)
+            b.leave_if(b.compare("ne", status, 0), status)
 
     def _kernel(self, step: Kernel | Segment) -> None:
-        if isinstance(step, Kernel) and not step.tiling and step.consumes:
+        if isinstance(step, Kernel) and step.consumes:
             self._begin_updates(step.body[0].nest)
         else:
             for tensor in step.writes:
                 self._prepare(tensor)
-        if isinstance(step, Kernel) and not step.tiling:
+        if isinstance(step, Kernel):
             emit_nests(self.frame, step.body, {})
-            return
-        name, entries = define_chunk(self.frame, step)
-        function, table = SsaValue("@" + name, POINTER, 1, 0), self.runtime.table(entries)
-        if isinstance(step, Kernel) and step.tiling:
-            chunks, scratch = int64(step.tiling.chunks), self.size(step.scratch_bytes)
-            self.runtime.parallel(function, table, chunks, scratch)
         else:
-            self.b.call_for_effect(name, table, int64(0), _NULL)
+            name, entries = define_segment(self.frame, step)
+            self.b.call_for_effect(name, self.runtime.table(entries))
 
     def _call(self, call: Call) -> None:
         operands = [
@@ -553,7 +496,8 @@ class _Emitter:
             isinstance(x, Call) and x.is_ordered for x in loop.blocks[-1].steps
         ):
             return 1
-        return access.next_power_of_two(max(_POLL_COST * loop.trips // step_cost(loop), 1))
+        work = max(step_cost(self.machine, loop).work, 1)
+        return access.next_power_of_two(max(int(_POLL_COST * loop.trips / work), 1))
 
     def _poll(self, loop: Repeat, i: SsaValue) -> None:
         def poll() -> list[SsaValue]:

@@ -20,7 +20,6 @@ from spile._impl.loops.nodes import (
     Tensor,
     domain_index,
     estimate,
-    operation_cost,
 )
 from spile._impl.loops.steps import (
     Assignment,
@@ -30,10 +29,10 @@ from spile._impl.loops.steps import (
     Step,
     variables_of,
 )
+from spile._impl.model.machine import operation_cost
 from spile._impl.ops.indexing import scatter_p
 from spile._impl.trace.basic import reshape_p
 
-RECOMPUTE_COST = 3  # Cheaper than a store and a load, so done again by each reader.
 _MAX_DEPTH = 24  # Bounds the recursion of `Elements.read`; merging rejoins the pieces.
 
 
@@ -137,7 +136,8 @@ class Lowering:
         if self.context.fits_registers(array.shape, array.dtype):
             store |= array.cost > 0 and not (readers == 1 and var in self._reduced)
         else:
-            store |= readers > 1 and array.cost > RECOMPUTE_COST and not array.is_counted
+            is_cheap = array.cost <= self.context.machine.store_and_load or array.is_counted
+            store |= readers > 1 and not is_cheap
         self[var] = self.stored(array) if store or array.depth >= _MAX_DEPTH else array
 
     def for_reuse(self, array: Array, reads: int) -> Array:

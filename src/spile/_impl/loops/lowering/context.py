@@ -16,12 +16,12 @@ from spile._impl.ir import sizes
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.elements import Elements
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (
     Node,
     Size,
     Tensor,
     domain_index,
+    estimate,
 )
 from spile._impl.loops.steps import (
     Assignment,
@@ -30,10 +30,11 @@ from spile._impl.loops.steps import (
     Nest,
     variables_of,
 )
+from spile._impl.model.machine import Cost, Machine
+from spile._impl.model.routines import routine_cost
 from spile._impl.trace.lowering import HostCall
 
 _REGISTER_VECTORS = 8  # Arrays of up to this many vectors live in registers.
-_INLINE_COST = 160  # A nest with a small result is unrolled if that takes fewer instructions.
 
 
 @dataclass(eq=False, repr=False)
@@ -83,12 +84,18 @@ class Context:
         elif assignment.kind is Kind.REDUCE and target.in_registers and not nest.blocking:
             vectors = -(-nest.points * nest.itemsize // self.vector_bytes)
             # With many results along rows, lanes would be gathered from memory one by one.
-            is_gathered = target.size > 4 and variables[-1] in assignment.reduced
+            is_gathered = (
+                target.size > self.machine.short_axis and variables[-1] in assignment.reduced
+            )
             is_gathered &= any(not load.tensor.in_registers for load in nest.loads)
             cost = nest.cost * (4 if is_gathered else 1)
-            is_short = vectors <= _REGISTER_VECTORS or vectors * cost <= _INLINE_COST
+            is_short = vectors <= _REGISTER_VECTORS or 2 * vectors * cost <= self.machine.window
             nest.is_inline = is_short and sizes.is_static(*extents)
         return nest
+
+    def routine_cost(self, name: str, parameters: Sequence[Size], reads: Sequence[Tensor]) -> Cost:
+        elements = sum(estimate(x.size) for x in reads)
+        return routine_cost(self.machine, name, list(map(estimate, parameters)), elements)
 
     def copy(self, source: Tensor, target: Tensor) -> Nest:
         """From one layout to another."""

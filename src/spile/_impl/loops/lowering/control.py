@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from spile._impl.ir.jaxpr import Equation
+from spile._impl.loops.costs import block_cost
 from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Scope, Switch, block_cost
+from spile._impl.loops.steps import Function, Invoke, Nest, Repeat, Scope, Switch
 from spile._impl.ops.control.sized import own_dimension
 
 
@@ -87,7 +88,8 @@ def lower_invoke(lowering: Lowering, eqn: Equation) -> None:
     if jaxpr not in functions:
         block = lowering.inner_block(jaxpr)
         is_ordered = any(step.is_ordered for step in block.steps)
-        functions[jaxpr] = Function(block, block_cost(block), is_ordered, len(functions))
+        cost = block_cost(lowering.context.machine, block)
+        functions[jaxpr] = Function(block, cost, is_ordered, len(functions))
     reads, function = _operands(lowering, eqn, range(0)), functions[jaxpr]
     lowering.steps.append(
         Invoke(function, reads, lowering.define(eqn.outvars), function.is_ordered)

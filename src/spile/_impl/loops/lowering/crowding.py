@@ -20,7 +20,6 @@ from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step, Switch,
 from spile._impl.ops.indexing import MOST_COLLISIONS
 
 _CROWD = MOST_COLLISIONS  # Updates to one element. Eager mode draws the same line.
-_UPDATES_PER_COUNTER = 64  # Far below a crowd, and few enough counters to stay in cache.
 
 
 def may_be_crowded(nest: Nest) -> bool:
@@ -48,9 +47,11 @@ def _is_crowded(lowering: Lowering, nest: Nest) -> Tensor:
     corner = sizes.substitute(
         update.target.offset(update.index), {v: 0 for v in nest.variables if v not in windows}
     )
+    # A counter's usual share is a minor part of a crowd, which leaves few enough to stay in cache.
+    share = max(_CROWD // context.machine.minor, 1)
     # Odd, so that rows of a power of two spread over all.
     count = math.prod(v.limit for v in windows)
-    count = 2 * (count // (2 * _UPDATES_PER_COUNTER)) + 1
+    count = 2 * (count // (2 * share)) + 1
     zeros, counters = (Tensor((count,), dtypes.int32, False) for _ in range(2))
     most, which = (context.tensor((), dtypes.int32) for _ in range(2))
     index, zero, one = domain_index([count]), *(b.constant(k, dtypes.int32) for k in (0, 1))

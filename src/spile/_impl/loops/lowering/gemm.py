@@ -31,7 +31,6 @@ from spile._impl.loops.nodes import (
     unflatten,
     walk,
 )
-from spile._impl.loops.routine_costs import routine_cost
 from spile._impl.loops.steps import Call
 
 # In the order of `Element`, in native/products/tile.h.
@@ -44,10 +43,6 @@ _ELEMENTS = (
     dtypes.uint8,
 )
 _BYTES = (dtypes.int8, dtypes.uint8)
-_LARGE_BYTES = 2**20  # Of one matrix as it is multiplied, which then leaves the second-level cache.
-_LEAST_NARROW_SIDE = 64  # From here on, the instructions for narrow types repay the packing.
-_FEW_COLUMNS = 15  # They would leave most of a block of registers idle.
-_SHORTEST_SUM = 64  # With fewer terms, the time goes to writing the result.
 
 
 class Side(NamedTuple):
@@ -81,10 +76,10 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
     """Define `var` as the product, unless a nest would do better."""
     dtype, k = var.aval.dtype, math.prod(left.extents(left.summed))
     m, n = (math.prod(side.extents(side.free)) for side in (left, right))
-    rows, columns, depth = map(estimate, (m, n, k))
+    (rows, columns, depth), machine = map(estimate, (m, n, k)), lowering.context.machine
     if (
         min(rows, columns) == 1
-        or depth < _SHORTEST_SUM
+        or depth < machine.product_rows  # The time then goes to writing the result.
         or lowering.context.fits_registers(var.aval.shape, dtype)
     ):
         return False
@@ -93,16 +88,18 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
     if dtype not in _ELEMENTS[:2]:
         if dtype not in dtypes.INTEGERS or dtype.itemsize > 4 or not stored <= set(_BYTES):
             return False
-    # Vectors run along the columns, and it is the right operand that is read only once.
-    is_swapped = columns <= _FEW_COLUMNS and rows > columns
+    # Vectors run along the columns, and it is the right operand that is read only once. Columns
+    # that do not fill a line would leave most of a block of registers idle.
+    is_swapped = columns < machine.row_piece and rows > columns
     width = rows if is_swapped else columns
     is_narrow = stored == {dtypes.bfloat16} or dtype in dtypes.INTEGERS
     # A few rows read each packed element too seldom to repay the packing, while caches still help.
     wide = views[not is_swapped]
     is_streamed = wide and wide.free_step == 1 and stored == {dtype} and not is_swapped
-    limit = _LARGE_BYTES * (4 if is_streamed and 4 < rows <= 32 else 1)
+    has_few_rows = machine.short_axis < rows <= machine.product_rows // 2
+    limit = machine.spare_bytes if is_streamed and has_few_rows else machine.l2_bytes
     is_large = width * depth * max(dtype.itemsize, 4) > limit
-    if not (is_large or (is_narrow and min(rows, columns) >= _LEAST_NARROW_SIDE)):
+    if not (is_large or (is_narrow and min(rows, columns) >= machine.product_rows)):
         return False
     if any(not view and _would_grow(lowering, side) for view, side in zip(views, (left, right))):
         return False
@@ -137,7 +134,8 @@ def _packed_once(lowering: Lowering, b: Matrices, rows: int, n: Size, k: Size) -
     Very few rows wait for memory however the weights lie, and many hide the cost of packing.
     """
     context, elements, dtype = lowering.context, lowering.elements, b.tensor.dtype
-    if not 4 < rows <= 256 or not sizes.is_static(n, k, b.offset, b.free_step, b.summed_step):
+    is_worthwhile = context.machine.short_axis < rows <= 4 * context.machine.product_rows
+    if not is_worthwhile or not sizes.is_static(n, k, b.offset, b.free_step, b.summed_step):
         return b
     panel = (4 if context.vector_registers == 32 else 3) * context.machine.lanes(dtype.itemsize)
 
@@ -174,11 +172,10 @@ def _call(
     for axis, extent in enumerate(batch):
         c_step = math.prod(c.shape[axis + 1 :])
         parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
-    cost, shares = routine_cost("gemm", parameters, 0)
+    cost = lowering.context.routine_cost("gemm", parameters, [])
     reads, offsets = [a.tensor, b.tensor], [a.offset, b.offset]
     spans = [_span(a, (*batch, m, k)), _span(b, (*batch, n, k))]
-    call = Call("gemm", parameters, reads, offsets, [c], cost, spans=spans, parallelism=shares)
-    lowering.steps.append(call)
+    lowering.steps.append(Call("gemm", parameters, reads, offsets, [c], cost, spans=spans))
 
 
 def _span(matrices: Matrices, extents: Sequence[Size]) -> tuple[Size, Size]:

@@ -10,7 +10,7 @@ from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.loops.elements import Array, Deferred
 from spile._impl.loops.lowering import control, products, updates
-from spile._impl.loops.lowering.builder import RECOMPUTE_COST, Lowering
+from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import (
     Index,
@@ -18,9 +18,7 @@ from spile._impl.loops.nodes import (
     Tensor,
     domain_index,
     estimate,
-    operation_cost,
 )
-from spile._impl.loops.routine_costs import routine_cost
 from spile._impl.loops.steps import (
     Assignment,
     Block,
@@ -29,6 +27,7 @@ from spile._impl.loops.steps import (
     Kind,
     identity,
 )
+from spile._impl.model.machine import operation_cost
 from spile._impl.ops.calls.identity import optimization_barrier_p
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
@@ -130,7 +129,7 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
     is_counting = primitive.is_index_arithmetic and dtype.kind in "biu"
     result.is_counted = (
         is_counting
-        and result.cost <= 2 * RECOMPUTE_COST
+        and result.cost <= 2 * lowering.context.machine.store_and_load
         and all(
             math.prod(x.shape) == 1 or (isinstance(x, Deferred) and x.is_counted and not x.stored)
             for x in operands
@@ -189,9 +188,8 @@ def _call(lowering: Lowering, eqn: Equation) -> None:
     else:
         name, parameters = call
     offsets, is_ordered = [0] * len(reads), not eqn.primitive.speculable or name == "callback"
-    cost, shares = routine_cost(name, parameters, sum(estimate(x.size) for x in reads))
-    step = Call(name, parameters, reads, offsets, writes, cost, is_ordered, parallelism=shares)
-    lowering.steps.append(step)
+    cost = lowering.context.routine_cost(name, parameters, reads)
+    lowering.steps.append(Call(name, parameters, reads, offsets, writes, cost, is_ordered))
 
 
 def _is_empty(aval: ShapedArray) -> bool:

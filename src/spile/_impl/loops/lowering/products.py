@@ -28,9 +28,6 @@ from spile._impl.loops.steps import Blocking, variables_of
 
 _FLOATS = (dtypes.float32, dtypes.float64)
 _BLOCKED_TYPES = (*_FLOATS, dtypes.int32, dtypes.uint32)
-_THIN = 4  # With a side this short, a product is bound by memory, and fusing it pays.
-_SMALL = 16**3
-_WORTH_PACKING = 128  # Rows that read a panel.
 
 
 def lower_dot(lowering: Lowering, eqn: Equation) -> None:
@@ -51,15 +48,18 @@ def lower_dot(lowering: Lowering, eqn: Equation) -> None:
     if k == 0:
         lowering.fill(var, np.zeros((), var.aval.dtype))
         return
-    dtype, (rows, columns, depth) = var.aval.dtype, extents
+    dtype, (rows, columns, depth), machine = var.aval.dtype, extents, lowering.context.machine
+    # With a short side a product is bound by memory, and a small one is over within the window.
+    is_thin = min(extents) <= machine.short_axis
+    is_brief = math.prod(extents) <= machine.window * machine.row_piece
     splits_sum = depth >= max(4 * rows, 4 * columns, 512) and rows * columns <= 2**16
     is_small = lowering.context.fits_registers(var.aval.shape, dtype)
-    is_long_sum = splits_sum and min(rows, columns) > _THIN
-    if dtype in _FLOATS and sizes.is_static(k) and k <= _THIN and not is_small:
+    is_long_sum = splits_sum and min(rows, columns) > machine.short_axis
+    if dtype in _FLOATS and sizes.is_static(k) and k <= machine.short_axis and not is_small:
         _spell_out(lowering, eqn, left, right)
     elif not (is_long_sum and dtype in _FLOATS) and gemm.lower_if_large(lowering, var, left, right):
         pass
-    elif dtype not in _BLOCKED_TYPES or min(extents) <= _THIN or math.prod(extents) <= _SMALL:
+    elif dtype not in _BLOCKED_TYPES or is_thin or is_brief:
         _sum_products(lowering, eqn, left, right)
     else:
         _block_product(lowering, eqn, left, right, splits_sum)
@@ -111,7 +111,7 @@ def _block_product(
     batch, rows, columns = index[:first], index[first:split], index[split:]
     sharing, across = variables_of(rows), variables_of(columns)[-1]
     lanes = context.vector_bytes // var.aval.dtype.itemsize
-    down = max(reversed(sharing), key=lambda v: min(estimate(v.limit), _THIN))
+    down = max(reversed(sharing), key=lambda v: min(estimate(v.limit), context.machine.short_axis))
     height, vectors = block_shape(
         estimate(down.limit), -(-estimate(across.limit) // lanes), context.vector_registers
     )
@@ -151,7 +151,9 @@ def _read_panel(
     last = max(k for k, position in enumerate(free) if position != 0)
     across, extent = free[last], side.extents(side.free)[last]
     is_cut = sizes.is_static(extent) and extent > (3 * panel if extent % panel else panel)
-    is_scattered = is_cut and extent * array.dtype.itemsize >= 1024 and readers >= _WORTH_PACKING
+    # The copy both fetches and writes each line, so twice the usual rows must then read it.
+    is_reused = readers >= 2 * lowering.context.machine.product_rows
+    is_scattered = is_cut and extent * array.dtype.itemsize >= 1024 and is_reused
     is_computed = isinstance(array, Deferred) and array.stored is None and array.cost > 0
     if not is_scattered:
         if is_computed and side.free[last] == len(array.shape) - 1:

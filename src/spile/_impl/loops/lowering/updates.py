@@ -25,11 +25,9 @@ from spile._impl.loops.nodes import (
     estimate,
     walk,
 )
-from spile._impl.loops.routine_costs import routine_cost
+from spile._impl.loops.scheduling.split import MOST_PIECES
 from spile._impl.loops.steps import Assignment, Call, Kind, variables_of
-
-_SCALAR_COST = 4  # Costlier updates are computed in vectors first, not one by one in the scatter.
-_MOST_FUSED_PIECES = 16
+from spile._impl.model.machine import serial
 
 
 def lower_scatter(lowering: Lowering, eqn: Equation) -> None:
@@ -161,7 +159,13 @@ def _suits_buckets(lowering: Lowering, eqn: Equation, updates: Array) -> bool:
     width = math.prod(row)
     rows = operand.size // width
     is_long = width >= machine.row_piece and _as_stored(lowering, updates) is not None
-    return (width == 1 or is_long) and machine.cores <= rows < 2**31 and rows <= 2 * starts.size
+    if not ((width == 1 or is_long) and machine.cores <= rows < 2**31):
+        return False
+    # In place, one thread fetches whole lines for each update, and writes them back.
+    itemsize, count = operand.dtype.itemsize, starts.size
+    in_place = serial(2 * count * machine.stream(max(width * itemsize, machine.line_bytes)))
+    dealt = lowering.context.routine_cost("scatter_add", (itemsize, rows, width, count), [])
+    return rows <= 2 * count and machine.accepts("buckets", in_place, dealt)
 
 
 def _as_stored(lowering: Lowering, array: Array) -> Tensor | None:
@@ -191,11 +195,9 @@ def _lower_by_buckets(
     reads = [_as_stored(lowering, x) or lowering.stored(x) for x in (operand, rows, updates)]
     width, count = math.prod(operand.shape[len(grid) :]), math.prod(rows.shape)
     parameters = operand.dtype.itemsize, math.prod(grid), width, count
-    cost, shares = routine_cost("scatter_add", parameters, 0)
+    cost = lowering.context.routine_cost("scatter_add", parameters, [])
     writes = lowering.define(eqn.outvars)
-    lowering.steps.append(
-        Call("scatter_add", parameters, reads, [0] * 3, writes, cost, parallelism=shares)
-    )
+    lowering.steps.append(Call("scatter_add", parameters, reads, [0] * 3, writes, cost))
 
 
 def _lower_in_place(
@@ -210,7 +212,7 @@ def _lower_in_place(
     window = updates.shape[rank:]
 
     def is_expensive(x: Array) -> bool:
-        return isinstance(x, Deferred) and x.cost > _SCALAR_COST
+        return isinstance(x, Deferred) and x.cost > lowering.context.machine.store_and_load + 1
 
     is_scalar = math.prod(window) == 1
     if _must_be_computed_first(lowering, eqn, updates) or (is_scalar and is_expensive(updates)):
@@ -240,7 +242,7 @@ def has_many_pieces(lowering: Lowering, eqn: Equation) -> bool:
     """Whether a concatenation is too long to ask, of each element, which piece it is from."""
     aval = eqn.outvars[0].aval
     is_small = lowering.context.fits_registers(aval.shape, aval.storage_dtype)
-    return len(eqn.invars) > _MOST_FUSED_PIECES and not is_small
+    return len(eqn.invars) > MOST_PIECES and not is_small
 
 
 def lower_piece_by_piece(lowering: Lowering, eqn: Equation) -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 
-from spile._impl.loops.machine import Machine
-from spile._impl.loops.nodes import Apply, Load, Node, operation_cost, walk
+from spile._impl.loops.nodes import Apply, Load, Node, walk
 from spile._impl.loops.steps import Kind, Nest
+from spile._impl.model.machine import Machine, operation_cost, serial
 
 # The arms without which nothing needs a node, outermost first: each a mask, a case and their count.
 Guard = tuple[tuple[Node, int, int], ...]
@@ -40,8 +40,12 @@ class Arms:
                     use = (*guard, (node.children[0], k - 1, len(node.children) - 1))
                 guards[operand] = _common(guards.get(operand, use), use)
                 self._readers[operand].add(node)
-        # A jump that is guessed wrong half of the time must still pay.
-        long = {guard for guard, cost in costs.items() if cost >= 2 * machine.misprediction}
+        # At worst, half of the vectors need the arm, and each jump is guessed wrong.
+        long = {
+            guard
+            for guard, cost in costs.items()
+            if machine.accepts("arm", serial(cost), serial(cost / 2 + machine.misprediction))
+        }
         self._guards = {
             node: max((guard[:n] for n in _depths(guard) if guard[:n] in long), key=len, default=())
             for node, guard in guards.items()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.independence import axis_of
 from spile._impl.loops.scheduling.split import find_seams
@@ -20,27 +19,29 @@ from spile._impl.loops.steps import (
     Nest,
     Step,
 )
+from spile._impl.model.machine import Machine
 
-MIN_ROWS = 4  # Fewer are better unrolled than cut.
-PRODUCT_ROWS = 64  # Enough to pay for bringing the other operand into cache.
-MAX_COST = 3000  # Of a group's bodies together, which should stay in the cache of instructions.
 _MAX_COPIES = 8  # Of a scatter's result, which are combined in straight-line code.
 
 
 def _tile_variable(machine: Machine, nest: Nest) -> Atom | None:
     """The outermost variable whose range can be cut into independent pieces."""
     if nest.blocking:
-        return _product_tile_variable(nest, nest.blocking)
+        return _product_tile_variable(machine, nest, nest.blocking)
     if nest.consumes and not nest.updates_one_window:
         return nest.variables[0] if most_chunks(machine, nest) != 1 else None
     if nest.consumes and nest.writes[0].in_registers:
         return None
-    seams = find_seams(nest)
+    seams = find_seams(machine, nest)
     for variable in nest.variables:
         is_inner = variable != nest.variables[0]
         if is_inner and seams and variable == seams[0]:
             continue
-        least = 4 * machine.row_piece if is_inner and variable == nest.variables[-1] else MIN_ROWS
+        least = (
+            4 * machine.row_piece
+            if is_inner and variable == nest.variables[-1]
+            else machine.short_axis
+        )
         if estimate(variable.limit) >= least and all(
             _can_cut(machine, nest, a, variable) for a in nest.assignments
         ):
@@ -55,7 +56,7 @@ def most_chunks(machine: Machine, nest: Nest) -> int | None:
     combining the copies must stay cheap beside the work itself.
     """
     if nest.blocking and nest.blocking.splits_sum:  # Each chunk clears a copy of the result.
-        return max(nest.points // estimate(nest.writes[0].size) // (4 * PRODUCT_ROWS), 4)
+        return max(nest.points // estimate(nest.writes[0].size) // (4 * machine.product_rows), 4)
     if not nest.sequential:
         return None
     (update,) = nest.assignments
@@ -67,19 +68,19 @@ def most_chunks(machine: Machine, nest: Nest) -> int | None:
     return max(min(copies - copies % 2, _MAX_COPIES), 1)
 
 
-def _product_tile_variable(nest: Nest, blocking: Blocking) -> Atom | None:
+def _product_tile_variable(machine: Machine, nest: Nest, blocking: Blocking) -> Atom | None:
     """The variable to cut a blocked product along: the first that holds two blocks or more.
 
     It is a summed one if threads share out the terms, and otherwise one of the result.
     """
     reduced, across = nest.assignments[0].reduced, blocking.across
     rows = estimate(blocking.down.limit)
-    is_wide = rows <= PRODUCT_ROWS and 16 * rows <= estimate(across.limit)
+    is_wide = rows <= machine.product_rows and 16 * rows <= estimate(across.limit)
     if is_wide and len(nest.variables) == 3 and not blocking.splits_sum:
         return across  # Each tile of rows would read all of the other operand.
     for variable in nest.variables:
         least = {blocking.down: 2 * blocking.rows, across: 2 * blocking.vectors * blocking.width}
-        is_long = estimate(variable.limit) >= least.get(variable, MIN_ROWS)
+        is_long = estimate(variable.limit) >= least.get(variable, machine.short_axis)
         if is_long and (variable in reduced) == blocking.splits_sum:
             return variable
     return None
@@ -153,7 +154,9 @@ class Group:
 
         Any other row of what the group makes might not have been computed yet.
         """
-        if not isinstance(step, Nest) or step.is_inline or self.cost + step.cost > MAX_COST:
+        if not isinstance(step, Nest) or step.is_inline:
+            return False
+        if self.cost + step.cost > self.machine.cached_instructions:
             return False
         variable = None if self.is_closed else _tile_variable(self.machine, step)
         if variable is None or variable.limit != self.extent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from dataclasses import dataclass, field
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import Index, Tensor
-from spile._impl.loops.steps import Block, ControlFlow, Fence, Nest, Repeat, Scope
+from spile._impl.loops.steps import Block, Call, ControlFlow, Fence, Nest, Repeat, Scope
+from spile._impl.ops.routines import BATCH_PARAMETERS
 
 
 @dataclass(eq=False, repr=False)
 class BatchAxes:
-    """The axis of each tensor and the variable of each nest that run over the batch elements.
+    """What runs over the batch elements: an axis of each tensor or routine, or a nest's variable.
 
     All other tensors are the same for every batch element, or are only read.
     """
@@ -22,13 +24,15 @@ class BatchAxes:
     count: int
     axes: dict[Tensor, int] = field(default_factory=dict)
     variables: dict[Nest, Atom] = field(default_factory=dict)
+    calls: dict[Call, int] = field(default_factory=dict)
 
 
 class LoopGraph:
     """Who touches the tensors that a loop makes."""
 
     def __init__(self, loop: Repeat) -> None:
-        self.has_only_nests = True
+        self.is_transparent = True  # Whether it is known of each step what it reads for what.
+        self._calls: defaultdict[Tensor, list[Call]] = defaultdict(list)
         self._made: set[Tensor] = set()
         self._touches: defaultdict[Tensor, list[tuple[Nest, Index]]] = defaultdict(list)
         # Tensors that hold the same data. The number is what the other's axes are shifted by.
@@ -76,6 +80,9 @@ class LoopGraph:
                     self._touches[load.tensor].append((step, load.index))
                 for base in step.consumes:
                     self._link(base, assignment.target)
+            elif isinstance(step, Call) and step.routine in BATCH_PARAMETERS:
+                for tensor in (*step.reads, *step.writes):
+                    self._calls[tensor].append(step)
             elif isinstance(step, Repeat):
                 self._add_loop(step)
             elif isinstance(step, ControlFlow) and not isinstance(step, Scope):
@@ -85,7 +92,7 @@ class LoopGraph:
                     for result, write in zip(branch.results, step.writes, strict=True):
                         self._link(write, result)
             elif not isinstance(step, Fence):
-                self.has_only_nests = False
+                self.is_transparent = False
 
     def batch_axes(self, seeds: Sequence[tuple[Tensor, int]]) -> BatchAxes | None:
         """Follow the given axes through the loop. None if one batch element can affect another."""
@@ -100,6 +107,10 @@ class LoopGraph:
                 return None
             batch.axes[tensor] = axis
             pending += [(other, axis + shift) for other, shift in self._links[tensor]]
+            for call in self._calls[tensor]:
+                if batch.calls.setdefault(call, axis) != axis or not _is_batch_axis(call, axis):
+                    return None
+                pending += [(x, axis) for x in (*call.reads, *call.writes) if x in self._made]
             for nest, index in self._touches[tensor]:
                 variable = sizes.as_atom(index[axis])
                 if variable is None or batch.variables.get(nest, variable) != variable:
@@ -131,6 +142,13 @@ class LoopGraph:
             return False
         pending.append((assignment.target, axis))
         return True
+
+
+def _is_batch_axis(call: Call, axis: int) -> bool:
+    """Whether the axis is among the leading ones, along which the routine's problems are apart."""
+    leading, *others = {x.shape[: axis + 1] for x in (*call.reads, *call.writes)}
+    count = call.parameters[BATCH_PARAMETERS[call.routine]]
+    return not others and sizes.is_static(count, *leading) and 0 < math.prod(leading) <= count
 
 
 def axis_of(index: Index, variable: Atom) -> int | None:

@@ -13,11 +13,12 @@ from typing import TypeVar
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
+from spile._impl.loops.costs import arithmetic, step_cost
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.lowering.products import block_shape
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (
     Index,
+    Size,
     Tensor,
     domain_index,
     estimate,
@@ -28,32 +29,36 @@ from spile._impl.loops.steps import (
     Assignment,
     Block,
     Blocking,
+    Call,
     ControlFlow,
-    Fork,
     Kind,
     Nest,
+    Parallel,
     Repeat,
     Step,
+    Task,
     nested_blocks,
-    step_cost,
     variables_of,
 )
+from spile._impl.model.machine import Cost, Machine, serial
+from spile._impl.ops.routines import BATCH_PARAMETERS
+from spile._impl.ops.shape import replaced
 
 T = TypeVar("T")
 
 
 def interchange_loops(context: Context, block: Block) -> None:
-    """Replace each outermost loop that can be interchanged, and gains by it, with a `Fork`."""
+    """Replace each outermost loop that can be interchanged, and gains by it, with tasks."""
     for k, step in enumerate(block.steps):
-        fork = _fork(context, step) if isinstance(step, Repeat) else None
-        if fork:
-            block.steps[k] = fork
+        tasks = _interchanged(context, step) if isinstance(step, Repeat) else None
+        if tasks:
+            block.steps[k] = tasks
         elif isinstance(step, ControlFlow):
             for inner in step.blocks:
                 interchange_loops(context, inner)
 
 
-def _fork(context: Context, loop: Repeat) -> Fork | None:
+def _interchanged(context: Context, loop: Repeat) -> Parallel | None:
     """The loop as tiles of batch elements that each run all its steps, or None to leave it.
 
     It must have no effects, and be long enough to pay for a hand-off to threads. Each axis of the
@@ -61,7 +66,8 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
     tile is taken.
     """
     carries = loop.blocks[-1].parameters[loop.constants :][: loop.carries]
-    if not carries or loop.has_effects or step_cost(loop) < 2 * context.machine.hand_off:
+    machine = context.machine
+    if not carries or loop.has_effects or step_cost(machine, loop).work < machine.hand_off:
         return None
     largest = max(carries, key=lambda tensor: estimate(tensor.nbytes))
     if not estimate(largest.nbytes):
@@ -69,7 +75,7 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
     least = 2 if loop.length is None else 4
     axes = [a for a, n in enumerate(largest.shape) if sizes.is_static(n) and n >= least]
     graph = LoopGraph(loop) if axes else None
-    for axis in axes if graph and graph.has_only_nests else ():
+    for axis in axes if graph and graph.is_transparent else ():
         assert graph
         seeds = [(largest, axis)]
         batch = graph.batch_axes(seeds)
@@ -77,9 +83,15 @@ def _fork(context: Context, loop: Repeat) -> Fork | None:
             if batch and carry not in batch.axes and batch.count in carry.shape:
                 seeds.append((carry, carry.shape.index(batch.count)))
                 batch = graph.batch_axes(seeds)
-        tile = batch and _choose_tile(context.machine, loop, batch)
-        if batch and tile:
-            return _Rewriter(context, batch, *tile).fork(loop)
+        if not batch or not (found := _choose_tile(machine, loop, batch)):
+            continue
+        tile, in_lanes = found
+        # A routine may want more batch elements than the nests do, to fill its own lanes.
+        tiles = {tile, max(tile, min(machine.row_piece, batch.count))} if batch.calls else {tile}
+        costs = {n: _costs(context, loop, batch, n, in_lanes) for n in sorted(tiles)}
+        tile = min(costs, key=lambda n: costs[n][1].time / max(costs[n][0].time, 1))
+        if machine.accepts("interchange", *costs[tile]):
+            return _Rewriter(context, batch, tile, in_lanes).tasks(loop)
     return None
 
 
@@ -87,11 +99,10 @@ def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int,
     """How many batch elements run together, and whether each has a vector lane.
 
     A larger tile hides latency and repeats less of the work that all elements share, but its state
-    must stay in cache and leave enough tiles for the threads. None if even the best would repeat
-    more shared work than it has of its own.
+    must stay in cache and leave enough tiles for the threads. None if no tile's state would fit.
     """
     lanes = machine.lanes()
-    room = machine.l1_bytes // 3  # For the largest array, since a step has a few.
+    room = machine.hot_bytes  # For the largest array, since a step has a few.
     blocks = [found for block in loop.blocks for found in nested_blocks(block)]
     nests = {x: runs for block, runs, _ in blocks for x in block.steps if isinstance(x, Nest)}
     own = [nest for nest in nests if nest in batch.variables]
@@ -99,7 +110,7 @@ def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int,
     # What the batch elements share is repeated by each tile, with all the steps of its inner loops.
     most_runs = max([nests[nest] for nest in own], default=1) or 1
     shared = [nest for nest in nests if nest not in batch.variables]
-    repeated = sum(step_cost(nest) * max(nests[nest] // most_runs, 1) for nest in shared)
+    repeated = sum(arithmetic(machine, nest) * max(nests[nest] // most_runs, 1) for nest in shared)
     element_bytes = max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in batch.axes)
     element_bytes //= batch.count
     has_product = any(nest.blocking for nest in nests)
@@ -126,14 +137,46 @@ def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int,
             work = per_vector * tile / lanes
             is_short = tile < 4 * lanes and 2 * work <= machine.window
             if not (
-                is_short or is_streaming or 8 * repeated > work or (has_product and tile == lanes)
+                is_short
+                or is_streaming
+                or machine.minor * repeated > work
+                or (has_product and tile == lanes)
             ):
                 break
             tile *= 2
-    is_worthwhile = (
-        repeated <= per_vector * tile / lanes and tile * element_bytes <= machine.cached_bytes
-    )
-    return (tile, in_lanes) if is_worthwhile else None
+    return (tile, in_lanes) if tile * element_bytes <= machine.cached_bytes else None
+
+
+def _costs(
+    context: Context, loop: Repeat, batch: BatchAxes, tile: int, in_lanes: bool
+) -> tuple[Cost, Cost]:
+    """Of the loop with all its batch elements in lockstep, and of its tiles."""
+    machine, tiles = context.machine, -(-batch.count // tile)
+    before, each = serial(1), 1.0
+    for block, runs, _ in [found for outer in loop.blocks for found in nested_blocks(outer)]:
+        for step in block.steps:
+            whole = step_cost(machine, step) if isinstance(step, (Nest, Call)) else Cost()
+            part = whole.work  # What the batch elements share is repeated by each tile.
+            if isinstance(step, Nest) and step in batch.variables:
+                part = arithmetic(machine, step) * tile / batch.count
+                # In lockstep, a vector along a short last axis is partly idle, or is shuffled.
+                row = estimate(step.variables[-1].limit)
+                is_short = in_lanes and row < machine.lanes(step.itemsize)
+                whole += serial(arithmetic(machine, step) * is_short)
+            elif isinstance(step, Call) and step in batch.calls:
+                parameters = _for_tile(step, batch.count, tile)
+                part = context.routine_cost(step.routine, parameters, []).work
+            before += whole * runs
+            each += part * runs
+    if any(a.is_loop_test for nest in batch.variables for a in nest.assignments):
+        # The slowest of many batch elements takes more steps than the slowest of a few.
+        before *= math.log2(2 * batch.count) / math.log2(2 * tile)
+    return before * loop.trips, machine.shared(serial(each * loop.trips * tiles), tiles)
+
+
+def _for_tile(call: Call, count: int, tile: int) -> list[Size]:
+    position = BATCH_PARAMETERS[call.routine]
+    return [n // count * tile if k == position else n for k, n in enumerate(call.parameters)]
 
 
 class _Rewriter:
@@ -148,7 +191,7 @@ class _Rewriter:
     def _new_tile(self, tensor: Tensor, axis: int) -> Tensor:
         return self.context.tensor(self._placed(tensor.shape, axis, self.tile), tensor.dtype)
 
-    def fork(self, loop: Repeat) -> Fork:
+    def tasks(self, loop: Repeat) -> Parallel:
         reads, writes = list(loop.reads), list(loop.writes)
         body, steps = loop.blocks[-1], list[Step]()
         parameters = [replace(tensor) for tensor in reads]
@@ -162,10 +205,11 @@ class _Rewriter:
         finals = [self._publish(x, y, steps) for x, y in zip(carries, loop.writes, strict=True)]
         stacked = [replace(tensor, in_registers=False) for tensor in writes[loop.carries :]]
         loop.writes += stacked
-        first = sizes.as_atom(self.first)
-        assert first
-        block = Block(parameters, steps, finals + stacked)
-        return Fork(block, loop, reads, writes, self.batch.count, self.tile, first)
+        task, count = (
+            Task(Block(parameters, steps, finals + stacked), loop, reads, writes),
+            self.batch.count,
+        )
+        return Parallel([task], -(-count // self.tile), sizes.as_atom(self.first), self.tile, count)
 
     def _publish(self, whole: Tensor, source: Tensor, steps: list[Step]) -> Tensor:
         """Write this tile's part of a result. Nothing else touches memory that threads share."""
@@ -221,6 +265,10 @@ class _Rewriter:
         for step in block.steps:
             if isinstance(step, Nest):
                 steps.append(self._nest(step, steps) if step in self.batch.variables else step)
+            elif isinstance(step, Call) and step in self.batch.calls:
+                self._call(step, steps)
+            elif isinstance(step, Call):
+                steps.append(step)
             elif isinstance(step, Repeat):
                 self._loop(step, steps)
             elif isinstance(step, ControlFlow):
@@ -231,6 +279,39 @@ class _Rewriter:
         for k, model in enumerate([*models, *stacked]):
             block.results[k] = self._like(block.results[k], model, steps, -(k >= len(models)))
         block.parameters, block.steps = self._all(block.parameters), steps
+
+    def _call(self, call: Call, steps: list[Step]) -> None:
+        """The routine on one tile. It takes each batch element whole, so lanes are copied apart."""
+        context, axis = self.context, self.batch.calls[call]
+
+        def dense(tensor: Tensor) -> tuple[Tensor, Index, Index]:
+            """The tile in the routine's layout, an index of it, and the same in the loop's."""
+            result = context.tensor(replaced(tensor.shape, axis, self.tile), tensor.dtype)
+            index = domain_index(result.shape)
+            return result, index, self._placed(index, axis, index[axis])
+
+        def copy(target: Tensor, to: Index, source: Tensor, at: Index) -> Tensor:
+            store = Assignment(Kind.STORE, target, to, self.elements.read(source, at))
+            steps.append(context.nest(variables_of(to), store))
+            return target
+
+        def operand(whole: Tensor) -> Tensor:
+            if whole in self._tiles and not self.in_lanes:
+                return self._tiles[whole]
+            target, index, at = dense(whole)
+            if whole in self._tiles:
+                return copy(target, index, self._tiles[whole], at)
+            return copy(target, index, whole, replaced(index, axis, self.first + index[axis]))
+
+        tiles, call.reads = self._all(call.writes), list(map(operand, call.reads))
+        call.writes = [dense(x)[0] for x in call.writes] if self.in_lanes else tiles
+        call.parameters = _for_tile(call, self.batch.count, self.tile)
+        call.cost = context.routine_cost(call.routine, call.parameters, [])
+        steps.append(call)
+        for target, source in zip(tiles, call.writes, strict=True):
+            if target is not source and target.size != 0:
+                *rest, element = index = domain_index(target.shape)
+                copy(target, index, source, (*rest[:axis], element, *rest[axis:]))
 
     def _nest(self, nest: Nest, steps: list[Step]) -> Nest:
         (old,), variable = nest.assignments, self.batch.variables[nest]

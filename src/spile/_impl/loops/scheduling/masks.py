@@ -16,8 +16,8 @@ from spile._impl.ir import sizes
 from spile._impl.loops.elements import Elements, exact_index
 from spile._impl.loops.nodes import Apply, Constant, FromIndex, Load, Node, Size, Tensor, estimate
 from spile._impl.loops.steps import Assignment, Kind, Loop, Nest, Schedule, identity
+from spile._impl.model.machine import Machine
 
-_LEAST_STEPS = 4  # With fewer, finding the bounds costs more than it saves.
 _KEEPS_ZERO = frozenset({"neg", "abs", "sqrt", "convert_element_type"})
 _ZERO_IF_ALL_ARE = frozenset({"add", "add_any", "sub", "mul", "fma", "fms", "fnma", "max", "min"})
 _BELOW = {"lt": True, "le": True, "gt": False, "ge": False}
@@ -25,7 +25,20 @@ _BELOW = {"lt": True, "le": True, "gt": False, "ge": False}
 Condition = tuple[Node, bool]  # A boolean, and the value that it has.
 
 
-def live_tests(elements: Elements, nest: Nest) -> list[Size]:
+def live_ranges(
+    machine: Machine, elements: Elements, schedule: Schedule
+) -> dict[Loop, tuple[list[Size], list[Size]]]:
+    """The bounds that masks put on the loops, of those that are too long to simply run in full."""
+    tests, found = _live_tests(elements, schedule.nest), {}
+    for loop in schedule.loops if tests else ():
+        step = schedule.block if loop is schedule.vector else 1
+        is_long = loop.counter is not None and estimate(loop.extent) >= machine.short_axis * step
+        if is_long and any(bounds := _live_steps(schedule, loop, tests)):
+            found[loop] = bounds
+    return found
+
+
+def _live_tests(elements: Elements, nest: Nest) -> list[Size]:
     """Sizes that are at least 0 wherever the nest changes any of its results."""
     if nest.blocking:
         return []
@@ -130,11 +143,10 @@ def _as_tests(elements: Elements, node: Node, value: bool) -> Iterator[Size]:
     yield from (sign * (y - x) for sign in signs)
 
 
-def live_steps(schedule: Schedule, loop: Loop) -> tuple[list[Size], list[Size]]:
+def _live_steps(schedule: Schedule, loop: Loop, tests: list[Size]) -> tuple[list[Size], list[Size]]:
     """Steps before any of the first sizes, or from any of the second on, may be left out."""
+    assert loop.counter is not None
     step = schedule.block if loop is schedule.vector else 1
-    if not schedule.live or loop.counter is None or estimate(loop.extent) < _LEAST_STEPS * step:
-        return [], []
     level = schedule.loops.index(loop)
     for a in schedule.nest.assignments:
         is_stored_within = a.kind is Kind.REDUCE and level < schedule.accumulation_level(a)
@@ -143,7 +155,7 @@ def live_steps(schedule: Schedule, loop: Loop) -> tuple[list[Size], list[Size]]:
     inner = schedule.loops[level:]
     unknown = frozenset().union(*[x.covers for x in inner])
     firsts, ends = [], []
-    for test in schedule.live:
+    for test in tests:
         sources = [v.payload.node.variables for v in sizes.variables(test) if v.payload]
         terms = dict(sizes.terms_of(sizes.substitute(test, schedule.substitution)))
         slope = terms.pop((loop.counter,), 0)

@@ -7,13 +7,12 @@ from collections import Counter
 from functools import partial
 
 from spile._impl.ir import sizes
-from spile._impl.loops.machine import Machine
-from spile._impl.loops.nodes import Tensor
+from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.vectorise import cost_per_point
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
+from spile._impl.model.machine import Machine, serial
 
-_MAX_COST = 500  # Larger bodies spill registers, and take LLVM more than linear time.
 _MOST_TERMS_IN_MEMORY = 1024  # They are added one by one, and more would drift.
 
 
@@ -41,7 +40,7 @@ class _Merger:
         if not _can_merge(step):
             return False
         assert isinstance(step, Nest)
-        if step.variables != self.variables or self.cost + step.cost > _MAX_COST:
+        if step.variables != self.variables or self.cost + step.cost > self.machine.longest_body:
             return False
         streams = _streams(step)
         if streams.isdisjoint(self.streams):
@@ -66,8 +65,11 @@ class _Merger:
             return True
         taken = self.merged()
         both = Nest(self.variables, [*taken.assignments, *nest.assignments])
-        together, *apart = (cost_per_point(x, self.machine) for x in (both, taken, nest))
-        return together <= 1.5 * sum(apart)
+        machine = self.machine
+        together, *apart = (cost_per_point(x, machine) for x in (both, taken, nest))
+        again = sum(estimate(x.nbytes) for x in _streams(nest) & self.streams)
+        before = serial(sum(apart) * nest.points + machine.spill(again))
+        return machine.accepts("merge", before, serial(together * nest.points))
 
     def _can_mix(self, reduction: Assignment) -> bool:
         """Whether a reduction stays accurate in one nest with reductions along other axes.

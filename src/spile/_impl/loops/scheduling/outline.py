@@ -7,8 +7,7 @@ from collections import Counter
 
 from spile._impl.loops.steps import Block, Nest, Segment, Step
 
-_LONG_BLOCK = 1500  # Nests. Shorter blocks stay whole, and their loop invariants can be hoisted.
-_SEGMENT = 400
+_SEGMENT = 400  # Nests, which LLVM still compiles in about linear time.
 
 
 def _is_straight(step: Step) -> bool:
@@ -17,8 +16,8 @@ def _is_straight(step: Step) -> bool:
 
 def outline(block: Block) -> None:
     """In a long block, make each run of straight-line nests into segments of bounded length."""
-    if sum(map(_is_straight, block.steps)) <= _LONG_BLOCK:
-        return
+    if sum(map(_is_straight, block.steps)) <= 4 * _SEGMENT:
+        return  # The loop invariants of a whole block can be hoisted, which is worth a little time.
     readers = Counter([*block.results, *[t for step in block.steps for t in step.reads]])
     steps: list[Step] = []
     for is_straight, group in itertools.groupby(block.steps, _is_straight):

@@ -9,17 +9,15 @@ from __future__ import annotations
 from collections import Counter
 
 from spile._impl.ir import sizes
+from spile._impl.loops.costs import arithmetic
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.groups import (
-    MAX_COST,
-    MIN_ROWS,
     Group,
     Halo,
     overwrite_each_other,
 )
 from spile._impl.loops.steps import Step
 
-ROWS_PER_HALO_ROW = 8  # A tile has this many rows for each that is made twice.
 _REACH = 12  # Groups that are looked at, so that the work is linear.
 
 
@@ -39,7 +37,7 @@ def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[
             elif halo := _halo(earlier, later, readers):
                 later.nests, later.axes = earlier.nests | later.nests, earlier.axes | later.axes
                 later.halos |= dict.fromkeys(earlier.nests, halo)
-                later.least_rows = max(later.least_rows, ROWS_PER_HALO_ROW * halo.rows)
+                later.least_rows = max(later.least_rows, later.machine.minor * halo.rows)
                 later.cost += earlier.cost
                 del pending[k]
             elif any(nest.updates_one_window for nest in earlier.nests):
@@ -54,13 +52,13 @@ def _halo(earlier: Group, later: Group, readers: Counter[Tensor]) -> Halo | None
     pays if that data would overflow the cache, and the halo, which is computed twice, is a small
     part of a tile.
     """
-    nests = [*earlier.nests, *later.nests]
+    machine, nests = later.machine, [*earlier.nests, *later.nests]
     if (
         None in earlier.axes.values()
         or any(nest.blocking or nest.sequential for nest in nests)
         or overwrite_each_other(nests)
         or any(base in earlier.axes for nest in nests for base in nest.consumes)
-        or earlier.cost + later.cost > MAX_COST
+        or earlier.cost + later.cost > machine.cached_instructions
         or not sizes.is_static(earlier.extent, later.extent)
     ):
         return None
@@ -76,7 +74,14 @@ def _halo(earlier: Group, later: Group, readers: Counter[Tensor]) -> Halo | None
                     return None
                 shifts += [shift + edge for edge in later.halos.get(nest, Halo())]
                 passed.add(load.tensor)
-    if not shifts or sum(estimate(tensor.nbytes) for tensor in passed) < later.machine.cached_bytes:
+    nbytes = sum(estimate(tensor.nbytes) for tensor in passed)
+    if not shifts or nbytes < machine.cached_bytes:
         return None
     halo = Halo(min(shifts), max(shifts))
-    return halo if halo.rows * ROWS_PER_HALO_ROW * MIN_ROWS <= later.extent else None
+    if halo.rows * machine.minor * machine.short_axis > later.extent:
+        return None
+    first, second = (sum(arithmetic(machine, x) for x in y.nests) for y in (earlier, later))
+    apart = machine.at_best(first + machine.stream(nbytes))
+    apart += machine.at_best(second + machine.stream(nbytes))
+    merged = machine.at_best(first + first / max(machine.minor, 1) + second)
+    return halo if machine.accepts("overlap", apart, merged) else None

@@ -7,10 +7,10 @@ only to overwrite it. And where a mask keeps the old value, nothing need be stor
 from __future__ import annotations
 
 from spile._impl.ir import sizes
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import Load, Tensor, estimate, walk
 from spile._impl.loops.scheduling.masks import masked_operand
 from spile._impl.loops.steps import Assignment, Block, Kernel, Kind, Nest, Schedule, Step
+from spile._impl.model.machine import Machine
 
 
 def propose_reuse(machine: Machine, block: Block) -> None:
@@ -30,7 +30,7 @@ def propose_reuse(machine: Machine, block: Block) -> None:
                 continue
             if kept := masked_operand(store):
                 candidates = [kept] * (kept in spent)
-            elif 3 * estimate(store.target.nbytes) >= machine.l1_bytes:
+            elif estimate(store.target.nbytes) >= machine.hot_bytes:
                 own = {x.tensor for x in walk(store.roots) if type(x) is Load}
                 candidates = [x for x in spent if x in own]
             else:

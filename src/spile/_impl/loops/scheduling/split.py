@@ -10,12 +10,12 @@ from spile._impl.loops.elements import Elements
 from spile._impl.loops.nodes import Choose, loop_variable
 from spile._impl.loops.rebuild import Rebuilder
 from spile._impl.loops.steps import Assignment, Kind, Nest
+from spile._impl.model.machine import Machine
 
-_SHORTEST = 16  # Thinner pieces, such as the edges of a stencil, are left to masks.
-_MOST_PIECES = 16
+MOST_PIECES = 16  # Of a fused concatenation. Each adds a test, or a copy of the nest's code.
 
 
-def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
+def find_seams(machine: Machine, nest: Nest) -> tuple[Atom, list[int]] | None:
     """The variable to split the nest along and the bounds of its pieces, or None to leave it whole.
 
     A seam is where a test of that variable alone changes its answer, so each piece needs no test.
@@ -32,11 +32,13 @@ def find_seams(nest: Nest) -> tuple[Atom, list[int]] | None:
         if any(variable in a.reduced or a.kind is Kind.UPDATE for a in nest.assignments):
             continue
         bounds = [0]
-        shortest = 1 if all(_is_component(a, variable) for a in nest.assignments) else _SHORTEST
+        # Pieces thinner than a line, such as the edges of a stencil, are left to masks.
+        are_components = all(_is_component(a, variable) for a in nest.assignments)
+        shortest = 1 if are_components else machine.row_piece
         for place in sorted(places):
             if bounds[-1] + shortest <= place <= variable.limit - shortest:
                 bounds.append(place)
-        if 1 < len(bounds) <= _MOST_PIECES:
+        if 1 < len(bounds) <= MOST_PIECES:
             return variable, [*bounds, variable.limit]
     return None
 
@@ -48,12 +50,12 @@ def _is_component(assignment: Assignment, variable: Atom) -> bool:
     """
     order = assignment.target.order
     is_outermost = order is not None and sizes.as_atom(assignment.index[order[0]]) == variable
-    return is_outermost and variable.limit <= _MOST_PIECES
+    return is_outermost and variable.limit <= MOST_PIECES
 
 
-def split_nest(elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]:
+def split_nest(machine: Machine, elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]:
     """A nest for each piece, unless the seams lie along the variable that is cut into tiles."""
-    seams = find_seams(nest)
+    seams = find_seams(machine, nest)
     if seams is None or seams[0] == tiled:
         return [nest]
     (variable, bounds), pieces = seams, []

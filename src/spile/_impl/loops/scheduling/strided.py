@@ -7,10 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
-from spile._impl.loops.nodes import Constant, Load, Size, estimate, loop_variable
+from spile._impl.loops.nodes import Constant, Load, Size, loop_variable
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule, Strided
-
-_SHORTEST_SUM = 4
 
 
 def schedule_strided(
@@ -53,8 +51,6 @@ def schedule_strided(
     if b_panel != block and tiled == across and not sizes.is_multiple(start, block):
         return None  # A tile would begin within a panel.
     rows, depth = (math.prod(extents[v] for v in run) for run in (down, along))
-    if estimate(depth) < _SHORTEST_SUM:
-        return None
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tiled)
     for number, variable in enumerate(nest.variables):
         if variable not in (*down, *along, across):

@@ -13,10 +13,7 @@ from spile._impl.ir import sizes
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.steps import Block, Nest, Repeat, Step
-
-_LEAST_STEPS = 4
-_LEAST_CELLS = 32
-_COMPONENTS = range(5, 16)  # Fewer are cheap to shuffle apart, and more fill a vector.
+from spile._impl.model.machine import Machine, serial
 
 
 def use_structure_of_arrays(context: Context, block: Block) -> None:
@@ -24,9 +21,9 @@ def use_structure_of_arrays(context: Context, block: Block) -> None:
     steps: list[Step] = []
     for step in block.steps:
         after = []
-        if isinstance(step, Repeat) and step.trips >= _LEAST_STEPS:
+        if isinstance(step, Repeat):
             for k in range(step.carries):
-                if tensors := _worth_transposing(step, k):
+                if tensors := _worth_transposing(context.machine, step, k):
                     rank, position = len(tensors[0].shape), step.first_carry + k
                     start, end = step.reads[position], step.writes[k]
                     step.reads[position], step.writes[k] = replace(end), replace(end)
@@ -38,7 +35,7 @@ def use_structure_of_arrays(context: Context, block: Block) -> None:
     block.steps = steps
 
 
-def _worth_transposing(loop: Repeat, k: int) -> list[Tensor]:
+def _worth_transposing(machine: Machine, loop: Repeat, k: int) -> list[Tensor]:
     """The tensors that hold carry `k` in the loop, if it should be a structure of arrays.
 
     It should if some nest picks out single components or reduces over them, which is what would
@@ -49,9 +46,13 @@ def _worth_transposing(loop: Repeat, k: int) -> list[Tensor]:
     if carry.in_registers or carry.order or len(carry.shape) < 2:
         return []
     *_, cells, components = carry.shape
-    if not sizes.is_static(components) or components not in _COMPONENTS:
+    # Fewer components are cheap to shuffle apart, and more fill a line.
+    if (
+        not sizes.is_static(components)
+        or not machine.short_axis < components < machine.line_bytes // 4
+    ):
         return []
-    if estimate(cells) < _LEAST_CELLS or result in body.parameters:
+    if estimate(cells) < 2 * machine.row_piece or result in body.parameters:
         return []
     tested = [x.parameters[loop.test_constants + k] for x in loop.blocks[:-1]]
     tensors = [carry, result, *tested]
@@ -73,4 +74,10 @@ def _worth_transposing(loop: Repeat, k: int) -> list[Tensor]:
         for assignment in nest.assignments
         if load.variables
     )
-    return tensors if is_taken_apart else []
+    size = estimate(carry.size)  # Gathered, each takes a load and an insertion.
+    gathered, in_runs = serial(2 * size), serial(2 * machine.vectors(size, carry.dtype.itemsize))
+    after = in_runs * loop.trips + gathered * 2
+    is_better = is_taken_apart and machine.accepts(
+        "structure of arrays", gathered * loop.trips, after
+    )
+    return tensors if is_better else []

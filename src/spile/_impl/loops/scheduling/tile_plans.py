@@ -12,19 +12,17 @@ from functools import partial
 from typing import NamedTuple
 
 from spile._impl.ir.sizes import Atom, Poly, is_static
-from spile._impl.loops.machine import Machine
+from spile._impl.loops.costs import arithmetic, nests_work
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.groups import (
-    MIN_ROWS,
-    PRODUCT_ROWS,
     Group,
     most_chunks,
     start_group,
 )
 from spile._impl.loops.steps import Kind, Nest
+from spile._impl.model.machine import Cost, Machine, serial
 
-_TILE_OVERHEAD = 0.015  # Of a product's time, for each tile that reads the other operand anew.
 _MOST_ADDITIONS = 128  # To one partial sum, which are made one by one and so drift.
 
 
@@ -39,29 +37,22 @@ class TilePlan(NamedTuple):
 
 def plan_tiles(group: Group, readers: Counter[Tensor]) -> list[TilePlan | Nest]:
     """The group's work in order. A nest stands for itself if it is not worth cutting."""
-    if parts := _cut_next_axis(group, readers):
+    machine, temporaries = group.machine, _temporaries(group, readers)
+    work = nests_work(machine, group.nests, set(temporaries))
+    if parts := _cut_next_axis(group, readers, temporaries, work):
         return [
             plan
             for part in parts
             for plan in (plan_tiles(part, readers) if isinstance(part, Group) else [part])
         ]
-    temporaries = _temporaries(group, readers)
-    rows = _choose_rows(group, temporaries)
+    alone = serial(work)
+    is_parallel = machine.accepts("threads", alone, machine.shared(alone, machine.chunks_for(work)))
+    rows = _choose_rows(group, temporaries, is_parallel)
     if rows >= estimate(group.extent) and not group.outer:
         return list(group.nests)
     tiles = group.repeats * estimate((group.extent + rows - 1) // rows)
-    return [TilePlan(group, rows, _choose_chunks(group, tiles), temporaries)]
-
-
-def work(nest: Nest) -> int:
-    """The nest's cost, in the unit of `Machine.parallel_work`: about one vector instruction."""
-    if nest.sequential.issuperset(nest.variables):  # It runs one element at a time.
-        return nest.points * nest.cost // 2
-    return nest.points * (1 if nest.blocking else nest.cost) * nest.itemsize // 64
-
-
-def _work(group: Group) -> int:
-    return sum(map(work, group.nests))
+    chunks = _choose_chunks(group, tiles, work) if is_parallel else 1
+    return [TilePlan(group, rows, max(chunks, _chunks_for_accuracy(group, tiles)), temporaries)]
 
 
 def _temporaries(group: Group, readers: Counter[Tensor]) -> list[Tensor]:
@@ -75,18 +66,20 @@ def _bytes(tensors: list[Tensor]) -> int:
     return sum(estimate(tensor.nbytes) for tensor in tensors)
 
 
-def _cut_next_axis(group: Group, readers: Counter[Tensor]) -> list[Group | Nest] | None:
+def _cut_next_axis(
+    group: Group, readers: Counter[Tensor], temporaries: list[Tensor], total: float
+) -> list[Group | Nest] | None:
     """The nests grouped along their next axis too, if one row is too much for a tile.
 
     It is if the rows are too few to occupy all cores, take long, or overflow the cache. Nests that
     do not share the next axis are parted, so what passes between them then goes through memory.
     """
-    machine, total = group.machine, _work(group)
+    machine = group.machine
     if group.halos or not is_static(group.extent) or any(x.sequential for x in group.nests):
         return None
-    rows, kept = group.repeats * group.extent, _bytes(_temporaries(group, readers))
+    rows, kept = group.repeats * group.extent, _bytes(temporaries)
     is_cached = kept <= rows * machine.l2_bytes
-    is_coarse = rows < machine.cores and total >= 4 * rows * machine.parallel_work
+    is_coarse = rows < machine.cores and total >= 2 * machine.minor * rows * machine.hand_off
     if is_cached and not is_coarse and total <= rows * machine.moment:
         return None
     whole = {}
@@ -95,19 +88,24 @@ def _cut_next_axis(group: Group, readers: Counter[Tensor]) -> list[Group | Nest]
             return None
         whole[_one_row(nest, variable)] = nest
     parts: list[Group | Nest] = []
-    spilled, serial = min(kept, rows * machine.l2_bytes), 0  # What the cache held, and will not.
+    after = Cost()
     for part in cluster(list(whole), partial(start_group, machine)):
         if isinstance(part, Group) and all(_sums_within_tiles(*x) for x in part.nests.items()):
             part.outer_axes = {t: [*group.outer_axes[t], group.axes[t]] for t in part.axes}
             parts.append(part)
-            spilled -= _bytes(_temporaries(part, readers))
+            after += machine.at_best(
+                nests_work(machine, part.nests, set(_temporaries(part, readers)))
+            )
             continue
         for row in part.nests if isinstance(part, Group) else [part]:
             assert isinstance(row, Nest)
             parts.append(replace(whole[row], variables=(*row.outer, *row.variables), outer=()))
-            serial += work(row)
-    loss = machine.traffic(spilled) + machine.hand_off * (len(parts) - 1)
-    return parts if 8 * loss <= total and machine.cores * serial <= total else None
+            after += machine.shared(serial(nests_work(machine, [row])), rows)
+    overflow = 2 * machine.stream(max(kept - rows * machine.l2_bytes, 0))
+    before = machine.shared(serial(total + overflow), min(rows, machine.chunks_for(total)))
+    if total > rows * machine.moment:  # An answer to Ctrl-C is worth a minor overhead.
+        before += serial(total / max(machine.minor, 1))
+    return parts if machine.accepts("next axis", before, after) else None
 
 
 def _one_row(nest: Nest, variable: Atom) -> Nest:
@@ -122,26 +120,22 @@ def _sums_within_tiles(nest: Nest, variable: Atom) -> bool:
     return all(a.reduced.isdisjoint(nest.outer) or variable in a.reduced for a in nest.assignments)
 
 
-def _choose_chunks(group: Group, tiles: int) -> int:
+def _choose_chunks(group: Group, tiles: int, work: float) -> int:
     """How many runs of tiles the threads share out. The number of threads has no say in it.
 
     More chunks balance the load and let Ctrl-C through sooner. Each costs a hand-off, and a copy of
     every partial result.
     """
-    machine, total = group.machine, _work(group)
-    if total < machine.parallel_work:
-        return max(_chunks_for_accuracy(group, tiles), 1)
-    partial_bytes = _partial_bytes(group)
+    machine, partial_bytes = group.machine, _partial_bytes(group)
     # Each chunk has a copy of each partial result, which is cleared and later added up.
     most = 2 * machine.cores
     if partial_bytes:
         most = machine.cores if machine.cores * partial_bytes <= machine.l1_bytes else most // 4
-    chunks = min(total // machine.hand_off, most)
+    chunks = min(machine.chunks_for(work), most)
     limits = [n for nest in group.nests if (n := most_chunks(machine, nest))]
     # Ctrl-C is noticed between chunks.
-    room = 4 * machine.l2_bytes // partial_bytes if partial_bytes else tiles
-    chunks = min(max(chunks, min(total // machine.moment, room)), tiles, *limits)
-    return max(chunks, _chunks_for_accuracy(group, tiles), 1)
+    room = machine.spare_bytes // partial_bytes if partial_bytes else tiles
+    return max(min(max(chunks, min(int(work // machine.moment), room)), tiles, *limits), 1)
 
 
 def _partial_bytes(group: Group) -> int:
@@ -167,7 +161,7 @@ def _chunks_for_accuracy(group: Group, tiles: int) -> int:
             if variable in a.reduced and a.combine == "add" and a.target.dtype.kind == "f":
                 steps = group.repeats * estimate(variable.limit) if is_mixed else tiles
                 additions = max(additions, steps)
-    room = max(4 * group.machine.l2_bytes // max(_partial_bytes(group), 1), 1)
+    room = max(group.machine.spare_bytes // max(_partial_bytes(group), 1), 1)
     return min(additions // _MOST_ADDITIONS, room, tiles)
 
 
@@ -179,26 +173,25 @@ def _grain(machine: Machine, nest: Nest, variable: Atom) -> tuple[int, int]:
     if variable == nest.blocking.across:
         return nest.blocking.vectors * nest.blocking.width, 1
     if variable == nest.blocking.down:
-        return nest.blocking.rows, PRODUCT_ROWS
+        return nest.blocking.rows, machine.product_rows
     (product,) = nest.assignments
     along = product.reduced if variable in product.reduced else nest.blocking.sharing
     others = math.prod(estimate(v.limit) for v in along - {variable, *nest.outer})
-    return 1, -(-PRODUCT_ROWS // others) if variable in along else 1
+    return 1, -(-machine.product_rows // others) if variable in along else 1
 
 
-def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
+def _choose_rows(group: Group, temporaries: list[Tensor], is_parallel: bool) -> int:
     """The height of a tile: the most rows whose temporaries fit the first-level cache.
 
     It is lowered to leave threads enough tiles, raised to what products and halos need to pay off,
     and then rounded so that vectors are whole and the last tile is not a sliver.
     """
     machine, extent, repeats = group.machine, estimate(group.extent), group.repeats
-    is_parallel = _work(group) >= machine.parallel_work
     row_bytes = _bytes(temporaries) // (extent * repeats)
     row_points = max(max(nest.points for nest in group.nests) // (extent * repeats), 1)
     if not is_parallel and row_bytes * extent <= 4 * machine.l1_bytes:
         return extent
-    rows = max(machine.l1_bytes // max(row_bytes, 1), MIN_ROWS)
+    rows = max(machine.l1_bytes // max(row_bytes, 1), machine.short_axis)
     rows = min(rows, machine.tile_points // row_points)
     if is_parallel:
         rows = min(rows, extent * repeats // 16)
@@ -223,24 +216,25 @@ def _choose_rows(group: Group, temporaries: list[Tensor]) -> int:
     if is_parallel and extent * repeats < 16 * rows:  # A few tiles must share out evenly.
         count = 4 * -(-extent // (4 * rows + 2 * step))
         heights = [-(-extent // (n * step)) * step for n in range(count, 2 * count + 1)]
-        return min(heights, key=lambda height: _shared_time(extent, height))
+        return min(heights, key=lambda height: _shared_time(machine, extent, height))
     candidates = range(rows, rows // 2, -step)
     # A last tile that is whole, or at least holds a vector, needs less code.
     return max(candidates, key=lambda n: (extent % n == 0, min(extent % n, 16)))
 
 
-def _shared_time(extent: int, rows: int) -> float:
-    """The rows that the busiest of two threads takes, and of four, with a little for each tile."""
-    whole, rest = divmod(extent, rows)
-    two, four = (max(-(-whole // n) * rows, whole // n * rows + rest) for n in (2, 4))
-    return (two + four / 2) * (1 + _TILE_OVERHEAD * (whole + bool(rest)))
+def _shared_time(machine: Machine, extent: int, rows: int) -> float:
+    """The rows that the busiest thread takes, on 2, 4, 8 and more cores, the fewer weighing more.
 
-
-def cumulation_tiles(machine: Machine, nest: Nest) -> int | None:
-    """The rows of a tile, if the nest is one long cumulation that is worth doing in two passes.
-
-    Each element is then computed twice, so that must leave a gain on two cores.
+    Each tile also reads anew what all of them share, as a product does its other operand.
     """
+    (whole, rest), time = divmod(extent, rows), 0.0
+    for cores in (2**k for k in range(1, machine.cores.bit_length())):
+        time += max(-(-whole // cores) * rows, whole // cores * rows + rest) / cores
+    return time * (1 + (whole + bool(rest)) / machine.product_rows)
+
+
+def cumulation_tiles(machine: Machine, nest: Nest, runs: int) -> int | None:
+    """The rows of a tile, if the nest is one long cumulation that is worth doing in two passes."""
     cumulation, *others = nest.assignments
     if (
         others
@@ -251,8 +245,15 @@ def cumulation_tiles(machine: Machine, nest: Nest) -> int | None:
     extent = nest.variables[0].limit
     if not is_static(extent, cumulation.target.size) or cumulation.combine == "mul":
         return None  # A product of a tile may overflow where the running product does not.
-    if cumulation.target.nbytes < machine.l2_bytes or extent < 2 * max(
-        machine.cores, machine.row_piece
+    if extent < 2 * max(machine.cores, machine.row_piece):
+        return None
+    # The first pass computes each term too, but stores nothing and shuffles no lanes.
+    lanes, one = machine.lanes(nest.itemsize), nests_work(machine, [nest])
+    one += nest.points / lanes * 2 * math.log2(lanes) * (len(nest.variables) == 1)
+    terms = arithmetic(machine, nest) + machine.stream(_bytes([*nest.reads]))
+    two = machine.at_best(terms) + machine.at_best(one) + machine.code(2, runs)
+    if cumulation.target.nbytes < machine.l2_bytes or not machine.accepts(
+        "two passes", serial(one), two
     ):
         return None
     return -(-extent // (2 * machine.cores * machine.row_piece)) * machine.row_piece

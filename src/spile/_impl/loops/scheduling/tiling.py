@@ -20,7 +20,7 @@ from spile._impl.loops.scheduling.arms import skippable_arms
 from spile._impl.loops.scheduling.cluster import cluster
 from spile._impl.loops.scheduling.factor import factor_variables
 from spile._impl.loops.scheduling.groups import Group, Halo, start_group
-from spile._impl.loops.scheduling.masks import live_tests
+from spile._impl.loops.scheduling.masks import live_ranges
 from spile._impl.loops.scheduling.overlap import overlap_groups
 from spile._impl.loops.scheduling.split import split_nest
 from spile._impl.loops.scheduling.tile_plans import TilePlan, cumulation_tiles, plan_tiles
@@ -31,12 +31,14 @@ from spile._impl.loops.steps import (
     Kernel,
     Kind,
     Nest,
+    Parallel,
     Schedule,
     Step,
     Tiling,
     identity,
     variables_of,
 )
+from spile._impl.model.machine import serial
 
 
 class Tiler:
@@ -51,13 +53,13 @@ class Tiler:
             is_flexible = isinstance(step, Nest) and not step.blocking
             self.laid_out.update(step.consumes if is_flexible else step.reads)
 
-    def run(self, is_forked: bool) -> None:
+    def run(self, is_in_task: bool) -> None:
         """Group the block's nests, plan each group's tiles, and replace the nests with kernels.
 
-        Nothing is cut within a fork, which is one thread's work already, or in a rare branch.
+        Nothing is cut within a task, which is one thread's work already, or in a rare branch.
         """
         items: list[Step | Group] = [*self.block.steps]
-        machine, may_cut = self.context.machine, not (is_forked or self.block.is_rare)
+        machine, may_cut = self.context.machine, not (is_in_task or self.block.is_rare)
         if may_cut:
             groups = cluster(self.block.steps, partial(start_group, machine))
             items = overlap_groups(groups, self.readers)
@@ -70,7 +72,7 @@ class Tiler:
                 steps += self._tile(plan)
             elif not isinstance(plan, Nest):
                 steps.append(plan)
-            elif may_cut and (rows := cumulation_tiles(self.context.machine, plan)):
+            elif may_cut and (rows := cumulation_tiles(self.context.machine, plan, self.runs)):
                 steps += self._cumulate_in_tiles(plan, rows)
             else:
                 steps.append(self._whole(plan))
@@ -78,18 +80,22 @@ class Tiler:
 
     def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
         schedules = []
-        for piece in split_nest(self.context.elements, nest, tile and tile.variable):
+        for piece in split_nest(
+            self.context.machine, self.context.elements, nest, tile and tile.variable
+        ):
             schedules += self._schedule_piece(self._factored(piece, tile), tile)
             self.laid_out.update(piece.writes)  # The first piece has settled their layouts.
         return schedules
 
     def _factored(self, nest: Nest, tile: Tile | None) -> Nest:
-        """The nest with a reshape's variable split in two, if that saves a third of its cost."""
+        """The nest with a reshape's variable split in two, if that pays."""
         factored = factor_variables(self.context.elements, nest, tile and tile.variable)
         if factored is nest:
             return nest
-        before, after = (cost_per_point(x, self.context.machine) for x in (nest, factored))
-        if 1.5 * after > before:
+        machine = self.context.machine
+        before, after = (serial(cost_per_point(x, machine) * nest.points) for x in (nest, factored))
+        # It fixes the layout of the results, which may cost their readers half as much again.
+        if not machine.accepts("factor", before, after * 1.5):
             return nest
         self.laid_out.update(nest.writes)  # An axis of these now has two variables.
         return factored
@@ -97,7 +103,7 @@ class Tiler:
     def _schedule_piece(self, nest: Nest, tile: Tile | None) -> list[Schedule]:
         """The nest, after whatever it accumulates in memory has been given its starting value."""
         schedule = schedule_nest(nest, tile, self.laid_out, self.context.machine, self.runs)
-        schedule.live = live_tests(self.context.elements, nest)
+        schedule.live = live_ranges(self.context.machine, self.context.elements, schedule)
         schedule.arms = skippable_arms(self.context.machine, nest)
         starts = [
             self._start_reduction(nest, a, tile)
@@ -161,9 +167,9 @@ class Tiler:
             prologue += [self._start_reduction(nest, assignments[k], None) for k in partials]
             writes += [a.target for a in assignments if a.is_stored and a.target.origin is None]
         reads = [x for nest in group.nests for x in nest.reads if x not in group.axes]
-        tiling = Tiling(tile, count, chunk, chunks, variables_of(outer))
+        tiling = Tiling(tile, count, variables_of(outer))
         kernel = Kernel(prologue, body, list(dict.fromkeys(reads)), writes, tiling, temporaries)
-        return [kernel, *map(self._whole, totals)]
+        return [Parallel([kernel], chunks, sizes.as_atom(chunk)), *map(self._whole, totals)]
 
     def _cumulate_in_tiles(self, nest: Nest, rows: int) -> list[Step]:
         """Total each tile, cumulate the totals, and then cumulate each tile from its start."""
@@ -179,15 +185,14 @@ class Tiler:
         totals, starts = (Tensor(shape, dtype, False) for _ in range(2))
         self.laid_out.update([totals, starts])
 
-        def in_tiles(*nests: Nest) -> Kernel:
-            body = [schedule for nest in nests for schedule in self._schedule(nest, piece)]
-            return Kernel(
-                [], body, nests[-1].reads, nests[-1].writes[-1:], Tiling(tile, count, chunk, count)
-            )
+        def in_tiles(nest: Nest, *before: Schedule) -> Parallel:
+            body = [*before, *self._schedule(nest, piece)]
+            kernel = Kernel([], body, nest.reads, nest.writes[-1:], Tiling(tile, count))
+            return Parallel([kernel], int(count), sizes.as_atom(chunk))
 
         total = replace(whole, kind=Kind.REDUCE, target=totals, index=(tile, *rest))
-        first_pass = in_tiles(summing := Nest(nest.variables, [total]))
-        first_pass.body.insert(0, self._start_reduction(summing, total, None))
+        summing = Nest(nest.variables, [total])
+        first_pass = in_tiles(summing, self._start_reduction(summing, total, None))
         at = domain_index(shape)
         neutral = identity(whole.combine, dtype)
         nothing = b.constant(

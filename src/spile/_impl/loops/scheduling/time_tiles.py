@@ -12,6 +12,7 @@ from functools import partial
 from spile._impl.base.config import settings
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
+from spile._impl.loops.costs import arithmetic
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import (
     Index,
@@ -20,14 +21,12 @@ from spile._impl.loops.nodes import (
     loop_variable,
 )
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.scheduling.groups import MAX_COST, Group, Halo, Stage
-from spile._impl.loops.scheduling.overlap import ROWS_PER_HALO_ROW
+from spile._impl.loops.scheduling.groups import Group, Halo, Stage
 from spile._impl.loops.scheduling.stencils import Stencil, as_stencil
 from spile._impl.loops.scheduling.tiling import Tiler
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Repeat, Step, variables_of
+from spile._impl.model.machine import Machine, serial
 from spile._impl.ops.shape import replaced
-
-_STEPS = (4, 3, 2)  # To a tile. More would lengthen the code and the halos, and save little.
 
 
 def tile_in_time(context: Context, block: Block, runs: int) -> None:
@@ -36,21 +35,19 @@ def tile_in_time(context: Context, block: Block, runs: int) -> None:
     steps: list[Step] = []
     for step in block.steps:
         stencil = as_stencil(context, step) if isinstance(step, Repeat) else None
-        if isinstance(step, Repeat) and stencil and (count := _steps(context, step, stencil)):
+        if isinstance(step, Repeat) and stencil and (count := _steps(context, step, stencil, runs)):
             steps += _tiled(context, step, stencil, count, runs)
         else:
             steps.append(step)
     block.steps = steps
 
 
-def _steps(context: Context, loop: Repeat, stencil: Stencil) -> int | None:
+def _steps(context: Context, loop: Repeat, stencil: Stencil, runs: int) -> int | None:
     """The most steps whose rows fit the second cache, if the loop waits for memory without them."""
     machine, extent = context.machine, min(row.limit for row in stencil.rows.values())
     grids = [x for x in loop.consumes if not x.in_registers]
     nbytes, cost = sum(int(x.nbytes) for x in grids), sum(nest.cost for nest in stencil.rows)
-    work = sum(x.points * x.cost * x.itemsize // machine.vector_bytes for x in stencil.rows)
-    if work > machine.traffic(nbytes):
-        return None
+    work, traffic = sum(arithmetic(machine, x) for x in stencil.rows), 2 * machine.stream(nbytes)
     # Grids that take turns change in place, which the shared cache serves as fast as tiles would.
     results = set(loop.blocks[-1].results)
     if (
@@ -59,21 +56,26 @@ def _steps(context: Context, loop: Repeat, stencil: Stencil) -> int | None:
     ):
         return None
     assert type(loop.length) is int
-    for count in _STEPS:
+    for count in range(machine.short_axis, 1, -1):
         stages = _Stages(context, loop, stencil, count)
         made = [x.rows for grid, x in stages.halos().items() if grid not in stages.parameters]
         halo = max(made, default=0)
-        rows = _tile_rows(halo) + halo
+        rows = _tile_rows(machine, halo) + halo
         # A stage's operands and its results are live at once.
         fits = 2 * rows * nbytes <= extent * machine.l2_bytes and 4 * rows <= extent
-        if halo and fits and 2 * count <= loop.length and count * cost <= MAX_COST:
-            return count
+        is_short = 2 * count <= loop.length and count * cost <= machine.cached_instructions
+        if halo and fits and is_short:
+            # A sweep's arithmetic runs while its next rows are fetched.
+            before = serial(max(work, traffic))
+            after = serial(max(work + work / machine.minor, traffic / count))
+            after += machine.code(count * len(stencil.rows), runs * loop.length)
+            return count if machine.accepts("time tiles", before, after) else None
     return None
 
 
-def _tile_rows(halo: int) -> int:
+def _tile_rows(machine: Machine, halo: int) -> int:
     """The first stage has this halo and the last none, so half of it is what is made twice."""
-    return ROWS_PER_HALO_ROW * halo // 2
+    return machine.minor * halo // 2
 
 
 class _Stages:
@@ -135,7 +137,7 @@ class _Stages:
         results = [exports[x][0].writes[0] if x in exports else x for x in self.results]
         extent = max(row.limit for row in stencil.rows.values())
         group = Group.of_stages(context.machine, [*stages, *exports.values()], extent)
-        group.least_rows = _tile_rows(max(halo.rows for _, _, halo in stages))
+        group.least_rows = _tile_rows(context.machine, max(halo.rows for _, _, halo in stages))
         block = Block(self.parameters, [*scalars, *group.nests], results)
         block.steps = [*scalars, *Tiler(context, block, runs).schedule(group)]
         return block

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
-from spile._impl.loops.machine import Machine
 from spile._impl.loops.nodes import (
     Choose,
     Index,
@@ -22,11 +21,9 @@ from spile._impl.loops.nodes import (
 )
 from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
+from spile._impl.model.machine import Machine, serial
 
-_UNROLLED_EXTENT = 4
-_UNROLLED_COST = 400
-_BODY_COST = 24  # Cheaper bodies handle several vectors a step, to hide latency and loop overhead.
-_LEAST_REUSE = 4  # Reads of each element, for which a copy in a better layout pays.
+_LEAST_REUSE = 4  # Reads of each element, below which no other layout is even costed.
 
 
 class Tile(NamedTuple):
@@ -72,7 +69,9 @@ def schedule_nest(
     tiled = tile and tile.variable
     if nest.blocking:
         start = tile.start if tile else 0
-        schedule = schedule_strided(nest, nest.blocking, tiled, start, extents)
+        depth = math.prod(estimate(extents[v]) for v in nest.assignments[0].reduced & {*extents})
+        is_deep = depth >= machine.short_axis
+        schedule = schedule_strided(nest, nest.blocking, tiled, start, extents) if is_deep else None
         schedule = schedule or _schedule_product(nest, nest.blocking, tiled, extents)
     else:
         schedule = schedule_clearing(nest, tiled, extents)
@@ -119,9 +118,9 @@ def _schedule_loops(
     if is_hot and _shares_between_rows(machine, nest, others, extents):
         copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
     else:
-        copies = _unroll(schedule, others, extents, is_hot)
+        copies = _unroll(machine, schedule, others, extents, is_hot)
     if best.variables:
-        _add_vector_loop(schedule, best, extents, copies, machine.chains if is_hot else 1)
+        _add_vector_loop(machine, schedule, best, extents, copies, is_hot)
     _order_loops(schedule)
     if is_hot and schedule.vector and schedule.vector is not schedule.loops[-1]:
         schedule.prefetched = _read_by_columns(machine, nest, best.variables, schedule.loops[-1])
@@ -156,14 +155,18 @@ def better_layouts(nest: Nest, machine: Machine, runs: int) -> dict[Tensor, tupl
     variables, extents = list(nest.variables), {v: v.limit for v in nest.variables}
     given = _choose(nest, variables, extents, _accesses(nest, nest.writes), machine)
     accesses, lanes = _accesses(nest, {*nest.writes, *reused}), machine.lanes(nest.lane_bytes)
-    best, least = dict[Tensor, tuple[int, ...]](), 0.85 * given.cost * nest.points
+    best, least = dict[Tensor, tuple[int, ...]](), math.inf
     for choice in _choices(nest, variables, extents, accesses, lanes):
         layouts = _layouts_along(nest, reused, choice.variables)
         cost = choice.cost * nest.points + sum(estimate(tensor.size) for tensor in layouts)
         cost *= 1.2 if choice.variables == nest.variables[:1] else 1  # Tiles will cut it short.
         if len(choice.variables) == 1 and cost < least:
             best, least = layouts, cost
-    return best
+    if not best:
+        return {}
+    # The copy also parts the nest from those that make its operands, which this leaves out.
+    after = serial(least + given.cost * nest.points / max(machine.minor, 1))
+    return best if machine.accepts("repack", serial(given.cost * nest.points), after) else {}
 
 
 def _layouts_along(
@@ -393,7 +396,11 @@ def _access_cost(
 
 
 def _unroll(
-    schedule: Schedule, variables: list[Atom], extents: dict[Atom, Size], is_hot: bool
+    machine: Machine,
+    schedule: Schedule,
+    variables: list[Atom],
+    extents: dict[Atom, Size],
+    is_hot: bool,
 ) -> int:
     """Give each variable a loop, short ones unrolled. Returns how often the body is spelt out."""
     nest, copies = schedule.nest, 1
@@ -405,10 +412,16 @@ def _unroll(
         counter = schedule.substitution[variable] = loop_variable(f"n{number}", extent)
         loop = Loop(sizes.as_atom(counter), extent, frozenset({variable}))
         is_short = (
-            sizes.is_static(extent) and extent <= _UNROLLED_EXTENT and variable not in in_order
+            sizes.is_static(extent) and extent <= machine.short_axis and variable not in in_order
         )
-        is_short &= is_hot and (variable != schedule.tiled or nest.cost * copies <= _BODY_COST // 4)
-        if is_short and copies * extent <= 12 and nest.cost * copies * extent <= _UNROLLED_COST:
+        is_short &= is_hot and (
+            variable != schedule.tiled or nest.cost * copies <= machine.cheap_body // 4
+        )
+        if (
+            is_short
+            and copies * extent <= 12
+            and nest.cost * copies * extent <= machine.longest_body
+        ):
             schedule.unrolled.insert(0, loop)
             copies *= extent
         else:
@@ -426,7 +439,9 @@ def _shares_between_rows(
     if len(others) != 1 or len(nest.variables) != 2 or others[0] != nest.variables[0]:
         return False
     is_large = any(estimate(x.nbytes) > machine.cached_bytes for x in nest.reads)
-    is_short = 2 * nest.cost <= _BODY_COST and sizes.is_multiple(extents[others[0]], machine.chains)
+    is_short = 2 * nest.cost <= machine.cheap_body and sizes.is_multiple(
+        extents[others[0]], machine.chains
+    )
     is_along_rows = any(nest.variables[1] in a.reduced for a in nest.assignments)
     return (
         is_large
@@ -445,7 +460,12 @@ def _unroll_and_jam(schedule: Schedule, variable: Atom, extent: Size, copies: in
 
 
 def _add_vector_loop(
-    schedule: Schedule, choice: _Choice, extents: dict[Atom, Size], copies: int, most_vectors: int
+    machine: Machine,
+    schedule: Schedule,
+    choice: _Choice,
+    extents: dict[Atom, Size],
+    copies: int,
+    is_hot: bool,
 ) -> None:
     """Add the vector loop. A cheap body takes several vectors a step, to hide its latency."""
     run_extents = [extents[v] for v in choice.variables]
@@ -454,8 +474,9 @@ def _add_vector_loop(
     # With one accumulator, each step of a sum would wait for the one before.
     is_chained = copies == 1 and any(a.kind is Kind.REDUCE for a in schedule.nest.assignments)
     while (
-        2 * block <= most_vectors * choice.width
-        and 2 * block // choice.width * cost <= _BODY_COST
+        is_hot
+        and 2 * block <= machine.chains * choice.width
+        and 2 * block // choice.width * cost <= machine.cheap_body
         and (count % (2 * block) == 0 or count >= (4 if is_chained else 16) * block)
     ):
         block *= 2

@@ -56,7 +56,7 @@ def erf_inv(x: Number) -> Number:
     center = x * fma(w, polynomial(w - 3, ERF_INV, leading=2), math.sqrt(math.pi) / 2)
 
     def tail() -> Number:
-        return Number(x.b, out_of_line(x.b, _erf_inv_tail, _erf_inv_tail, x.value, w.value))
+        return Number(x.b, out_of_line(x.b, _erf_inv_tail, x.value, w.value))
 
     return patch(gap > _CENTER_ENDS, center, tail)
 

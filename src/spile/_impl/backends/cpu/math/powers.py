@@ -28,7 +28,7 @@ def power(x: Number, y: Number) -> Number:
 
     def otherwise() -> Number:
         size = where(is_in_range & is_positive_normal(abs(x)), result, math.nan)
-        return Number(x.b, out_of_line(x.b, "pow", _unusual_power, x.value, y.value, size.value))
+        return Number(x.b, out_of_line(x.b, _unusual_power, x.value, y.value, size.value))
 
     return patch(is_in_range & is_positive_normal(x), result, otherwise)
 

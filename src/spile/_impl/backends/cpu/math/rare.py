@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math.number import Number, where
@@ -41,12 +41,10 @@ def or_libm(
     return Number(b, b.branch(b.any((usual ^ True).value), cases, rare=True)[0])
 
 
-def out_of_line(
-    b: Builder, key: Hashable, build: Callable[..., SsaValue], *operands: SsaValue
-) -> SsaValue:
-    """Call `build(b, *operands)` as a function, which the module defines once for each type."""
+def out_of_line(b: Builder, build: Callable[..., SsaValue], *operands: SsaValue) -> SsaValue:
+    """Call `build(b, *operands)` as a function, which is defined once for each signature."""
     like, helpers = operands[0], b.module.helpers
-    key = (key, like.dtype, like.lanes)
+    key = (build, *[(x.dtype, x.lanes) for x in operands])
     if key not in helpers:
         helper = Builder(b.module)
         result = build(helper, *[helper.parameter(x.dtype, x.lanes) for x in operands])
@@ -65,8 +63,7 @@ def libm(name: str, *operands: Number, known: tuple[Number, Number] | None = Non
     b.declare(symbol, type_name(dtype), [type_name(dtype)] * len(values))
     function = SsaValue(f"@{symbol}", POINTER, 1, 0)
     skips, results = (x.value for x in known) if known else (constant(0, bool_, lanes), values[0])
-    key = ("each lane", len(values))
-    return Number(b, out_of_line(b, key, _each_lane, results, skips, function, *values))
+    return Number(b, out_of_line(b, _each_lane, results, skips, function, *values))
 
 
 def _each_lane(

@@ -9,19 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from spile._impl.loops.nodes import Size, estimate
+from spile._impl.model.machine import TRANSCENDENTAL_COST, Cost, Machine, serial
 
-_PER_INSTRUCTION = 16  # Multiply-adds, in the unit of `step_cost`.
 _MOVE = 32  # An element of a large array is copied, or multiplied by one of a vector.
 _PANEL = 6  # How much slower than a product a narrow panel is factored.
 _CHUNK = 1 << 20  # Small tasks are handed out together, about this much at a time.
-
-
-class Cost(NamedTuple):
-    work: float
-    span: float
 
 
 def _shared(work: float, tasks: float) -> Cost:
@@ -29,7 +22,7 @@ def _shared(work: float, tasks: float) -> Cost:
 
 
 def _in_turn(*stages: Cost) -> Cost:
-    return Cost(sum(x.work for x in stages), sum(x.span for x in stages))
+    return sum(stages, Cost())
 
 
 def _batched(count: int, each: Cost) -> Cost:
@@ -175,9 +168,10 @@ _FORMULAS: dict[str, Callable[..., Cost]] = {
 }
 
 
-def routine_cost(name: str, parameters: Sequence[Size], elements: int) -> tuple[int, float]:
-    """A call's `step_cost` and its parallelism. `elements` counts those of its operands."""
+def routine_cost(machine: Machine, name: str, parameters: Sequence[int], elements: int) -> Cost:
+    """`elements` counts those of the operands, for a routine that has no formula."""
     if name not in _FORMULAS:
-        return 1000 + 20 * elements, 1
-    work, span = _FORMULAS[name](*map(estimate, parameters))
-    return 1000 + int(work / _PER_INSTRUCTION), max(work / max(span, 1), 1)
+        return serial(machine.call + TRANSCENDENTAL_COST * elements)
+    cost = _FORMULAS[name](*parameters)
+    cycles = machine.call + cost.work / machine.lanes()
+    return Cost(cycles, cycles / max(cost.work / max(cost.span, 1), 1))
