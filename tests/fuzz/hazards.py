@@ -97,6 +97,24 @@ def march(b):
     b.let(f"march({b.choice(*STENCILS)!r}, {x}, {b.choice(4, 5, 9)})", Kind.ROUNDED)
 
 
+@operation(1.5)
+def loop_of_routines(b):
+    """Some axes of its state are a batch to the routine, and some are not."""
+    x = b.pick({float32}, rank=2)
+    require(is_static(*x.shape) and b.has_elements(x.shape) and x.shape[-1] <= 40)
+    require(b.size(x.shape) * x.shape[-1] <= b.max_elements)
+    own, shared = (b.choice("y", f"{x}", f"{x}[0]") for _ in range(2))
+    matrix = f"({own}[..., None] * {own}[..., None, :] / 99 + 3 * jnp.eye({x.shape[-1]}))"
+    routines = [
+        f"jnp.linalg.solve({matrix}, y[..., None])[..., 0]",
+        f"jnp.linalg.cholesky({matrix})[..., -1, :]",
+        f"jnp.fft.fft({own}, axis={b.choice(-1, -1, 0)}).real / {b.size(x.shape)}",
+    ]
+    step = f"lambda _, y: jnp.sin(y + {shared} + {b.choice(*routines)})"
+    count = b.choice(2, 3, f"{b.of_type((), int32)} % 4")
+    b.let(f"lax.fori_loop(0, {count}, {step}, {x})", Kind.ROUNDED)
+
+
 def index(b):
     b.choice(scatter_numbers, scatter_numbers, update_each_row, scatter, gather, window)(b)
 
