@@ -104,7 +104,9 @@ def loop_of_routines(b):
     require(is_static(*x.shape) and b.has_elements(x.shape) and x.shape[-1] <= 40)
     require(b.size(x.shape) * x.shape[-1] <= b.max_elements)
     own, shared = (b.choice("y", f"{x}", f"{x}[0]") for _ in range(2))
-    matrix = f"({own}[..., None] * {own}[..., None, :] / 99 + 3 * jnp.eye({x.shape[-1]}))"
+    matrix = (
+        f"({own}[..., None] * {own}[..., None, :] / 99 + 3 * jnp.eye({x.shape[-1]}, dtype='f4'))"
+    )
     routines = [
         f"jnp.linalg.solve({matrix}, y[..., None])[..., 0]",
         f"jnp.linalg.cholesky({matrix})[..., -1, :]",
