@@ -13,7 +13,8 @@ import spile
 
 SOURCE = Path(spile.__file__).parent
 INTERNAL = "base ir trace transforms ops model passes loops backends api".split()
-LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), "spile", "spile.compat"]
+LIBRARY = ["spile._loading", "spile._arrays", "spile.lax", "spile", "spile.compat"]
+LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), *LIBRARY]
 
 
 # Each is made late, inside a function. docs/architecture.md says why it is needed.
@@ -22,8 +23,6 @@ BACKWARD_IMPORTS = {
     ("spile._impl.ir.jaxpr", "spile._impl.ir.printer"),
     ("spile._impl.trace.core", "spile.lax"),
     ("spile.lax._special", "spile.lax._series"),
-    ("spile.numpy._polynomials", "spile.numpy.linalg"),
-    ("spile.numpy._tapers", "spile.scipy.special"),
     ("spile", "spile.compat._run"),
 }
 

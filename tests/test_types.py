@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import spile.numpy as jnp
-from spile.numpy._at import IndexedArray
+from spile._arrays._at import IndexedArray
 from tests.public import SOURCE
 
 PROGRAM = Path(__file__).with_name("typed_program.py")

@@ -31,7 +31,7 @@ void transpose(const T* from, int rows, int columns, T* to) {
   }
 }
 
-// The orders from which the blocked algorithms take over. loops/routine_costs.py mirrors them.
+// The orders from which the blocked algorithms take over. model/routines.py mirrors them.
 constexpr int kBlockedLu = 128, kBlockedQr = 64, kBlockedEigh = 96, kBlockedSvd = 96;
 
 // One member of a batch of m by n matrices.

@@ -13,6 +13,7 @@ from spile._impl.base import tracebacks as _tracebacks
 
 # isort: split
 from spile import config, errors, numpy, tree, tree_util
+from spile._arrays._strictness import numpy_dtype_promotion, numpy_rank_promotion
 from spile._impl.api import preload as _preload
 from spile._impl.api.differentiation.checkpoint import checkpoint
 from spile._impl.api.differentiation.checkpoint import checkpoint as remat
@@ -89,7 +90,6 @@ from spile._impl.ops.precision import default_matmul_precision
 from spile._impl.trace.eager import ensure_compile_time_eval
 from spile._impl.transforms.diagnostics import check_tracer_leaks, explain_cache_misses, no_tracing
 from spile._native import Array
-from spile.numpy._strictness import numpy_dtype_promotion, numpy_rank_promotion
 
 __all__ = [
     "Array",

@@ -52,7 +52,7 @@ class _Update(Protocol):
     ) -> Array: ...
 
 class _IndexedArray(Protocol):
-    """`x.at[index]`, as spile/numpy/_at.py has it. That imports this, so it cannot be named."""
+    """`x.at[index]`, as spile/_arrays/_at.py has it. That imports this, so it cannot be named."""
 
     get: Callable[..., Array]
     apply: Callable[..., Array]

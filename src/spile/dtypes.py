@@ -7,6 +7,7 @@ from typing import Any
 import numpy as _np
 
 from spile import numpy as _jnp
+from spile._arrays._dtypes import _type_of
 from spile._impl.base import dtypes as _dtypes
 from spile._impl.base.dtypes import extended, float0, prng_key
 from spile._impl.base.errors import TypePromotionError
@@ -14,7 +15,6 @@ from spile._impl.base.renaming import renamed as _renamed
 from spile._impl.base.source import explain as _explain
 from spile._impl.ir.avals import get_aval as _get_aval
 from spile.numpy import finfo, iinfo
-from spile.numpy._dtypes import _type_of
 
 __all__ = [
     "TypePromotionError",

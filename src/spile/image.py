@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from spile import numpy as jnp
+from spile._arrays._operands import TO_INEXACT, as_array, lifted, promote
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -14,7 +15,6 @@ from spile._impl.ops.arguments import as_shape, normalize_axes, require_choice
 from spile._impl.ops.precision import Precision, PrecisionLike
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import TO_INEXACT, as_array, lifted, promote
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from spile._arrays._at import update
+from spile._arrays._operands import as_array
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
@@ -15,8 +17,6 @@ from spile._impl.ops.reductions import highest, lowest
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.numpy import full
-from spile.numpy._at import update
-from spile.numpy._operands import as_array
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 

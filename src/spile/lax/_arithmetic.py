@@ -7,7 +7,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from spile._arrays import _conversion, _creation, _dtypes, _shapes
+from spile._arrays._operands import as_array
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
@@ -22,8 +24,6 @@ from spile._impl.trace import basic
 from spile._impl.trace.core import Value
 from spile._impl.trace.dialect import operation
 from spile._native import Array
-from spile.numpy import _conversion, _creation, _dtypes, _shapes
-from spile.numpy._operands import as_array
 
 
 def dtype(x: Any) -> DType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.spmd.collectives import Groups, all_gather, all_to_all, axis_size
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.pytrees.leaves import tree_map

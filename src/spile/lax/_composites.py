@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.differentiation.derivatives import jvp, vjp
 from spile._impl.api.placement.transfers import device_put, with_sharding_constraint
 from spile._impl.api.protocol.showing import eval_jaxpr

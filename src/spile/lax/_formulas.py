@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import to_array
 from spile._native import Array

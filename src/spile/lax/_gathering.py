@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from spile._arrays._at import apply_repeatedly
+from spile._arrays._joining import stack
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -21,8 +23,6 @@ from spile._impl.trace.core import Value, literal, to_array
 from spile._impl.trace.dialect import operation
 from spile._native import Array
 from spile.lax._arrays import unstack
-from spile.numpy._at import apply_repeatedly
-from spile.numpy._joining import stack
 
 
 class GatherDimensionNumbers(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.library import compiled_if_large
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes

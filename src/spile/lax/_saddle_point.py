@@ -13,9 +13,9 @@ import functools
 import math
 from typing import Any
 
-import spile.numpy as jnp
-from spile import custom_jvp, lax
-from spile._impl.api.differentiation.custom import SymbolicZero
+from spile import _arrays as jnp
+from spile import lax
+from spile._impl.api.differentiation.custom import SymbolicZero, custom_jvp
 from spile._impl.base import config, dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.trace.core import Value

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain

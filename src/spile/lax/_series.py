@@ -7,8 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import spile.numpy as jnp
-from spile import jvp, lax, vmap
+from spile import _arrays as jnp
+from spile import lax
+from spile._impl.api.differentiation.derivatives import jvp
+from spile._impl.api.vmap import vmap
 from spile._impl.base import config, dtypes
 from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type

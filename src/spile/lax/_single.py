@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.base.dtypes import SHORT_FLOATS, float32
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value, to_array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value, to_array

@@ -6,6 +6,7 @@ import math
 
 import spile.numpy as jnp
 from spile import custom_jvp
+from spile._arrays._operands import promote, promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axis
@@ -13,7 +14,6 @@ from spile._impl.ops.shape import split
 from spile._impl.ops.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt, tanh
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote, promote_inexact
 
 _SELU_ALPHA = 1.6732632423543772848
 _SELU_SCALE = 1.0507009873554804934

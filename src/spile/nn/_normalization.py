@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 import spile.numpy as jnp
 from spile import custom_jvp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
@@ -19,7 +20,6 @@ from spile._impl.ops.transcendental import exp, log, rsqrt
 from spile._impl.trace.basic import inserted
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 
 
 def _masked(x: Value, where: Value | None, fill: float) -> Value:

@@ -37,11 +37,8 @@ from numpy import (
 )
 from numpy.exceptions import ComplexWarning
 
-from spile._impl.base.pickling import claim_functions as _claim_functions
-from spile._loading import submodule_loader as _submodule_loader
-from spile._native import Array as ndarray
-from spile.numpy import _methods
-from spile.numpy._arithmetic import (
+from spile._arrays import _methods
+from spile._arrays._arithmetic import (
     absolute,
     bitwise_count,
     ceil,
@@ -76,8 +73,8 @@ from spile.numpy._arithmetic import (
     square,
     trunc,
 )
-from spile.numpy._bits import frexp, gcd, lcm, ldexp, packbits, spacing, unpackbits
-from spile.numpy._calculus import (
+from spile._arrays._bits import frexp, gcd, lcm, ldexp, packbits, spacing, unpackbits
+from spile._arrays._calculus import (
     convolve,
     correlate,
     diff,
@@ -87,8 +84,8 @@ from spile.numpy._calculus import (
     trapezoid,
     unwrap,
 )
-from spile.numpy._conversion import array, asarray, astype, copy
-from spile.numpy._creation import (
+from spile._arrays._conversion import array, asarray, astype, copy
+from spile._arrays._creation import (
     arange,
     empty_like,
     full,
@@ -104,7 +101,7 @@ from spile.numpy._creation import (
     zeros,
     zeros_like,
 )
-from spile.numpy._dtypes import (
+from spile._arrays._dtypes import (
     bfloat16,
     bool_,
     complex64,
@@ -137,8 +134,8 @@ from spile.numpy._dtypes import (
     uint32,
     uint64,
 )
-from spile.numpy._einsum import einsum, einsum_path
-from spile.numpy._elementary import (
+from spile._arrays._einsum import einsum, einsum_path
+from spile._arrays._elementary import (
     angle,
     arccos,
     arccosh,
@@ -167,16 +164,16 @@ from spile.numpy._elementary import (
     tan,
     tanh,
 )
-from spile.numpy._functional import (
+from spile._arrays._functional import (
     apply_along_axis,
     apply_over_axes,
     fromfunction,
     piecewise,
     vectorize,
 )
-from spile.numpy._histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
-from spile.numpy._index_tricks import c_, mgrid, ogrid, r_
-from spile.numpy._interchange import (
+from spile._arrays._histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
+from spile._arrays._index_tricks import c_, mgrid, ogrid, r_
+from spile._arrays._interchange import (
     __array_api_version__,
     __array_namespace_info__,
     from_dlpack,
@@ -186,7 +183,7 @@ from spile.numpy._interchange import (
     fromstring,
     load,
 )
-from spile.numpy._joining import (
+from spile._arrays._joining import (
     append,
     array_split,
     block,
@@ -203,7 +200,7 @@ from spile.numpy._joining import (
     vsplit,
     vstack,
 )
-from spile.numpy._logic import (
+from spile._arrays._logic import (
     allclose,
     array_equal,
     array_equiv,
@@ -224,7 +221,7 @@ from spile.numpy._logic import (
     nan_to_num,
     not_equal,
 )
-from spile.numpy._matrices import (
+from spile._arrays._matrices import (
     diag,
     diag_indices,
     diag_indices_from,
@@ -244,7 +241,7 @@ from spile.numpy._matrices import (
     triu_indices_from,
     vander,
 )
-from spile.numpy._nan import (
+from spile._arrays._nan import (
     nanargmax,
     nanargmin,
     nancumprod,
@@ -257,20 +254,8 @@ from spile.numpy._nan import (
     nansum,
     nanvar,
 )
-from spile.numpy._padding import insert, pad, trim_zeros
-from spile.numpy._polynomials import (
-    poly,
-    polyadd,
-    polyder,
-    polydiv,
-    polyfit,
-    polyint,
-    polymul,
-    polysub,
-    polyval,
-    roots,
-)
-from spile.numpy._products import (
+from spile._arrays._padding import insert, pad, trim_zeros
+from spile._arrays._products import (
     cross,
     dot,
     inner,
@@ -283,7 +268,7 @@ from spile.numpy._products import (
     vecdot,
     vecmat,
 )
-from spile.numpy._quantiles import (
+from spile._arrays._quantiles import (
     median,
     nanmedian,
     nanpercentile,
@@ -291,7 +276,7 @@ from spile.numpy._quantiles import (
     percentile,
     quantile,
 )
-from spile.numpy._reductions import (
+from spile._arrays._reductions import (
     all,
     any,
     argmax,
@@ -312,7 +297,7 @@ from spile.numpy._reductions import (
     sum,
     var,
 )
-from spile.numpy._selection import (
+from spile._arrays._selection import (
     argwhere,
     bincount,
     choose,
@@ -324,7 +309,7 @@ from spile.numpy._selection import (
     unravel_index,
     where,
 )
-from spile.numpy._sets import (
+from spile._arrays._sets import (
     intersect1d,
     isin,
     setdiff1d,
@@ -336,7 +321,7 @@ from spile.numpy._sets import (
     unique_inverse,
     unique_values,
 )
-from spile.numpy._shapes import (
+from spile._arrays._shapes import (
     atleast_1d,
     atleast_2d,
     atleast_3d,
@@ -364,7 +349,7 @@ from spile.numpy._shapes import (
     tile,
     transpose,
 )
-from spile.numpy._sorting import (
+from spile._arrays._sorting import (
     argpartition,
     argsort,
     digitize,
@@ -375,8 +360,8 @@ from spile.numpy._sorting import (
     sort_complex,
     top_k,
 )
-from spile.numpy._statistics import corrcoef, cov
-from spile.numpy._taking import (
+from spile._arrays._statistics import corrcoef, cov
+from spile._arrays._taking import (
     compress,
     delete,
     extract,
@@ -386,8 +371,7 @@ from spile.numpy._taking import (
     take,
     take_along_axis,
 )
-from spile.numpy._tapers import bartlett, blackman, hamming, hanning, i0, kaiser
-from spile.numpy._ufuncs import (
+from spile._arrays._ufuncs import (
     add,
     bitwise_and,
     bitwise_or,
@@ -405,6 +389,22 @@ from spile.numpy._ufuncs import (
     subtract,
     ufunc,
 )
+from spile._impl.base.pickling import claim_functions as _claim_functions
+from spile._loading import submodule_loader as _submodule_loader
+from spile._native import Array as ndarray
+from spile.numpy._polynomials import (
+    poly,
+    polyadd,
+    polyder,
+    polydiv,
+    polyfit,
+    polyint,
+    polymul,
+    polysub,
+    polyval,
+    roots,
+)
+from spile.numpy._tapers import bartlett, blackman, hamming, hanning, i0, kaiser
 
 abs, conj, mod, pow, true_divide, around = absolute, conjugate, remainder, power, divide, round
 acos, acosh, asin, asinh = arccos, arccosh, arcsin, arcsinh

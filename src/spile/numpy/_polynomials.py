@@ -7,6 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from spile._arrays._calculus import convolve
+from spile._arrays._conversion import asarray
+from spile._arrays._creation import arange, ones, zeros, zeros_like
+from spile._arrays._dtypes import finfo
+from spile._arrays._elementary import sqrt
+from spile._arrays._joining import concatenate, stack
+from spile._arrays._matrices import eye, vander
+from spile._arrays._operands import TO_INEXACT, broadcast_shapes, lifted, promote
+from spile._arrays._padding import pad, trim_zeros
+from spile._arrays._selection import where
+from spile._arrays._shapes import atleast_1d, broadcast_to, expand_dims, roll
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -14,17 +25,6 @@ from spile._impl.ir.sizes import is_static
 from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._calculus import convolve
-from spile.numpy._conversion import asarray
-from spile.numpy._creation import arange, ones, zeros, zeros_like
-from spile.numpy._dtypes import finfo
-from spile.numpy._elementary import sqrt
-from spile.numpy._joining import concatenate, stack
-from spile.numpy._matrices import eye, vander
-from spile.numpy._operands import TO_INEXACT, broadcast_shapes, lifted, promote
-from spile.numpy._padding import pad, trim_zeros
-from spile.numpy._selection import where
-from spile.numpy._shapes import atleast_1d, broadcast_to, expand_dims, roll
 
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from spile._arrays._creation import linspace, ones
+from spile._arrays._elementary import cos, sqrt
+from spile._arrays._operands import TO_INEXACT, lifted
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._creation import linspace, ones
-from spile.numpy._elementary import cos, sqrt
-from spile.numpy._operands import TO_INEXACT, lifted
 
 
 def _taper(M: int, shape: Callable[[Value], Value]) -> Value:
@@ -49,9 +49,9 @@ def kaiser(M: int, beta: ArrayLike) -> Array:
 
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    from spile.scipy import special
+    from spile.lax._bessel import bessel_i0  # Late, so that `import spile` does not load `lax`.
 
     x = lifted("i0", x, TO_INEXACT)
     if x.dtype in dtypes.COMPLEXES:
         raise ValueError(explain("i0 is for real numbers.", "Take the real part."))
-    return special.i0(x)
+    return bessel_i0(x)

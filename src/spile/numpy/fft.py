@@ -6,6 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from spile._arrays._conversion import placed
+from spile._arrays._creation import arange
+from spile._arrays._operands import TO_INEXACT, as_array, lifted, strong
+from spile._arrays._shapes import moveaxis, roll
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
@@ -16,10 +20,6 @@ from spile._impl.ops.pointwise import named
 from spile._impl.ops.shape import pad_in_dim
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._conversion import placed
-from spile.numpy._creation import arange
-from spile.numpy._operands import TO_INEXACT, as_array, lifted, strong
-from spile.numpy._shapes import moveaxis, roll
 
 __all__ = [
     "fft",

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 import spile.numpy as jnp
+from spile._arrays._operands import as_array
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
@@ -13,7 +14,6 @@ from spile._impl.ir.avals import Shape
 from spile._impl.ops.arguments import as_shape
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
-from spile.numpy._operands import as_array
 
 
 def sample_dtype(name: str, dtype: Any, default: DType, accepted: Collection[DType]) -> DType:

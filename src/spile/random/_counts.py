@@ -12,6 +12,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import jit, lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import config, dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
@@ -20,7 +21,6 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax._saddle_point import log_binomial_mass, log_gamma_density
 from spile.lax._series import in_double
-from spile.numpy._operands import promote_inexact
 from spile.random._arguments import float_dtype, sample_dtype, sample_shape
 from spile.random._continuous import uniform
 from spile.random._keys import split, typed

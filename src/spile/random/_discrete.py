@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.dtypes import DType
@@ -26,7 +27,6 @@ from spile._impl.ops.sorting import ordering_keys, permute, stable_order
 from spile._impl.trace.basic import inserted, move_axis, without
 from spile._impl.trace.core import Value, literal, to_array
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 from spile.random._arguments import sample_dtype, sample_shape
 from spile.random._continuous import gumbel, uniform, unit_interval
 from spile.random._keys import single_key, split

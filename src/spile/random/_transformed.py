@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape, require_choice, static_size
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 from spile.random._arguments import float_dtype, parameters, sample_dtype, sample_shape
 from spile.random._continuous import exponential, normal, uniform
 from spile.random._discrete import bernoulli

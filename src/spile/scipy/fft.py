@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import tree_util
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import require_choice
 from spile._impl.trace.core import Value
-from spile.numpy._operands import promote_inexact
 
 __all__ = ["RegularGridInterpolator"]
 

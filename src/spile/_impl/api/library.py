@@ -16,13 +16,14 @@ from spile._impl.ops.calls.large import call_large
 from spile._native import LARGE_SIZE, LibraryFunction, current_trace
 
 _PACKAGES = ("numpy", "lax", "nn", "random", "scipy", "ops", "image")
-_LIBRARY_FOLDERS = tuple(os.path.join(PACKAGE_FOLDER, name) for name in _PACKAGES)
+_LIBRARY_FOLDERS = tuple(os.path.join(PACKAGE_FOLDER, name) for name in (*_PACKAGES, "_arrays"))
 # Functions from these make tens of passes over their arguments, so smaller ones are worth a trace.
 _LONG_FUNCTIONS = (
     *[f"spile.{name}" for name in ("scipy", "numpy.linalg", "lax.linalg", "lax._special")],
-    *[f"spile.numpy._{name}" for name in ("sorting", "quantiles", "histograms", "polynomials")],
+    *[f"spile._arrays._{name}" for name in ("sorting", "quantiles", "histograms")],
+    "spile.numpy._polynomials",
 )
-_MAKING_ARRAYS = ("spile.numpy._creation", "spile.numpy._tapers")
+_MAKING_ARRAYS = ("spile._arrays._creation", "spile.numpy._tapers")
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

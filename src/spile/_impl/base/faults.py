@@ -53,12 +53,15 @@ def unchecked() -> Iterator[None]:
         yield
 
 
+_PRIVATE_MODULES = ("spile._impl.", "spile._arrays.", "spile.lax._", "spile.numpy._")
+
+
 def is_within_library() -> bool:
     """Whether the caller is a part of a larger function, which may well discard a NaN."""
     frame: Any = sys._getframe()
     while frame and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         module = frame.f_globals.get("__name__", "")
-        if not module.startswith(("spile._impl.", "spile.lax._", "spile.numpy._")):
+        if not module.startswith(_PRIVATE_MODULES):
             return True
         frame = frame.f_back
     return False

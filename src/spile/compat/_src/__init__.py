@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import spile
+from spile._arrays import _at
 from spile._impl.api import extension
 from spile._impl.api.arguments import resolve_arguments
 from spile._impl.api.extension import trace_state_clean
@@ -28,7 +29,6 @@ from spile._native import ArrayImpl
 from spile.compat._src import dtypes, objects, operands, util, vectorize
 from spile.experimental import checkify
 from spile.lax._dialect import keys
-from spile.numpy import _at
 from spile.numpy.linalg import _decompositions, _inverses
 
 

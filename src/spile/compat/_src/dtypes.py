@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import spile
+from spile._arrays._operands import TO_INEXACT, TO_NUMBER
 from spile._impl.base import dtypes
 from spile._impl.base.dtypes import DType
-from spile.numpy._operands import TO_INEXACT, TO_NUMBER
 
 
 def dtype(x: Any) -> DType:

@@ -8,10 +8,10 @@ import ml_dtypes
 import numpy as np
 
 import spile
+from spile._arrays._dtypes import ScalarType
 from spile._impl.base import dtypes
 from spile._impl.base.placement.meshes import AbstractMesh, Mesh, current_mesh
 from spile._impl.base.pytrees import nodes
-from spile.numpy._dtypes import ScalarType
 
 
 class DistributedState:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from spile._arrays import _operands
+from spile._arrays._operands import TO_INEXACT, TO_NUMBER, align_ranks, as_array
 from spile._impl.trace.core import Value
-from spile.numpy import _operands
-from spile.numpy._operands import TO_INEXACT, TO_NUMBER, align_ranks, as_array
 
 
 def ensure_arraylike_tuple(fun_name: str, tup: Any) -> tuple[Value, ...]:

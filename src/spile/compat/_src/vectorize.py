@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from spile.numpy import _functional, broadcast_shapes, shape
-from spile.numpy._functional import Core
+from spile._arrays import _functional
+from spile._arrays._functional import Core
+from spile.numpy import broadcast_shapes, shape
 
 Function = Callable[..., Any]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from spile import numpy as jnp
 from spile import tree_util
+from spile._arrays._operands import OPERAND_TYPES
 from spile._impl.api.vmappable import register_vmappable
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
@@ -15,7 +16,6 @@ from spile.experimental.sparse._bcoo import BCOO
 from spile.experimental.sparse._bcsr import BCSR
 from spile.experimental.sparse._format import JAXSparse, is_sparse
 from spile.experimental.sparse._sparsify import sparsify
-from spile.numpy._operands import OPERAND_TYPES
 
 
 def _binary(function: Callable[[Value, Value], Value], reflected: bool) -> Callable[..., Any]:

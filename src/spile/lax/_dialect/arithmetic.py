@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+from spile._arrays._operands import broadcast_shapes
 from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.ir.avals import get_aval
@@ -17,7 +18,6 @@ from spile._impl.trace.basic import broadcast_to, move_axis
 from spile._impl.trace.dialect import accepts, has_hints, spelling_of, spells
 from spile.lax import _arithmetic, _composites, _convolution, _products, _special
 from spile.lax._arithmetic import RoundingMethod
-from spile.numpy._operands import broadcast_shapes
 
 
 def _has_unprinted_hint(primitive, name):

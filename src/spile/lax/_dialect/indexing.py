@@ -12,6 +12,7 @@ import functools
 
 import numpy as np
 
+from spile._arrays._indexing import read_windows, write_windows
 from spile._impl.api.protocol.showing import show
 from spile._impl.base import dtypes
 from spile._impl.base.source import explain
@@ -29,7 +30,6 @@ from spile._impl.trace.dialect import accepts, spelling_of, spells
 from spile._impl.transforms.forms import stage
 from spile.lax import _composites, _gathering
 from spile.lax._gathering import GatherDimensionNumbers, ScatterDimensionNumbers
-from spile.numpy._indexing import read_windows, write_windows
 
 _SCATTERS = {"set": scatter_p} | {
     name: getattr(_composites, f"scatter_{name}_p") for name in ("add", "sub", "mul", "min", "max")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spile._arrays._operands import broadcast_shapes
 from spile._impl.api.vmap import vmap
 from spile._impl.base import dtypes
 from spile._impl.ir.avals import get_aval
@@ -16,7 +17,6 @@ from spile._impl.ops import random as generator
 from spile._impl.ops.convert import bitcast, bitcast_convert_type_p, convert_element_type
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.dialect import Composite, spelling_of, spells
-from spile.numpy._operands import broadcast_shapes
 
 
 class PRNGImpl(NamedTuple):

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+from spile._arrays._shapes import tiled
 from spile._impl.api.protocol.calls import carries_jaxprs
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops import shape as rearrange
@@ -16,7 +17,6 @@ from spile._impl.trace.basic import broadcast_in_dim, broadcast_in_dim_p, reshap
 from spile._impl.trace.dialect import accepts, has_hints, spelling_of, spells, takes_jax_parameters
 from spile.lax import _arrays, _composites
 from spile.lax._solves import linear_solve_p
-from spile.numpy._shapes import tiled
 
 has_hints(broadcast_in_dim_p, sharding=None)
 has_hints(iota_p, sharding=None)

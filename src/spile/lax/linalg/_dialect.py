@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from spile import numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
 from spile._impl.ir.avals import get_aval
 from spile._impl.ops.linalg import cholesky_p

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.control_flow.loops import scan
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.api.control_flow.loops import fori_loop
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike

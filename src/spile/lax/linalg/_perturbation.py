@@ -21,7 +21,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.base import dtypes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import spile.numpy as jnp
-from spile import custom_jvp
+from spile import _arrays as jnp
+from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain

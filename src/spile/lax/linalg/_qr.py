@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import spile.numpy as jnp
-from spile import custom_jvp, lax
+from spile import _arrays as jnp
+from spile import lax
 from spile._impl.api.control_flow.loops import scan
+from spile._impl.api.differentiation.custom import custom_jvp
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain

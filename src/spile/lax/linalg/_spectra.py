@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain

@@ -1,6 +1,6 @@
 """Linear algebra, on the last two axes of arrays."""
 
-from spile.numpy import matmul, matrix_transpose, tensordot, vecdot
+from spile._arrays import matmul, matrix_transpose, tensordot, vecdot
 from spile.numpy.linalg._decompositions import (
     cholesky,
     eig,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.ops.arguments import require_choice
 from spile._impl.ops.linalg import adjoint
 from spile._native import Array
 from spile.lax import linalg
 from spile.lax.linalg import _spectra
-from spile.numpy._operands import promote_inexact
 
 
 class QRResult(NamedTuple):

@@ -6,8 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import spile.numpy as jnp
-from spile import custom_jvp, jit, lax
+from spile import _arrays as jnp
+from spile import lax
+from spile._arrays._operands import as_array, promote_inexact
+from spile._impl.api.differentiation.custom import custom_jvp
+from spile._impl.api.jit import jit
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -18,7 +21,6 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax.linalg import _lu, qr_p
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
-from spile.numpy._operands import as_array, promote_inexact
 from spile.numpy.linalg._decompositions import svd, svdvals
 from spile.numpy.linalg._norms import matrix_norm
 

@@ -10,8 +10,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import spile.numpy as jnp
-from spile import custom_jvp, jit, jvp, lax
+from spile import _arrays as jnp
+from spile import lax
+from spile._arrays._operands import promote_inexact
+from spile._impl.api.differentiation.custom import custom_jvp
+from spile._impl.api.differentiation.derivatives import jvp
+from spile._impl.api.jit import jit
 from spile._impl.api.protocol.custom_rules import spell_as_custom_jvp
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -25,7 +29,6 @@ from spile.lax.linalg import svd
 from spile.lax.linalg._lapack import batch_first, require_matrix
 from spile.lax.linalg._perturbation import divide_unless, resolution
 from spile.lax.linalg._spectra import svd_jvp_from_factors
-from spile.numpy._operands import promote_inexact
 
 
 class _Factors(NamedTuple):

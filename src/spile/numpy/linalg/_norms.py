@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes
 from spile._native import Array
 from spile.lax.linalg import svd
-from spile.numpy._operands import promote_inexact
 
 
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:

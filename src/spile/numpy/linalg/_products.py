@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import spile.numpy as jnp
+from spile import _arrays as jnp
+from spile._arrays._operands import as_array
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import as_array
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:

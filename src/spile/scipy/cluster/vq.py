@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 
 __all__ = ["vq"]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -16,7 +17,6 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax.linalg import _polar
 from spile.lax.linalg._lapack import require_matrix
-from spile.numpy._operands import promote_inexact
 from spile.scipy.linalg import _bisection
 from spile.scipy.linalg._solvers import cholesky, solve_triangular
 

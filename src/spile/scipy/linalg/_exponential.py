@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import spile.numpy as jnp
 from spile import custom_jvp, jit, jvp, lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -26,7 +27,6 @@ from spile._native import Array
 from spile.custom_derivatives import linear_call
 from spile.lax._series import in_double
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
-from spile.numpy._operands import promote_inexact
 
 # Up to this norm the polynomials are exact to rounding. Their degrees are 3 * 4 and 4 * 5.
 _REACH = 1.4

@@ -8,6 +8,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import custom_jvp, jit, lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -16,7 +17,6 @@ from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
-from spile.numpy._operands import promote_inexact
 from spile.scipy.linalg._decompositions import as_complex, schur
 from spile.scipy.linalg._solvers import solve_triangular
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote, promote_inexact
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import requested_dtype, require_choice, static_size
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote, promote_inexact
 
 
 def _vectors(name: str, x: Value, least: int = 0) -> Value:

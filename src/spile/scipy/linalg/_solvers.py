@@ -11,6 +11,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import vmap
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops import linalg
@@ -19,7 +20,6 @@ from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax.linalg import _lu
-from spile.numpy._operands import promote_inexact
 
 
 def cholesky(

@@ -9,6 +9,7 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -16,7 +17,6 @@ from spile._impl.ir.sizes import Size, is_static
 from spile._impl.ops.arguments import normalize_axes, require_choice
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 
 _FFT_TYPES = {dtypes.float32, dtypes.float64, *dtypes.COMPLEXES}
 _TERMS_PER_BUTTERFLY = 48  # Multiply-adds of the direct sum that take as long.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
 
 _EXTENSIONS: dict[str, dict[str, str]] = {
     "zeros": {},

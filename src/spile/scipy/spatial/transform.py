@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import spile.numpy as jnp
 from spile import custom_jvp, random
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.source import explain
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
 from spile.lax._stirling import polynomial
 from spile.lax.linalg._perturbation import nan_where, rounding
-from spile.numpy._operands import promote_inexact
 
 __all__ = ["Rotation", "Slerp"]
 

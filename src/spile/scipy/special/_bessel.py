@@ -7,13 +7,14 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import concrete, static_size
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import promote_inexact
-from spile.scipy.special._common import promoting, require_real, with_slopes
+from spile.lax._bessel import bessel_i0, bessel_i1
+from spile.scipy.special._common import promoting, require_real
 
 
 @promoting
@@ -29,16 +30,15 @@ def i1e(x: Value) -> Array:
 
 
 @promoting
-@with_slopes(lambda y, x: i1(x))  # type: ignore[has-type]
 def i0(x: Value) -> Array:
     """The modified Bessel function of the first kind, of order 0."""
-    return lax.exp(abs(x)) * lax.bessel_i0e(x)
+    return bessel_i0(x)
 
 
 @promoting
 def i1(x: Value) -> Array:
     """The modified Bessel function of the first kind, of order 1."""
-    return lax.exp(abs(x)) * lax.bessel_i1e(x)
+    return bessel_i1(x)
 
 
 def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:

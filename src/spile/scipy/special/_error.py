@@ -9,7 +9,9 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import promote_inexact
 from spile._impl.api.differentiation.derivatives import jvp
+from spile._impl.api.differentiation.slopes import with_slopes
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value, to_array
@@ -18,8 +20,7 @@ from spile.lax import _single
 from spile.lax._series import in_double
 from spile.lax._single import unless_single
 from spile.lax._stirling import polynomial
-from spile.numpy._operands import promote_inexact
-from spile.scipy.special._common import Function, promoting, with_slopes
+from spile.scipy.special._common import Function, promoting
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import as_array, promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -17,7 +18,6 @@ from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax import _series, _stirling
 from spile.lax._series import in_double, is_pole
-from spile.numpy._operands import as_array, promote_inexact
 from spile.scipy.special._common import promoting, require_real
 
 

@@ -7,11 +7,12 @@ import math
 
 import spile.numpy as jnp
 from spile import jvp
+from spile._impl.api.differentiation.slopes import with_slopes
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax._series import in_double, is_pole, one_by_one, reciprocal_gamma, sum_of_terms
-from spile.scipy.special._common import Function, promoting, require_real, with_slopes
+from spile.scipy.special._common import Function, promoting, require_real
 from spile.scipy.special._gamma import gammaln, gammasgn, poch
 
 

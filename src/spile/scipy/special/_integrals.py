@@ -9,11 +9,12 @@ import numpy as np
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.api.differentiation.slopes import with_slopes
 from spile._impl.trace.core import Value, to_array
 from spile._native import Array
 from spile.lax._series import exprel, in_double
 from spile.lax._stirling import bernoulli_number, polynomial
-from spile.scipy.special._common import promoting, require_real, with_slopes
+from spile.scipy.special._common import promoting, require_real
 
 _DEPTH = 110  # Enough for the continued fraction, from an argument of magnitude 1 on.
 

@@ -7,9 +7,10 @@ import math
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.api.differentiation.derivatives import jvp
+from spile._impl.api.differentiation.slopes import with_slopes
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.scipy.special._common import Function, promoting, with_slopes
+from spile.scipy.special._common import Function, promoting
 from spile.scipy.special._error import log_ndtr, ndtri
 from spile.scipy.special._gamma import betainc, gammainc, gammaincc
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax, nn
+from spile._impl.api.differentiation.slopes import with_slopes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax._series import exprel
-from spile.scipy.special._common import Function, promoting, require_real, with_slopes
+from spile.scipy.special._common import Function, promoting, require_real
 
 
 @promoting

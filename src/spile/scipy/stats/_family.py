@@ -15,12 +15,12 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import align_ranks, promote_inexact
 from spile._impl.base import config, dtypes
 from spile._impl.base.dtypes import DType
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import align_ranks, promote_inexact
 from spile.scipy.special._common import Function, promoting
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import spile.numpy as jnp
 from spile import random, tree_util
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import as_shape
 from spile._impl.trace.core import Value
-from spile.numpy._operands import promote_inexact
 from spile.scipy import linalg, special
 
 _FIELDS = ("neff", "dataset", "weights", "covariance", "inv_cov")

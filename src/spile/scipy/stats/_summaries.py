@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import spile.numpy as jnp
 from spile import lax
+from spile._arrays._operands import as_array, promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.ops.arguments import normalize_axis, require_choice
 from spile._impl.trace.core import Value
 from spile._native import Array
-from spile.numpy._operands import as_array, promote_inexact
 
 
 class ModeResult(NamedTuple):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 import spile.numpy as jnp
+from spile._arrays._operands import promote_inexact
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.dtypes import DType
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax._saddle_point import log_multinomial_mass
-from spile.numpy._operands import promote_inexact
 from spile.scipy.stats._family import exp_of, impossible, widening
 
 __all__ = ["logpmf", "pmf"]
