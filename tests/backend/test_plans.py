@@ -522,7 +522,8 @@ def test_short_integers_fill_whole_vectors(any_target, dtype):
 
 def test_a_product_of_a_few_terms_fuses_with_its_reader(any_target):
     program = checked(lambda x, w: jnp.tanh(x @ w).sum(1), data(300, 3), data(3, 40))
-    assert program.arena_bytes == 0 and program.step_counts["Kernel"] == 1
+    (kernel,) = kernels(program)
+    assert program.arena_bytes == 0 and len(kernel.body) == 1
 
 
 def test_keys_are_split_before_a_scan():

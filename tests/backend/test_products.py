@@ -11,7 +11,7 @@ from spile._impl.backends import compile as compiler
 from spile._impl.base import config
 from spile._impl.loops.steps import Call, all_steps
 from spile.scipy import signal
-from tests.backend.test_plans import checked, data
+from tests.backend.test_plans import checked, data, kernels
 from tests.oracle import assert_same, run
 
 
@@ -45,7 +45,7 @@ def test_a_few_rows_read_a_matrix_that_fits_the_caches_without_packing_it():
 
 def test_integers_are_blocked_and_wrap_around():
     a = np.random.default_rng(0).integers(-(2**31), 2**31, (70, 70), np.int32)
-    (kernel,) = checked(jnp.matmul, a, a).loops.steps
+    (kernel,) = kernels(checked(jnp.matmul, a, a))
     assert all(schedule.nest.blocking for schedule in kernel.body)
 
 

@@ -173,5 +173,7 @@ def routine_cost(machine: Machine, name: str, parameters: Sequence[int], element
     if name not in _FORMULAS:
         return serial(machine.call + TRANSCENDENTAL_COST * elements)
     cost = _FORMULAS[name](*parameters)
-    cycles = machine.call + cost.work / machine.lanes()
+    # What deals out elements one by one gains nothing from wider vectors.
+    per_cycle = machine.row_piece if name in ("argsort", "scatter_add") else machine.lanes()
+    cycles = machine.call + cost.work / per_cycle
     return Cost(cycles, cycles / max(cost.work / max(cost.span, 1), 1))

@@ -83,9 +83,17 @@ def _interchanged(context: Context, loop: Repeat) -> Parallel | None:
             if batch and carry not in batch.axes and batch.count in carry.shape:
                 seeds.append((carry, carry.shape.index(batch.count)))
                 batch = graph.batch_axes(seeds)
-        if not batch or not (found := _choose_tile(machine, loop, batch)):
+        if batch and (tasks := _in_tiles(context, loop, batch)):
+            return tasks
+    return None
+
+
+def _in_tiles(context: Context, loop: Repeat, batch: BatchAxes) -> Parallel | None:
+    """With a batch element in each vector lane if that suits them, and else in their own layout."""
+    machine = context.machine
+    for in_lanes in (True, False) if _suits_lanes(machine, batch) else (False,):
+        if not (tile := _choose_tile(machine, loop, batch, in_lanes)):
             continue
-        tile, in_lanes = found
         # A routine may want more batch elements than the nests do, to fill its own lanes.
         tiles = {tile, max(tile, min(machine.row_piece, batch.count))} if batch.calls else {tile}
         costs = {n: _costs(context, loop, batch, n, in_lanes) for n in sorted(tiles)}
@@ -95,8 +103,27 @@ def _interchanged(context: Context, loop: Repeat) -> Parallel | None:
     return None
 
 
-def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int, bool] | None:
-    """How many batch elements run together, and whether each has a vector lane.
+def _element_bytes(batch: BatchAxes) -> int:
+    """One batch element's part of the largest array."""
+    return max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in batch.axes) // batch.count
+
+
+def _row_lengths(batch: BatchAxes) -> list[int]:
+    return [1 if a == len(t.shape) - 1 else estimate(t.shape[-1]) for t, a in batch.axes.items()]
+
+
+def _suits_lanes(machine: Machine, batch: BatchAxes) -> bool:
+    """Batch elements whose own arrays fill vectors keep their layout, and are only shared out."""
+    lanes, rows = machine.lanes(), _row_lengths(batch)
+    return (
+        batch.count >= lanes
+        and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
+        and lanes * _element_bytes(batch) <= machine.cached_bytes
+    )
+
+
+def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes, in_lanes: bool) -> int | None:
+    """How many batch elements run together.
 
     A larger tile hides latency and repeats less of the work that all elements share, but its state
     must stay in cache and leave enough tiles for the threads. None if no tile's state would fit.
@@ -111,13 +138,8 @@ def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int,
     most_runs = max([nests[nest] for nest in own], default=1) or 1
     shared = [nest for nest in nests if nest not in batch.variables]
     repeated = sum(arithmetic(machine, nest) * max(nests[nest] // most_runs, 1) for nest in shared)
-    element_bytes = max(estimate(t.size) * max(t.dtype.itemsize, 4) for t in batch.axes)
-    element_bytes //= batch.count
+    element_bytes, rows = _element_bytes(batch), _row_lengths(batch)
     has_product = any(nest.blocking for nest in nests)
-    rows = [1 if a == len(t.shape) - 1 else estimate(t.shape[-1]) for t, a in batch.axes.items()]
-    # Batch elements whose own arrays fill vectors keep their layout, and are only shared out.
-    in_lanes = batch.count >= lanes and 2 * sum(n >= 4 * lanes for n in rows) <= len(rows)
-    in_lanes &= lanes * element_bytes <= machine.cached_bytes
     if not in_lanes:
         least = 12 if has_product else 1
         tile = min(-(-batch.count // 4), max(room // element_bytes, least))
@@ -144,7 +166,7 @@ def _choose_tile(machine: Machine, loop: Repeat, batch: BatchAxes) -> tuple[int,
             ):
                 break
             tile *= 2
-    return (tile, in_lanes) if tile * element_bytes <= machine.cached_bytes else None
+    return tile if tile * element_bytes <= machine.cached_bytes else None
 
 
 def _costs(
