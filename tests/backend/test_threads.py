@@ -156,3 +156,15 @@ def test_routines_and_loops_with_large_states_run_together():
     program = checked(both_ways, data(200, 200) / 30, data(300, 200), tolerance=1e-4)
     shared = [tasks_of(step) for step in program.loops.steps if tasks_of(step)]
     assert [[type(task.main) for task in tasks] for tasks in shared] == [[Repeat] * 2, [Call] * 2]
+
+
+def test_a_small_stencil_is_shared_out_since_its_loads_straddle_lines(any_target):
+    def smooth(u, into):
+        inner = u[1:-1, 1:-1]
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        return into.at[1:-1, 1:-1].set(0.6 * inner + 0.1 * around)
+
+    def relax(*grids):
+        return lax.fori_loop(0, 50, lambda _, x: (smooth(*x), x[0]), grids)
+
+    assert checked(relax, data(182, 182), data(182, 182)).code.facts.parallelism > 2

@@ -36,11 +36,20 @@ def arithmetic(machine: Machine, nest: Nest) -> float:
     return vectors if nest.blocking else vectors * nest.cost + nest.points * nest.gathers
 
 
+def _straddling(machine: Machine, nest: Nest) -> float:
+    """A stencil's loads are not aligned, and one that straddles two cache lines takes two turns."""
+    if nest.is_inline or nest.blocking or nest.sequential:
+        return 0
+    shifted = len(nest.loads) - len({load.tensor for load in nest.loads})
+    share = machine.vector_bytes / machine.line_bytes
+    return shifted * share * machine.vectors(nest.points, nest.itemsize)
+
+
 def nests_work(machine: Machine, nests: Iterable[Nest], cached: Container[Tensor] = ()) -> float:
     """The cycles of nests that share tiles, of which `cached` exist only a tile at a time."""
     work, touched = 0.0, dict[Tensor, int]()
     for nest in nests:
-        work += arithmetic(machine, nest)
+        work += arithmetic(machine, nest) + _straddling(machine, nest)
         for x in () if nest.is_inline else (*nest.reads, *nest.writes):
             if not (x.in_registers or x in cached):
                 part = min(estimate(x.size), nest.points) * x.dtype.itemsize
