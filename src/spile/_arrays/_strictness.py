@@ -19,7 +19,7 @@ numpy_rank_promotion = config.define_choice(
 
 # From the user's call of an operator or an elementwise function, only these lead here.
 _ON_THE_WAY = {
-    f"spile.numpy._{name}" for name in "arithmetic methods operands strictness ufuncs".split()
+    f"spile._arrays._{name}" for name in "arithmetic methods operands strictness ufuncs".split()
 }
 
 

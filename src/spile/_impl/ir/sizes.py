@@ -74,7 +74,7 @@ def _derived(operation: str, a: Size, b: Size, low: float, high: float) -> Size:
 
 
 def from_terms(terms: dict[Monomial, int]) -> Size:
-    terms = {monomial: c for monomial, c in terms.items() if c}
+    terms = {m: c for m, c in terms.items() if c} if 0 in terms.values() else terms.copy()
     if not terms or (len(terms) == 1 and () in terms):
         return terms.get((), 0)
     return Poly(terms)
@@ -119,20 +119,20 @@ class Poly:
         return " ".join(parts).removeprefix("+ ")
 
     def __add__(self, other: Size) -> Size:
-        if not _is_size(other):
-            return self.as_value() + other if isinstance(other, float) else NotImplemented
         if type(other) is int and not other:
             return self
+        if not _is_size(other):
+            return self.as_value() + other if isinstance(other, float) else NotImplemented
         terms = dict(self.terms)
         for monomial, c in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + c
         return from_terms(terms)
 
     def __mul__(self, other: Size) -> Size:
+        if type(other) is int and other:
+            return self if other == 1 else Poly({m: c * other for m, c in self.terms.items()})
         if not _is_size(other):
             return self.as_value() * other if isinstance(other, float) else NotImplemented
-        if type(other) is int and other == 1:
-            return self
         terms: dict[Monomial, int] = {}
         for right, d in terms_of(other).items():
             for left, c in self.terms.items():

@@ -115,7 +115,7 @@ def cold_nests(machine: Machine, program: Block) -> set[Nest]:
 def parallelism(machine: Machine, block: Block) -> float:
     """The work over its longest chain, which bounds what any number of cores can gain."""
     cost = block_cost(replace(machine, hand_off=1), block)
-    return max(cost.work, 1) / max(cost.span, 1)
+    return round(max(cost.work, 1) / max(cost.span, 1), 1)
 
 
 def count_work(program: Block) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ Size = int | Poly
 Index = tuple[Size, ...]
 
 _TYPICAL_DIMENSION = 1024  # Long enough to be worth vectors and, in two dimensions, threads.
+
+_NO_VARIABLES = frozenset[Atom]()
 
 
 def estimate(size: Size) -> int:
@@ -70,8 +73,10 @@ class Node:
     variables: frozenset[Atom] = field(default=frozenset(), init=False)
 
     def _depend(self, nodes: Iterable[Node], indices: Iterable[Size] = ()) -> None:
-        used = frozenset().union(*map(sizes.variables, indices))
-        self.children = (*nodes, *[v.payload.node for v in sorted(used) if v.payload])
+        used, self.children = _NO_VARIABLES, tuple(nodes)
+        if indices:
+            used = used.union(*map(sizes.variables, indices))
+            self.children += tuple([v.payload.node for v in sorted(used) if v.payload])
         self.variables = used.union(*[child.variables for child in self.children])
 
 
@@ -159,12 +164,21 @@ def loop_variable(name: str, extent: Size) -> Size:
 
 def domain_index(shape: Iterable[Size]) -> Index:
     """Variables that run over a shape. Axes of size 1 take none, so they do not hinder merging."""
+    shape = tuple(shape)
+    # Symbolic sizes are equal if their names are, though their bounds may differ.
+    return (_static_domain if sizes.is_static(*shape) else _domain)(shape)
+
+
+def _domain(shape: tuple[Size, ...]) -> Index:
     index: list[Size] = []
     count = 0
     for extent in shape:
         index.append(loop_variable(f"i{count}", extent))
         count += extent != 1
     return tuple(index)
+
+
+_static_domain = functools.lru_cache(1024)(_domain)
 
 
 def unflatten(position: Size, shape: Iterable[Size]) -> Index:

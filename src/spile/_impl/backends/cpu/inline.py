@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from spile._impl.backends.cpu.frame import MAX_SCALARS, Frame, pieces
 from spile._impl.backends.cpu.points import Number, Point
 from spile._impl.backends.cpu.ssa import SsaValue, constant
 from spile._impl.ir.sizes import Atom
+from spile._impl.loops.nodes import Load
 from spile._impl.loops.steps import Assignment, Kind, Nest, identity
 
 _EXPENSIVE = 15  # An operation that costs this much is worth packing even two scalars for.
@@ -26,19 +28,49 @@ def emit_inline(frame: Frame, nest: Nest) -> None:
 
 
 def _assign(frame: Frame, nest: Nest, assignment: Assignment, width: int) -> None:
-    if not nest.variables:
-        points = [Point(frame, {})]
-    else:
-        points = [
-            Point(frame, _bind(nest.variables, numbers), lanes)
-            for numbers, lanes in pieces(nest.points, width)
-        ]
+    points = [
+        Point(frame, dict(zip(nest.variables, values, strict=True)), lanes)
+        for values, lanes in _vectors_of(tuple([v.limit for v in nest.variables]), width)
+    ]
+    for load in nest.loads:
+        if parts := _parts_in_line(frame, load, assignment, width):
+            for k, point in enumerate(points):
+                point.assume(load, parts[k if load.variables else 0])
     values = [point.value(assignment.value) for point in points]
     if assignment.kind is Kind.STORE and assignment.target.in_registers:
         frame.hold(assignment.target, values, width)
         return
     for point, value in zip(points, values, strict=True):
         point.update(assignment, value)
+
+
+@functools.lru_cache(1024)
+def _vectors_of(extents: tuple[int, ...], width: int) -> list[tuple[list[Number], Lanes]]:
+    """The indices in each vector of a domain. Most nests share a few domains."""
+    return [(_indices(extents, at), lanes) for at, lanes in pieces(math.prod(extents), width)]
+
+
+def _parts_in_line(
+    frame: Frame, load: Load, assignment: Assignment, width: int
+) -> list[SsaValue] | None:
+    """The registers of a scalar, or of an operand that is laid out as the result will be.
+
+    Most operands are, and working out each lane's position would be most of the emitter's time.
+    """
+    source, target = load.tensor, assignment.target
+    held = frame.held.get(source)
+    if not (held and source.in_registers) or source.value is not None or source.origin:
+        return None
+    if not source.shape:
+        return held.parts if held.width == 1 else None
+    is_in_line = (
+        assignment.kind is Kind.STORE
+        and target.in_registers
+        and held.width == width
+        and not (source.order or target.order or target.origin)
+        and (source.shape, load.index) == (target.shape, assignment.index)
+    )
+    return held.parts if is_in_line else None
 
 
 def _choose_width(frame: Frame, nest: Nest) -> int:
@@ -57,13 +89,17 @@ def _choose_width(frame: Frame, nest: Nest) -> int:
     return min(lanes, next_power_of_two(nest.points))
 
 
+def _indices(extents: Sequence[int], numbers: np.ndarray) -> list[Number]:
+    """Of the points with these row-major numbers."""
+    indices: list[Number] = []
+    for extent in reversed(extents):
+        numbers, values = np.divmod(numbers, extent)
+        indices.insert(0, int(values[0]) if len(values) == 1 else values)
+    return indices
+
+
 def _bind(variables: Sequence[Atom], numbers: np.ndarray) -> dict[Atom, Number]:
-    """The variables' values at the points with these row-major numbers."""
-    bindings = {}
-    for variable in reversed(variables):
-        numbers, values = np.divmod(numbers, variable.limit)
-        bindings[variable] = int(values[0]) if len(values) == 1 else values
-    return bindings
+    return dict(zip(variables, _indices([v.limit for v in variables], numbers), strict=True))
 
 
 def _reduce(frame: Frame, nest: Nest, reduction: Assignment, width: int) -> None:

@@ -87,12 +87,20 @@ class Point:
         self.arms: Arms | None = None
         self._numbers = bindings | frame.dimensions
         self._values: dict[Node, SsaValue] = {}
+        self._offsets: dict[tuple[Poly, object], Offset] = {}
 
     # Indices
 
     def offset(self, size: Size) -> Offset:
         if type(size) is not Poly:
             return Offset((), size, None)
+        # Most loads of a nest have the same few offsets. A value serves only within its scope.
+        key = size, self.b.scope
+        if (known := self._offsets.get(key)) is None:
+            known = self._offsets[key] = self._evaluate_offset(size)
+        return known
+
+    def _evaluate_offset(self, size: Poly) -> Offset:
         fixed: Any = 0
         uniform, varying = [], None
         for monomial, factor in size.terms.items():
@@ -208,6 +216,9 @@ class Point:
         if value is None:
             value = self._values[node] = self._evaluate(node)
         return value
+
+    def assume(self, node: Node, value: SsaValue) -> None:
+        self._values[node] = value
 
     def _evaluate(self, node: Node) -> SsaValue:
         if self.arms and is_select(node):
@@ -376,6 +387,7 @@ class Point:
             mask = self.b.binary("and", self.lanes.mask, mask) if mask else self.lanes.mask
         inner.lanes = Lanes(self.lanes.width, active, mask)
         inner._values, inner._numbers = dict(self._values), dict(self._numbers)
+        inner._offsets = {}
         return inner
 
     # Assignments

@@ -74,6 +74,8 @@ def constant(value: Any, dtype: DType, lanes: int = 1) -> SsaValue:
     """A scalar repeated `lanes` times, or a vector with the entries of an array."""
     if type(value) is int or (type(value) is float and value):  # Zeros differ, yet are equal.
         return _remembered_constant(value, dtype, lanes)
+    if type(value) is np.ndarray and value.dtype == dtype and value.ndim <= 1:
+        return _constant_of_bytes(value.tobytes(), dtype, lanes)
     return _constant(value, dtype, lanes)
 
 
@@ -93,6 +95,11 @@ def _constant(value: Any, dtype: DType, lanes: int) -> SsaValue:
 
 
 _remembered_constant = functools.lru_cache(4096, typed=True)(_constant)
+
+
+@functools.lru_cache(4096)
+def _constant_of_bytes(data: bytes, dtype: DType, lanes: int) -> SsaValue:
+    return _constant(np.frombuffer(data, dtype), dtype, lanes)
 
 
 def int64(value: int) -> SsaValue:
@@ -207,6 +214,11 @@ class Function:
         if size not in self._sinks:
             self._sinks[size] = self.stack(size)
         return self._sinks[size]
+
+    @property
+    def scope(self) -> object:
+        """Stands for the innermost loop or branch that code is now going into."""
+        return self._scopes[-1]
 
     def token(self) -> SsaValue:
         """Stands for the present state of some memory. Loads that name it stay after this point."""
