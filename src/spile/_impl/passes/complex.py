@@ -21,6 +21,7 @@ from spile._impl.ops.indexing import gather, gather_p, scatter, scatter_p
 from spile._impl.ops.reductions import merge_axes, reduce_max_p, reduce_min_p, reduce_prod_p
 from spile._impl.ops.shape import concatenate, expand_dims, filled, index_in_dim, iota_p
 from spile._impl.passes.complex_math import FORMULAS, Complex, Real, multiply, where
+from spile._impl.passes.complex_moves import MOVES
 from spile._impl.trace.basic import broadcast_to, move_axis, reshape
 from spile._impl.trace.core import Primitive, Value, literal, on_behalf_of
 from spile._impl.trace.declare import Rules, primitive
@@ -115,18 +116,34 @@ def _split_equation(eqn: Equation, operands: list[Parts]) -> list[Parts]:
         results = declared.bind(*_flatten(operands), **eqn.params)
         return [[x] for x in results] if declared.multiple_results else [[results]]
     if declared.is_partwise:
-        return [_partwise(declared, *operands, **eqn.params)]
+        return [_with_whole(eqn, operands, _partwise(declared, *operands, **eqn.params))]
     if declared.is_builtin and declared.name in FORMULAS:
         parts = _apply(FORMULAS[declared.name], *operands)
         return [[broadcast_to(x, eqn.outvars[0].aval.shape) for x in parts]]
     if declared in _RULES:
-        return [_RULES[declared](declared, *operands, **eqn.params)]
+        return [_with_whole(eqn, operands, _RULES[declared](declared, *operands, **eqn.params))]
     if declared.routine is None:
         raise NotImplementedError(
             f"The primitive '{declared}' cannot be compiled for complex numbers."
         )
     results = interleaved_routine_p.bind(*map(_interleave, operands), original=eqn)
     return list(map(_separate, results, [var.aval for var in eqn.outvars]))
+
+
+def _with_whole(eqn: Equation, operands: list[Parts], result: Parts) -> Parts:
+    """An equation that moves interleaved numbers also does so without taking them apart.
+
+    Arithmetic reads the parts, and a routine or an output the whole. What is unread is pruned.
+    """
+    move = MOVES.get(eqn.primitive)
+    if not (move and any(isinstance(x, _Separated) for x in operands[:1])):
+        return result
+    whole = move(*map(_interleave, operands), **eqn.params)
+    if whole is None:
+        return result
+    parts = _Separated(result)
+    parts.whole = whole
+    return parts
 
 
 def _split_body(closed: ClosedJaxpr) -> ClosedJaxpr:

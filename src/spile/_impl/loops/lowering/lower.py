@@ -13,6 +13,7 @@ from spile._impl.loops.lowering import control, products, updates
 from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import (
+    FromIndex,
     Index,
     Node,
     Tensor,
@@ -29,6 +30,7 @@ from spile._impl.loops.steps import (
 )
 from spile._impl.model.machine import operation_cost
 from spile._impl.ops.calls.identity import optimization_barrier_p
+from spile._impl.ops.compare import select_n_p
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.control.sized import sized_call_p
@@ -126,20 +128,22 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
         if isinstance(operand, Deferred) and operand.stored is None:
             result.cost += operand.cost
             result.depth = max(result.depth, operand.depth + 1)
-    is_counting = primitive.is_index_arithmetic and dtype.kind in "biu"
-    result.is_counted = (
-        is_counting
-        and result.cost <= 2 * lowering.context.machine.store_and_load
-        and all(
-            math.prod(x.shape) == 1 or (isinstance(x, Deferred) and x.is_counted and not x.stored)
-            for x in operands
-        )
-    )
+    if dtype.kind in "biu" and all(map(_is_counted, operands)):
+        is_cheap = result.cost <= 2 * lowering.context.machine.store_and_load
+        result.is_counted = primitive.is_index_arithmetic and is_cheap
+        # Ranges often settle a select, such as that for a negative index, and leave a plain sum.
+        if primitive is select_n_p and count > 1:
+            if type(lowering.elements.read(result, domain_index(shape))) is FromIndex:
+                result.is_counted, result.cost = True, 1
     # A small slice taken before an update is stored now. Read later, it would force a copy.
     # A large one that only the update needs, as one colour of a checkerboard, is not worth a pass.
     share = estimate(math.prod(operands[0].shape)) // max(count, 1) if operands else 0
     is_part = share >= (16 if var in lowering.feeds_next_update else 2)
     lowering.bind(var, result, store=result.reads_updated and is_part)
+
+
+def _is_counted(x: Array) -> bool:
+    return math.prod(x.shape) == 1 or (isinstance(x, Deferred) and x.is_counted and not x.stored)
 
 
 def _elementwise(lowering: Lowering, eqn: Equation, operands: list[Array], index: Index) -> Node:

@@ -20,6 +20,7 @@ from spile._impl.loops.scheduling.groups import (
     most_chunks,
     start_group,
 )
+from spile._impl.loops.scheduling.vectorise import transposed_variables
 from spile._impl.loops.steps import Kind, Nest
 from spile._impl.model.machine import Cost, Machine, serial
 
@@ -169,6 +170,7 @@ def _grain(machine: Machine, nest: Nest, variable: Atom) -> tuple[int, int]:
     """What a tile's rows should be a multiple of, and how many it should have to run well."""
     if nest.blocking is None:
         is_across_rows = variable == nest.variables[-1] and len(nest.variables) > 1
+        is_across_rows |= variable in transposed_variables(machine, nest)
         return (machine.row_piece, 1) if is_across_rows else (1, 1)
     if variable == nest.blocking.across:
         return nest.blocking.vectors * nest.blocking.width, 1

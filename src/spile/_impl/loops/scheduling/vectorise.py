@@ -11,6 +11,7 @@ from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import (
     Choose,
+    FromIndex,
     Index,
     Load,
     Size,
@@ -21,7 +22,7 @@ from spile._impl.loops.nodes import (
 )
 from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
-from spile._impl.model.machine import Machine, serial
+from spile._impl.model.machine import Machine, operation_cost, serial
 
 _LEAST_REUSE = 4  # Reads of each element, below which no other layout is even costed.
 
@@ -122,6 +123,8 @@ def _schedule_loops(
     if best.variables:
         _add_vector_loop(machine, schedule, best, extents, copies, is_hot)
     _order_loops(schedule)
+    if is_hot:
+        _finish_lines(machine, schedule)
     if is_hot and schedule.vector and schedule.vector is not schedule.loops[-1]:
         schedule.prefetched = _read_by_columns(machine, nest, best.variables, schedule.loops[-1])
     has_tests = any(type(node) is Choose for node in nest.nodes)
@@ -331,6 +334,7 @@ def _choices(
     covers only a part.
     """
     arithmetic = max(nest.cost - len(accesses), 1)
+    counters = [node.index for node in nest.nodes if type(node) is FromIndex]
     yield _Choice(arithmetic + len(accesses), (), 1, 1)
     runs: list[tuple[Atom, ...]] = [(v,) for v in reversed(variables)]
     kept = [v for v in variables if not any(v in a.reduced for a in nest.assignments)]
@@ -351,12 +355,22 @@ def _choices(
             if math.lcm(period, width) > 5 * width:
                 continue
         per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
+        if len(run) > 1 and period == 1:  # A counter that is used as a value is then divided out.
+            divided = any(not _joins(index, run, run_extents) for index in counters)
+            per_vector += divided * operation_cost("div")
         vectors = -(-count // width)
         for assignment in nest.assignments:
             if run[0] in assignment.reduced:  # Work across lanes: at each step, or once at the end.
                 across = 2 * math.log2(width)
                 per_vector += across if assignment.kind is Kind.CUMULATE else across / vectors
         yield _Choice((per_vector * vectors + 2) / count, run, width, period)
+
+
+def _joins(index: Size, run: tuple[Atom, ...], extents: list[Size]) -> bool:
+    """Whether the index is linear in the position along the run."""
+    terms = sizes.terms_of(index)
+    strides = [terms.get((v,), 0) for v in run]
+    return all(s == strides[-1] * math.prod(extents[k + 1 :]) for k, s in enumerate(strides))
 
 
 def _access_cost(
@@ -510,3 +524,29 @@ def _order_loops(schedule: Schedule) -> None:
     if len(reductions) == 1:
         (reduced,) = reductions
         schedule.loops.sort(key=lambda loop: loop.covers <= reduced)
+
+
+def transposed_variables(machine: Machine, nest: Nest) -> set[Atom]:
+    """The outer variables of a transposition, which run along the rows of a large operand."""
+    if any(a.kind is not Kind.STORE for a in nest.assignments):
+        return set()
+    along_rows = {
+        sizes.as_atom(load.index[(load.tensor.order or (-1,))[-1]])
+        for load in nest.loads
+        if estimate(load.tensor.nbytes) > machine.cached_bytes
+        and not load.variables.isdisjoint(nest.variables[-1:])
+    }
+    return {v for v in nest.variables[:-1] if v in along_rows}
+
+
+def _finish_lines(machine: Machine, schedule: Schedule) -> None:
+    """In a transposition, a short loop along the rows that are read goes innermost.
+
+    Each line is then used up while it is in the first cache, and a few rows are written at once.
+    """
+    transposed, loops = transposed_variables(machine, schedule.nest), schedule.loops
+    for loop in loops[:-1]:
+        is_short = loop is not schedule.vector and estimate(loop.extent) <= machine.streams
+        if is_short and loop.covers <= transposed:
+            loops.append(loops.pop(loops.index(loop)))
+            return
