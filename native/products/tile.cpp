@@ -6,6 +6,8 @@
 #include "products/packing.h"
 #if SPILE_VECTOR_BYTES == 64
 #include "products/narrow.h"
+#elif SPILE_VECTOR_BYTES == 32
+#include "products/pairs.h"
 #endif
 
 #define SPILE_JOIN(start, bytes) start##bytes
@@ -152,6 +154,12 @@ bool multiply_narrow([[maybe_unused]] const ProductTile& tile, [[maybe_unused]] 
   if (both_are(Element::kInt8) && tile.is_integer) {
     if (tile.rows > 16 && has_amx()) return with(Amx<uint8_t, int32_t>());
     if (has_vnni()) return with(Vnni());
+  }
+#elif SPILE_VECTOR_BYTES == 32
+  const auto suits = [](const Factor& x) { return x.element == Element::kInt8 && x.column == 1; };
+  if (tile.is_integer && !tile.has_few_rows && suits(tile.left) && suits(tile.right)) {
+    Pairs kernel;
+    return multiply_blocks(kernel, tile, choose_blocks<Pairs>(tile, 256), scratch);
   }
 #endif
   return false;

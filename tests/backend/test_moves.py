@@ -5,6 +5,7 @@ import pytest
 
 import spile.numpy as jnp
 from spile import lax
+from spile._impl.backends import compile as compiler
 from tests.backend.test_plans import checked, data, kernels
 
 
@@ -38,3 +39,10 @@ def test_a_transposition_uses_up_each_line_that_it_reads(any_target):
     (kernel,) = kernels(checked(jnp.transpose, data(700, 3008)))
     (schedule,) = kernel.body
     assert schedule.loops[-1] is not schedule.vector and schedule.loops[-1].extent == 16
+
+
+def test_a_row_of_three_vectors_takes_no_loop(any_target):
+    rows = np.random.default_rng(0).integers(0, 50, 20_000, np.int32)
+    lanes = compiler.current_target().vector_bytes // 4
+    program = checked(lambda table, rows: table[rows], data(50, 3 * lanes), rows)
+    assert kernels(program)[-1].body[-1].block == 3 * lanes

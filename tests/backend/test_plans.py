@@ -526,6 +526,18 @@ def test_a_product_of_a_few_terms_fuses_with_its_reader(any_target):
     assert program.arena_bytes == 0 and len(kernel.body) == 1
 
 
+def test_a_solver_that_needs_no_carry_runs_before_the_scan():
+    def relax(x, times):
+        def step(x, t):
+            root = lax.fori_loop(0, 30, lambda _, e: t + 0.5 * jnp.sin(e), t)
+            return x + 0.01 * (root - x), None
+
+        return lax.scan(step, x, times)[0]
+
+    checked(relax, data(100), data(64))
+    assert rewrite.fired["move_before_scan"] == 1
+
+
 def test_keys_are_split_before_a_scan():
     def walk(keys):
         step = lambda x, key: (x / 2 + random.uniform(random.split(key)[1]), None)

@@ -116,6 +116,7 @@ SWITCHES = {
     "a_product_of_a_few_terms_fuses_with_its_reader": [
         off("backends.generate.Machine", partial(Machine, short_axis=1))
     ],
+    "a_solver_that_needs_no_carry_runs_before_the_scan": [refusing("fission")],
     "keys_are_split_before_a_scan": [refusing("fission")],
     "the_gradient_of_a_bias_is_summed_after_the_scan": [without_fission()],
     "long_pieces_of_a_concatenation_each_run_their_own_code": [

@@ -83,9 +83,28 @@ class _Scan:
     def _fits(self, crossing: Iterable[Operand]) -> bool:
         return bool(self.length * nbytes_of(crossing) <= self.graph.machine.spare_bytes)
 
+    def _is_movable(self, eqn: Equation) -> bool:
+        """Whether it is pure and has a batching rule that makes it one operation on all steps.
+
+        An inner scan counts if it works on a few numbers, as the iterations of a solver often do.
+        """
+        primitive = eqn.primitive
+        if primitive is scan_p:
+            body, most = eqn.params["jaxpr"].jaxpr, self.graph.machine.short_axis
+            held = [*body.invars, *[var for inner in body.eqns for var in inner.outvars]]
+            return (
+                is_static(eqn.params["length"], *[var.aval.size for var in held])
+                and all(var.aval.size <= most for var in held)
+                and all(map(self._is_movable, body.eqns))
+            )
+        if primitive is known_array_p:
+            return True
+        is_plain = primitive.elementwise or primitive.element or primitive.reduction
+        return bool(is_plain or primitive is dot_general_p) and primitive.is_builtin
+
     def _is_wasteful(self, eqn: Equation) -> bool:
         """Whether it is expensive, and on so few elements that most of each vector is idle."""
-        machine, cost = self.graph.machine, operation_cost(eqn.primitive.name)
+        machine, cost = self.graph.machine, _instructions(eqn)
         if cost < TRANSCENDENTAL_COST or (count := _size(eqn.outvars)) > machine.short_axis:
             return False
         filled = machine.vectors(count, eqn.outvars[0].aval.storage_dtype.itemsize)
@@ -136,7 +155,7 @@ class _Scan:
         known, moved, early = {*self.constants, *self.slices}, list[Operand](), []
         moved_vars: set[Operand] = set()
         for eqn in self.eqns:
-            if _is_movable(eqn) and all(type(x) is Literal or x in known for x in eqn.invars):
+            if self._is_movable(eqn) and all(type(x) is Literal or x in known for x in eqn.invars):
                 known.update(eqn.outvars)
                 early.append(eqn)
                 sources = [x for x in eqn.invars if x in moved_vars]
@@ -159,11 +178,11 @@ class _Scan:
         In `y = log(c)`, the scan stacks `c`, and `log` runs on all of it afterwards. What reads
         such a result goes with it. `factors` are still needed in the loop.
         """
-        rooted = [x for eqn in self.eqns if not _is_movable(eqn) for x in eqn.invars]
+        rooted = [x for eqn in self.eqns if not self._is_movable(eqn) for x in eqn.invars]
         roots = [*self.outputs[: len(self.carries)], *rooted, *factors]
         held, late, made = prune_equations(self.eqns, roots)[1], [], set[Operand]()
         for eqn in self.eqns:
-            is_free = _is_movable(eqn) and held.isdisjoint(eqn.outvars)
+            is_free = self._is_movable(eqn) and held.isdisjoint(eqn.outvars)
             if is_free and (self._is_wasteful(eqn) or not made.isdisjoint(eqn.invars)):
                 late.append(eqn)
                 made.update(eqn.outvars)
@@ -223,13 +242,10 @@ def _size(operands: Iterable[Operand]) -> Any:
     return max(x.aval.size for x in operands)
 
 
-def _is_movable(eqn: Equation) -> bool:
-    """Whether it is pure and has a batching rule that makes it one operation on all steps."""
-    primitive = eqn.primitive
-    if primitive is known_array_p:
-        return True
-    is_plain = primitive.elementwise or primitive.element or primitive.reduction
-    return bool(is_plain or primitive is dot_general_p) and primitive.is_builtin
+def _instructions(eqn: Equation) -> int:
+    if eqn.primitive is scan_p:
+        return int(eqn.params["length"] * sum(map(_instructions, eqn.params["jaxpr"].jaxpr.eqns)))
+    return operation_cost(eqn.primitive.name)
 
 
 def _is_sum_of(factors: Sequence[Operand], eqn: Equation, total: Var) -> bool:

@@ -494,6 +494,10 @@ def _add_vector_loop(
         and (count % (2 * block) == 0 or count >= (4 if is_chained else 16) * block)
     ):
         block *= 2
+    is_whole = sizes.is_static(extent) and count % block == 0
+    vectors = count // choice.width
+    if is_hot and is_whole and vectors <= machine.chains and vectors * cost <= machine.cheap_body:
+        block = count  # A loop of three steps costs more than they do.
     counter = loop_variable("block", (extent + block - 1) // block)
     lane = loop_variable("lane", block)
     positions = unflatten(counter * block + lane, run_extents)
