@@ -13,8 +13,8 @@ import spile
 
 SOURCE = Path(spile.__file__).parent
 INTERNAL = "base ir trace transforms ops model passes loops backends api".split()
-LIBRARY = ["spile._loading", "spile._arrays", "spile.lax", "spile", "spile.compat"]
-LAYERS = ["spile._native", *(f"spile._impl.{name}" for name in INTERNAL), *LIBRARY]
+LIBRARY = "._old_homes", "._loading", "._arrays", ".lax", "", ".compat"
+LAYERS = [f"spile{name}" for name in ("._native", *[f"._impl.{x}" for x in INTERNAL], *LIBRARY)]
 
 
 # Each is made late, inside a function. docs/architecture.md says why it is needed.

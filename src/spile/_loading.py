@@ -14,6 +14,7 @@ from opcode import opmap
 from types import FrameType, ModuleType
 from typing import Any
 
+from spile import _old_homes
 from spile._impl.api.library import wrap_functions
 
 MISSING: Any = object()
@@ -123,8 +124,10 @@ class PublicModuleFinder:
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not name.startswith("spile.") or name.startswith(_OWN_PACKAGES):
+        if not name.startswith("spile."):
             return None
+        if (old := _old_homes.find_spec(name, path)) or name.startswith(_OWN_PACKAGES):
+            return old
         spec: Any = PathFinder.find_spec(name, path)
         if spec is None:
             loader: Any = Loader(None)

@@ -126,6 +126,13 @@ def test_a_script_sends_its_functions_to_other_processes(library, runner):
     subprocess.run(command, env=os.environ | {"LIBRARY": library}, check=True, timeout=120)
 
 
+def test_each_function_that_the_first_release_could_pickle_loads():
+    """The file maps a module and a name to that function's own pickle."""
+    pickles = pickle.loads((Path(__file__).parent / "version_1_functions.pickle").read_bytes())
+    assert len(pickles) > 600
+    assert [pickle.loads(x).__name__ for x in pickles.values()] == [name for _, name in pickles]
+
+
 def test_pickles_of_the_first_release_load():
     """Each function in it gives 6 for `(2., 3.)`."""
     functions, kinds = pickle.loads((Path(__file__).parent / "version_1.pickle").read_bytes())

@@ -30,7 +30,7 @@ def test_the_steps_of_a_map_are_shared_out(count):
         )
         return lax.scan(lambda _, x: (None, step(x)), None, rows, reverse=True)[1]
 
-    program = checked(each, data(count, 300)[:, : 300 if count == 2 else 3], tolerance=1e-3)
+    program = checked(each, data(count, 300)[:, : 300 if count == 2 else 5], tolerance=1e-3)
     assert parallel_maps(program) == 1
     assert program.code.facts.parallelism > min(count, 8) / 2
 
