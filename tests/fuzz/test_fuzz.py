@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from spile._impl.model.machine import Machine
-from tests.fuzz import campaign, inputs
+from tests.fuzz import campaign, counts, inputs
 from tests.fuzz.check import Wasteful, compare
 from tests.fuzz.generate import generate
 from tests.fuzz.shrink import shrink
@@ -55,9 +55,13 @@ def test_shrinking_keeps_only_what_a_failure_needs():
     assert len(small.outputs) == 1 and len(small.body) <= 4
 
 
-def test_a_plan_that_doubles_at_each_link_of_a_chain_is_caught():
+def test_a_plan_that_doubles_at_each_link_of_a_chain_is_caught(monkeypatch):
+    # A plan that exceeds the usual limit takes minutes to compile, so this one is stricter.
+    monkeypatch.setattr(counts, "FACTORS", counts.FACTORS._replace(code=25))
+    monkeypatch.setattr(counts, "ALLOWANCES", counts.ALLOWANCES._replace(code=0))
+
     def run():
-        links = lambda x: [inputs.chain(x, x[0], ["dynamic_roll"], 12)]
+        links = lambda x: [inputs.chain(x, x[0], ["dynamic_roll"], 8)]
         compare(links, lambda n: [inputs.sample(0, (300,), "int32")], [True], (True,), (), "host")
 
     run()

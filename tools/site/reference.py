@@ -106,7 +106,8 @@ def entry(owner, name, value, level):
     parts = [f"{'#' * level} `{name}` {{ #{owner}.{name} }}"]
     if not isinstance(value, enum.EnumMeta) and (found := signature(value)) is not None:
         parts.append(f"```{{ .python .signature }}\n{owner}.{name}{found}\n```")
-    if isinstance(value, property) or is_ours(value) or inspect.ismethoddescriptor(value):
+    is_method = level > 2 and inspect.ismethoddescriptor(value)  # NumPy's functions pass for those.
+    if isinstance(value, property) or is_ours(value) or is_method:
         parts += described(docstring(value))
     elif home := getattr(value, "__module__", None):
         parts.append(f"This comes from `{home.partition('.')[0]}`.")
