@@ -224,3 +224,18 @@ def test_a_result_of_zero_takes_no_slow_underflow(name, argument, dtype, isa):
     c.feclearexcept(underflow)
     function(1, out.ctypes.data, operand.ctypes.data, operand.ctypes.data)
     assert not c.fetestexcept(underflow) and not out.any()
+
+
+@pytest.mark.parametrize("name, inverse", [("exp", np.log), ("exp2", np.log2)])
+@each_dtype
+def test_a_subnormal_result_takes_no_slow_underflow_without_avx512(name, inverse, dtype):
+    info, target = np.finfo(dtype), target_for("avx2")
+    operand = inverse(np.geomspace(3 * info.smallest_subnormal, info.smallest_normal / 3, 8))
+    operand = operand.astype(dtype)
+    function, _ = compiled(name, dtype, 8, target)
+    c, out = ctypes.CDLL(ctypes.util.find_library("m")), np.ones_like(operand)
+    underflow = 0x10 if target.triple.startswith("x86_64") else 0x8
+    c.feclearexcept(underflow)
+    function(1, out.ctypes.data, operand.ctypes.data, operand.ctypes.data)
+    assert not c.fetestexcept(underflow)
+    assert errors_in_ulps(out, exact(name, [operand])).max() <= 1

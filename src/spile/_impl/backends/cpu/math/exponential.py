@@ -5,7 +5,15 @@ from __future__ import annotations
 import math
 
 from spile._impl.backends.cpu.math.coefficients import EXP, EXP2, EXPM1
-from spile._impl.backends.cpu.math.floats import LN2, ONE, power_of_two, round_product, scale, words
+from spile._impl.backends.cpu.math.floats import (
+    LN2,
+    ONE,
+    halves_of_power,
+    power_of_two,
+    round_product,
+    scale,
+    words,
+)
 from spile._impl.backends.cpu.math.number import (
     Number,
     at_most,
@@ -44,8 +52,17 @@ def _within(x: Number, limit: float) -> Number:
 
 
 def scale_or_zero(mantissa: Number, n: Number, vanishes: Number) -> Number:
-    """An underflow takes Intel's processors 100 cycles, and a masked softmax is full of them."""
-    return scale(where(vanishes, 0, mantissa), n)
+    """`scale`, for a mantissa below 2. An underflow can take 100 cycles, and a softmax has many.
+
+    So a subnormal result is rounded on top of the smallest normal number, whose spacing it
+    shares, and that is taken off its bits. AVX-512 would lose its one instruction to this, and
+    avoids only the results that vanish.
+    """
+    if n.b.target.has_avx512:
+        return scale(where(vanishes, 0, mantissa), n)
+    first, second = halves_of_power(n)
+    lift = where(n < n.format.minexp, n.like(float(n.format.smallest_normal)), 0)
+    return (fma(mantissa * first, second, lift).bits - lift.bits).as_float()
 
 
 def exp(x: Number) -> Number:

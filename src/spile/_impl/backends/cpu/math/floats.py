@@ -53,10 +53,15 @@ def scale(x: Number, n: Number) -> Number:
     """`x * 2 ** n`, rounded once, for a whole `n` of less than twice the largest exponent."""
     if x.b.target.has_avx512:
         return Number(x.b, _avx512(x.b, "scalef", [x.value, n.value]))
-    twice_biased = (n + (_shifter(n) + n.format.maxexp - 2)).bits
-    half = twice_biased >> 1
-    first, second = ((k << n.format.nmant).as_float() for k in (half, twice_biased - half))
+    first, second = halves_of_power(n)
     return x * first * second
+
+
+def halves_of_power(n: Number) -> tuple[Number, Number]:
+    """Two normal numbers whose product is `2 ** n`, which itself may be out of range."""
+    twice_biased = (n + (_shifter(n) + n.format.maxexp - 2)).bits
+    half, width = twice_biased >> 1, n.format.nmant
+    return (half << width).as_float(), ((twice_biased - half) << width).as_float()
 
 
 def is_positive_normal(x: Number) -> Number:
