@@ -7,7 +7,7 @@
 namespace {
 
 constexpr int kMostRows = 8;  // Each takes a register for its address.
-constexpr int64_t kShortestRun = 256;
+constexpr int64_t kShortestRun = 256, kLongSum = 128;
 constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
 
 // The sums, a row of the right operand and one number of the left must fit in the registers.
@@ -43,7 +43,7 @@ void run_blocks(const Strip<T>& strip, int64_t row, int64_t count) {
   for (; count > 0; --count, row += Rows) {
     const T *left = strip.left + row * left_row, *right = strip.right;
     Vector sums[Rows][Vectors] = {};
-    for (int64_t terms = strip.depth; terms > 0; --terms, left += left_term, right += right_term) {
+    const auto add_term = [&]() __attribute__((always_inline)) {
       Vector ys[Vectors];
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) ys[v] = load(right, v);
@@ -54,9 +54,28 @@ void run_blocks(const Strip<T>& strip, int64_t row, int64_t count) {
 #pragma GCC unroll 8
         for (int v = 0; v < Vectors; ++v) sums[r][v] = L::multiply_add(x, ys[v], sums[r][v]);
       }
-    }
+      left += left_term, right += right_term;
+    };
 
     T* result = strip.result + row * result_row;
+    int64_t terms = strip.depth;
+    if (terms >= kLongSum) {
+      // The result of a large product is out of cache, and arrives while the sums are made.
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) {
+        const char* start = reinterpret_cast<const char*>(result + r * result_row);
+        constexpr int kBytes = Vectors * SPILE_VECTOR_BYTES;
+#pragma GCC unroll 8
+        for (int byte = 0; byte < kBytes; byte += 64) __builtin_prefetch(start + byte, 1);
+        __builtin_prefetch(start + kBytes - 1, 1);
+      }
+      // Only the block that does most of a large product is worth the code.
+      if constexpr (Vectors == kMostVectors && Rows == most_rows(Vectors) && !IsRagged) {
+        for (; terms >= 4; terms -= 4) add_term(), add_term(), add_term(), add_term();
+      }
+    }
+    for (; terms > 0; --terms) add_term();
+
     if (strip.adds) {  // All loads come first: one that meets a masked store would wait for it.
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {

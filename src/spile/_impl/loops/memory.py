@@ -136,8 +136,11 @@ class _Planner:
         else:
             updated = self._plan_updates(step) if step.consumes else set()
             updated |= self._plan_reuse(step) if isinstance(step, Kernel) else set()
+            chained = step.updated if isinstance(step, Kernel) else {}
             for tensor in step.writes:
-                if tensor not in updated:
+                if tensor in chained:
+                    tensor.buffer = chained[tensor].buffer
+                elif tensor not in updated:
                     self._allocate(tensor)
             if isinstance(step, Kernel):
                 step.scratch_bytes = _pack_locals(step)
@@ -157,10 +160,10 @@ class _Planner:
 
     def _plan_updates(self, step: Step) -> set[Tensor]:
         """Returns their targets, each of which now has the memory of what it starts as."""
-        nests, updated = nests_of(step), set()
-        reads = [*step.consumes, *[load.tensor for nest in nests for load in nest.loads]]
+        nests, updated, consumed = nests_of(step), set(), step.consumes
+        reads = [*consumed, *[load.tensor for nest in nests for load in nest.loads]]
         for update in [a for nest in nests for a in nest.assignments]:
-            if update.base:
+            if update.base and update.base in consumed:
                 update.base = self._take(update.base, step, reads)
                 update.target.buffer = update.base.buffer
                 updated.add(update.target)

@@ -289,7 +289,13 @@ class Kernel(Step):
 
     @property
     def consumes(self) -> Sequence[Tensor]:
-        return [base for schedule in self.body for base in schedule.nest.consumes]
+        return [x for schedule in self.body for x in schedule.nest.consumes if x not in self.writes]
+
+    @property
+    def updated(self) -> dict[Tensor, Tensor]:
+        """For each update of what the kernel itself makes, its target and its base."""
+        assignments = [a for schedule in self.body for a in schedule.nest.assignments]
+        return {a.target: a.base for a in assignments if a.base and a.base in self.writes}
 
 
 @dataclass(eq=False, repr=False)

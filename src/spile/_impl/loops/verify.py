@@ -234,12 +234,18 @@ class Verifier:
     def _require_disjoint_tiles(self, kernel: Kernel, tiling: Tiling, chunk: Atom) -> None:
         """No element that one chunk writes is touched by another."""
         writes, touches = defaultdict[Tensor, set[_Access]](set), set[_Access]()
+        homes: dict[Tensor, Tensor] = {}  # A chain of updates has the memory of its first tensor.
+        for target, base in kernel.updated.items():
+            homes[target] = homes.get(base, base)
         for schedule in (*kernel.prologue, *kernel.body):
             facts, nest = self._in_tile(schedule), schedule.nest
             for a in nest.assignments:
                 if a.is_stored and a.target not in kernel.locals:
-                    writes[a.target].add(_Access(a.target, a.index, facts))
-            touches.update(_Access(load.tensor, load.index, facts) for load in nest.loads)
+                    home = homes.get(a.target, a.target)
+                    writes[home].add(_Access(home, a.index, facts))
+            touches.update(
+                _Access(homes.get(x.tensor, x.tensor), x.index, facts) for x in nest.loads
+            )
         number = sizes.from_terms({(chunk,): 1})
         order = [*[sizes.from_terms({(x,): 1}) for x in tiling.outer], tiling.tile]
         # A later tile differs first in one of its counters.

@@ -114,7 +114,9 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
     primitive, (var,) = eqn.primitive, eqn.outvars
     shape, dtype, count = var.aval.shape, var.aval.storage_dtype, estimate(var.aval.size)
     operands = [lowering[x] for x in eqn.invars]
-    if primitive not in (concatenate_p, pad_p):
+    if primitive is concatenate_p:
+        operands = [updates.for_joining(lowering, eqn, x) for x in operands]
+    elif primitive is not pad_p:
         operands = [lowering.for_reuse(x, count) for x in operands]
     if primitive.elementwise:
         element = partial(_elementwise, lowering, eqn, operands)

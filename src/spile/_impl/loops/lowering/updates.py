@@ -245,6 +245,25 @@ def has_many_pieces(lowering: Lowering, eqn: Equation) -> bool:
     return len(eqn.invars) > MOST_PIECES and not is_small
 
 
+def for_joining(lowering: Lowering, eqn: Equation, piece: Array) -> Array:
+    """A piece of a concatenation, stored if it is expensive and thinner than a vector.
+
+    A vector of `stack([sin(x), cos(x)], -1)` holds lanes of each piece, and so would compute both
+    functions in all of its lanes.
+    """
+    machine, aval, axis = lowering.context.machine, eqn.outvars[0].aval, eqn.params["dimension"]
+    if not isinstance(piece, Deferred) or piece.stored or piece.cost <= machine.cheap_body // 2:
+        return piece
+    own, period = (estimate(math.prod(x.shape[axis:])) for x in (piece, aval))
+    lanes = machine.lanes(max(aval.storage_dtype.itemsize, 4))
+    if not 0 < own < lanes or lowering.context.fits_registers(aval.shape, aval.storage_dtype):
+        return piece
+    vectors = estimate(math.prod(piece.shape)) / lanes
+    fused = serial(vectors * piece.cost * min(period, own + lanes) / own)
+    stored = serial(vectors * (piece.cost + machine.store_and_load) + machine.call)
+    return lowering.stored(piece) if machine.accepts("store piece", fused, stored) else piece
+
+
 def lower_piece_by_piece(lowering: Lowering, eqn: Equation) -> None:
     (var,), axis, start = eqn.outvars, eqn.params["dimension"], 0
     lowering.fill(var, np.zeros((), var.aval.storage_dtype))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
-from spile._impl.loops.nodes import Tensor, estimate
+from spile._impl.loops.nodes import Size, Tensor, estimate
 from spile._impl.loops.scheduling.independence import axis_of
 from spile._impl.loops.scheduling.split import find_seams
 from spile._impl.loops.steps import (
@@ -104,6 +104,12 @@ def _axis(assignment: Assignment, variable: Atom) -> int | None:
     return None if assignment.base else axis_of(assignment.index, variable)
 
 
+def _rows_written(assignment: Assignment, variable: Atom) -> set[tuple[int, Size]]:
+    """The axis of the target that the variable runs along, with where it starts."""
+    starts = [position - sizes.from_terms({(variable,): 1}) for position in assignment.index]
+    return {(axis, start) for axis, start in enumerate(starts) if sizes.is_static(start)}
+
+
 class Halo(NamedTuple):
     """The rows that a stage of a stencil makes beyond its tile, as shifts of the first and last."""
 
@@ -121,8 +127,11 @@ Stage = tuple[Nest, Atom, Halo]  # With the variable that is cut.
 class Group:
     """Nests that can run tile by tile, each with the variable that is cut."""
 
-    def __init__(self, machine: Machine, nest: Nest, variable: Atom) -> None:
-        self.machine, self.extent = machine, variable.limit
+    def __init__(
+        self, machine: Machine, nest: Nest, variable: Atom, readers: Counter[Tensor] | None = None
+    ) -> None:
+        """With the block's `readers`, it can also take in updates of what it makes."""
+        self.machine, self.extent, self._readers = machine, variable.limit, readers or Counter()
         self.outer = [v.limit for v in nest.outer]
         self.repeats = math.prod(self.outer)
         # For each tensor, the axes that the outer variables run along.
@@ -130,6 +139,8 @@ class Group:
         self.nests: dict[Nest, Atom] = {}
         self.axes: dict[Tensor, int | None] = {}  # None for what is whole only after the last tile.
         self.halos: dict[Nest, Halo] = {}  # Of the nests whose tiles overlap.
+        self.updated: dict[Tensor, Tensor] = {}  # What later nests change in place, to what.
+        self._rows: dict[Tensor, set[tuple[int, Size]]] = {}
         self.least_rows = 0  # Of a tile, so that the halos are a small part of it.
         self.cost = 0
         # A repacked operand is read across tiles: what joined it would be parted from its reader.
@@ -148,6 +159,21 @@ class Group:
         self.nests[nest] = variable
         self.axes.update((a.target, _axis(a, variable)) for a in nest.assignments)
         self.cost += nest.cost
+        for a in nest.assignments:
+            if a.base and a.base in self._rows:
+                self.updated[a.base] = a.target
+            if a.kind is Kind.STORE or nest.updates_one_window:
+                self._rows[a.target] = _rows_written(a, variable)
+
+    def _is_next_update(self, nest: Nest, variable: Atom) -> bool:
+        """Whether it changes only rows that its tile has just written, and that nothing else sees.
+
+        `y.at[..., k].set(x)` for each `k` then takes one pass over `y`, and not one for each.
+        """
+        if not nest.updates_one_window or self._readers[base := nest.consumes[0]] != 1:
+            return False
+        rows = _rows_written(nest.assignments[0], variable) & self._rows.get(base, set())
+        return bool(rows) and all(load.tensor is not base for load in nest.loads)
 
     def admit(self, step: Step) -> bool:
         """Take in a nest that is cut to the same extent, and reads only its own tile's rows.
@@ -161,8 +187,9 @@ class Group:
         variable = None if self.is_closed else _tile_variable(self.machine, step)
         if variable is None or variable.limit != self.extent:
             return False
-        if not self.axes.keys().isdisjoint(step.consumes) or overwrite_each_other(
-            [*self.nests, step]
+        if not self._is_next_update(step, variable) and (
+            not self.axes.keys().isdisjoint(step.consumes)
+            or overwrite_each_other([*self.nests, step])
         ):
             return False
         for load in step.loads:
@@ -180,8 +207,10 @@ def overwrite_each_other(nests: Sequence[Nest]) -> bool:
     return any(x is not y and x.consumes[0] in y.reads for x in updates for y in nests)
 
 
-def start_group(machine: Machine, step: Step) -> Group | None:
+def start_group(
+    machine: Machine, step: Step, readers: Counter[Tensor] | None = None
+) -> Group | None:
     if not isinstance(step, Nest) or step.is_inline:
         return None
     variable = _tile_variable(machine, step)
-    return None if variable is None else Group(machine, step, variable)
+    return None if variable is None else Group(machine, step, variable, readers)

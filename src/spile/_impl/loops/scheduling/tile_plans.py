@@ -60,7 +60,13 @@ def _temporaries(group: Group, readers: Counter[Tensor]) -> list[Tensor]:
     """What only the group's own nests read, and so need never be whole in memory."""
     inner_readers = Counter(tensor for nest in group.nests for tensor in nest.reads)
     stored = [a.target for nest in group.nests for a in nest.assignments if a.is_stored]
-    return [tensor for tensor in stored if inner_readers[tensor] == readers[tensor]]
+    return [x for x in stored if inner_readers[x] == readers[x] and x not in group.updated]
+
+
+def _revisited_bytes(group: Group, temporaries: list[Tensor]) -> int:
+    """Of all that one nest leaves for another, whose tiles should therefore stay in cache."""
+    last = [new for new in group.updated.values() if new not in group.updated]
+    return _bytes([*temporaries, *last])
 
 
 def _bytes(tensors: list[Tensor]) -> int:
@@ -78,7 +84,7 @@ def _cut_next_axis(
     machine = group.machine
     if group.halos or not is_static(group.extent) or any(x.sequential for x in group.nests):
         return None
-    rows, kept = group.repeats * group.extent, _bytes(temporaries)
+    rows, kept = group.repeats * group.extent, _revisited_bytes(group, temporaries)
     is_cached = kept <= rows * machine.l2_bytes
     is_coarse = rows < machine.cores and total >= 2 * machine.minor * rows * machine.hand_off
     if is_cached and not is_coarse and total <= rows * machine.moment:
@@ -90,7 +96,7 @@ def _cut_next_axis(
         whole[_one_row(nest, variable)] = nest
     parts: list[Group | Nest] = []
     after = Cost()
-    for part in cluster(list(whole), partial(start_group, machine)):
+    for part in cluster(list(whole), partial(start_group, machine, readers=readers)):
         if isinstance(part, Group) and all(_sums_within_tiles(*x) for x in part.nests.items()):
             part.outer_axes = {t: [*group.outer_axes[t], group.axes[t]] for t in part.axes}
             parts.append(part)
@@ -189,11 +195,11 @@ def _choose_rows(group: Group, temporaries: list[Tensor], is_parallel: bool) -> 
     and then rounded so that vectors are whole and the last tile is not a sliver.
     """
     machine, extent, repeats = group.machine, estimate(group.extent), group.repeats
-    row_bytes = _bytes(temporaries) // (extent * repeats)
+    row_bytes = _revisited_bytes(group, temporaries) // (extent * repeats)
     row_points = max(max(nest.points for nest in group.nests) // (extent * repeats), 1)
     if not is_parallel and row_bytes * extent <= 4 * machine.l1_bytes:
         return extent
-    rows = max(machine.l1_bytes // max(row_bytes, 1), machine.short_axis)
+    rows = max(machine.l1_bytes // max(row_bytes, 1), 1 if group.updated else machine.short_axis)
     rows = min(rows, machine.tile_points // row_points)
     if is_parallel:
         rows = min(rows, extent * repeats // 16)

@@ -61,7 +61,7 @@ class Tiler:
         items: list[Step | Group] = [*self.block.steps]
         machine, may_cut = self.context.machine, not (is_in_task or self.block.is_rare)
         if may_cut:
-            groups = cluster(self.block.steps, partial(start_group, machine))
+            groups = cluster(self.block.steps, partial(start_group, machine, readers=self.readers))
             items = overlap_groups(groups, self.readers)
         self.block.steps = [step for item in items for step in self.schedule(item, may_cut)]
 
