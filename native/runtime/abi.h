@@ -56,8 +56,9 @@ struct Context {
 // The routines, with their buffers and parameters. `type` is 0 to 3 for f32, f64, c64 and c128.
 //
 // gemm(a, b -> c)            vector bytes, m, n, k, a's element, a_row, a_col, the same of b,
-//                            whether c is int32, the width of b's panels or 0, rank, then
-//                            (extent, a_step, b_step, c_step) for each of `rank` batch axes.
+//                            what c is (0: floats, 1: int32, 2: symmetric floats), the width of b's
+//                            panels or 0, rank, then (extent, a_step, b_step, c_step) for each of
+//                            `rank` batch axes.
 //     c[m, n] = a[m, k] @ b[k, n]. products/tile.h has the elements. Strides count elements. One
 //     stride of each of a and b is 1, and c is dense. The number of threads changes no bit of it.
 // cholesky(a -> l)           type, batch, n

@@ -67,15 +67,23 @@ void blocked_lu(Tasks& tasks, int m, int n, Matrix<T> given, Matrix<T> a, int* p
   T* const panel = tasks.allocate<T>(scope, int64_t{stride} * kLuPanel);
   copy(tasks, m, n, given, a);
   if (!tasks) return;
+  // LAPACK wants the panel by columns. All threads wait for its factors, so all but the rows on
+  // the diagonal are moved there and back by the tasks that update them.
+  const auto into_panel = [&](int j, int row, int rows) {
+    transpose(a.at(row, j).data, a.stride, rows, std::min(kLuPanel, rank - j), panel + row, stride);
+  };
+  const auto out_of_panel = [&](int j, int row, int rows) {
+    transpose(panel + row, stride, std::min(kLuPanel, rank - j), rows, a.at(row, j).data, a.stride);
+  };
   const auto factor_panel = [&](int j) {
     const int width = std::min(kLuPanel, rank - j);
-    transpose(a.at(j, j).data, a.stride, m - j, width, panel, stride);
-    lapack<T, "getrf_work", "getrf_work", kColumnMajor>(m - j, width, panel, stride, pivots + j);
-    transpose(panel, stride, width, m - j, a.at(j, j).data, a.stride);
+    lapack<T, "getrf_work", "getrf_work", kColumnMajor>(m - j, width, panel + j, stride, pivots + j);
+    out_of_panel(j, j, j + width == rank ? m - j : width);
     // NaN can mislead the search for a pivot.
     for (int i = j; i < j + width; ++i) pivots[i] = std::clamp(pivots[i] + j, i + 1, m);
   };
 
+  into_panel(0, 0, m);
   factor_panel(0);
   for (int j = 0; j < rank && tasks; j += kLuPanel) {
     const int width = std::min(kLuPanel, rank - j), next = j + width;
@@ -99,8 +107,11 @@ void blocked_lu(Tasks& tasks, int m, int n, Matrix<T> given, Matrix<T> a, int* p
     if (next == rank) break;
 
     const int ahead = std::min(kLuPanel, rank - next), rest = next + ahead;
-    tasks.in_pieces(m - next, kLuStrip, width * ahead,
-                    [&](int first, int rows) { update(next + first, rows, next, ahead); });
+    tasks.in_pieces(m - next, kLuStrip, width * ahead, [&](int first, int rows) {
+      out_of_panel(j, next + first, rows);
+      update(next + first, rows, next, ahead);
+      into_panel(next, next + first, rows);
+    });
     const int down = divide_up(m - next, kLuTile), across = divide_up(n - rest, kLuTile);
     tasks.run(1 + down * across, kChunkWork, 0, [&](int task, void*) {
       if (task-- == 0) return factor_panel(next);

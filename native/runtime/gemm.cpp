@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "products/tile.h"
+#include "runtime/lanes.h"
 #include "runtime/routines.h"
 
 namespace spile {
@@ -9,6 +10,9 @@ namespace {
 
 constexpr int64_t kFewRows = 32;
 constexpr double kLongestTask = 1e9;  // Multiply-adds. An interrupt waits for a task to end.
+
+// Mirrored in spile/_impl/loops/lowering/gemm.py.
+enum class Result : int64_t { kFloats, kIntegers, kSymmetric };
 
 struct BatchAxis {
   int64_t extent, a_step, b_step, c_step;
@@ -50,6 +54,23 @@ Extents choose_tile(const ProductTile& whole, int64_t batch) {
   return tile;
 }
 
+// Of a symmetric result, narrow tiles leave little to be made twice beside the diagonal.
+Extents choose_symmetric_tile(const ProductTile& whole) {
+  const int64_t columns = whole.columns < 768 ? 96 : 192;
+  const auto longest = static_cast<int64_t>(kLongestTask / (columns * whole.depth));
+  return {std::clamp(longest, columns, 4 * columns) / columns * columns, columns};
+}
+
+// Copies the part of a tile that lies below its diagonal block to the other triangle.
+template <class T>
+void mirror(const ProductTile& tile, int64_t row, int64_t column) {
+  const int64_t skipped = std::max(column + tile.columns - row, int64_t{0}), n = tile.result_row;
+  if (skipped >= tile.rows) return;
+  T* const from = reinterpret_cast<T*>(tile.result) + skipped * n;
+  const int64_t below = row + skipped - column;
+  transpose(from, n, tile.rows - skipped, tile.columns, from - below * n + below, n);
+}
+
 // Plans may be made for wider vectors than the processor has.
 auto tile_function([[maybe_unused]] int64_t vector_bytes) {
 #ifdef __x86_64__
@@ -67,8 +88,9 @@ int32_t gemm(Context* context, void** buffers, const int64_t* p) {
   const int64_t m = p[1], n = p[2], k = p[3], panel = p[11], rank = p[12];
   const Factor a{static_cast<char*>(buffers[0]), Element(p[4]), p[5], p[6]};
   const Factor b{static_cast<char*>(buffers[1]), Element(p[7]), p[8], p[9]};
-  const ProductTile whole{a, b, static_cast<char*>(buffers[2]), p[10] != 0, m <= kFewRows && !panel,
-                          m, n, k, n, panel};
+  const bool is_symmetric = Result(p[10]) == Result::kSymmetric;
+  const ProductTile whole{a, b, static_cast<char*>(buffers[2]), Result(p[10]) == Result::kIntegers,
+                          m <= kFewRows && !panel, m, n, k, n, panel};
   const int64_t sum_bytes = a.element == Element::kFloat64 ? 8 : 4;
   const auto batch_axis = [&](int64_t axis) {
     const int64_t* q = p + 13 + 4 * axis;
@@ -82,11 +104,13 @@ int32_t gemm(Context* context, void** buffers, const int64_t* p) {
     return kOk;
   }
 
-  const Extents full = choose_tile(whole, batch);
+  const Extents full = is_symmetric ? choose_symmetric_tile(whole) : choose_tile(whole, batch);
   const int64_t down = divide_up(m, full.rows), across = divide_up(n, full.columns);
   const auto multiply = tile_function(p[0]);
   const auto run_task = [&](int64_t task, void* scratch) {
-    const int64_t column = task % across * full.columns, row = task / across % down * full.rows;
+    const int64_t column = task % across * full.columns;
+    const int64_t row = task / across % down * full.rows + (is_symmetric ? column : 0);
+    if (row >= m) return;
     int64_t in_a = row * a.row, in_b = column * b.column, in_c = row * n + column;
     for (int64_t axis = rank, rest = task / across / down; axis-- > 0;) {
       const BatchAxis steps = batch_axis(axis);
@@ -100,6 +124,7 @@ int32_t gemm(Context* context, void** buffers, const int64_t* p) {
     tile.result += in_c * sum_bytes;
     tile.rows = std::min(full.rows, m - row), tile.columns = std::min(full.columns, n - column);
     multiply(tile, scratch);
+    if (is_symmetric) (sum_bytes == 8 ? mirror<double> : mirror<float>)(tile, row, column);
   };
   const double work = (full.rows + 16.0) * full.columns * k;
   return for_each_task(context, batch * down * across, work, kTileScratchBytes, run_task);

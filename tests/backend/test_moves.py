@@ -46,3 +46,8 @@ def test_a_row_of_three_vectors_takes_no_loop(any_target):
     lanes = compiler.current_target().vector_bytes // 4
     program = checked(lambda table, rows: table[rows], data(50, 3 * lanes), rows)
     assert kernels(program)[-1].body[-1].block == 3 * lanes
+
+
+def test_selecting_few_of_many_sorts_the_last_candidates():
+    program = checked(lambda x: jnp.partition(x, 15)[:16], data(1_000_000))
+    assert program.step_counts["Call"] <= 5

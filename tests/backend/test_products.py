@@ -152,3 +152,21 @@ def test_packed_constants_come_from_the_caller_when_code_comes_from_the_cache(tm
             result = jax.jit(lambda x: x @ weights)(x)  # noqa: B023
             np.testing.assert_allclose(result, x @ weights, atol=1e-3)
     assert sum(compiler.compilations.values()) == before
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "subscripts, shape",
+    [("ik,jk", (193, 1400)), ("ki,kj", (330, 1001)), ("bik,bjk", (2, 480, 600))],
+)
+def test_a_matrix_times_its_transpose_makes_one_triangle(subscripts, shape, dtype):
+    def work(program):
+        (call,) = [step for step in all_steps(program.loops) if isinstance(step, Call)]
+        return call.cost.work
+
+    with jax.enable_x64():
+        a, product = data(*shape, dtype=dtype), lambda a, b: jnp.einsum(spec, a, b)
+        spec = subscripts + ("->bij" if len(shape) == 3 else "->ij")
+        symmetric, general = checked(lambda a: product(a, a), a), checked(product, a, a)
+        assert work(symmetric) < work(general)
+        np.testing.assert_array_equal(symmetric(a)[0], general(a, a)[0])

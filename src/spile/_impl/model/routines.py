@@ -46,9 +46,9 @@ def _heights(m: int, n: int) -> float:
 
 
 def _lu(m: int, n: int) -> Cost:
-    panels = _heights(m, n) * (_PANEL * 64 / 2 + 2 * _MOVE)
-    work = _elimination(m, n) + panels + 3 * _MOVE * m * n
-    return Cost(work, min(work, panels + min(m, n) * 256 * (2 * 64 + _MOVE)))
+    panels = _heights(m, n) * _PANEL * 64 / 2
+    work = _elimination(m, n) + panels + _MOVE * (3 * m * n + 2 * _heights(m, n))
+    return Cost(work, min(work, panels + min(m, n) * 256 * (2 * 64 + 3 * _MOVE)))
 
 
 def _qr(m: int, n: int) -> Cost:
@@ -148,7 +148,8 @@ def _gemm(vector_bytes: int, m: int, n: int, k: int, *rest: int) -> Cost:
     """Tiles are halved down to a few hundred rows and columns, or fewer if the tasks are few."""
     batch = math.prod(rest[9::4])
     tiles = max(math.ceil(m / 384) * math.ceil(n / 256), 4)
-    return _shared(batch * m * n * k, min(batch * tiles, max(batch * tiles / 4, 64)))
+    share = 0.5 + 96 / m if rest[6] == 2 else 1  # Of a symmetric result, little over a triangle.
+    return _shared(share * batch * m * n * k, min(batch * tiles, max(batch * tiles / 4, 64)))
 
 
 def _scatter_add(value_bytes: int, rows: int, width: int, count: int) -> Cost:

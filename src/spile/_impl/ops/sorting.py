@@ -91,8 +91,12 @@ def _one_by_one(key: Value, count: int) -> Value:
     return concatenate(winners, last)
 
 
-def largest_first(key: Value, count: Size) -> Value:
-    """The first `count` positions of the stable descending order along the last axis."""
+def largest_first(key: Value, count: Size, whole: Size = 0) -> Value:
+    """The first `count` positions of the stable descending order along the last axis.
+
+    `whole` is the length of the row that these keys are the best of. Sorting a small enough part
+    of that costs little beside reading it, and takes far less code than selecting does.
+    """
     *batch, length = key.shape
     last = len(batch)
     checks.require_int32_positions("top_k", length)
@@ -101,19 +105,19 @@ def largest_first(key: Value, count: Size) -> Value:
     can_select = is_static(length, count) and key.size != 0
     if can_select and count <= 4 and length <= 256:
         return _one_by_one(key, count)
-    if not can_select or length < 16 * count:
+    if not can_select or length < 16 * count or 512 * length <= whole:
         return slice_in_dim(stable_order([key], last, descending=True), 0, count, 1, last)
     # The winners lie in the `count` blocks with the largest maxima, so only those are looked into.
     width = min(1 << ((length // count).bit_length() // 2), 64)
-    blocks = -(-length // width)
+    blocks, whole = -(-length // width), whole or length
     key = reshape(
         pad_in_dim(key, 0, last, (0, blocks * width - length, 0)), (*batch, blocks, width)
     )
-    best = largest_first(reduce_max(key, [last + 1]), count)
+    best = largest_first(reduce_max(key, [last + 1]), count, whole)
     best = take_along(best, argsort_p.bind(bitcast(best, dtypes.uint32)), last)
     rows = [positions_along(best.shape, axis) for axis in range(last)]
     candidates = gather(key, [*rows, best], range(last + 1), [1] * (last + 1) + [width])
-    winners = largest_first(reshape(candidates, (*batch, count * width)), count)
+    winners = largest_first(reshape(candidates, (*batch, count * width)), count, whole)
     return add(mul(take_along(best, div(winners, width), last), width), rem(winners, width))
 
 

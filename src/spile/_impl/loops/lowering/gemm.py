@@ -43,6 +43,7 @@ _ELEMENTS = (
     dtypes.uint8,
 )
 _BYTES = (dtypes.int8, dtypes.uint8)
+_FLOATS, _INTEGERS, _SYMMETRIC = range(3)  # As `Result`, in native/runtime/gemm.cpp.
 
 
 class Side(NamedTuple):
@@ -168,7 +169,11 @@ def _call(
     parameters = [lowering.context.vector_bytes, m, n, k]
     parameters += [_ELEMENTS.index(a.tensor.dtype), a.free_step, a.summed_step]
     parameters += [_ELEMENTS.index(b.tensor.dtype), b.summed_step, b.free_step]
-    parameters += [int(c.dtype == dtypes.int32), b.panel, len(batch)]
+    result = _INTEGERS if c.dtype == dtypes.int32 else _FLOATS
+    # `a @ a.T` needs only one triangle, if it has enough rows for that to be nearly half.
+    if (a, m) == (b, n) and a.tensor.dtype == c.dtype:
+        result = _SYMMETRIC if estimate(m) > 3 * lowering.context.machine.product_rows else result
+    parameters += [result, b.panel, len(batch)]
     for axis, extent in enumerate(batch):
         c_step = math.prod(c.shape[axis + 1 :])
         parameters += [extent, a.batch_steps[axis], b.batch_steps[axis], c_step]
