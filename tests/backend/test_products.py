@@ -157,7 +157,7 @@ def test_packed_constants_come_from_the_caller_when_code_comes_from_the_cache(tm
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "subscripts, shape",
-    [("ik,jk", (193, 1400)), ("ki,kj", (330, 1001)), ("bik,bjk", (2, 480, 600))],
+    [("ik,jk", (301, 900)), ("ki,kj", (330, 1001)), ("bik,bjk", (2, 480, 600))],
 )
 def test_a_matrix_times_its_transpose_makes_one_triangle(subscripts, shape, dtype):
     def work(program):

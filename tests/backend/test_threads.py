@@ -168,3 +168,10 @@ def test_a_small_stencil_is_shared_out_since_its_loads_straddle_lines(any_target
         return lax.fori_loop(0, 50, lambda _, x: (smooth(*x), x[0]), grids)
 
     assert checked(relax, data(182, 182), data(182, 182)).code.facts.parallelism > 2
+
+
+def test_fourier_transforms_may_leave_their_thread():
+    smooth = lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) / 2)
+    assert parallel_maps(checked(lambda x: lax.map(smooth, x), data(16, 64, 64))) == 1
+    program = checked(lambda x, y: (smooth(x), smooth(y)), *data(2, 128, 128))
+    assert any(len(tasks_of(step)) == 2 for step in program.loops.steps)

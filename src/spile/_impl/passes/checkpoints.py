@@ -24,6 +24,7 @@ from spile._impl.ops.elementwise import min as minimum
 from spile._impl.ops.elementwise import mul, sub
 from spile._impl.ops.indexing import gather, scatter
 from spile._impl.passes.binomial import Checkpoints, Tree, advance, number, reverse, staged, when
+from spile._impl.passes.primitives import original_of
 from spile._impl.passes.rewrite import fired
 from spile._impl.trace.basic import zeros
 from spile._impl.trace.core import Value, on_behalf_of
@@ -156,7 +157,7 @@ def _plan(tape: _Tape, budget: int) -> tuple[int, Size]:
 
 def _must_run_once(eqn: Equation) -> bool:
     """Callbacks, foreign calls and collectives. Loops are not speculable either, but may repeat."""
-    eqn = eqn.params.get("original", eqn)  # A routine on complex numbers.
+    eqn = original_of(eqn)
     return bool(eqn.effects) or not (eqn.primitive.speculable or any(eqn.subjaxprs()))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spile._impl.ir.avals import ShapedArray
+from spile._impl.ir.jaxpr import Equation
 from spile._impl.trace.core import Primitive
 
 _MAX_KNOWN = 64  # Larger constants are never folded, hashed or printed.
@@ -15,6 +16,12 @@ _MAX_KNOWN = 64  # Larger constants are never folded, hashed or printed.
 def is_small(aval: ShapedArray) -> bool:
     is_plain = aval.storage_dtype.kind not in "c" and aval.storage_dtype.itemsize > 0
     return type(aval.size) is int and 0 < aval.size <= _MAX_KNOWN and is_plain
+
+
+def original_of(eqn: Equation) -> Equation:
+    """The equation itself, or the routine on complex numbers that it stands for."""
+    original: Equation = eqn.params.get("original", eqn)
+    return original
 
 
 class Known:

@@ -38,7 +38,7 @@ from spile._impl.ops.control.while_ import any_live_p, while_p
 from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.indexing import scatter_p
 from spile._impl.ops.shape import concatenate_p, pad_p
-from spile._impl.passes.primitives import invoke_p, known_array_p
+from spile._impl.passes.primitives import invoke_p, known_array_p, original_of
 from spile._impl.trace.lowering import HostCall
 
 _OWN_LOWERINGS = {
@@ -193,7 +193,8 @@ def _call(lowering: Lowering, eqn: Equation) -> None:
         lowering.context.host_calls.append((call, eqn))
     else:
         name, parameters = call
-    offsets, is_ordered = [0] * len(reads), not eqn.primitive.speculable or name == "callback"
+    offsets = [0] * len(reads)
+    is_ordered = not original_of(eqn).primitive.speculable or name == "callback"
     cost = lowering.context.routine_cost(name, parameters, reads)
     lowering.steps.append(Call(name, parameters, reads, offsets, writes, cost, is_ordered))
 
