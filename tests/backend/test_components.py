@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.loops.nodes import Apply, Choose, walk
@@ -53,3 +54,25 @@ def test_chains_of_updates_keep_their_order(seed):
 
     shape = (40, 700) if seed % 4 else (6, 9000)
     checked(chain, data(*shape, 5), data(*shape), np.int32(seed % 7))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("shape", [(70_001,), (37, 23), (301, 211)])
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, np.bool_])
+def test_components_get_a_vector_each_and_are_stored_together(any_target, count, shape, dtype):
+    def mixed(x, y):
+        parts = [x * y + x, x * x - y, x + y * y, y - x * y]
+        return jnp.stack(
+            [(part > 0.3 if dtype is np.bool_ else part) for part in parts[:count]], -1
+        )
+
+    x, y = (9 * data(2, *shape)).astype(np.float32 if dtype is np.bool_ else dtype)
+    (kernel,) = kernels(checked(mixed, x, y))
+    assert [schedule.components for schedule in kernel.body] == [count]
+
+
+def test_a_complex_product_is_stored_in_whole_vectors():
+    z = (data(64, 64) + 1j * data(64, 64).T).astype(np.complex64)
+    with jax.enable_checks(False):
+        code = jax.jit(lambda z: z * z.T).lower(z).compile().as_text()
+    assert "store <" in code and "store float" not in code

@@ -219,6 +219,7 @@ class Schedule:
     lane: Atom | None = None
     width: int = 1
     block: int = 1
+    components: int = 1  # If more, the steps of the last unrolled loop store their lanes by turns.
     # A loop's steps before any of its first sizes, or from any of its second on, change nothing.
     live: dict[Loop, tuple[list[Size], list[Size]]] = field(default_factory=dict)
     arms: Any = None  # The `Arms` of its selects, which a vector jumps over if no lane takes them.

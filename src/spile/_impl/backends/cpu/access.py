@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -308,3 +308,38 @@ def store(b: Builder, memory: Memory, at: Offset, lanes: Lanes, value: SsaValue)
         mask = b.spread(condition or constant(True, dtypes.bool_), width)
         addresses = _lane_addresses(b, memory, base, at, lanes)
         _masked_store(b, "scatter", memory, addresses, value, mask)
+
+
+def store_together(
+    b: Builder, memory: Memory, lanes: Lanes, stores: Sequence[tuple[Offset, SsaValue]]
+) -> None:
+    """Vectors whose lanes alternate in memory, as the parts of complex numbers do, go as runs."""
+    (first, _), count, width = stores[0], len(stores), lanes.width
+    start, steps = int(np.ravel(first.fixed)[0]), np.arange(width)
+    if width == 1 or not all(
+        at.varying is None
+        and at.uniform == first.uniform
+        and np.array_equal(at.fixed, start + k + count * steps)
+        for k, (at, _) in enumerate(stores)
+    ):
+        for at, value in stores:
+            store(b, memory, at, lanes, value)
+        return
+    for k, run in enumerate(_interleave(b, [b.spread(x, width) for _, x in stores], width)):
+        sources = (k * width + steps) // count
+        active = None if lanes.active is None else lanes.active[sources]
+        if active is None or active.any():
+            mask = lanes.mask and b.shuffle(b.spread(lanes.mask, width), sources.tolist())
+            own = Lanes(width, None if active is None or active.all() else active, mask)
+            store(b, memory, first._replace(fixed=start + k * width + steps), own, run)
+
+
+def _interleave(b: Builder, vectors: list[SsaValue], width: int) -> list[SsaValue]:
+    """As many vectors, which hold the first lane of each, then the second of each, and so on."""
+    count = len(vectors)
+    if count > 2 and count % 2 == 0:  # By halves, each step needs shuffles of only two vectors.
+        even, odd = (_interleave(b, vectors[k::2], width) for k in (0, 1))
+        return [run for pair in zip(even, odd) for run in _interleave(b, [*pair], width)]
+    positions = [k % count * width + k // count for k in range(count * width)]
+    runs = [positions[k * width :][:width] for k in range(count)]
+    return [b.spread(permute(b, vectors.__getitem__, width, run), width) for run in runs]

@@ -163,4 +163,5 @@ def _signature(schedule: Schedule, tensors: Sequence[Tensor]) -> list[Hashable]:
         schedule.vector,
         schedule.width,
         schedule.block,
+        schedule.components,
     ]

@@ -47,6 +47,8 @@ class NestEmitter:
         self.indexing = Indexing(schedule.substitution)
         skipped = schedule.arms.skipped if schedule.arms else ()
         self.assignments = [a for a in schedule.nest.assignments if a.target not in skipped]
+        stores = [a for a in self.assignments if a.kind is Kind.STORE and a.is_stored]
+        self.interleaved = stores if schedule.components > 1 else []
         self.vector_covers = schedule.vector.covers if schedule.vector else frozenset()
         counters = [loop.counter for loop in schedule.unrolled]
         values = itertools.product(*[range(int(loop.extent)) for loop in schedule.unrolled])
@@ -333,7 +335,7 @@ class NestEmitter:
             point.store(reduction, total)
 
     def _body(self, place: Place, totals: Totals) -> Totals:
-        totals = dict(totals)
+        totals, waiting = dict(totals), list[list[Point]]([] for _ in place.vectors)
         for copy in self.copies:
             for load in self.schedule.prefetched:
                 point, block = self._point(place, copy), self.schedule.block
@@ -346,6 +348,11 @@ class NestEmitter:
                 for assignment in self.assignments:
                     key = self._accumulator(assignment, copy, vector)
                     self._assign(assignment, point, key, totals, place.bases.get(key))
+                waiting[vector].append(point)
+                if len(waiting[vector]) == self.schedule.components:
+                    for assignment in self.interleaved:
+                        point.store_with(assignment, waiting[vector])
+                    waiting[vector] = []
         return totals
 
     def _assign(
@@ -374,7 +381,7 @@ class NestEmitter:
         if base:
             value = point.combine(assignment, base, value)
         point.forwarded[assignment.target] = value
-        if assignment.is_stored:
+        if assignment.is_stored and assignment not in self.interleaved:
             point.store(assignment, value)
 
     def _prefixes(self, assignment: Assignment, point: Point, vector: SsaValue) -> SsaValue:

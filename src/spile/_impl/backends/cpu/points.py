@@ -430,6 +430,11 @@ class Point:
     def store(self, assignment: Assignment, value: SsaValue) -> None:
         access.store(self.b, *self._target(assignment), self.lanes, value)
 
+    def store_with(self, assignment: Assignment, points: Sequence[Point]) -> None:
+        """Store what each of the points has made. They have the same lanes as this one."""
+        stores = [(x._target(assignment)[1], x.forwarded[assignment.target]) for x in points]
+        access.store_together(self.b, self.frame.memory(assignment.target), self.lanes, stores)
+
     def update(self, assignment: Assignment, value: SsaValue, may_branch: bool = False) -> None:
         condition = self.value(assignment.condition) if assignment.condition else None
         if may_branch and condition and self.lanes.width == 1 and condition.constant is None:

@@ -9,7 +9,7 @@ from functools import partial
 from spile._impl.ir import sizes
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.cluster import cluster
-from spile._impl.loops.scheduling.vectorise import cost_per_point
+from spile._impl.loops.scheduling.vector_axes import cost_per_point
 from spile._impl.loops.steps import Assignment, Block, Kind, Nest, Step
 from spile._impl.model.machine import Machine, serial
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import Index, Tensor
 from spile._impl.loops.rebuild import Rebuilder
-from spile._impl.loops.scheduling.vectorise import better_layouts
+from spile._impl.loops.scheduling.vector_axes import better_layouts
 from spile._impl.loops.steps import Block, Nest, Step
 
 

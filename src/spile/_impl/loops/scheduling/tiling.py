@@ -24,7 +24,8 @@ from spile._impl.loops.scheduling.masks import live_ranges
 from spile._impl.loops.scheduling.overlap import overlap_groups
 from spile._impl.loops.scheduling.split import split_nest
 from spile._impl.loops.scheduling.tile_plans import TilePlan, cumulation_tiles, plan_tiles
-from spile._impl.loops.scheduling.vectorise import Tile, cost_per_point, schedule_nest
+from spile._impl.loops.scheduling.vector_axes import cost_per_point
+from spile._impl.loops.scheduling.vectorise import Tile, schedule_nest
 from spile._impl.loops.steps import (
     Assignment,
     Block,

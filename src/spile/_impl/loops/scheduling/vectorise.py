@@ -1,18 +1,15 @@
-"""Chooses a nest's vector axis and loop order, and the layout of the temporaries that it writes."""
+"""Gives a nest its vector loop and its loop order, and lays out the temporaries that it writes."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from spile._impl.ir import sizes
 from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import (
     Choose,
-    FromIndex,
-    Index,
     Load,
     Size,
     Tensor,
@@ -21,10 +18,14 @@ from spile._impl.loops.nodes import (
     unflatten,
 )
 from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
+from spile._impl.loops.scheduling.vector_axes import (
+    Choice,
+    accesses_of,
+    choose_vectors,
+    order_along,
+)
 from spile._impl.loops.steps import Blocking, Kind, Loop, Nest, Schedule
-from spile._impl.model.machine import Machine, operation_cost, serial
-
-_LEAST_REUSE = 4  # Reads of each element, below which no other layout is even costed.
+from spile._impl.model.machine import Machine
 
 
 class Tile(NamedTuple):
@@ -34,28 +35,6 @@ class Tile(NamedTuple):
     start: Size
     height: Size
     outer: tuple[Size, ...] = ()  # The values of the nest's outer variables.
-
-
-class _Access(NamedTuple):
-    offset: Size
-    computed_from: frozenset[Atom]  # The variables behind indices that come from data.
-    is_store: bool
-    is_free: bool  # Its layout is still to be chosen.
-    innermost: Atom | None = None  # The variable along a stored tensor's last axis, if it is long.
-
-    def is_curved(self, variables: Sequence[Atom]) -> bool:
-        """Whether any of the variables is inside a division or a clamp."""
-        derived = [atom for atom in sizes.atoms(self.offset) if atom.operation]
-        return any(not atom.variables.isdisjoint(variables) for atom in derived)
-
-
-class _Choice(NamedTuple):
-    """Vectors along consecutive `variables`, taken as one. Each step covers whole `period`s."""
-
-    cost: float
-    variables: tuple[Atom, ...]
-    width: int
-    period: int
 
 
 def schedule_nest(
@@ -104,10 +83,10 @@ def _schedule_loops(
         if a.is_stored
         and not (a.target.in_registers or a.target in laid_out or a.target.order or a.base)
     }
-    accesses = _accesses(nest, free)
-    best = _choose(nest, variables, extents, accesses, machine)
+    accesses = accesses_of(nest, free)
+    best = choose_vectors(nest, variables, extents, accesses, machine)
     for tensor, index in free.items():
-        tensor.order = _order_along(index, best.variables)
+        tensor.order = order_along(index, best.variables)
 
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tiled)
     is_hot = runs * nest.points * best.cost >= machine.compile_cost
@@ -116,6 +95,7 @@ def _schedule_loops(
     if is_hot and _is_bound_by_splits(machine, nest, best):
         best = best._replace(width=best.width // 2)
     others = [v for v in variables if v not in best.variables]
+    schedule.components = best.components
     if is_hot and _shares_between_rows(machine, nest, others, extents):
         copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
     else:
@@ -134,89 +114,7 @@ def _schedule_loops(
     return schedule
 
 
-def cost_per_point(nest: Nest, machine: Machine) -> float:
-    extents = {v: v.limit for v in nest.variables}
-    return _choose(nest, list(extents), extents, _accesses(nest, ()), machine).cost
-
-
-def better_layouts(nest: Nest, machine: Machine, runs: int) -> dict[Tensor, tuple[int, ...]]:
-    """The operands that are worth copying before the nest runs, with the order for each."""
-    if len(nest.variables) < 2 or runs * nest.points * nest.cost < 10 * machine.compile_cost:
-        return {}
-    counts = Counter(load.tensor for load in nest.loads)
-    reused = {
-        load.tensor
-        for load in nest.loads
-        if len(load.variables) > 1
-        and not any(atom.operation for position in load.index for atom in sizes.atoms(position))
-        and not (load.children or load.tensor.in_registers)
-        and estimate(load.tensor.size) < nest.points
-        and _LEAST_REUSE * estimate(load.tensor.size) <= nest.points * counts[load.tensor]
-    }
-    if not reused:
-        return {}
-    variables, extents = list(nest.variables), {v: v.limit for v in nest.variables}
-    given = _choose(nest, variables, extents, _accesses(nest, nest.writes), machine)
-    accesses, lanes = _accesses(nest, {*nest.writes, *reused}), machine.lanes(nest.lane_bytes)
-    best, least = dict[Tensor, tuple[int, ...]](), math.inf
-    for choice in _choices(nest, variables, extents, accesses, lanes):
-        layouts = _layouts_along(nest, reused, choice.variables)
-        cost = choice.cost * nest.points + sum(estimate(tensor.size) for tensor in layouts)
-        cost *= 1.2 if choice.variables == nest.variables[:1] else 1  # Tiles will cut it short.
-        if len(choice.variables) == 1 and cost < least:
-            best, least = layouts, cost
-    if not best:
-        return {}
-    # The copy also parts the nest from those that make its operands, which this leaves out.
-    after = serial(least + given.cost * nest.points / max(machine.minor, 1))
-    return best if machine.accepts("repack", serial(given.cost * nest.points), after) else {}
-
-
-def _layouts_along(
-    nest: Nest, tensors: Container[Tensor], run: tuple[Atom, ...]
-) -> dict[Tensor, tuple[int, ...]]:
-    """Those of the tensors whose axes would have to move for vectors along `run`."""
-    layouts = {}
-    for load in nest.loads:
-        along = [i for i in load.index if not sizes.variables(i).isdisjoint(run)]
-        if load.tensor in tensors and len(along) == 1:
-            order = _order_along(load.index, run)
-            long_axes = [axis for axis in order if load.tensor.shape[axis] != 1]
-            if long_axes != sorted(long_axes):
-                layouts[load.tensor] = order
-    return layouts
-
-
-def _order_along(index: Index, variables: Sequence[Atom]) -> tuple[int, ...]:
-    """The axes, with those that the variables run along innermost."""
-    along = [not sizes.variables(i).isdisjoint(variables) for i in index]
-    return tuple(sorted(range(len(along)), key=along.__getitem__))
-
-
-def _accesses(nest: Nest, free: Container[Tensor]) -> list[_Access]:
-    """Tests of indices count too, since they cost what an access with their pattern does."""
-    tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
-    stores = [a for a in nest.assignments if a.is_stored]
-    return [
-        *[_access(x.tensor, x.index, False, x.tensor in free) for x in nest.loads],
-        *[_access(a.target, a.index, True, a.target in free) for a in stores],
-        *[_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)],
-    ]
-
-
-def _choose(
-    nest: Nest,
-    variables: list[Atom],
-    extents: dict[Atom, Size],
-    accesses: list[_Access],
-    machine: Machine,
-) -> _Choice:
-    """The way to vectorise that costs the fewest instructions a point. It may be not to."""
-    choices = _choices(nest, variables, extents, accesses, machine.lanes(nest.lane_bytes))
-    return min(choices, key=lambda choice: choice.cost)
-
-
-def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choice:
+def _interleave(nest: Nest, choice: Choice, extents: dict[Atom, Size]) -> Choice:
     """Widen the vectors to two or four registers, if the body is a long chain such as `exp`.
 
     The instructions of the registers then alternate and hide each other's latency. The processor
@@ -241,7 +139,7 @@ def _interleave(nest: Nest, choice: _Choice, extents: dict[Atom, Size]) -> _Choi
     return choice
 
 
-def _is_bound_by_splits(machine: Machine, nest: Nest, choice: _Choice) -> bool:
+def _is_bound_by_splits(machine: Machine, nest: Nest, choice: Choice) -> bool:
     """Whether it is a stencil with little arithmetic for each vector that straddles two lines."""
     is_whole_line = choice.width * nest.lane_bytes == machine.line_bytes and choice.period == 1
     if not (machine.has_slow_splits and is_whole_line) or any(a.reduced for a in nest.assignments):
@@ -313,102 +211,6 @@ def _schedule_product(
     return schedule
 
 
-def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Access:
-    offset = tensor.offset(index)
-    sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
-    is_long = is_store and index and estimate(tensor.shape[-1]) % 8 == 0
-    innermost = sizes.as_atom(index[-1]) if is_long else None
-    return _Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
-
-
-def _choices(
-    nest: Nest,
-    variables: list[Atom],
-    extents: dict[Atom, Size],
-    accesses: list[_Access],
-    lanes: int,
-) -> Iterator[_Choice]:
-    """Each way to vectorise, with its cost a point: scalars, one variable, or the last few as one.
-
-    Variables whose steps must run in order are left out, and so are runs of which a reduction
-    covers only a part.
-    """
-    arithmetic = max(nest.cost - len(accesses), 1)
-    counters = [node.index for node in nest.nodes if type(node) is FromIndex]
-    yield _Choice(arithmetic + len(accesses), (), 1, 1)
-    runs: list[tuple[Atom, ...]] = [(v,) for v in reversed(variables)]
-    kept = [v for v in variables if not any(v in a.reduced for a in nest.assignments)]
-    runs += dict.fromkeys(tuple(x[k:]) for x in (variables, kept) for k in range(len(x) - 1))
-    for run in runs:
-        if not nest.sequential.isdisjoint(run):
-            continue
-        if any(0 < len(a.reduced.intersection(run)) < len(run) for a in nest.assignments):
-            continue
-        run_extents = [extents[v] for v in run]
-        count = math.prod(map(estimate, run_extents))
-        width = min(lanes, 1 << (count - 1).bit_length())
-        period, costs = 1, [_access_cost(access, run, run_extents, width) for access in accesses]
-        if None in costs:  # The axes do not simply join up, so lanes follow a repeating pattern.
-            if not sizes.is_static(*run_extents[1:]):
-                continue
-            period = math.prod(map(int, run_extents[1:]))
-            if math.lcm(period, width) > 5 * width:
-                continue
-        per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
-        if len(run) > 1 and period == 1:  # A counter that is used as a value is then divided out.
-            divided = any(not _joins(index, run, run_extents) for index in counters)
-            per_vector += divided * operation_cost("div")
-        vectors = -(-count // width)
-        for assignment in nest.assignments:
-            if run[0] in assignment.reduced:  # Work across lanes: at each step, or once at the end.
-                across = 2 * math.log2(width)
-                per_vector += across if assignment.kind is Kind.CUMULATE else across / vectors
-        yield _Choice((per_vector * vectors + 2) / count, run, width, period)
-
-
-def _joins(index: Size, run: tuple[Atom, ...], extents: list[Size]) -> bool:
-    """Whether the index is linear in the position along the run."""
-    terms = sizes.terms_of(index)
-    strides = [terms.get((v,), 0) for v in run]
-    return all(s == strides[-1] * math.prod(extents[k + 1 :]) for k, s in enumerate(strides))
-
-
-def _access_cost(
-    access: _Access, run: tuple[Atom, ...], extents: list[Size], width: int
-) -> float | None:
-    """Instructions for one vector of an access; None if its lanes repeat a short pattern."""
-    if access.is_free:  # Readers are likelier to want the natural order, if that fills vectors.
-        return 1 if access.innermost is None or access.innermost in run else 2
-    if not access.computed_from.isdisjoint(run):
-        return 2 * width
-    strides = dict.fromkeys(run, 0)
-    for monomial, c in sizes.terms_of(access.offset).items():
-        for k, atom in enumerate(monomial):
-            if atom in strides:
-                strides[atom] += sizes.from_terms({monomial[:k] + monomial[k + 1 :]: c})
-            elif not atom.variables.isdisjoint(run):
-                divisor = atom.operands[1]
-                is_aligned = (
-                    atom.operation in ("mod", "floordiv") and estimate(divisor) % width == 0
-                )
-                if not is_aligned or len(run) > 1 or (atom.operation == "mod" and c != 1):
-                    return 2 * width
-    stride = strides[run[-1]]
-    joins = all(strides[v] == stride * math.prod(extents[k + 1 :]) for k, v in enumerate(run))
-    if not joins:
-        reach = max(
-            abs(estimate(s)) / math.prod(map(estimate, extents[k + 1 :]))
-            for k, s in enumerate(strides.values())
-        )
-        return None if reach <= 2 and not access.is_store else 3 * width
-    if stride in (0, 1):
-        return 1
-    if stride == -1:
-        return 2
-    is_near = sizes.is_static(stride) and abs(stride) <= 4 and not access.is_store
-    return 2 * abs(stride) if is_near else 2 * width
-
-
 def _unroll(
     machine: Machine,
     schedule: Schedule,
@@ -431,7 +233,7 @@ def _unroll(
         is_short &= is_hot and (
             variable != schedule.tiled or nest.cost * copies <= machine.cheap_body // 4
         )
-        if (
+        if (schedule.components > 1 and number == len(variables) - 1) or (
             is_short
             and copies * extent <= 12
             and nest.cost * copies * extent <= machine.longest_body
@@ -476,7 +278,7 @@ def _unroll_and_jam(schedule: Schedule, variable: Atom, extent: Size, copies: in
 def _add_vector_loop(
     machine: Machine,
     schedule: Schedule,
-    choice: _Choice,
+    choice: Choice,
     extents: dict[Atom, Size],
     copies: int,
     is_hot: bool,
