@@ -76,3 +76,8 @@ def test_a_complex_product_is_stored_in_whole_vectors():
     with jax.enable_checks(False):
         code = jax.jit(lambda z: z * z.T).lower(z).compile().as_text()
     assert "store <" in code and "store float" not in code
+
+
+def test_a_cumulation_along_the_components_stores_them_together(any_target):
+    (kernel,) = kernels(checked(lambda x: jnp.cumsum(x, 1), data(50_001, 3)))
+    assert [schedule.components for schedule in kernel.body] == [3]

@@ -6,6 +6,7 @@ import pytest
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends import compile as compiler
+from spile._impl.loops.scheduling.interior import find_interior
 from tests.backend.test_plans import checked, data, kernels
 
 
@@ -51,3 +52,53 @@ def test_a_row_of_three_vectors_takes_no_loop(any_target):
 def test_selecting_few_of_many_sorts_the_last_candidates():
     program = checked(lambda x: jnp.partition(x, 15)[:16], data(1_000_000))
     assert program.step_counts["Call"] <= 5
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda u, v: jnp.concatenate([u, 2 * v[:77_777], u[:1], u[:5000]]),
+        lambda u, v: jnp.roll(u, 33_333) + v,
+        lambda u, v: jnp.pad(u + v, 10_000),
+    ],
+)
+def test_each_piece_of_a_long_vector_has_its_own_part_of_a_tile(any_target, join):
+    (kernel,) = kernels(checked(join, *data(2, 100_003)))
+    assert kernel.tiling and len(kernel.body) > 1 and all(x.width > 1 for x in kernel.body)
+
+
+@pytest.mark.parametrize(
+    "flatten",
+    [
+        lambda x: x[1:-1, 1:-1].ravel(),
+        lambda x: jnp.repeat(x.ravel(), 3),
+        lambda x: jnp.stack([x.ravel(), -x.ravel()], -1).ravel(),
+    ],
+)
+def test_a_flattened_array_is_cut_between_its_rows(any_target, flatten):
+    (kernel,) = kernels(checked(flatten, data(501, 301)))
+    assert kernel.tiling and [len(x.nest.variables) for x in kernel.body] == [2]
+
+
+def test_a_step_takes_no_more_lanes_than_are_adjacent(any_target):
+    lanes = compiler.current_target().vector_bytes // 4
+    (kernel,) = kernels(checked(lambda x: jnp.tile(x, 2), data(300, 125 * lanes)))
+    assert [x.block for x in kernel.body] == [lanes]
+
+
+def test_the_padding_for_a_moving_window_is_made_tile_by_tile(any_target):
+    blur = lambda x: lax.reduce_window(x, 0.0, lax.add, (2, 2), (1, 2), ((0, 1), (0, 0)))
+    assert checked(blur, data(750, 1000)).arena_bytes == 0
+
+
+@pytest.mark.parametrize("across", [jnp.sum, jnp.max, jnp.cumsum])
+@pytest.mark.parametrize("cut", [3_000, 40_001])
+def test_a_reduction_runs_up_to_a_seam_and_on_from_it(any_target, across, cut):
+    program = checked(lambda u: across(jnp.concatenate([u[cut:] ** 2, u[:cut]])), data(99_999))
+    schedules = [x for kernel in kernels(program) for x in kernel.body if x.vector]
+    assert any(find_interior(x).seams for x in schedules)
+
+
+def test_small_matrices_are_transposed_by_shuffles(any_target):
+    (kernel,) = kernels(checked(lambda r: r + r.mT, data(20_001, 3, 3)))
+    assert [x.block // x.width for x in kernel.body] == [9]

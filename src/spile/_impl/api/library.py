@@ -24,6 +24,7 @@ _LONG_FUNCTIONS = (
     "spile.numpy._polynomials",
 )
 _MAKING_ARRAYS = ("spile._arrays._creation", "spile.numpy._tapers")
+_SQUARING = ("diag", "diagflat", "kron", "outer")  # Of short vectors they make a large matrix.
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -45,6 +46,8 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
     wrapper = LibraryFunction(function, _call)
     if function.__module__.startswith(_LONG_FUNCTIONS):
         wrapper.large_size = LARGE_SIZE / 8
+    if function.__name__ in _SQUARING:
+        wrapper.large_size = 2 * LARGE_SIZE**0.5
     if function.__module__ in _MAKING_ARRAYS:  # Often called once, so NumPy keeps more of them.
         wrapper.large_count = 8 * LARGE_SIZE
     return functools.update_wrapper(wrapper, function)

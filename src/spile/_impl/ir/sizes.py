@@ -370,6 +370,13 @@ def minimum(a: Size, b: Size) -> Size:
     return _derived("min", a, b, *map(min, bounds(a), bounds(b)))
 
 
+def capped(size: Size, cap: int) -> Size:
+    """`minimum`, in which the cap stays to be seen even if the size can never pass it."""
+    if type(size) is not Poly:
+        return min(int(size), cap)
+    return _derived("min", size, cap, min(bounds(size)[0], cap), cap)
+
+
 def reach(moves: Sequence[Size]) -> tuple[Size, Size]:
     """The least and the greatest sum of some of the moves."""
     return sum(minimum(move, 0) for move in moves), sum(maximum(move, 0) for move in moves)

@@ -27,6 +27,13 @@ def estimate(size: Size) -> int:
     """A number to plan with. Plans are right for any size, and fast for sizes near this one."""
     if type(size) is not Poly:
         return int(size)
+    atom = sizes.as_atom(size)
+    if (
+        atom
+        and atom.operation == "min"
+        and not any(v.payload or sizes.is_dimension(v) for v in atom.variables)
+    ):
+        return max(int(atom.high), 1)  # A tile that is cut off at an edge is usually whole.
     typical = {v: min(v.high, _TYPICAL_DIMENSION) if v.low else 0 for v in sizes.variables(size)}
     return max(int(sizes.substitute(size, typical)), 1)
 

@@ -47,7 +47,7 @@ class NestEmitter:
         self.indexing = Indexing(schedule.substitution)
         skipped = schedule.arms.skipped if schedule.arms else ()
         self.assignments = [a for a in schedule.nest.assignments if a.target not in skipped]
-        stores = [a for a in self.assignments if a.kind is Kind.STORE and a.is_stored]
+        stores = [a for a in self.assignments if a.is_stored and a.kind is not Kind.REDUCE]
         self.interleaved = stores if schedule.components > 1 else []
         self.vector_covers = schedule.vector.covers if schedule.vector else frozenset()
         counters = [loop.counter for loop in schedule.unrolled]

@@ -1,8 +1,9 @@
 """Finds the steps of a vector loop in which all lanes agree on each test, and so need no masks.
 
 An edge is at a place that the compiler knows, and the interior is the steps clear of all edges. A
-seam is at a place that comes from data, as in a roll by a traced shift. Seams cut the interior
-into runs as the program runs.
+seam is at a place that comes from data, as in a roll by a traced shift, or has many steps on each
+side, as between long pieces of a concatenation. Seams cut the interior into runs as the program
+runs.
 """
 
 from __future__ import annotations
@@ -36,9 +37,9 @@ def find_interior(schedule: Schedule) -> Interior:
     loop, nest, block = schedule.vector, schedule.nest, schedule.block
     assert loop
     starts, ends, answers = list[Size]([0]), [loop.extent // block], dict[Size, bool]()
-    # The edges run after the interior, which would break a cumulation's order.
-    if loop.counter is None or any(a.kind is Kind.CUMULATE for a in nest.assignments):
-        return Interior(starts[0], ends[0], answers, {})
+    whole = Interior(starts[0], ends[0], {}, {})
+    if loop.counter is None:
+        return whole
     inner = [*schedule.loops[schedule.loops.index(loop) + 1 :], *schedule.unrolled]
     changing = {loop.counter, schedule.lane, *[x.counter for x in inner]}
     steps, seams = (loop.extent + block - 1) // block, dict[Size, Seam]()
@@ -50,7 +51,8 @@ def find_interior(schedule: Schedule) -> Interior:
         rest = sizes.from_terms(terms)
         if not is_linear or not sizes.variables(rest).isdisjoint(changing):
             continue
-        if sources := [v.payload.node for v in sizes.variables(test) if v.payload]:
+        sources = [v.payload.node for v in sizes.variables(test) if v.payload]
+        if sources or (slope and estimate(steps) > 2 and _has_long_sides(test, 8 * block)):
             if slope and estimate(steps) > 2 and _are_known_before(sources, within, nest):
                 position = -(rest // slope) if slope > 0 else rest // -slope + 1
                 seams[test] = Seam(position, slope > 0)
@@ -66,6 +68,9 @@ def find_interior(schedule: Schedule) -> Interior:
             ends.append((rest + slope * (block - 1)) // (-slope * block) + 1)
         else:
             ends.append((rest + 1) * steps)
+    # Without seams the edges run after the interior, which would break a cumulation's order.
+    if not seams and any(a.kind is Kind.CUMULATE for a in nest.assignments):
+        return whole
     end = sizes.maximum(_pairwise(sizes.minimum, ends), 0)
     return Interior(sizes.minimum(_pairwise(sizes.maximum, starts), end), end, answers, seams)
 
@@ -94,6 +99,15 @@ def _pairwise(combine: Callable[[Size, Size], Size], bounds: list[Size]) -> Size
 def _holds_at(test: Size, nest: Nest, sixteenths: int) -> bool:
     point = {v: estimate(v.limit) * sixteenths // 16 for v in nest.variables}
     return estimate(sizes.substitute(test, point) + 2) >= 2
+
+
+def _has_long_sides(test: Size, length: int) -> bool:
+    """Whether it is a test of one variable, with so many steps of that on each side."""
+    variable, *others = sizes.atoms(test)
+    if others or variable.operation or not sizes.is_static(variable.limit):
+        return False
+    ends = [sizes.substitute(test, {variable: at}) for at in (length, variable.limit - length)]
+    return 2 * length < variable.limit and (ends[0] >= 0) != (ends[1] >= 0)
 
 
 def _is_about_an_edge(test: Size, nest: Nest) -> bool:

@@ -70,9 +70,13 @@ def _halo(earlier: Group, later: Group, readers: Counter[Tensor]) -> Halo | None
         for load in nest.loads:
             if (axis := earlier.axes.get(load.tensor)) is not None:
                 shift = load.index[axis] - sizes.from_terms({(variable,): 1})
-                if not sizes.is_static(shift):
+                # A moving window reads a range of rows, by one of its own variables.
+                if not sizes.variables(shift) <= {*nest.variables} - {variable}:
                     return None
-                shifts += [shift + edge for edge in later.halos.get(nest, Halo())]
+                (low, high), own = sizes.bounds(shift), later.halos.get(nest, Halo())
+                if high - low > later.extent:
+                    return None
+                shifts += [int(low) + own.low, int(high) + own.high]
                 passed.add(load.tensor)
     nbytes = sum(estimate(tensor.nbytes) for tensor in passed)
     if not shifts or nbytes < machine.cached_bytes:

@@ -9,6 +9,7 @@ from spile._impl.ir.sizes import Atom
 from spile._impl.loops.elements import Elements
 from spile._impl.loops.nodes import Choose, loop_variable
 from spile._impl.loops.rebuild import Rebuilder
+from spile._impl.loops.scheduling.vectorise import Tile
 from spile._impl.loops.steps import Assignment, Kind, Nest
 from spile._impl.model.machine import Machine
 
@@ -53,11 +54,16 @@ def _is_component(assignment: Assignment, variable: Atom) -> bool:
     return is_outermost and variable.limit <= MOST_PIECES
 
 
-def split_nest(machine: Machine, elements: Elements, nest: Nest, tiled: Atom | None) -> list[Nest]:
-    """A nest for each piece, unless the seams lie along the variable that is cut into tiles."""
+def split_nest(
+    machine: Machine, elements: Elements, nest: Nest, tile: Tile | None
+) -> list[tuple[Nest, Tile | None]]:
+    """A nest for each piece, with its part of the tile, which may be empty.
+
+    Where the tiles are rows, a whole row takes one side of a seam between them, so that is left.
+    """
     seams = find_seams(machine, nest)
-    if seams is None or seams[0] == tiled:
-        return [nest]
+    if seams is None or (tile and seams[0] == tile.variable != nest.variables[-1]):
+        return [(nest, tile)]
     (variable, bounds), pieces = seams, []
     for start, end in itertools.pairwise(bounds):
         position = loop_variable("piece", end - start)
@@ -65,5 +71,14 @@ def split_nest(machine: Machine, elements: Elements, nest: Nest, tiled: Atom | N
         kept = [sizes.as_atom(position) if v == variable else v for v in nest.variables]
         variables = [v for v in kept if v is not None]
         assignments = [rebuilder.assignment(a) for a in nest.assignments]
-        pieces.append(Nest(tuple(variables), assignments, outer=nest.outer))
+        part = tile
+        if tile and tile.variable == variable:
+            if end - start == 1:
+                return [(nest, tile)]
+            first = sizes.maximum(tile.start - start, 0)
+            last = sizes.minimum(tile.start + tile.height - start, end - start)
+            most = min(end - start, int(sizes.bounds(tile.height)[1]))
+            height = sizes.capped(sizes.maximum(last - first, 0), most)
+            part = Tile(variables[-1], first, height, tile.outer)
+        pieces.append((Nest(tuple(variables), assignments, outer=nest.outer), part))
     return pieces

@@ -15,6 +15,7 @@ from spile._impl.ir.sizes import Atom, Poly, is_static
 from spile._impl.loops.costs import arithmetic, nests_work
 from spile._impl.loops.nodes import Tensor, estimate
 from spile._impl.loops.scheduling.cluster import cluster
+from spile._impl.loops.scheduling.factor import divisors_of
 from spile._impl.loops.scheduling.groups import (
     Group,
     most_chunks,
@@ -174,6 +175,13 @@ def _chunks_for_accuracy(group: Group, tiles: int) -> int:
 
 def _grain(machine: Machine, nest: Nest, variable: Atom) -> tuple[int, int]:
     """What a tile's rows should be a multiple of, and how many it should have to run well."""
+    if (
+        nest.variables == (variable,)
+        and (whole := math.lcm(*[d for _, d in divisors_of(nest)])) > 1
+    ):
+        # A flattened array is cut between its rows, so that `factor.py` can take them apart.
+        if machine.row_piece * machine.short_axis * whole <= estimate(variable.limit):
+            return machine.row_piece * whole, 1
     if nest.blocking is None:
         is_across_rows = variable == nest.variables[-1] and len(nest.variables) > 1
         is_across_rows |= variable in transposed_variables(machine, nest)

@@ -81,25 +81,23 @@ class Tiler:
 
     def _schedule(self, nest: Nest, tile: Tile | None = None) -> list[Schedule]:
         schedules = []
-        for piece in split_nest(
-            self.context.machine, self.context.elements, nest, tile and tile.variable
-        ):
-            schedules += self._schedule_piece(self._factored(piece, tile), tile)
+        for piece, part in split_nest(self.context.machine, self.context.elements, nest, tile):
+            schedules += self._schedule_piece(*self._factored(piece, part))
             self.laid_out.update(piece.writes)  # The first piece has settled their layouts.
         return schedules
 
-    def _factored(self, nest: Nest, tile: Tile | None) -> Nest:
+    def _factored(self, nest: Nest, tile: Tile | None) -> tuple[Nest, Tile | None]:
         """The nest with a reshape's variable split in two, if that pays."""
-        factored = factor_variables(self.context.elements, nest, tile and tile.variable)
+        factored, part = factor_variables(self.context.elements, nest, tile)
         if factored is nest:
-            return nest
+            return nest, tile
         machine = self.context.machine
         before, after = (serial(cost_per_point(x, machine) * nest.points) for x in (nest, factored))
         # It fixes the layout of the results, which may cost their readers half as much again.
         if not machine.accepts("factor", before, after * 1.5):
-            return nest
+            return nest, tile
         self.laid_out.update(nest.writes)  # An axis of these now has two variables.
-        return factored
+        return factored, part
 
     def _schedule_piece(self, nest: Nest, tile: Tile | None) -> list[Schedule]:
         """The nest, after whatever it accumulates in memory has been given its starting value."""

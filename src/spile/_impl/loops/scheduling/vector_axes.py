@@ -33,8 +33,15 @@ class _Access(NamedTuple):
 
     def is_curved(self, variables: Sequence[Atom]) -> bool:
         """Whether any of the variables is inside a division or a clamp."""
+        return bool(self._curves(variables))
+
+    def divisors(self, variables: Sequence[Atom]) -> list[int]:
+        divisions = [x for x in self._curves(variables) if x.operation in ("mod", "floordiv")]
+        return [estimate(atom.operands[1]) for atom in divisions]
+
+    def _curves(self, variables: Sequence[Atom]) -> list[Atom]:
         derived = [atom for atom in sizes.atoms(self.offset) if atom.operation]
-        return any(not atom.variables.isdisjoint(variables) for atom in derived)
+        return [atom for atom in derived if not atom.variables.isdisjoint(variables)]
 
 
 class Choice(NamedTuple):
@@ -168,7 +175,9 @@ def _choices(
             if not sizes.is_static(*run_extents[1:]):
                 continue
             period = math.prod(map(int, run_extents[1:]))
-            if math.lcm(period, width) > 5 * width:
+            # The pattern's vectors are spelt out, so a long one needs a short body.
+            is_short = period <= 9 and nest.cost <= machine.cheap_body and kept == variables
+            if math.lcm(period, width) > 5 * width and not is_short:
                 continue
         per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
         if len(run) > 1 and period == 1:  # A counter that is used as a value is then divided out.
@@ -195,13 +204,17 @@ def _choices_by_component(
     For `stack([x * y, x / y], -1)`, or complex arithmetic, no lane then computes what only its
     neighbour keeps.
     """
-    if len(variables) < 2 or any(a.kind is not Kind.STORE for a in nest.assignments):
+    if len(variables) < 2 or not all(
+        a.kind is not Kind.UPDATE and a.reduced <= {variables[-1]} for a in nest.assignments
+    ):
         return
     (*others, last), lanes = variables, machine.lanes(nest.lane_bytes)
-    components, stores = extents[last], [x for x in accesses if x.is_store and not x.is_free]
-    if type(components) is not int or components > machine.short_axis or not stores:
+    if type(components := extents[last]) is not int or components > machine.short_axis:
         return
-    if any(sizes.terms_of(x.offset).get((last,)) != 1 for x in stores):
+    stores = [x for x in accesses if x.is_store and not x.is_free]
+    stores = [x for x in stores if sizes.terms_of(x.offset).get((last,)) == 1]
+    tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
+    if not stores and {last} not in map(sizes.variables, tests):
         return
     # The steps share what does not depend on them, and each takes one arm of a test of its own.
     own = sum(
@@ -264,7 +277,11 @@ def _access_cost(
             abs(estimate(s)) / math.prod(map(estimate, extents[k + 1 :]))
             for k, s in enumerate(strides.values())
         )
-        return None if reach <= 2 and not access.is_store else 3 * width
+        # A small matrix may be read in any order, since a few vectors hold all of it.
+        outer, *inner = (abs(estimate(s)) for s in strides.values())
+        size = math.prod(map(estimate, extents[1:]))
+        is_near = reach <= 2 or (max(inner) < outer <= min(size, 2 * width))
+        return None if is_near and not access.is_store else 3 * width
     if stride in (0, 1):
         return 1
     if stride == -1:

@@ -90,18 +90,22 @@ def _schedule_loops(
 
     schedule = Schedule(nest, [], [], dict.fromkeys(nest.variables, 0), tiled)
     is_hot = runs * nest.points * best.cost >= machine.compile_cost
+    # A step's lanes are adjacent in `x[i % 24]` only if it takes 8 of them, and not 16 or 32.
+    divisors = [d for a in accesses for d in a.divisors(best.variables) if d % best.width == 0]
+    whole = math.gcd(*divisors)
     if runs * nest.points * best.cost >= 10 * machine.compile_cost:
-        best = _interleave(nest, best, extents)
+        wider = _interleave(nest, best, extents)
+        best = wider if whole % wider.width == 0 else best
     if is_hot and _is_bound_by_splits(machine, nest, best):
         best = best._replace(width=best.width // 2)
     others = [v for v in variables if v not in best.variables]
     schedule.components = best.components
-    if is_hot and _shares_between_rows(machine, nest, others, extents):
+    if is_hot and best.components == 1 and _shares_between_rows(machine, nest, others, extents):
         copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
     else:
         copies = _unroll(machine, schedule, others, extents, is_hot)
     if best.variables:
-        _add_vector_loop(machine, schedule, best, extents, copies, is_hot)
+        _add_vector_loop(machine, schedule, best, extents, copies, is_hot, whole)
     _order_loops(schedule)
     if is_hot:
         _finish_lines(machine, schedule)
@@ -282,8 +286,12 @@ def _add_vector_loop(
     extents: dict[Atom, Size],
     copies: int,
     is_hot: bool,
+    whole: int,
 ) -> None:
-    """Add the vector loop. A cheap body takes several vectors a step, to hide its latency."""
+    """Add the vector loop. A cheap body takes several vectors a step, to hide its latency.
+
+    Their lanes together must divide `whole`, which is 0 if any number will do.
+    """
     run_extents = [extents[v] for v in choice.variables]
     extent, block = math.prod(run_extents), math.lcm(choice.width, choice.period)
     count, cost = estimate(extent), schedule.nest.cost * copies
@@ -291,12 +299,13 @@ def _add_vector_loop(
     is_chained = copies == 1 and any(a.kind is Kind.REDUCE for a in schedule.nest.assignments)
     while (
         is_hot
+        and whole % (2 * block) == 0
         and 2 * block <= machine.chains * choice.width
         and 2 * block // choice.width * cost <= machine.cheap_body
         and (count % (2 * block) == 0 or count >= (4 if is_chained else 16) * block)
     ):
         block *= 2
-    is_whole = sizes.is_static(extent) and count % block == 0
+    is_whole = sizes.is_static(extent) and count % block == 0 and whole % max(count, 1) == 0
     vectors = count // choice.width
     if is_hot and is_whole and vectors <= machine.chains and vectors * cost <= machine.cheap_body:
         block = count  # A loop of three steps costs more than they do.

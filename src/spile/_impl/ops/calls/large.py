@@ -168,14 +168,18 @@ def _make_plan(
     eqns = staged.jaxpr.eqns
     if staged.jaxpr.effects or not all(is_static(v.aval.size) for e in eqns for v in e.outvars):
         return None
-    work = sum(map(_work, eqns))
+    work, count = sum(map(_work, eqns)), sum(map(_count, eqns))
     if any(x.size >= LARGE_SIZE for x in arrays):
-        work += _WORK_OF_BINDING * (len(eqns) - 1)
+        work += _WORK_OF_BINDING * (count - 1)
     if work < _LEAST_WORK + _WORK_PER_EQUATION * (len(eqns) - 1):
         return None
     return _Plan(
         _with_numbers_as_inputs(staged, numbers), out_trees[0], work, all(map(_is_exact, eqns))
     )
+
+
+def _count(eqn: Equation) -> int:
+    return 1 + sum(_count(inner) for called in eqn.subjaxprs() for inner in called.eqns)
 
 
 def _work(eqn: Equation) -> float:
