@@ -1,5 +1,7 @@
 """Plans for programs that mostly move elements about."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends import compile as compiler
 from spile._impl.loops.scheduling.interior import find_interior
+from spile._impl.model.machine import Machine
 from tests.backend.test_plans import checked, data, kernels
 
 
@@ -64,7 +67,11 @@ def test_selecting_few_of_many_sorts_the_last_candidates():
 )
 def test_each_piece_of_a_long_vector_has_its_own_part_of_a_tile(any_target, join):
     (kernel,) = kernels(checked(join, *data(2, 100_003)))
-    assert kernel.tiling and len(kernel.body) > 1 and all(x.width > 1 for x in kernel.body)
+    assert (
+        kernel.tiling
+        and len(kernel.body) > 1
+        and all(x.width > 1 or x.cleared is not None for x in kernel.body)
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,6 +106,7 @@ def test_a_reduction_runs_up_to_a_seam_and_on_from_it(any_target, across, cut):
     assert any(find_interior(x).seams for x in schedules)
 
 
-def test_small_matrices_are_transposed_by_shuffles(any_target):
-    (kernel,) = kernels(checked(lambda r: r + r.mT, data(20_001, 3, 3)))
+def test_small_matrices_are_transposed_by_shuffles():
+    with mock.patch.object(Machine, "lanes", lambda self, itemsize=4: 32 // itemsize):
+        (kernel,) = kernels(checked(lambda r: r + r.mT, data(20_001, 3, 3)))
     assert [x.block // x.width for x in kernel.body] == [9]

@@ -170,3 +170,8 @@ def test_a_matrix_times_its_transpose_makes_one_triangle(subscripts, shape, dtyp
         symmetric, general = checked(lambda a: product(a, a), a), checked(product, a, a)
         assert work(symmetric) < work(general)
         np.testing.assert_array_equal(symmetric(a)[0], general(a, a)[0])
+
+
+def test_a_covariance_stores_its_centred_data_once():
+    x = data(400, 800)
+    assert checked(jnp.cov, x).arena_bytes < 1.7 * x.nbytes

@@ -104,9 +104,9 @@ def lower_if_large(lowering: Lowering, var: Var, left: Side, right: Side) -> boo
         return False
     if any(not view and _would_grow(lowering, side) for view, side in zip(views, (left, right))):
         return False
-    a, b = (
-        view or _stored(lowering, side) for view, side in zip(views, (left, right), strict=True)
-    )
+    is_twice = not any(views) and _are_equal(lowering, left, right)
+    a = views[0] or _stored(lowering, left)
+    b = a if is_twice else views[1] or _stored(lowering, right)
     batch, sum_type = left.extents(left.batch), dtypes.int32 if dtype in dtypes.INTEGERS else dtype
     if not is_swapped and sum_type == dtype:
         is_fixed = b.tensor in lowering.fixed or b.tensor in lowering.context.constants
@@ -189,6 +189,15 @@ def _span(matrices: Matrices, extents: Sequence[Size]) -> tuple[Size, Size]:
     steps = (*matrices.batch_steps, matrices.free_step, matrices.summed_step)
     low, high = sizes.reach([step * (n - 1) for step, n in zip(steps, extents, strict=True)])
     return matrices.offset + low, matrices.offset + high
+
+
+def _are_equal(lowering: Lowering, *sides: Side) -> bool:
+    """Whether they are the same matrices, as those of a covariance are."""
+    left, right = ([x.extents(axes) for axes in (x.batch, x.free, x.summed)] for x in sides)
+    index = domain_index([n for extents in left for n in extents])
+    return (
+        left == right and len({lowering.elements.read(x.array, x.at(*index)) for x in sides}) == 1
+    )
 
 
 def _would_grow(lowering: Lowering, side: Side) -> bool:
