@@ -155,3 +155,15 @@ def test_arithmetic_that_threads_share_reaches_every_element():
 def test_a_library_function_still_looks_like_a_function(function):
     assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
     assert inspect.signature(function).parameters and inspect.isroutine(function)
+
+
+def test_a_large_matrix_from_short_vectors_is_one_program(compiled):
+    v = np.linspace(1, 2, 701, dtype=np.float32)
+    np.testing.assert_array_equal(jnp.kron(v, v), np.kron(v, v))
+    assert compiled() == ["kron"]
+
+
+def test_the_primitives_inside_a_custom_derivative_count_towards_compiling(compiled):
+    matrix = 2 * np.eye(201, dtype=np.float32)
+    np.testing.assert_allclose(jnp.linalg.slogdet(matrix)[1], 201 * np.log(2), rtol=1e-6)
+    assert compiled() == ["slogdet"]

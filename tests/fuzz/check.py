@@ -70,7 +70,7 @@ HASTY = {
     "loops.costs": {"_COLD_SHARE": 0.2},
     "backends.cpu.ssa": {"_LONG_BLOCK": 5},
     "loops.scheduling.time_tiles": {"_steps": lambda _, loop, *__: 2 * (loop.length > 1)},
-    "loops.scheduling.vectorise": {"_LEAST_REUSE": 1},
+    "loops.scheduling.vector_axes": {"_LEAST_REUSE": 1},
     "loops.scheduling.outline": {"_SEGMENT": 2},
     "backends.cpu.kernels": {"_SHORT_NEST": 0},
     "backends.cpu.nests": {"_SHORTEST_RUN": 2, "_LONGEST_BLOCKED_SUM": 8},

@@ -214,7 +214,7 @@ def _choices_by_component(
     stores = [x for x in accesses if x.is_store and not x.is_free]
     stores = [x for x in stores if sizes.terms_of(x.offset).get((last,)) == 1]
     tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
-    if not stores and {last} not in map(sizes.variables, tests):
+    if not stores and frozenset({last}) not in map(sizes.variables, tests):
         return
     # The steps share what does not depend on them, and each takes one arm of a test of its own.
     own = sum(
