@@ -28,12 +28,9 @@ def estimate(size: Size) -> int:
     if type(size) is not Poly:
         return int(size)
     atom = sizes.as_atom(size)
-    if (
-        atom
-        and atom.operation == "min"
-        and not any(v.payload or sizes.is_dimension(v) for v in atom.variables)
-    ):
-        return max(int(atom.high), 1)  # A tile that is cut off at an edge is usually whole.
+    if atom and atom.operation == "min" and math.isfinite(atom.high):
+        if not any(v.payload or sizes.is_dimension(v) for v in atom.variables):
+            return max(int(atom.high), 1)  # A tile that is cut off at an edge is usually whole.
     typical = {v: min(v.high, _TYPICAL_DIMENSION) if v.low else 0 for v in sizes.variables(size)}
     return max(int(sizes.substitute(size, typical)), 1)
 
