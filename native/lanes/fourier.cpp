@@ -259,6 +259,20 @@ void columns(const ShortPlan<T>& plan, const Signals<T>& signals, int64_t stride
 }
 
 template <class V, class T = Scalar<V>>
+void matrices(const ShortPlan<T>& plan, const Signals<T>& signals, int width) {
+  const int n = plan.n, size = 2 * n * width;
+  const Parts<V> column(signals.scratch), whole = column.from(n);
+  to_lanes(&signals.in->re, size, signals.count, size, whole.re);
+  for (int j = 0; j < width; ++j) {
+    for (int k = 0; k < n; ++k) column.set(k, whole.get(k * width + j));
+    transform(plan.passes, plan.pass_count, Parts<V>(signals.scratch, signals.kind == kInverse), n);
+    for (int k = 0; k < n; ++k) whole.set(k * width + j, column.get(plan.places[k]) * signals.scale);
+  }
+  const auto element = [=](int first, int k) { return whole.re[first + k]; };
+  from_lanes<V>(element, signals.count, size, &signals.out->re, size);
+}
+
+template <class V, class T = Scalar<V>>
 void columns_to_rows(const ShortPlan<T>& plan, const Signals<T>& signals, int64_t stride,
                      int64_t column, const RootTable& roots, const T* steps) {
   transform_columns<V>(plan, signals, stride);
@@ -305,8 +319,8 @@ void multiply(const Complex<T>* x, const Complex<T>* y, Complex<T>* out, int64_t
 }
 
 template <class V>
-constexpr FourierKernels<Scalar<V>> kKernels{rows<V>, columns<V>, columns_to_rows<V>, untangle<V>,
-                                             multiply<V>};
+constexpr FourierKernels<Scalar<V>> kKernels{rows<V>, columns<V>, matrices<V>, columns_to_rows<V>,
+                                             untangle<V>, multiply<V>};
 
 }  // namespace
 

@@ -91,6 +91,9 @@ template <class T>
 struct FourierKernels {
   void (*rows)(const ShortPlan<T>&, const Signals<T>&);
   void (*columns)(const ShortPlan<T>&, const Signals<T>&, int64_t stride);
+  // Down each column of matrices that have `width` of them, with a whole matrix in each lane. The
+  // scratch has room for one more signal than that.
+  void (*matrices)(const ShortPlan<T>&, const Signals<T>&, int width);
   // The first half of a long transform: from columns, the first of which is `column`, to rows.
   // Frequency k of column j is multiplied by root j * k. `steps` is [n, 2, kRootRun].
   void (*columns_to_rows)(const ShortPlan<T>&, const Signals<T>&, int64_t stride, int64_t column,

@@ -1,5 +1,5 @@
-// Kernels for the instructions that multiply several narrow terms in each 32-bit word: VNNI, which
-// takes four of int8, and AMX, which takes those or two of bfloat16, a 16 by 16 matrix at a time.
+// Kernels for the instructions that multiply several narrow terms in each 32-bit word: four of int8
+// or two of bfloat16. AVX-512 takes a vector of words at a time, and AMX a 16 by 16 matrix.
 //
 // For tile.cpp, with 64-byte vectors on x86-64.
 #pragma once
@@ -16,6 +16,9 @@
 namespace {
 
 bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+
+// Intel's cores issue this instruction so seldom that float32 is as fast.
+bool has_fast_bfloat16() { return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"); }
 
 // Linux saves AMX's large registers only for a process that has asked for them.
 bool has_amx() {
@@ -79,47 +82,75 @@ void pack_words(const Factor& x, int64_t rows, int64_t columns, bool is_left,
   transpose_lines(Grouped<T, true>{data, x.column, columns, rows, flipped}, to);
 }
 
-// VNNI takes one operand as unsigned, so `right` holds each number plus 128. A row's sums start
-// from minus what that adds. `right` is one panel, and `columns` is at most its width.
-template <int Rows, int Vectors>
-__attribute__((target("avx512vnni"))) void vnni_block(const Packed<uint32_t>& left, int64_t row,
-                                                      const int32_t* offsets, const uint32_t* right,
-                                                      int32_t* result, int64_t result_row,
-                                                      int64_t columns, bool adds) {
+// A block of sums in registers, which start from their rows' `firsts`. `right` is one panel, and
+// the result has `columns` from there on.
+template <int Rows, class Sum>
+__attribute__((target("avx512vnni,avx512bf16"))) void words_block(
+    const Packed<uint32_t>& left, int64_t row, const Sum* firsts, const uint32_t* right, Sum* result,
+    int64_t result_row, int64_t columns, bool adds) {
+  constexpr int kVectors = 4;
+  constexpr bool kIsFloat = Sum(0.5) != 0;
+  using Sums = typename VectorOf<Sum, kWords>::Type;
   const uint32_t* terms = left.data + row * left.panel;
-  __m512i sums[Rows][Vectors];
+  Sums sums[Rows][kVectors];
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = _mm512_set1_epi32(-offsets[row + r]);
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = firsts[row + r] - Sums{};
   }
-  for (int64_t k = 0, step = left.panel; k < left.columns; ++k, right += Vectors * kWords) {
+  for (int64_t k = 0, step = left.panel; k < left.columns; ++k, right += kVectors * kWords) {
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
       const __m512i x = _mm512_set1_epi32(terms[r * step + k]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = _mm512_dpbusd_epi32(sums[r][v], _mm512_load_si512(right + v * kWords), x);
+      for (int v = 0; v < kVectors; ++v) {
+        const __m512i y = _mm512_load_si512(right + v * kWords);
+        if constexpr (kIsFloat) sums[r][v] = _mm512_dpbf16_ps(sums[r][v], __m512bh(y), __m512bh(x));
+        else sums[r][v] = Sums(_mm512_dpbusd_epi32(__m512i(sums[r][v]), y, x));
       }
     }
   }
 #pragma GCC unroll 4
-  for (int v = 0; v < Vectors; ++v) {
+  for (int v = 0; v < kVectors; ++v) {
     const int64_t lanes = columns < v * kWords ? 0 : least(columns - v * kWords, kWords);
     const __mmask16 mask = (1u << lanes) - 1;
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
-      int32_t* out = result + r * result_row + v * kWords;
-      const __m512i before = _mm512_maskz_loadu_epi32(adds ? mask : 0, out);
-      _mm512_mask_storeu_epi32(out, mask, _mm512_add_epi32(before, sums[r][v]));
+      Sum* out = result + r * result_row + v * kWords;
+      const Sums before = Sums(_mm512_maskz_loadu_epi32(adds ? mask : 0, out));
+      _mm512_mask_storeu_epi32(out, mask, __m512i(before + sums[r][v]));
     }
   }
 }
 
-struct Vnni {
+template <class SumType>
+struct InVectors {
   using Word = uint32_t;
-  using Sum = int32_t;
-  static constexpr int kTerms = 4, kPanel = 64, kRows = 48;
+  using Sum = SumType;
+  static constexpr int kPanel = 64, kRows = 48;
+
+  void multiply(const Packed<Word>& left, const Packed<Word>& right, Sum* result,
+                int64_t result_row, int64_t rows, int64_t columns, bool adds) {
+    static constexpr decltype(&words_block<1, Sum>) kByHeight[] = {
+        words_block<1, Sum>, words_block<2, Sum>, words_block<3, Sum>,
+        words_block<4, Sum>, words_block<5, Sum>, words_block<6, Sum>};
+    for (int64_t column = 0; column < columns; column += kPanel) {
+      const Word* panel = right.data + column / kPanel * right.panel_step();
+      for (int64_t row = 0, height; row < rows; row += height) {
+        height = least(rows - row, 6);
+        kByHeight[height - 1](left, row, firsts, panel, result + row * result_row + column,
+                              result_row, columns - column, adds);
+      }
+    }
+  }
+
+  Sum firsts[kRows] = {};
+};
+
+// VNNI takes one operand as unsigned, so `right` holds each number plus 128. A row's sums start
+// from minus what that adds. They are unsigned, since they may wrap.
+struct Vnni : InVectors<uint32_t> {
+  static constexpr int kTerms = 4;
 
   bool pack_left(const Factor& x, int64_t rows, int64_t terms, Packed<Word>& to) {
     pack_words<uint8_t>(x, rows, terms, true, to);
@@ -131,19 +162,6 @@ struct Vnni {
     pack_words<uint8_t>(x, terms, columns, false, to, 0x80808080);
     return true;
   }
-  void multiply(const Packed<Word>& left, const Packed<Word>& right, Sum* result,
-                int64_t result_row, int64_t rows, int64_t columns, bool adds) {
-    static constexpr decltype(&vnni_block<1, 4>) kByHeight[] = {
-        vnni_block<1, 4>, vnni_block<2, 4>, vnni_block<3, 4>, vnni_block<4, 4>};
-    for (int64_t column = 0; column < columns; column += kPanel) {
-      const Word* panel = right.data + column / kPanel * right.panel_step();
-      for (int64_t row = 0, height; row < rows; row += height) {
-        height = least(rows - row, 4);
-        kByHeight[height - 1](left, row, offsets, panel, result + row * result_row + column,
-                              result_row, columns - column, adds);
-      }
-    }
-  }
 
   __attribute__((target("avx512vnni"))) void find_offsets(const Packed<Word>& left) {
     for (int64_t row = 0; row < left.rows; ++row) {
@@ -152,16 +170,14 @@ struct Vnni {
         const __m512i terms = _mm512_load_si512(left.data + row * left.panel + k);
         total = _mm512_dpbusd_epi32(total, _mm512_set1_epi32(0x80808080), terms);
       }
-      offsets[row] = 0;
-      for (int lane = 0; lane < kWords; ++lane) offsets[row] += Words(total)[lane];
+      firsts[row] = 0;
+      for (int lane = 0; lane < kWords; ++lane) firsts[row] -= Words(total)[lane];
     }
   }
-
-  int32_t offsets[kRows];
 };
 
-// AMX takes subnormal numbers for zero. None can arise if every element is 0 or at least 2^-55,
-// since each product and each sum is then a multiple of 2^-124.
+// The instructions for bfloat16 take subnormal numbers for zero. None can arise if every element is
+// 0 or at least 2^-55, since each product and each sum is then a multiple of 2^-124.
 __attribute__((target("avx512bw"))) bool is_clear_of_subnormals(const uint32_t* words, int64_t count) {
   using Halves = VectorOf<uint16_t, 2 * kWords>::Type;
   Halves lowest = Halves{} + 0xffff;
@@ -171,6 +187,28 @@ __attribute__((target("avx512bw"))) bool is_clear_of_subnormals(const uint32_t* 
   }
   return !_mm512_cmplt_epu16_mask(__m512i(lowest), _mm512_set1_epi16(((127 - 55) << 7) - 1));
 }
+
+bool has_clear_rows(const Packed<uint32_t>& left, int64_t rows) {
+  bool is_clear = true;
+  for (int64_t row = 0; row < rows; ++row) {
+    is_clear &= is_clear_of_subnormals(left.data + row * left.panel, left.columns);
+  }
+  return is_clear;
+}
+
+struct Bfloat16Pairs : InVectors<float> {
+  static constexpr int kTerms = 2;
+
+  bool pack_left(const Factor& x, int64_t rows, int64_t terms, Packed<Word>& to) {
+    pack_words<uint16_t>(x, rows, terms, true, to);
+    return has_clear_rows(to, rows);
+  }
+  bool pack_right(const Factor& x, int64_t terms, int64_t columns, Packed<Word>& to) {
+    to.rows = rounded_up(to.rows, kWords), to.columns = rounded_up(columns, kPanel);
+    pack_words<uint16_t>(x, terms, columns, false, to);
+    return is_clear_of_subnormals(to.data, to.rows * to.columns);
+  }
+};
 
 // `T` holds the bits of an int8, or of a bfloat16.
 template <class T, class SumType>
@@ -192,11 +230,7 @@ struct Amx {
   bool pack_left(const Factor& x, int64_t rows, int64_t terms, Packed<Word>& to) {
     to.rows = kRows;
     pack_words<T>(x, rows, terms, true, to);
-    bool is_clear = true;
-    for (int64_t row = 0; sizeof(T) == 2 && row < rows; ++row) {
-      is_clear &= is_clear_of_subnormals(to.data + row * to.panel, to.columns);
-    }
-    return is_clear;
+    return sizeof(T) == 1 || has_clear_rows(to, rows);
   }
   bool pack_right(const Factor& x, int64_t terms, int64_t columns, Packed<Word>& to) {
     to.rows = rounded_up(to.rows, kSide), to.columns = rounded_up(columns, kPanel);

@@ -148,8 +148,9 @@ bool multiply_narrow([[maybe_unused]] const ProductTile& tile, [[maybe_unused]] 
   const auto with = [&]<class Kernel>(Kernel&& kernel) {
     return multiply_blocks(kernel, tile, choose_blocks<Kernel>(tile, 256), scratch);
   };
-  if (both_are(Element::kBfloat16) && tile.rows > 16 && has_amx()) {
-    return with(Amx<uint16_t, float>());
+  if (both_are(Element::kBfloat16) && tile.rows > 16) {
+    if (has_amx()) return with(Amx<uint16_t, float>());
+    if (has_fast_bfloat16()) return with(Bfloat16Pairs());
   }
   if (both_are(Element::kInt8) && tile.is_integer) {
     if (tile.rows > 16 && has_amx()) return with(Amx<uint8_t, int32_t>());

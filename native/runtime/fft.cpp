@@ -144,6 +144,16 @@ void for_each_vector(Tasks& tasks, const Short<T>& plan, int64_t outer, int64_t 
 template <class T>
 void transform_columns(Tasks& tasks, const Short<T>& plan, const Complex<T>* in, Complex<T>* out,
                        int64_t outer, int64_t columns, Kind kind, T scale) {
+  // If the columns would leave many lanes idle, each lane takes a matrix. The bits are the same.
+  const int64_t width = vector_bytes() / sizeof(T), size = plan.n * columns;
+  if (4 * columns < 3 * width && outer >= width && size <= kLongestInLanes) {
+    const int64_t bytes = lanes::fourier_scratch_vectors(size + plan.n) * vector_bytes();
+    return tasks.run(divide_up(outer, width), plan.work() * columns, bytes, [&](int64_t task, void* scratch) {
+      const int64_t first = task * width, at = first * size;
+      const int count = std::min(width, outer - first);
+      fourier_kernels<T>().matrices(plan, {in + at, out + at, count, kind, scale, scratch}, columns);
+    });
+  }
   for_each_vector(tasks, plan, outer, columns, [&](int64_t matrix, int64_t first, int count, void* scratch) {
     const int64_t at = matrix * plan.n * columns + first;
     fourier_kernels<T>().columns(plan, {in + at, out + at, count, kind, scale, scratch}, columns);

@@ -22,11 +22,12 @@ struct Extents {
   int64_t rows, columns;
 };
 
-// The order of a sum does not depend on the tiles, so a few for each thread are enough. But AMX
-// rounds bfloat16 in its own way and is chosen tile by tile, so those go by the shape alone.
+// The order of a sum does not depend on the tiles, so a few for each thread are enough. But the
+// instructions for bfloat16 round in their own way and are chosen tile by tile, so those go by the
+// shape alone.
 int64_t enough_tasks(const ProductTile& whole) {
-  const bool may_use_amx = whole.left.element == Element::kBfloat16;
-  return may_use_amx || whole.has_few_rows ? INT64_MAX : 4 * int64_t{thread_count() - 1};
+  const bool is_bfloat16 = whole.left.element == Element::kBfloat16;
+  return is_bfloat16 || whole.has_few_rows ? INT64_MAX : 4 * int64_t{thread_count() - 1};
 }
 
 // Each tile packs the operands again, so the more tiles there are, the larger they must stay.

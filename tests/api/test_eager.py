@@ -38,6 +38,9 @@ def x():
         ("logpdf", lambda x: stats.norm.logpdf(np.asarray(x), scale=2.0)),
         ("reduce_window", lambda x: lax.reduce_window(x, -np.inf, jnp.maximum, (2, 3))),
         ("mul", lambda x: lax.mul(x[:, :1], x[:1])),
+        ("folded", lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.hypot(a, b), [1])),
+        ("outer", lambda x: jnp.add.outer(x[0], x[1])),
+        ("outer", lambda x: jnp.linalg.outer(x[0], x[1])),
         ("logaddexp2", lambda x: jnp.logaddexp2(x, x[0])),
         ("map_coordinates", lambda x: ndimage.map_coordinates(x, [x[0], x[1]], 1)),
         ("hypot", lambda x: jnp.hypot(x[:, :1], x[:1])),
@@ -78,6 +81,18 @@ def test_numbers_among_the_arguments_do_not_compile_again(x, compiled):
     assert len(compiled()) == 2
     zeros = [jnp.multiply(x.astype(jnp.bfloat16), zero) for zero in (0.0, -0.0)]
     assert [bool(jnp.signbit(y[0, 0])) for y in zeros] == [False, True]
+
+
+def test_an_exponent_in_an_array_is_still_a_known_integer(x):
+    np.testing.assert_array_equal((-x) ** jnp.asarray(3), (-x) ** 3)
+
+
+def test_each_of_the_users_combiners_has_its_own_program(x):
+    def capped(top):
+        return lax.reduce(x, 0.0, lambda a, b: jnp.minimum(jnp.maximum(a, b), top), [1])
+
+    for top in (0.25, 0.5):
+        np.testing.assert_array_equal(capped(top), np.full(300, top))
 
 
 def test_arrays_that_are_passed_by_keyword_keep_their_places(x):

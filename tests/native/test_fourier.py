@@ -56,3 +56,11 @@ def test_long_signals(dtype, length):
 def test_several_axes(dtype, shape):
     check_each_kind(shape, dtype, [1, 2])
     check_each_kind(shape, dtype, [0, 1, 2])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(37, 4, 3), (70, 9, 2), (16, 22, 5)])
+def test_matrices_with_few_columns_have_the_bits_of_each_alone(dtype, shape):
+    check_each_kind(shape, dtype, [1, 2])
+    x = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    np.testing.assert_array_equal(jnp.fft.fft2(x)[-1], jnp.fft.fft2(x[-1]))

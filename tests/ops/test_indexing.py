@@ -142,3 +142,20 @@ def test_huge_python_positions_are_clipped():
     assert [int(x[n]) for n in (2**40, -(2**40), 10**30)] == [4, 0, 4]
     assert x.at[2**40].set(9).tolist() == x.tolist()
     assert x[np.array([2**32 + 1])].tolist() == [4]
+
+
+@pytest.mark.parametrize("transform", [jax.jit, lambda f: f])
+def test_a_function_is_applied_once_for_each_mention_of_a_place(transform):
+    places = np.random.default_rng(0).integers(-12, 12, 40)
+    expected = np.arange(30, dtype=np.int32).reshape(10, 3)
+    found = transform(lambda x: x.at[places].apply(lambda y: 2 * y + 1))(jnp.array(expected))
+    for place in places[(-10 <= places) & (places < 10)]:
+        expected[place] = 2 * expected[place] + 1
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_the_code_of_a_lexsort_does_not_grow_with_its_keys():
+    keys = np.random.default_rng(0).integers(0, 2, (200, 50), np.int32)
+    np.testing.assert_array_equal(jax.jit(jnp.lexsort)(keys), np.lexsort(keys))
+    lengths = [len(jax.make_jaxpr(jnp.lexsort)(x).eqns) for x in (keys, keys[:100])]
+    assert lengths[0] == lengths[1]

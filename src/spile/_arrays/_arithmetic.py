@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ from spile._arrays._operands import (
     reject_out,
     strong,
 )
+from spile._impl.api.library import compiled_if_large, large_from
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
@@ -222,6 +224,7 @@ def _known_integer(x: Value) -> int | None:
     return operator.index(x) if is_integer else None
 
 
+@large_from(math.inf)  # A trace would hide the value of an exponent that is an array.
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Compute `x1 ** x2` for each element.
 
@@ -236,6 +239,12 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         >>> jnp.power(jnp.array([1, 2, 3]), 2)
         Array([1, 4, 9], dtype=int32)
     """
+    exponent = _known_integer(x2)
+    return _power(x1, x2 if exponent is None else exponent)
+
+
+@compiled_if_large
+def _power(x1: Value, x2: Value) -> Array:
     if (exponent := _known_integer(x2)) is not None:
         return elementwise.integer_pow(lifted("power", x1, TO_NUMBER), exponent)
     strong_exponent = hasattr(x2, "dtype") and not getattr(x2, "weak_type", False)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from spile._arrays._conversion import asarray
 from spile._arrays._indexing import Selection
 from spile._arrays._operands import as_array
 from spile._arrays._shapes import broadcast_to
-from spile._impl.api.control_flow.loops import fori_loop
+from spile._impl.api.control_flow.loops import scan
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.renaming import renamed
 from spile._impl.base.source import explain
-from spile._impl.ir.avals import get_aval
-from spile._impl.ops.arguments import warn
-from spile._impl.ops.compare import select
+from spile._impl.ir.avals import Shape, get_aval
+from spile._impl.ops.arguments import scatter_mode, warn
 from spile._impl.ops.convert import convert_element_type
+from spile._impl.ops.indexing import gather, scatter
 from spile._impl.ops.pointwise import named
-from spile._impl.ops.shape import filled
+from spile._impl.ops.shape import filled, positions_along
+from spile._impl.trace.basic import reshape
 from spile._impl.trace.core import Value
 from spile._native import Array
 
@@ -96,31 +96,42 @@ def _method(name: str, doc: str, apply: Callable[..., Value]) -> Callable[..., A
 
 
 def _combining(combine: str, name: str, doc: str) -> Callable[..., Array]:
-    return _method(name, doc, lambda scatter, x, values: scatter(x, values, combine))
+    return _method(name, doc, lambda place, x, values: place(x, values, combine))
 
 
-def _subtract(scatter: Any, x: Value, values: ArrayLike) -> Value:
+def _subtract(place: _Place, x: Value, values: ArrayLike) -> Value:
     values = as_array("subtract", values)
     # Negated as they are, narrow unsigned values would wrap.
     if values.dtype not in dtypes.INEXACT:
         values = convert_element_type(values, x.dtype)
-    return scatter(x, -values, "add")
+    return place(x, -values, "add")
 
 
-def apply_repeatedly(function: Callable[[Value], Value], x: Value, times: Value) -> Value:
-    """Apply an elementwise function to each element as often as `times` says."""
+def numbered(shape: Shape) -> Value:
+    """Each element's position in the flattened array."""
+    return reshape(positions_along([math.prod(shape)], 0), shape)
 
-    def once_more(done: Value, values: Value) -> Value:
-        applied = convert_element_type(function(values), x.dtype, x.weak_type)
-        return select(times > done, applied, values)
 
-    return fori_loop(np.int32(0), times.max(initial=0), once_more, x)
+def apply_in_turn(function: Callable[..., Value], x: Value, places: Value, *others: Value) -> Value:
+    """`x.flat[place] = function(x.flat[place], *other)` for each place. One of -1 is skipped."""
+
+    def step(flat: Value, item: list[Value]) -> tuple[Value, None]:
+        place, *operands = item
+        applied = function(reshape(gather(flat, [place], [0], [1]), ()), *operands)
+        applied = reshape(convert_element_type(applied, x.dtype, x.weak_type), [1])
+        return scatter(flat, applied, [place], [0], mode="drop"), None
+
+    if x.size == 0 or places.size == 0:
+        return x
+    items = [reshape(y, [y.size]) for y in (places, *others)]
+    return reshape(scan(step, reshape(x, [x.size]), items)[0], x.shape)
 
 
 def _apply(place: _Place, x: Value, function: Callable[[Value], Value]) -> Value:
     selection = Selection(x.shape, place.where)
     if selection.grid or 0 in x.shape:  # A position may be repeated.
-        return apply_repeatedly(function, x, place(filled(np.int32(0), 0, x.shape), 1, "add"))
+        mode = "clip" if scatter_mode(place.mode) == "clip" and x.size != 0 else "fill"
+        return apply_in_turn(function, x, selection.read(numbered(x.shape), mode, -1, place.wrap))
     applied = function(selection.read(x, "clip", None, place.wrap))
     return place(x, convert_element_type(applied, x.dtype, x.weak_type), "set")
 
@@ -161,12 +172,12 @@ class IndexedArray:
     max = _combining("max", "max", "`x[index] = maximum(x[index], values)`.")
     subtract = _method("subtract", "`x[index] -= values`.", _subtract)
     divide = _method(
-        "divide", "`x[index] /= values`.", lambda scatter, x, y: x / scatter(filled(x, 1), y, "mul")
+        "divide", "`x[index] /= values`.", lambda place, x, y: x / place(filled(x, 1), y, "mul")
     )
     power = _method(
         "power",
         "`x[index] **= values`.",
-        lambda scatter, x, y: x ** scatter(filled(x, 1), y, "mul"),
+        lambda place, x, y: x ** place(filled(x, 1), y, "mul"),
     )
     apply = renamed("self", "func")(
         _method("apply", "`x[index] = func(x[index])`, for an elementwise function.", _apply)

@@ -14,6 +14,7 @@ from spile._arrays._operands import as_array, reject_out, strong
 from spile._arrays._reductions import sum
 from spile._arrays._selection import nonzero
 from spile._arrays._shapes import moveaxis, ravel, resize
+from spile._impl.api.library import squaring
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
@@ -115,6 +116,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     return a[..., arange(count) + row, arange(count) + column]
 
 
+@squaring
 def diag(v: ArrayLike, k: int = 0) -> Array:
     """Read a diagonal of a matrix, or make a matrix from its diagonal.
 
@@ -142,6 +144,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     return select(eye(size, k=k, dtype=bool), by_column, scalar_like(v, 0))
 
 
+@squaring
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
     """The matrix that has the flattened array as diagonal `k`."""
     return strong(diag(ravel(v), k))

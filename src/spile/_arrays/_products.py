@@ -9,6 +9,7 @@ import numpy as np
 from spile._arrays._joining import stack
 from spile._arrays._operands import as_array, promote, reject_out
 from spile._arrays._shapes import moveaxis, ravel
+from spile._impl.api.library import squaring
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axes, requested_dtype
@@ -191,6 +192,7 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return squeeze(matmul(as_array("vecmat", x1).conj()[..., None, :], x2), [-2])
 
 
+@squaring
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """Multiply every element of `a` by every element of `b`.
 
@@ -211,6 +213,7 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     return expand_dims(ravel(a), [1]) * expand_dims(ravel(b), [0])
 
 
+@squaring
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """The Kronecker product: a copy of `b` for each element of `a`, scaled by it."""
     a, b = promote("kron", a, b)

@@ -12,6 +12,7 @@ from spile._arrays._operands import TO_INEXACT, as_array, lifted, promote, stron
 from spile._arrays._selection import where
 from spile._arrays._shapes import axis_or_flat
 from spile._arrays._taking import take, take_along_axis
+from spile._impl.api.control_flow.loops import scan
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
@@ -26,6 +27,7 @@ from spile._impl.ops.indexing import gather
 from spile._impl.ops.shape import filled
 from spile._impl.ops.sorting import (
     partitioned,
+    permute,
     sorted_together,
     sorting_order,
 )
@@ -33,6 +35,8 @@ from spile._impl.trace.basic import reshape
 from spile._impl.trace.checks import require_int32_positions
 from spile._impl.trace.core import Value
 from spile._native import Array
+
+_MOST_KEYS = 32  # Of a `lexsort`, that each get code of their own.
 
 
 def _operand(name: str, a: ArrayLike, axis: Any, kind: Any, order: Any) -> Any:
@@ -108,6 +112,8 @@ def lexsort(
     keys: Sequence[ArrayLike] | Array | np.ndarray, axis: int = -1, *, batch_size: int = 16
 ) -> Array:
     """The positions that sort by several keys, of which the last matters most."""
+    if getattr(keys, "ndim", 0) > 1 and len(keys) > _MOST_KEYS:
+        return strong(_order_by_many(as_array("lexsort", keys), axis), dtypes.canonicalize(int))
     arrays = [as_array("lexsort", key) for key in keys]
     if not arrays:
         raise TypeError(explain("lexsort got no keys.", "Pass one or more."))
@@ -117,6 +123,16 @@ def lexsort(
         return asarray(0, int)
     order = sorting_order(*reversed(arrays), axis=normalize_axis(axis, arrays[0].ndim))
     return strong(order, dtypes.canonicalize(int))
+
+
+def _order_by_many(keys: Value, axis: int) -> Value:
+    """A loop of stable sorts, so that the code does not grow with the number of keys."""
+    axis = normalize_axis(axis, keys.ndim - 1)
+
+    def step(order: Value, key: Value) -> tuple[Value, None]:
+        return permute(order, sorting_order(permute(key, order, axis), axis=axis), axis), None
+
+    return scan(step, sorting_order(keys[0], axis=axis), keys[1:])[0]
 
 
 def sort_complex(a: ArrayLike) -> Array:

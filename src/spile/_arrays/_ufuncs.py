@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spile._arrays import _arithmetic, _elementary, _logic, _reductions
-from spile._arrays._at import require_copy
+from spile._arrays._at import apply_in_turn, numbered, require_copy
 from spile._arrays._creation import arange, ones, zeros_like
 from spile._arrays._functional import vectorize
 from spile._arrays._joining import concatenate
@@ -98,6 +98,7 @@ class ufunc(Wrapper):
         sample = ones((), a.dtype)
         return moveaxis(strong(a, requested_dtype(dtype, self(sample, sample).dtype)), axis, 0)
 
+    @compiled_if_large
     def reduce(
         self,
         a: ArrayLike,
@@ -145,6 +146,7 @@ class ufunc(Wrapper):
         )[0]
         return expand_dims(total, axes) if keepdims else total
 
+    @compiled_if_large
     def accumulate(self, a: ArrayLike, axis: int = 0, dtype: Any = None, out: None = None) -> Value:
         """The running results of `reduce`."""
         a = self._operand("accumulate", a, out)
@@ -163,6 +165,7 @@ class ufunc(Wrapper):
             rows = concatenate([rows[:1], scan(step, rows[0], rows[1:])[1]])
         return moveaxis(rows, 0, axis)
 
+    @compiled_if_large
     def reduceat(
         self, a: ArrayLike, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
     ) -> Value:
@@ -208,11 +211,13 @@ class ufunc(Wrapper):
             return moveaxis(fori_loop(0, steps, compensated_step, state)[0], 0, axis)
         return moveaxis(fori_loop(0, steps, step, first), 0, axis)
 
+    @compiled_if_large
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Value:
         """The function of every element of `A` with every element of `B`."""
         A, B = self._operand("outer", A), self._operand("outer", B)
         return self(A.reshape(A.shape + (1,) * B.ndim), B)
 
+    @compiled_if_large
     def at(
         self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True
     ) -> Value:
@@ -223,13 +228,8 @@ class ufunc(Wrapper):
             return a.at[indices].apply(self)
         if self._at is not None and a.dtype != dtypes.bool_:
             return self._at(a.at[indices], b)
-        places = arange(a.size).reshape(a.shape)[indices]
-
-        def step(flat: Value, item: tuple[Value, Value]) -> tuple[Value, None]:
-            return flat.at[item[0]].set(strong(self(flat[item[0]], item[1]), a.dtype)), None
-
-        operands = broadcast_to(as_array("at", b), places.shape)
-        return scan(step, a.ravel(), (places.ravel(), operands.ravel()))[0].reshape(a.shape)
+        places = numbered(a.shape)[indices]
+        return apply_in_turn(self, a, places, broadcast_to(as_array("at", b), places.shape))
 
 
 def frompyfunc(func: Function, /, nin: int, nout: int, *, identity: Any = None) -> ufunc:

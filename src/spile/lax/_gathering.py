@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from spile._arrays._at import apply_repeatedly
+from spile._arrays._at import apply_in_turn, numbered
 from spile._arrays._joining import stack
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
@@ -73,6 +73,11 @@ class _Layout:
         self.order = without(range(rank), within) + within
         elements = [positions_along(self.grid, axis) for axis in index_batching]
         self.starts, self.axes = [*unstack(indices, -1), *elements], [*addressed, *batching]
+
+    def window_of(self, updates: Shape) -> Shape:
+        """One window's size along each axis of the operand, for updates in our order."""
+        within = dict(zip(self.kept, updates[len(self.grid) :], strict=True))
+        return tuple(within.get(axis, 1) for axis in range(len(self.kept) + len(self.dropped)))
 
     def address_partial_axes(self, shape: Shape, sizes: Shape) -> None:
         """A window that no index moves along an axis starts there at 0."""
@@ -162,11 +167,9 @@ def _scatter(
     updates = transpose(updates, layout.order)
     if updates.size == 0 or aval.size == 0:
         return to_array(operand)
-    rank = len(layout.grid)
-    within = dict(zip(layout.kept, updates.shape[rank:], strict=True))
-    sizes = tuple(within.get(axis, 1) for axis in range(aval.ndim))
+    sizes = layout.window_of(updates.shape)
     layout.address_partial_axes(aval.shape, sizes)
-    updates = reshape(updates, updates.shape[:rank] + sizes)
+    updates = reshape(updates, updates.shape[: len(layout.grid)] + sizes)
     return indexing.scatter(
         operand, updates, layout.starts, layout.axes, combine, scatter_mode(mode), unique
     )
@@ -237,7 +240,13 @@ def scatter_apply(
     out_sharding: Any = None,
 ) -> Array:
     """Apply an elementwise function to windows, once for each time that an element is named."""
-    one = literal(1, dtypes.int32)
-    never, once = filled(one, 0, get_aval(operand).shape), filled(one, 1, as_shape(update_shape))
-    times = _scatter(never, scatter_indices, once, dimension_numbers, "add", mode, unique_indices)
-    return apply_repeatedly(func, to_array(operand), times)
+    x, shape = to_array(operand), as_shape(update_shape)
+    layout = _Layout("scatter", x, scatter_indices, dimension_numbers)
+    checks.require_one_per_axis("scatter_apply", len(layout.order), update_shape=shape)
+    if 0 in shape or x.size == 0:
+        return x
+    sizes = layout.window_of(tuple(shape[axis] for axis in layout.order))
+    layout.address_partial_axes(x.shape, sizes)
+    options = ("clip", None) if scatter_mode(mode) == "clip" else ("fill", -1)
+    places = indexing.gather(numbered(x.shape), layout.starts, layout.axes, sizes, *options)
+    return apply_in_turn(func, x, places)

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from spile._impl.api.placement.transfers import reshard
 from spile._impl.base.pickling import is_ours_by_name
@@ -24,7 +24,22 @@ _LONG_FUNCTIONS = (
     "spile.numpy._polynomials",
 )
 _MAKING_ARRAYS = ("spile._arrays._creation", "spile.numpy._tapers")
-_SQUARING = ("diag", "diagflat", "kron", "outer")  # Of short vectors they make a large matrix.
+_large_sizes: dict[Callable[..., Any], float] = {}
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def large_from(size: float) -> Callable[[_F], _F]:
+    """Say how many elements make an argument of this function large, if not the usual number."""
+
+    def note(function: _F) -> _F:
+        _large_sizes[function] = size
+        return function
+
+    return note
+
+
+squaring = large_from(2 * LARGE_SIZE**0.5)  # For what makes a large matrix of short vectors.
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -46,8 +61,7 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
     wrapper = LibraryFunction(function, _call)
     if function.__module__.startswith(_LONG_FUNCTIONS):
         wrapper.large_size = LARGE_SIZE / 8
-    if function.__name__ in _SQUARING:
-        wrapper.large_size = 2 * LARGE_SIZE**0.5
+    wrapper.large_size = _large_sizes.get(function, wrapper.large_size)
     if function.__module__ in _MAKING_ARRAYS:  # Often called once, so NumPy keeps more of them.
         wrapper.large_count = 8 * LARGE_SIZE
     return functools.update_wrapper(wrapper, function)

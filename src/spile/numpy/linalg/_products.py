@@ -8,6 +8,7 @@ from typing import Any
 
 from spile import _arrays as jnp
 from spile._arrays._operands import as_array
+from spile._impl.api.library import squaring
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.trace.core import Value
@@ -23,6 +24,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     return jnp.cross(x1, x2, axis=axis)
 
 
+@squaring
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The product of each element of one vector with each of another."""
     x1, x2 = as_array("outer", x1), as_array("outer", x2)

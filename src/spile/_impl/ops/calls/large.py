@@ -34,6 +34,7 @@ from spile._impl.trace.basic import transpose_p
 from spile._impl.trace.core import Tracer, Value
 from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import Staged, stage
+from spile._impl.transforms.structure import structural_key
 from spile._impl.transforms.tracing import function_name, make_room
 from spile._native import LARGE_SIZE, ArrayImpl, PyTreeDef, current_trace, flatten
 
@@ -130,6 +131,9 @@ def _describe(x: Any, arrays: list[Value]) -> Any:
             return kind, *[_describe(item, arrays) for item in x]
         if isinstance(x, (type, *_CONSTANTS)) or is_ours_by_name(x):
             return kind, x
+        # Its structure leaves out custom derivatives, so it stands for a jaxpr only outside `grad`.
+        if kind is ClosedJaxpr and not x.consts and current_trace() is eager_trace:
+            return structural_key(x)
         raise _Unsuitable
     arrays.append(x)
     return get_aval(x)
