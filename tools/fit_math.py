@@ -151,6 +151,12 @@ def ndtri_ratio(w: Real) -> Real:
         return mp.sqrt(2) * erf_inv_ratio(w)
 
 
+def fresnel_envelope(a: Real) -> Real:
+    """What Fresnel's `C + i S` lacks of its limit, without its phase, and times `a`."""
+    lack = mp.mpc(0.5 - mp.fresnelc(a), 0.5 - mp.fresnels(a))
+    return a * lack / mp.expjpi(a * a / 2)
+
+
 def on_half_line(name: str, meaning: str, knee: float, function: Callable[[Real], Real]) -> Fit:
     """One polynomial for every `a` from 0 to infinity."""
     target = lambda t: function(knee * t / (1 - t))
@@ -170,6 +176,19 @@ def special_fits(precision: int) -> Iterator[Fit]:
         "I1E", "i1e(a) sqrt(a + 3) (a + 1) / a", 3, lambda a: scaled_bessel(1, a) * (a + 1) / a
     )
     yield on_half_line("DAWSN", "With a = x^2, dawsn(x) (1 + 2 a) / x", 6, dawson_ratio)
+    yield Fit(
+        "FRESNEL_S", "S(x) = x^3 P(x^4)", 0, 1,
+        lambda w: mp.fresnels(w**0.25) / w**0.75, lambda w: 2.2, 0.8,
+    )  # fmt: skip
+    yield Fit(
+        "FRESNEL_C", "C(x) = x P(x^4)", 0, 1,
+        lambda w: mp.fresnelc(w**0.25) / w**0.25, lambda w: 1.2, 0.8,
+    )  # fmt: skip
+    for name, part in ("F", mp.im), ("G", mp.re):
+        yield Fit(
+            f"FRESNEL_{name}", f"Fresnel's auxiliary {name.lower()}(a) a = P(1 / a - 0.5)", 0, 1,
+            lambda u, part=part: part(fresnel_envelope(1 / u)), lambda u: 2 * u, 0.8, center=0.5,
+        )  # fmt: skip
     yield Fit(
         "NDTRI", "ndtri(p) / (2 p - 1) = P(w - 2), where w = -log(4 p (1 - p))", 0, 4,
         ndtri_ratio, lambda w: 1 / ndtri_ratio(w), 0.8, center=2,

@@ -39,7 +39,7 @@ def x():
         ("reduce_window", lambda x: lax.reduce_window(x, -np.inf, jnp.maximum, (2, 3))),
         ("mul", lambda x: lax.mul(x[:, :1], x[:1])),
         ("folded", lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.hypot(a, b), [1])),
-        ("outer", lambda x: jnp.add.outer(x[0], x[1])),
+        ("reduce", lambda x: jnp.add.reduce(x)),
         ("outer", lambda x: jnp.linalg.outer(x[0], x[1])),
         ("logaddexp2", lambda x: jnp.logaddexp2(x, x[0])),
         ("map_coordinates", lambda x: ndimage.map_coordinates(x, [x[0], x[1]], 1)),
@@ -70,6 +70,13 @@ def test_a_large_count_and_a_primitive_of_many_are_one_program_too(x, compiled):
     rounded = lax.reduce_precision_p.bind(x, exponent_bits=8, mantissa_bits=7)
     assert len(compiled()) == 2
     np.testing.assert_array_equal(rounded, np.asarray(x).astype(jnp.bfloat16).astype("f4"))
+
+
+def test_the_cost_of_binding_counts_for_a_function_of_many_small_steps(x, compiled):
+    assert jnp.linalg.matrix_rank(np.eye(70, dtype="f4")) == 70
+    row = jax.image.resize(x, (1, 2), "nearest")
+    np.testing.assert_array_equal(row, np.asarray(x)[150:151, 100::200])
+    assert compiled() == ["matrix_rank", "resize"]
 
 
 def test_numbers_among_the_arguments_do_not_compile_again(x, compiled):

@@ -227,6 +227,8 @@ SINGLE = {
     "i0": (special.i0, 8, from_bits(1e-37, 88, (1, -1))),
     "i1": (special.i1, 8, from_bits(1e-37, 88, (1, -1))),
     "dawsn": (special.dawsn, 8, EVERYWHERE),
+    "fresnel sine": (lambda x: special.fresnel(x)[0], 8, EVERYWHERE),
+    "fresnel cosine": (lambda x: special.fresnel(x)[1], 8, EVERYWHERE),
     "slope of erfcx": (slope_of(special.erfcx), 8, from_bits(1e-37, 1e18, (1, -1))),
     "slope of log_ndtr": (slope_of(special.log_ndtr), 8, EVERYWHERE),
     "si": (lambda x: special.sici(x)[0], 1, EVERYWHERE),

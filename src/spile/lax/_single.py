@@ -13,11 +13,13 @@ from typing import Any
 
 from spile import _arrays as jnp
 from spile._impl.base.dtypes import SHORT_FLOATS, float32
+from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.trace.core import Value, to_array
 from spile.lax import _coefficients as fits
+from spile.lax._arithmetic import reduce_precision
 
-Unary = Callable[[Value], Value]
+Unary = Callable[[Value], Any]
 
 
 def unless_single(single: Unary) -> Callable[[Unary], Unary]:
@@ -30,7 +32,7 @@ def unless_single(single: Unary) -> Callable[[Unary], Unary]:
             if x.dtype != float32 and x.dtype not in SHORT_FLOATS:
                 return double(x)
             result = single(convert_element_type(x, float32))
-            return convert_element_type(result, x.dtype, x.aval.weak_type)
+            return tree_map(lambda y: convert_element_type(y, x.dtype, x.aval.weak_type), result)
 
         return function
 
@@ -107,3 +109,27 @@ def dawsn(x: Value) -> Value:
     square, is_huge = x * x, abs(x) > 1e9
     numerator = jnp.where(is_huge, 0.5, x * _on_half_line(fits.DAWSN, square, 6))
     return numerator / jnp.where(is_huge, x, 1 + 2 * square)
+
+
+def _quarter_turns(a: Value) -> Value:
+    """`a * a` less a multiple of 4, in [-2, 2]. Products of halves of its digits are exact."""
+    head = reduce_precision(a, 8, 11)
+    tail = a - head
+
+    def wrapped(turns: Value) -> Value:
+        return turns - 4 * jnp.round(turns / 4)
+
+    return wrapped(wrapped(wrapped(head * head) + wrapped(2 * head * tail)) + wrapped(tail * tail))
+
+
+def fresnel(x: Value) -> tuple[Value, Value]:
+    a, square = jnp.minimum(abs(x), 2.0**30), x * x
+    inverse, phase = 1 / a, math.pi / 2 * _quarter_turns(a)
+    f, g = (inverse * _polynomial(fit, inverse - 0.5) for fit in (fits.FRESNEL_F, fits.FRESNEL_G))
+    sine, cosine, sign = jnp.sin(phase), jnp.cos(phase), jnp.sign(x)
+    near_s = x * square * _polynomial(fits.FRESNEL_S, square * square)
+    near_c = x * _polynomial(fits.FRESNEL_C, square * square)
+    return (
+        jnp.where(a < 1, near_s, sign * (0.5 - (f * cosine + g * sine))),
+        jnp.where(a < 1, near_c, sign * (0.5 + (f * sine - g * cosine))),
+    )

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from spile._impl.api.placement.transfers import reshard
 from spile._impl.base.pickling import is_ours_by_name
 from spile._impl.base.source import PACKAGE_FOLDER
-from spile._impl.ops.calls.large import call_large
+from spile._impl.ops.calls.large import LARGE_FOR_LONG_FUNCTIONS, call_large
 from spile._native import LARGE_SIZE, LibraryFunction, current_trace
 
 _PACKAGES = ("numpy", "lax", "nn", "random", "scipy", "ops", "image")
@@ -60,7 +60,7 @@ def compiled_if_large(function: Callable[..., Any]) -> Any:
     """
     wrapper = LibraryFunction(function, _call)
     if function.__module__.startswith(_LONG_FUNCTIONS):
-        wrapper.large_size = LARGE_SIZE / 8
+        wrapper.large_size = LARGE_FOR_LONG_FUNCTIONS
     wrapper.large_size = _large_sizes.get(function, wrapper.large_size)
     if function.__module__ in _MAKING_ARRAYS:  # Often called once, so NumPy keeps more of them.
         wrapper.large_count = 8 * LARGE_SIZE

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import spile.numpy as jnp
-from spile import custom_jvp, jit, lax
+from spile import custom_jvp, jit, lax, vmap
 from spile._arrays._operands import promote_inexact
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
@@ -17,7 +17,7 @@ from spile._impl.ops.linalg import adjoint
 from spile._impl.trace.core import Value
 from spile._native import Array
 from spile.lax.linalg._lapack import diagonal_of, on_diagonal, require_matrix
-from spile.scipy.linalg._decompositions import as_complex, schur
+from spile.scipy.linalg._decompositions import as_complex, rsf2csf, schur
 from spile.scipy.linalg._solvers import solve_triangular
 
 _TOLERABLE_ERROR = 1e-3
@@ -85,7 +85,9 @@ def funm(A: ArrayLike, func: Callable[[Value], Value], disp: bool = True) -> Any
     It is NaN if eigenvalues are so close, and their eigenvectors so alike, that the values of
     `func` do not determine it. Without `disp`, an estimate of the relative error comes second.
     """
-    t, z = schur(A, "complex")
+    t, z = schur(A)
+    if t.dtype not in dtypes.COMPLEXES:  # Real arithmetic finds the form in a third of the time.
+        t, z = rsf2csf(t, z)
     values, eps = diagonal_of(t), jnp.finfo(t.dtype).eps
     result = _parlett(t, z, func(values).astype(t.dtype))
     if disp:
@@ -108,8 +110,8 @@ def _parlett(t: Value, z: Value, images: Value) -> Value:
 
     # The recurrence is linear in the images, so it shows what becomes of their rounding errors.
     noise = limits.eps * images * jnp.exp(2j * jnp.arange(t.shape[-1])).astype(t.dtype)
-    f = recur(images)
-    is_lost = _largest(recur(noise)) > _TOLERABLE_ERROR * _largest(f)
+    f, errors = vmap(recur)(jnp.stack([images, noise]))
+    is_lost = _largest(errors) > _TOLERABLE_ERROR * _largest(f)
     return jnp.where(is_lost, math.nan, z @ f @ adjoint(z))
 
 

@@ -165,6 +165,7 @@ def dawsn(x: Value) -> Array:
 
 @promoting
 @with_slopes(lambda y, x: (jnp.sin(math.pi / 2 * x * x), jnp.cos(math.pi / 2 * x * x)))
+@unless_single(_single.fresnel)
 @in_double
 def fresnel(x: Value) -> tuple[Array, Array]:
     """The integrals of the sine and of the cosine of `pi t**2 / 2`, from 0 to `x`."""

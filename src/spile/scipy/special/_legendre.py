@@ -8,6 +8,7 @@ import numpy as np
 
 from spile import lax
 from spile import numpy as jnp
+from spile._impl.api.library import large_from
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import static_size
@@ -40,6 +41,7 @@ def _legendre_derivatives(m: int, n: int, z: Value) -> Value:
     return lax.scan(raise_degree, (first, jnp.zeros_like(first)), degrees)[1].swapaxes(0, 1)
 
 
+@large_from(0)  # Its loop is compiled at any size, and the rest may as well go with it.
 def lpmn(m: int, n: int, z: ArrayLike) -> tuple[Array, Array]:
     """The functions of the orders 0 to `m` and the degrees 0 to `n`, and their derivatives."""
     m, n, z = _arguments("lpmn", m, n, z)
@@ -54,6 +56,7 @@ def lpmn(m: int, n: int, z: ArrayLike) -> tuple[Array, Array]:
     return weight * own, weight * parts[1:] + jnp.where(is_absent, 0, slope * own)
 
 
+@large_from(0)
 def lpmn_values(m: int, n: int, z: ArrayLike, is_normalized: bool) -> Array:
     """The functions alone. Normalized, they are the spherical harmonics at an azimuth of 0."""
     m, n, z = _arguments("lpmn_values", m, n, z)

@@ -43,8 +43,9 @@ Function = Callable[..., Any]
 # Work is counted in elements, for each of which a pass of NumPy takes about a nanosecond.
 _LEAST_WORK = 2**16  # A few hundred such calls repay the compilation.
 _WORK_PER_EQUATION = 2**11  # Longer programs take longer to compile.
-_WORK_OF_BINDING = 2**13  # Of Python, for each primitive. It counts beside a large argument.
+_WORK_OF_BINDING = 2**14  # Of Python, for each primitive. It counts beside a large argument.
 _WORK_OF_COMPILING = 2**24
+LARGE_FOR_LONG_FUNCTIONS = LARGE_SIZE // 8  # Elements of an argument.
 _MAX_PLANS = 4096
 _MOST_ITEMS = 64  # Of a sequence among the arguments.
 
@@ -173,7 +174,7 @@ def _make_plan(
     if staged.jaxpr.effects or not all(is_static(v.aval.size) for e in eqns for v in e.outvars):
         return None
     work, count = sum(map(_work, eqns)), sum(map(_count, eqns))
-    if any(x.size >= LARGE_SIZE for x in arrays):
+    if any(x.size >= LARGE_FOR_LONG_FUNCTIONS for x in arrays):
         work += _WORK_OF_BINDING * (count - 1)
     if work < _LEAST_WORK + _WORK_PER_EQUATION * (len(eqns) - 1):
         return None
