@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import spile as jax
 import spile.numpy as jnp
 from spile import lax
 from spile._impl.backends import compile as compiler
@@ -18,9 +19,10 @@ def test_a_counter_that_is_a_value_is_not_divided_out_in_each_lane(any_target):
     assert [len(x.vector.covers) for x in kernel.body] == [1]
 
 
-def test_an_index_made_of_counters_is_not_stored_for_a_batch(any_target):
-    diagonals = lambda x: x[:, 299 - jnp.arange(300)[:, None] + jnp.arange(200)]
-    assert checked(diagonals, data(9, 499)).arena_bytes == 0
+@pytest.mark.parametrize("rows", [30, 300])
+def test_an_index_made_of_counters_is_not_stored_for_a_batch(rows, any_target):
+    diagonals = lambda x: x[:, rows - 1 - jnp.arange(rows)[:, None] + jnp.arange(200)]
+    assert checked(diagonals, data(9, rows + 199)).arena_bytes == 0
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,24 @@ def test_complex_numbers_that_only_move_are_not_taken_apart(move):
 def test_a_transposition_uses_up_each_line_that_it_reads(any_target):
     (kernel,) = kernels(checked(jnp.transpose, data(700, 3008)))
     (schedule,) = kernel.body
-    assert schedule.loops[-1] is not schedule.vector and schedule.loops[-1].extent == 16
+    assert schedule.loops[-1] is not schedule.vector and schedule.loops[-1].extent == 4
+    assert schedule.adjacent.extent == 4
+
+
+def test_a_transposition_takes_no_load_for_each_element(any_target):
+    assert "insertelement" not in checked(jnp.transpose, data(704, 3008)).text
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "bfloat16", "float32", "complex64"])
+@pytest.mark.parametrize("shape", [(3, 203, 309), (700, 517), (9, 7, 70, 66), (4001, 6, 7)])
+def test_squares_are_transposed_up_to_each_edge(shape, dtype, any_target):
+    x = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 200, shape).astype(dtype)
+    for move in (
+        lambda x: x.swapaxes(-1, -2),
+        lambda x: x[..., ::-1, 1:].T,
+        lambda x: x[..., ::-1].swapaxes(0, -1),
+    ):
+        np.testing.assert_array_equal(jax.jit(move)(x), move(x))
 
 
 def test_a_row_of_three_vectors_takes_no_loop(any_target):

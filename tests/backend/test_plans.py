@@ -522,8 +522,7 @@ def test_short_integers_fill_whole_vectors(any_target, dtype):
 
 def test_a_product_of_a_few_terms_fuses_with_its_reader(any_target):
     program = checked(lambda x, w: jnp.tanh(x @ w).sum(1), data(300, 3), data(3, 40))
-    (kernel,) = kernels(program)
-    assert program.arena_bytes == 0 and len(kernel.body) == 1
+    assert program.arena_bytes == 0 and [len(x.body) for x in kernels(program)] == [1]
 
 
 def test_a_solver_that_needs_no_carry_runs_before_the_scan():

@@ -170,8 +170,10 @@ def test_a_small_stencil_is_shared_out_since_its_loads_straddle_lines(any_target
     assert checked(relax, data(182, 182), data(182, 182)).code.facts.parallelism > 2
 
 
-def test_fourier_transforms_may_leave_their_thread():
+def test_fourier_transforms_may_leave_their_thread(any_target):
     smooth = lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) / 2)
     assert parallel_maps(checked(lambda x: lax.map(smooth, x), data(16, 64, 64))) == 1
-    program = checked(lambda x, y: (smooth(x), smooth(y)), *data(2, 128, 128))
-    assert any(len(tasks_of(step)) == 2 for step in program.loops.steps)
+    both = lambda _, pair: (smooth(pair[0]), smooth(pair[1]))
+    program = checked(lambda *pair: lax.fori_loop(0, 9, both, pair), *data(2, 128, 128))
+    (loop,) = [x for x in program.loops.steps if isinstance(x, Repeat)]
+    assert any(len(tasks_of(step)) == 2 for step in loop.blocks[0].steps)

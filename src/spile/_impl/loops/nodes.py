@@ -191,3 +191,9 @@ def unflatten(position: Size, shape: Iterable[Size]) -> Index:
         position, remainder = sizes.divide(position, extent)
         index.append(remainder)
     return (position, *reversed(index))[: len(list(shape))]
+
+
+def steps_by_one(offset: Size, variable: Atom) -> bool:
+    """Whether successive values of the variable give successive offsets."""
+    rest = offset - sizes.from_terms({(variable,): 1})
+    return variable not in sizes.variables(rest)

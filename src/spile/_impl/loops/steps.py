@@ -220,6 +220,7 @@ class Schedule:
     width: int = 1
     block: int = 1
     components: int = 1  # If more, the steps of the last unrolled loop store their lanes by turns.
+    adjacent: Loop | None = None  # An unrolled loop whose steps share loads of adjacent elements.
     # A loop's steps before any of its first sizes, or from any of its second on, change nothing.
     live: dict[Loop, tuple[list[Size], list[Size]]] = field(default_factory=dict)
     arms: Any = None  # The `Arms` of its selects, which a vector jumps over if no lane takes them.

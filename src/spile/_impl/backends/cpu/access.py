@@ -216,6 +216,33 @@ def load_if_adjacent(b: Builder, memory: Memory, at: Offset, lanes: Lanes) -> Ss
     return b.branch(is_apart, [lambda x=x: [load(b, memory, x, lanes)] for x in (run, at)])[0]
 
 
+def load_column(b: Builder, memory: Memory, rows: Offset, side: int, column: int) -> SsaValue:
+    """One element of each lane's row of `side` elements. Calls for the others share the work.
+
+    Each of `side` vectors is filled with every `side`th row, so that the squares to be transposed
+    lie across the vectors and no shuffle moves an element far.
+    """
+    dtype, width = memory.stored_dtype, len(rows.fixed)
+    base = advance(b, memory.address, dtype, *rows.uniform)
+
+    def joined(starts: list[int]) -> SsaValue:
+        if len(starts) == 1:
+            return load_run(b, memory, advance(b, base, dtype, starts[0]), side, side)
+        first, second = joined(starts[: len(starts) // 2]), joined(starts[len(starts) // 2 :])
+        return b.shuffle(first, range(2 * first.lanes), second)
+
+    def transposed(k: int, rounds: int) -> SsaValue:
+        if not rounds:
+            return joined(rows.fixed[k::side].tolist())
+        first, second = (transposed(k // 2 + half, rounds - 1) for half in (0, side // 2))
+        lane = np.arange(width)  # Each square takes half of a row from the two by turns.
+        taken = lane - lane % side + (k % 2 * side + lane % side) // 2 + lane % 2 * width
+        return b.shuffle(first, taken.tolist(), second)
+
+    value = transposed(column, side.bit_length() - 1)
+    return b.compare("ne", value, 0) if memory.dtype == dtypes.bool_ else value
+
+
 def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None) -> SsaValue:
     dtype, width = memory.stored_dtype, lanes.width
     base = advance(b, memory.address, dtype, *at.uniform)

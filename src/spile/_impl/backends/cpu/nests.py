@@ -44,7 +44,7 @@ class Place(NamedTuple):
 class NestEmitter:
     def __init__(self, frame: Frame, schedule: Schedule) -> None:
         self.frame, self.b, self.schedule = frame, frame.b, schedule
-        self.indexing = Indexing(schedule.substitution)
+        self.indexing = Indexing(schedule.substitution, schedule.adjacent)
         skipped = schedule.arms.skipped if schedule.arms else ()
         self.assignments = [a for a in schedule.nest.assignments if a.target not in skipped]
         stores = [a for a in self.assignments if a.is_stored and a.kind is not Kind.REDUCE]

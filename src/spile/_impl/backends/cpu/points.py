@@ -30,10 +30,11 @@ from spile._impl.loops.nodes import (
     Node,
     Tensor,
     estimate,
+    steps_by_one,
     walk,
 )
 from spile._impl.loops.scheduling.arms import Arms, is_select
-from spile._impl.loops.steps import Assignment
+from spile._impl.loops.steps import Assignment, Loop
 
 Number = Any  # An int, an array with one int per lane, or an int64 Value.
 Reach = tuple[Tensor, Index, Size, Size]  # The first and last element, counted from the index.
@@ -53,8 +54,8 @@ _ON_NUMBERS: dict[str | None, Callable[[Any, Any], Any]] = {
 class Indexing:
     """A nest's indices in terms of the counters of the loops that run it."""
 
-    def __init__(self, substitution: dict[Atom, Size]) -> None:
-        self._substitution = substitution
+    def __init__(self, substitution: dict[Atom, Size], adjacent: Loop | None = None) -> None:
+        self._substitution, self.adjacent = substitution, adjacent
         self._sizes: dict[Size, Size] = {}
         self._offsets: dict[Any, Size] = {}
 
@@ -287,7 +288,23 @@ class Point:
                     return self.b.extract(self.frame.read(tensor, at, lanes), 0)
         elif at.varying and lanes.active is None and self._counts_along_lanes(node):
             return access.load_if_adjacent(self.b, self.frame.memory(tensor), at, lanes)
+        elif at.varying is None and lanes.active is None and (column := self._column(node, at)):
+            return column
         return self.frame.read(tensor, at, lanes)
+
+    def _column(self, load: Load, at: Offset) -> SsaValue | None:
+        """The load, if each lane has a row of its own along which the unrolled steps go."""
+        loop, tensor = self.indexing.adjacent, load.tensor
+        if not (loop and loop.counter) or load.children or tensor.in_registers:
+            return None
+        side, step = int(loop.extent), self._numbers[loop.counter]
+        if np.size(at.fixed) < side or abs(np.diff(at.fixed)).min() < side:
+            return None
+        if not steps_by_one(self.indexing.offset(tensor, load.index), loop.counter):
+            return None
+        assert type(step) is int
+        rows = at._replace(fixed=at.fixed - step)
+        return access.load_column(self.b, self.frame.memory(tensor), rows, side, step)
 
     def _counts_along_lanes(self, load: Load) -> bool:
         """Whether the index is made of counters and scalars, as it is for a shift by some data."""

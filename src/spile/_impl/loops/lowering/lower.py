@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
+
+import numpy as np
 
 from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
@@ -16,6 +19,7 @@ from spile._impl.loops.nodes import (
     FromIndex,
     Index,
     Node,
+    Size,
     Tensor,
     domain_index,
     estimate,
@@ -86,10 +90,31 @@ def _lower_equation(lowering: Lowering, eqn: Equation) -> None:
         )
 
 
+def _as_affine(value: np.ndarray) -> Callable[[Index], Size] | None:
+    """Integers in even steps, such as a folded `n - arange(n)`, as a function of the index.
+
+    As a table they would be opaque, and what they index would be gathered.
+    """
+    if value.dtype.kind != "i" or value.min() < -(2**31) or value.max() >= 2**31:
+        return None
+    wide, first = value.astype(np.int64), int(value.flat[0])
+    steps = [np.unique(np.diff(wide, axis=axis)).tolist() for axis in range(value.ndim)]
+    if any(len(along) > 1 for along in steps):
+        return None
+    return lambda index: first + sum(s[0] * i for s, i in zip(steps, index, strict=True) if s)
+
+
 def _known_array(lowering: Lowering, eqn: Equation) -> None:
-    value = eqn.params["value"].array
+    value, b = eqn.params["value"].array, lowering.elements
+    if value.size > lowering.context.machine.short_axis and (formula := _as_affine(value)):
+        counted = Deferred(
+            value.shape, value.dtype, lambda i: b.from_index(formula(i), value.dtype)
+        )
+        counted.is_counted = True
+        lowering[eqn.outvars[0]] = counted
+        return
     tensor = Tensor(value.shape, value.dtype, True, value=value)
-    view = Deferred(value.shape, value.dtype, partial(lowering.elements.read, tensor))
+    view = Deferred(value.shape, value.dtype, partial(b.read, tensor))
     lowering[eqn.outvars[0]] = (
         tensor if lowering.context.fits_registers(value.shape, value.dtype) else view
     )
@@ -134,9 +159,11 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
         is_cheap = result.cost <= 2 * lowering.context.machine.store_and_load
         result.is_counted = primitive.is_index_arithmetic and is_cheap
         # Ranges often settle a select, such as that for a negative index, and leave a plain sum.
-        if primitive is select_n_p and count > 1:
+        # One of those is not worth registers either: read from there, it would be opaque.
+        is_small = primitive.elementwise and lowering.context.fits_registers(shape, dtype)
+        if count > 1 and (primitive is select_n_p or is_small):
             if type(lowering.elements.read(result, domain_index(shape))) is FromIndex:
-                result.is_counted, result.cost = True, 1
+                result.is_counted, result.cost = True, 0 if is_small else 1
     # A small slice taken before an update is stored now. Read later, it would force a copy.
     # A large one that only the update needs, as one colour of a checkerboard, is not worth a pass.
     share = estimate(math.prod(operands[0].shape)) // max(count, 1) if operands else 0

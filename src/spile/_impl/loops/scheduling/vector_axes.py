@@ -24,7 +24,7 @@ from spile._impl.model.machine import Machine, operation_cost, serial
 _LEAST_REUSE = 4  # Reads of each element, below which no other layout is even costed.
 
 
-class _Access(NamedTuple):
+class Access(NamedTuple):
     offset: Size
     computed_from: frozenset[Atom]  # The variables behind indices that come from data.
     is_store: bool
@@ -34,6 +34,13 @@ class _Access(NamedTuple):
     def is_curved(self, variables: Sequence[Atom]) -> bool:
         """Whether any of the variables is inside a division or a clamp."""
         return bool(self._curves(variables))
+
+    def is_read_lane_by_lane(self, choice: Choice, extents: dict[Atom, Size]) -> bool:
+        run = choice.variables
+        if self.is_store or self.computed_from or self.is_curved(run):
+            return False
+        cost = _access_cost(self, run, [extents[v] for v in run], choice.width)
+        return cost == 2 * choice.width
 
     def divisors(self, variables: Sequence[Atom]) -> list[int]:
         divisions = [x for x in self._curves(variables) if x.operation in ("mod", "floordiv")]
@@ -113,14 +120,14 @@ def order_along(index: Index, variables: Sequence[Atom]) -> tuple[int, ...]:
     return tuple(sorted(range(len(along)), key=along.__getitem__))
 
 
-def accesses_of(nest: Nest, free: Container[Tensor]) -> list[_Access]:
+def accesses_of(nest: Nest, free: Container[Tensor]) -> list[Access]:
     """Tests of indices count too, since they cost what an access with their pattern does."""
     tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
     stores = [a for a in nest.assignments if a.is_stored]
     return [
         *[_access(x.tensor, x.index, False, x.tensor in free) for x in nest.loads],
         *[_access(a.target, a.index, True, a.target in free) for a in stores],
-        *[_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)],
+        *[Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)],
     ]
 
 
@@ -128,7 +135,7 @@ def choose_vectors(
     nest: Nest,
     variables: list[Atom],
     extents: dict[Atom, Size],
-    accesses: list[_Access],
+    accesses: list[Access],
     machine: Machine,
 ) -> Choice:
     """The way to vectorise that costs the fewest instructions a point. It may be not to."""
@@ -136,19 +143,19 @@ def choose_vectors(
     return min(choices, key=lambda choice: choice.cost)
 
 
-def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Access:
+def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> Access:
     offset = tensor.offset(index)
     sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
     is_long = is_store and index and estimate(tensor.shape[-1]) % 8 == 0
     innermost = sizes.as_atom(index[-1]) if is_long else None
-    return _Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
+    return Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
 
 
 def _choices(
     nest: Nest,
     variables: list[Atom],
     extents: dict[Atom, Size],
-    accesses: list[_Access],
+    accesses: list[Access],
     machine: Machine,
 ) -> Iterator[Choice]:
     """Each way to vectorise, with its cost a point: scalars, one variable, or the last few as one.
@@ -196,7 +203,7 @@ def _choices_by_component(
     nest: Nest,
     variables: list[Atom],
     extents: dict[Atom, Size],
-    accesses: list[_Access],
+    accesses: list[Access],
     machine: Machine,
 ) -> Iterator[Choice]:
     """A vector for each step of a short last axis, and shuffles that interleave them in memory.
@@ -251,7 +258,7 @@ def _joins(index: Size, run: tuple[Atom, ...], extents: list[Size]) -> bool:
 
 
 def _access_cost(
-    access: _Access, run: tuple[Atom, ...], extents: list[Size], width: int
+    access: Access, run: tuple[Atom, ...], extents: list[Size], width: int
 ) -> float | None:
     """Instructions for one vector of an access; None if its lanes repeat a short pattern."""
     if access.is_free:  # Readers are likelier to want the natural order, if that fills vectors.
