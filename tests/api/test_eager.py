@@ -79,6 +79,12 @@ def test_the_cost_of_binding_counts_for_a_function_of_many_small_steps(x, compil
     assert compiled() == ["matrix_rank", "resize"]
 
 
+def test_a_transform_of_several_steps_is_one_program(x, compiled):
+    found = lax.fft(x[:, 1:], "rfft", (300, 399))
+    assert compiled() == ["transformed"]
+    np.testing.assert_allclose(found, np.fft.rfft2(np.asarray(x, float)[:, 1:]), atol=0.01)
+
+
 def test_numbers_among_the_arguments_do_not_compile_again(x, compiled):
     for k in range(1, 4):
         np.testing.assert_array_equal(

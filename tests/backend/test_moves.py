@@ -129,3 +129,29 @@ def test_small_matrices_are_transposed_by_shuffles():
     with mock.patch.object(Machine, "lanes", lambda self, itemsize=4: 32 // itemsize):
         (kernel,) = kernels(checked(lambda r: r + r.mT, data(20_001, 3, 3)))
     assert [x.block // x.width for x in kernel.body] == [9]
+
+
+def test_a_flattened_transposition_is_made_in_squares_too(any_target):
+    (kernel,) = kernels(checked(lambda x: x.T.ravel(), data(750, 1000)))
+    assert all(schedule.adjacent for schedule in kernel.body)
+
+
+def test_a_tree_of_strided_slices_stays_in_vectors(any_target):
+    def halved(x):
+        for _ in range(3):
+            x = x[::2] * x[1::2]
+        return x
+
+    program = checked(halved, data(1 << 16))
+    assert all(len(x.nest.loads) == 2 for k in kernels(program) for x in k.body)
+
+
+def test_an_interleaving_that_is_read_backwards_divides_no_index(any_target):
+    woven = lambda x, y: jnp.stack([x, y], -1).reshape(-1)[::-1]
+    assert "gather" not in checked(woven, data(50_000), data(50_000)).text
+    assert "insertelement" not in checked(woven, data(50_000), data(50_000)).text
+
+
+def test_a_few_deletions_gather_nothing():
+    program = checked(lambda x: jnp.delete(x, np.array([0, 7, 8]), 1), data(90, 300))
+    assert not any(load.children for k in kernels(program) for x in k.body for load in x.nest.loads)

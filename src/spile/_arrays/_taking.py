@@ -29,12 +29,13 @@ from spile._impl.ops.arguments import (
     require_choice,
 )
 from spile._impl.ops.indexing import wrap_negative
-from spile._impl.ops.shape import filled, positions_along, replaced
+from spile._impl.ops.shape import concatenate, filled, positions_along, replaced, slice_in_dim
 from spile._impl.ops.sorting import sorted_together
 from spile._impl.trace.basic import batch_at, inserted, reshape
 from spile._impl.trace.core import Tracer, Value
 from spile._native import Array
 
+_MOST_RUNS = 4  # Of adjacent elements, which are faster copied than gathered.
 _FEW_REMOVED = 8  # Comparing with so many is faster than counting along a mask.
 
 
@@ -262,4 +263,8 @@ def delete(
     else:
         obj = obj if isinstance(obj, slice) else np.asarray(concrete(obj, "delete"))
         kept = np.delete(np.arange(length), obj)
+        runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
+        if kept.size and len(runs) <= _MOST_RUNS:
+            pieces = [slice_in_dim(arr, int(x[0]), int(x[-1]) + 1, axis=axis) for x in runs]
+            return concatenate(pieces, axis)
     return take(arr, kept, axis, mode="clip")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -25,11 +26,12 @@ from spile._impl.base.source import explain
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops import cumulative, elementwise, reductions
 from spile._impl.ops.arguments import normalize_axes, normalize_axis, requested_dtype
+from spile._impl.ops.calls.large import call_large
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import REALS
 from spile._impl.trace.basic import broadcast_to
 from spile._impl.trace.core import Value
-from spile._native import Array
+from spile._native import Array, current_trace
 
 Function = Callable[..., Value]
 
@@ -224,10 +226,15 @@ class ufunc(Wrapper):
         """A copy of `a` with the function applied at `indices`, as often as each is named."""
         require_copy(f"{self.__name__}.at", inplace, NotImplementedError)
         a = as_array("at", a)
+        if b is not None and self._at is not None and a.dtype != dtypes.bool_:
+            return self._at(a.at[indices], b)
+        # A loop is compiled at any size, and as a whole it is not traced again at each call.
+        call = call_large if current_trace().runs_at_once else operator.call
+        return call(ufunc._at_in_turn, self, a, indices, b)
+
+    def _at_in_turn(self, a: Value, indices: Any, b: ArrayLike | None) -> Value:
         if b is None:
             return a.at[indices].apply(self)
-        if self._at is not None and a.dtype != dtypes.bool_:
-            return self._at(a.at[indices], b)
         places = numbered(a.shape)[indices]
         return apply_in_turn(self, a, places, broadcast_to(as_array("at", b), places.shape))
 

@@ -19,7 +19,7 @@ from spile._impl.ir.jaxpr import ClosedJaxpr, Var
 from spile._impl.ir.sizes import is_static
 from spile._impl.ops import bitwise, elementwise, reductions
 from spile._impl.ops.arguments import as_shape
-from spile._impl.ops.calls.large import call_large
+from spile._impl.ops.calls.large import call_if_large, is_large_and_eager
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.pointwise import REALS, adapt
 from spile._impl.ops.shape import (
@@ -34,10 +34,9 @@ from spile._impl.trace import checks
 from spile._impl.trace.basic import Axes, broadcast_to, reduce_sum, reshape
 from spile._impl.trace.core import Tracer, Value, to_array
 from spile._impl.trace.dialect import operation
-from spile._impl.trace.eager import eager_trace
 from spile._impl.transforms.forms import call_jaxpr, stage
 from spile._impl.transforms.masks import cut
-from spile._native import LARGE_SIZE, current_trace, flatten
+from spile._native import current_trace, flatten
 from spile.lax import _arithmetic, _moving
 
 _LONG_WINDOW = 32  # Strides. Vectors run through a shorter one faster than two running sums do.
@@ -135,23 +134,13 @@ class _Combiner(NamedTuple):
             left, right = map(tree.unflatten, cut(leaves, len(arrays)))
             return tree.flatten_up_to(computation(left, right))
 
-        if not (current_trace().follows_operations or _is_large_and_eager(arrays[0])):
+        if not (current_trace().follows_operations or is_large_and_eager(arrays[0])):
             return _Combiner(function, None)
         avals = [
             y.aval.update(weak_type=x.weak_type and y.weak_type) for x, y in zip(arrays, inits)
         ]
         jaxpr, consts = stage(function, avals * 2)
         return _Combiner(function, None) if consts else _Combiner(None, jaxpr)
-
-
-def _is_large_and_eager(x: Value) -> bool:
-    return current_trace() is eager_trace and x.size >= LARGE_SIZE
-
-
-def _run(fold: Callable[..., list[Value]], *operands: Value, **params: Any) -> list[Value]:
-    if _is_large_and_eager(operands[0]):
-        return call_large(fold, *operands, **params)
-    return fold(*operands, **params)
 
 
 _REDUCERS = {
@@ -219,7 +208,7 @@ def reduce(
             [_with_initial(monoid, computation, inits[0], monoid.reduce(arrays[0], axes))]
         )
     combine = _Combiner.of(computation, tree, arrays, inits)
-    return tree.unflatten(_run(folded, *arrays, *inits, combine=combine, axes=axes))
+    return tree.unflatten(call_if_large(folded, *arrays, *inits, combine=combine, axes=axes))
 
 
 def _window_geometry(
@@ -269,7 +258,9 @@ def reduce_window(
         out = pooled(first, monoid=monoid, geometry=geometry)
         return tree.unflatten([_with_initial(monoid, computation, inits[0], out)])
     combine = _Combiner.of(computation, tree, arrays, inits)
-    return tree.unflatten(_run(folded_windows, *arrays, *inits, combine=combine, geometry=geometry))
+    return tree.unflatten(
+        call_if_large(folded_windows, *arrays, *inits, combine=combine, geometry=geometry)
+    )
 
 
 @operation

@@ -107,7 +107,9 @@ def with_value(value: Value, formula: Value) -> Value:
 
 
 def gamma_sign(x: Value) -> Value:
-    return jnp.where(jnp.signbit(x) & ((x == 0) | (jnp.floor(x) % 2 != 0)), -1, jnp.ones_like(x))
+    half = jnp.floor(x) / 2
+    is_odd = (half - jnp.floor(half)) != 0
+    return jnp.where(jnp.signbit(x) & ((x == 0) | is_odd), -1, jnp.ones_like(x))
 
 
 def reciprocal_gamma(x: Value) -> tuple[Value, Value]:

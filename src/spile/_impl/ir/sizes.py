@@ -328,6 +328,11 @@ def divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     low, high = (x // divisor if math.isfinite(x) else x for x in (low, high))
     if low == high:
         return quotient + int(low), rest - int(low) * divisor
+    # An index that runs backwards through whole rows is divided as the one that runs forwards.
+    forwards = divisor - 1 - rest
+    if math.isfinite(low) and all(m and c > 0 for m, c in terms_of(forwards).items()):
+        whole, part = divide(forwards, divisor)
+        return quotient - whole, divisor - 1 - part
     # (g*a + b) // (g*d) is a // d when 0 <= b < g, which keeps vector lanes out of divisions.
     for g in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True):
         coarse, fine = _split_multiples(rest, g)

@@ -14,6 +14,7 @@ from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ir.sizes import Size
+from spile._impl.ops.calls.large import call_if_large
 from spile._impl.ops.compare import eq, select
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import conj, div, mul, real, rem
@@ -53,7 +54,7 @@ def fft(x: ArrayLike, fft_type: Any, fft_lengths: Sequence[Size]) -> Array:
         raise ValueError(explain(problem, f"Its last axes must have the sizes {expected}."))
     part = dtypes.float64 if dtypes.real_dtype(aval.dtype).itemsize == 8 else dtypes.float32
     x = convert_element_type(x, part if kind == FftType.RFFT else _COMPLEX[part])
-    return transformed(x, fft_type=kind, fft_lengths=lengths)
+    return call_if_large(transformed, x, fft_type=kind, fft_lengths=lengths)
 
 
 @operation

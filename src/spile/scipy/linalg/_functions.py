@@ -85,9 +85,7 @@ def funm(A: ArrayLike, func: Callable[[Value], Value], disp: bool = True) -> Any
     It is NaN if eigenvalues are so close, and their eigenvectors so alike, that the values of
     `func` do not determine it. Without `disp`, an estimate of the relative error comes second.
     """
-    t, z = schur(A)
-    if t.dtype not in dtypes.COMPLEXES:  # Real arithmetic finds the form in a third of the time.
-        t, z = rsf2csf(t, z)
+    t, z = _complex_schur(jnp.asarray(A))
     values, eps = diagonal_of(t), jnp.finfo(t.dtype).eps
     result = _parlett(t, z, func(values).astype(t.dtype))
     if disp:
@@ -95,6 +93,13 @@ def funm(A: ArrayLike, func: Callable[[Value], Value], disp: bool = True) -> Any
     gaps = jnp.where(on_diagonal(t), math.inf, abs(values[..., None] - values[..., None, :]))
     nearest = jnp.maximum(gaps.min((-2, -1)), eps)
     return result, jnp.clip(eps / nearest * jnp.linalg.matrix_norm(jnp.triu(t, 1), ord=1), eps, 1)
+
+
+@jit
+def _complex_schur(a: Value) -> tuple[Value, Value]:
+    """For a real matrix, real arithmetic finds the form in a third of the time."""
+    t, z = schur(a)
+    return (t, z) if t.dtype in dtypes.COMPLEXES else rsf2csf(t, z)
 
 
 @jit

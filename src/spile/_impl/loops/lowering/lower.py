@@ -41,7 +41,7 @@ from spile._impl.ops.control.sized import sized_call_p
 from spile._impl.ops.control.while_ import any_live_p, while_p
 from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.indexing import scatter_p
-from spile._impl.ops.shape import concatenate_p, pad_p
+from spile._impl.ops.shape import concatenate_p, pad_p, slice_p
 from spile._impl.passes.primitives import invoke_p, known_array_p, original_of
 from spile._impl.trace.lowering import HostCall
 
@@ -149,6 +149,8 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
     else:
         element = partial(_element, lowering, eqn, operands)
         cost = max(len(operands) - 1, 0)  # A view of one array is free.
+        if primitive is slice_p and shape and eqn.params["strides"][-1] != 1:
+            cost = 2  # Unless shuffles must pick out its elements.
     result = Deferred(shape, dtype, element, cost)
     for source, operand in zip(eqn.invars, operands, strict=True):
         result.reads_updated |= lowering.is_updated(source)

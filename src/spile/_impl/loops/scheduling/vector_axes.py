@@ -17,6 +17,7 @@ from spile._impl.loops.nodes import (
     Size,
     Tensor,
     estimate,
+    steps_by_one,
 )
 from spile._impl.loops.steps import Kind, Nest
 from spile._impl.model.machine import Machine, operation_cost, serial
@@ -24,7 +25,7 @@ from spile._impl.model.machine import Machine, operation_cost, serial
 _LEAST_REUSE = 4  # Reads of each element, below which no other layout is even costed.
 
 
-class Access(NamedTuple):
+class _Access(NamedTuple):
     offset: Size
     computed_from: frozenset[Atom]  # The variables behind indices that come from data.
     is_store: bool
@@ -34,13 +35,6 @@ class Access(NamedTuple):
     def is_curved(self, variables: Sequence[Atom]) -> bool:
         """Whether any of the variables is inside a division or a clamp."""
         return bool(self._curves(variables))
-
-    def is_read_lane_by_lane(self, choice: Choice, extents: dict[Atom, Size]) -> bool:
-        run = choice.variables
-        if self.is_store or self.computed_from or self.is_curved(run):
-            return False
-        cost = _access_cost(self, run, [extents[v] for v in run], choice.width)
-        return cost == 2 * choice.width
 
     def divisors(self, variables: Sequence[Atom]) -> list[int]:
         divisions = [x for x in self._curves(variables) if x.operation in ("mod", "floordiv")]
@@ -59,6 +53,7 @@ class Choice(NamedTuple):
     width: int
     period: int
     components: int = 1  # If more, the last variable has so many steps, which are spelt out.
+    squares: Atom | None = None  # A few steps of this variable can share their loads.
 
 
 def cost_per_point(nest: Nest, machine: Machine) -> float:
@@ -120,14 +115,14 @@ def order_along(index: Index, variables: Sequence[Atom]) -> tuple[int, ...]:
     return tuple(sorted(range(len(along)), key=along.__getitem__))
 
 
-def accesses_of(nest: Nest, free: Container[Tensor]) -> list[Access]:
+def accesses_of(nest: Nest, free: Container[Tensor]) -> list[_Access]:
     """Tests of indices count too, since they cost what an access with their pattern does."""
     tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
     stores = [a for a in nest.assignments if a.is_stored]
     return [
         *[_access(x.tensor, x.index, False, x.tensor in free) for x in nest.loads],
         *[_access(a.target, a.index, True, a.target in free) for a in stores],
-        *[Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)],
+        *[_Access(test, frozenset(), False, False) for test in dict.fromkeys(tests)],
     ]
 
 
@@ -135,7 +130,7 @@ def choose_vectors(
     nest: Nest,
     variables: list[Atom],
     extents: dict[Atom, Size],
-    accesses: list[Access],
+    accesses: list[_Access],
     machine: Machine,
 ) -> Choice:
     """The way to vectorise that costs the fewest instructions a point. It may be not to."""
@@ -143,19 +138,19 @@ def choose_vectors(
     return min(choices, key=lambda choice: choice.cost)
 
 
-def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> Access:
+def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Access:
     offset = tensor.offset(index)
     sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
     is_long = is_store and index and estimate(tensor.shape[-1]) % 8 == 0
     innermost = sizes.as_atom(index[-1]) if is_long else None
-    return Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
+    return _Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
 
 
 def _choices(
     nest: Nest,
     variables: list[Atom],
     extents: dict[Atom, Size],
-    accesses: list[Access],
+    accesses: list[_Access],
     machine: Machine,
 ) -> Iterator[Choice]:
     """Each way to vectorise, with its cost a point: scalars, one variable, or the last few as one.
@@ -186,6 +181,13 @@ def _choices(
             is_short = period <= 9 and nest.cost <= machine.cheap_body and kept == variables
             if math.lcm(period, width) > 5 * width and not is_short:
                 continue
+        squares = None
+        if period == 1 and width >= machine.short_axis:
+            apart = [x for x, cost in zip(accesses, costs, strict=True) if cost == 2 * width]
+            others = {v: extents[v] for v in variables if v not in run}
+            squares, shared = _read_in_squares(machine, nest, run, others, apart)
+            share = 2 * width / machine.short_axis + 2
+            costs = [share if x in shared else c for x, c in zip(accesses, costs, strict=True)]
         per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
         if len(run) > 1 and period == 1:  # A counter that is used as a value is then divided out.
             divided = any(not _joins(index, run, run_extents) for index in counters)
@@ -195,15 +197,46 @@ def _choices(
             if run[0] in assignment.reduced:  # Work across lanes: at each step, or once at the end.
                 across = 2 * math.log2(width)
                 per_vector += across if assignment.kind is Kind.CUMULATE else across / vectors
-        yield Choice((per_vector * vectors + 2) / count, run, width, period)
+        yield Choice((per_vector * vectors + 2) / count, run, width, period, squares=squares)
     yield from _choices_by_component(nest, variables, extents, accesses, machine)
+
+
+def _read_in_squares(
+    machine: Machine,
+    nest: Nest,
+    run: tuple[Atom, ...],
+    others: dict[Atom, Size],
+    apart: list[_Access],
+) -> tuple[Atom | None, list[_Access]]:
+    """A variable along the rows of operands of which each lane reads another row, and those loads.
+
+    With a few of its steps spelt out, one load of each row serves them all, and shuffles transpose
+    the squares. All the steps must read the operand, so the nest may have no test of its indices.
+    """
+    side = machine.short_axis
+    loads = [x for x in apart if not (x.is_store or x.computed_from or x.is_curved(run))]
+    if (
+        not loads
+        or side * nest.cost > machine.cheap_body
+        or any(a.kind is not Kind.STORE for a in nest.assignments)
+        or any(type(node) is Choose for node in nest.nodes)
+    ):
+        return None, []
+    may_overlap = not any(a.reuses for a in nest.assignments)
+    for variable, extent in reversed(others.items()):
+        fits = sizes.is_multiple(extent, side) or (
+            may_overlap and sizes.is_nonnegative(extent - side)
+        )
+        if fits and (shared := [x for x in loads if steps_by_one(x.offset, variable)]):
+            return variable, shared
+    return None, []
 
 
 def _choices_by_component(
     nest: Nest,
     variables: list[Atom],
     extents: dict[Atom, Size],
-    accesses: list[Access],
+    accesses: list[_Access],
     machine: Machine,
 ) -> Iterator[Choice]:
     """A vector for each step of a short last axis, and shuffles that interleave them in memory.
@@ -258,7 +291,7 @@ def _joins(index: Size, run: tuple[Atom, ...], extents: list[Size]) -> bool:
 
 
 def _access_cost(
-    access: Access, run: tuple[Atom, ...], extents: list[Size], width: int
+    access: _Access, run: tuple[Atom, ...], extents: list[Size], width: int
 ) -> float | None:
     """Instructions for one vector of an access; None if its lanes repeat a short pattern."""
     if access.is_free:  # Readers are likelier to want the natural order, if that fills vectors.

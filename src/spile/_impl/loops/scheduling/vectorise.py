@@ -15,12 +15,10 @@ from spile._impl.loops.nodes import (
     Tensor,
     estimate,
     loop_variable,
-    steps_by_one,
     unflatten,
 )
 from spile._impl.loops.scheduling.strided import schedule_clearing, schedule_strided
 from spile._impl.loops.scheduling.vector_axes import (
-    Access,
     Choice,
     accesses_of,
     choose_vectors,
@@ -104,7 +102,7 @@ def _schedule_loops(
     schedule.components = best.components
     if is_hot and best.components == 1 and _shares_between_rows(machine, nest, others, extents):
         copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
-    elif is_hot and (across := _read_in_squares(machine, nest, best, accesses, others, extents)):
+    elif is_hot and (across := best.squares):
         _unroll(machine, schedule, others, extents, is_hot=False)
         copies = _unroll_and_jam(schedule, across, extents[across], machine.short_axis)
         schedule.adjacent = schedule.unrolled[-1]
@@ -275,40 +273,6 @@ def _shares_between_rows(
         and is_along_rows
         and all(a.kind is Kind.REDUCE for a in nest.assignments)
     )
-
-
-def _read_in_squares(
-    machine: Machine,
-    nest: Nest,
-    choice: Choice,
-    accesses: list[Access],
-    others: list[Atom],
-    extents: dict[Atom, Size],
-) -> Atom | None:
-    """The variable, if any, along the rows of an operand of which each lane reads another row.
-
-    With a few of its steps spelt out, one load of each row serves them all, and shuffles transpose
-    the squares. All the steps must read the operand, so the nest may have no test of its indices.
-    """
-    side = machine.short_axis
-    if (
-        choice.width < side
-        or choice.period * choice.components > 1
-        or side * nest.cost > machine.cheap_body
-        or any(a.kind is not Kind.STORE for a in nest.assignments)
-        or any(type(node) is Choose for node in nest.nodes)
-    ):
-        return None
-    may_overlap = not any(a.reuses for a in nest.assignments)
-    apart = [x for x in accesses if x.is_read_lane_by_lane(choice, extents)]
-    for variable in reversed(others):
-        extent = extents[variable]
-        fits = sizes.is_multiple(extent, side) or (
-            may_overlap and sizes.is_nonnegative(extent - side)
-        )
-        if fits and any(steps_by_one(x.offset, variable) for x in apart):
-            return variable
-    return None
 
 
 def _unroll_and_jam(schedule: Schedule, variable: Atom, extent: Size, copies: int) -> int:

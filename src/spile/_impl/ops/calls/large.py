@@ -77,6 +77,17 @@ def call_large(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return run_large(function, function, args, kwargs)
 
 
+def is_large_and_eager(x: Value) -> bool:
+    return current_trace() is eager_trace and x.size >= LARGE_SIZE
+
+
+def call_if_large(function: Function, /, *operands: Value, **params: Any) -> Any:
+    """For an operation of several primitives, which the size of its first operand speaks for."""
+    if is_large_and_eager(operands[0]):
+        return call_large(function, *operands, **params)
+    return function(*operands, **params)
+
+
 def run_large(
     traced: Function, plain: Function, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
