@@ -146,10 +146,38 @@ def test_a_tree_of_strided_slices_stays_in_vectors(any_target):
     assert all(len(x.nest.loads) == 2 for k in kernels(program) for x in k.body)
 
 
-def test_an_interleaving_that_is_read_backwards_divides_no_index(any_target):
-    woven = lambda x, y: jnp.stack([x, y], -1).reshape(-1)[::-1]
-    assert "gather" not in checked(woven, data(50_000), data(50_000)).text
-    assert "insertelement" not in checked(woven, data(50_000), data(50_000)).text
+def test_an_interleaving_that_is_read_backwards_stays_in_vectors(any_target):
+    running = lambda x: lax.associative_scan(jnp.maximum, x, reverse=True, axis=1)
+    assert kernels(checked(running, data(60, 1000)))[-1].body[-1].vector
+
+
+def test_strided_updates_that_fill_an_array_are_one_pass(any_target):
+    woven = lambda x, y: jnp.zeros((300, 512)).at[:, ::2].set(x).at[:, 1::2].add(y)
+    (kernel,) = kernels(checked(woven, data(300, 256), data(300, 256)))
+    assert [bool(schedule.vector) for schedule in kernel.body] == [True]
+
+
+def test_a_strided_update_in_place_follows_the_rows_and_is_shared_out(any_target):
+    program = checked(lambda x, y: x.at[:, 1::3].add(y), data(2000, 900), data(2000, 300))
+    assert program.code.facts.parallelism > 16
+    assert kernels(program)[-1].body[-1].nest.variables[0].limit == 2000
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_strided_updates(seed, any_target):
+    rng = np.random.default_rng(seed)
+    shape = [(5, 9), (40, 70), (300, 410), (33, 50, 61), (90_001,)][seed % 5]
+    x, parts = data(*shape), []
+    for _ in range(3):
+        steps = rng.choice([1, 2, 2, 3, 7, -2], len(shape))
+        parts.append(tuple(slice(*rng.integers(0, 4, 1) * np.sign(k), None, k) for k in steps))
+
+    def update(x):
+        y = (x if seed % 2 else jnp.sin(x)).at[parts[0]].set(2 * x[parts[0]])
+        y = y.at[parts[1]].add(y[parts[1]][..., ::-1])
+        return y.at[parts[2]].multiply(3.0)
+
+    checked(update, x)
 
 
 def test_a_few_deletions_gather_nothing():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +66,30 @@ def _locate(
     return corner, None if type(condition) is Constant and condition.value else condition
 
 
+class _Lattice(NamedTuple):
+    """Windows that lie at even steps along an axis of the operand, as those of `x[1::2]` do."""
+
+    axis: int
+    first: int
+    step: int
+
+
+def _lattice(corner: list[Size], variable: Size, window: Index) -> _Lattice | None:
+    """Where the windows that `variable` counts lie, if it is plain that no two of them overlap."""
+    for axis, at in enumerate(corner):
+        first = sizes.terms_of(at).get((), 0)
+        step = max(sizes.terms_of(at - first).values(), default=0)
+        if step > 0 and at == first + step * variable and sizes.is_nonnegative(step - window[axis]):
+            return _Lattice(axis, first, step)
+    return None
+
+
+def _is_regular(corner: list[Size], lattices: list[_Lattice | None]) -> bool:
+    """Whether the lattices say all about where the windows lie."""
+    spanned = {x.axis for x in lattices if x}
+    return all(axis in spanned or sizes.is_static(at) for axis, at in enumerate(corner))
+
+
 def _must_be_computed_first(lowering: Lowering, eqn: Equation, updates: Array) -> bool:
     """Whether the updates may read the very memory that they are to overwrite."""
     if not (isinstance(updates, Deferred) and updates.reads_updated):
@@ -101,17 +126,17 @@ def _lower_as_select(
     ):
         return False
     position = domain_index(updates.shape[:rank])
-    corner, _ = _locate(b, eqn, starts, position)
-    owners = []  # For each axis of windows, the operand's axis whose index says which one.
-    for variable, windows in zip(position, updates.shape, strict=False):
-        axes = [
-            axis
-            for axis, extent in enumerate(operand.shape)
-            if corner[axis] == variable and window[axis] == 1 and extent == windows
-        ]
-        if windows != 1 and not axes:
+    corner, condition = _locate(b, eqn, starts, position)
+    lattices = [_lattice(corner, variable, window) for variable in position]
+    has_gaps = False
+    for lattice, windows in zip(lattices, updates.shape, strict=False):
+        if windows != 1 and (lattice is None or window[lattice.axis] != 1):
             return False
-        owners.append(None if windows == 1 else axes[0])
+        has_gaps |= bool(lattice and (lattice.step, windows) != (1, operand.shape[lattice.axis]))
+    # In a gap no window has a position, so nothing may need to be read for one.
+    is_dense = count <= written * lowering.context.machine.minor
+    if has_gaps and (condition or not (is_dense and _is_regular(corner, lattices))):
+        return False
     if any(n != 1 and not sizes.is_static(at) for n, at in zip(window, corner, strict=True)):
         return False
     starts = [lowering.for_reuse(x, count) for x in starts]
@@ -119,9 +144,14 @@ def _lower_as_select(
     combine, dtype = eqn.params["combine"], operand.dtype
 
     def element(index: Index) -> Node:
-        position = tuple(0 if axis is None else index[axis] for axis in owners)
-        corner, condition = _locate(b, eqn, starts, position)
-        within = [i - at for i, at in zip(index, corner, strict=True)]
+        position = tuple((index[x.axis] - x.first) // x.step if x else 0 for x in lattices)
+        origin, condition = (corner, None) if has_gaps else _locate(b, eqn, starts, position)
+        within = [i - at for i, at in zip(index, origin, strict=True)]
+        tests: list[Size] = []
+        for x, windows in zip(lattices, updates.shape, strict=False):
+            if x:
+                i, within[x.axis] = index[x.axis] - x.first, 0
+                tests += [i, (windows - 1) * x.step - i, -(i % x.step)]
         old = b.read(operand, index)
 
         def updated() -> Node:
@@ -129,7 +159,7 @@ def _lower_as_select(
             new = new if combine == "set" else b.apply(combine, dtype, old, new)
             return b.apply("select_n", dtype, condition, old, new) if condition else new
 
-        tests = [*within, *[n - 1 - i for i, n in zip(within, window, strict=True)]]
+        tests += [*within, *[n - 1 - i for i, n in zip(within, window, strict=True)]]
         return b.choose(tests, updated, lambda: old)
 
     deferred = [x for x in (operand, updates, *starts) if isinstance(x, Deferred) and not x.stored]
@@ -232,7 +262,15 @@ def _lower_in_place(
     update = Assignment(Kind.UPDATE, target, index, value, combine, base=base, condition=condition)
     if condition:
         update.checked = tuple(_starts_at(b, eqn, starts, domain[:rank]))
-    nest = lowering.add_nest(domain, update, sequential=frozenset(variables_of(domain[:rank])))
+    in_turn = variables_of(domain[:rank])
+    lattices = [_lattice(corner, variable, window) for variable in domain[:rank] if variable != 0]
+    is_regular = all(lattices) and _is_regular(corner, lattices)
+    if lattices and is_regular and not (condition or target.in_registers):
+        # No element is written twice, so any order will do, and that of the operand is the best.
+        axes = [x.axis for x in lattices if x] + list(range(len(window)))
+        variables = [v for v in domain[:rank] if v != 0] + list(domain[rank:])
+        domain, in_turn = tuple(variables[k] for k in np.argsort(axes, kind="stable")), ()
+    nest = lowering.add_nest(domain, update, sequential=frozenset(in_turn))
     if not eqn.params["unique_indices"] and may_be_crowded(nest):
         lowering.steps.pop()
         lowering.steps.append(widen_if_crowded(lowering, nest))
