@@ -163,6 +163,18 @@ def test_a_strided_update_in_place_follows_the_rows_and_is_shared_out(any_target
     assert kernels(program)[-1].body[-1].nest.variables[0].limit == 2000
 
 
+@pytest.mark.parametrize("method", ["set", "add"])
+def test_a_scatter_into_columns_or_a_batch_is_shared_out_by_rows(method, any_target):
+    places = np.random.default_rng(0).permutation(520)[:256].astype(np.int32)
+    into_row = lambda x, y, i: getattr(x.at[..., i], method)(y)
+    x, y = data(2000, 512), data(2000, 256)
+    for program in (
+        checked(into_row, x, y, places),
+        checked(jax.vmap(into_row), x, y, np.tile(places, (2000, 1))),
+    ):
+        assert program.code.facts.parallelism > 16 and program.arena_bytes == 0
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_strided_updates(seed, any_target):
     rng = np.random.default_rng(seed)

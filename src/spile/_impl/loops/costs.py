@@ -67,7 +67,7 @@ def step_cost(machine: Machine, step: Step) -> Cost:
         if step.is_inline:
             return serial(arithmetic(machine, step))
         work = nests_work(machine, [step])
-        return serial(work) if step.sequential else machine.at_best(work)
+        return serial(work) if step.needs_copies else machine.at_best(work)
     if isinstance(step, (Kernel, Segment)):
         cached = set(step.locals) if isinstance(step, Kernel) else ()
         return serial(nests_work(machine, nests_of(step), cached))

@@ -127,6 +127,18 @@ class Nest(Step):
         """Each point then has an element of its own, so that the domain can be cut anywhere."""
         return bool(self.consumes) and not self.sequential
 
+    @property
+    def updates_own_rows(self) -> bool:
+        """Whether it can be cut along its first variable and still update in place."""
+        if not self.sequential:
+            return self.updates_one_window
+        return self.variables[0] in map(sizes.as_atom, self.assignments[0].index)
+
+    @property
+    def needs_copies(self) -> bool:
+        """Whether it is a scatter that threads can share only if each has a copy of the result."""
+        return bool(self.sequential) and not self.updates_own_rows
+
     @cached_property
     def points(self) -> int:
         return math.prod(estimate(v.limit) for v in (*self.outer, *self.variables))

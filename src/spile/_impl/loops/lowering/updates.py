@@ -191,6 +191,10 @@ def _suits_buckets(lowering: Lowering, eqn: Equation, updates: Array) -> bool:
     is_long = width >= machine.row_piece and _as_stored(lowering, updates) is not None
     if not ((width == 1 or is_long) and machine.cores <= rows < 2**31):
         return False
+    position = domain_index(starts.shape)
+    first = _locate(lowering.elements, eqn, [lowering[x] for x in eqn.invars[2:]], position)[0][0]
+    if position and first == position[0] and starts.shape[0] >= machine.cores:
+        return False  # The elements of a batch are buckets already.
     # In place, one thread fetches whole lines for each update, and writes them back.
     itemsize, count = operand.dtype.itemsize, starts.size
     in_place = serial(2 * count * machine.stream(max(width * itemsize, machine.line_bytes)))
@@ -270,6 +274,11 @@ def _lower_in_place(
         axes = [x.axis for x in lattices if x] + list(range(len(window)))
         variables = [v for v in domain[:rank] if v != 0] + list(domain[rank:])
         domain, in_turn = tuple(variables[k] for k in np.argsort(axes, kind="stable")), ()
+    elif rank and not any(lattices):
+        # In `x.at[:, i].add(y)`, each row takes all its updates while it is in cache.
+        leading = domain[rank:][: min(eqn.params["axes"], default=0)]
+        if estimate(math.prod(window[: len(leading)])) >= lowering.context.machine.row_piece:
+            domain = (*leading, *domain[:rank], *domain[rank + len(leading) :])
     nest = lowering.add_nest(domain, update, sequential=frozenset(in_turn))
     if not eqn.params["unique_indices"] and may_be_crowded(nest):
         lowering.steps.pop()

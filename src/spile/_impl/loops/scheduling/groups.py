@@ -28,10 +28,12 @@ def _tile_variable(machine: Machine, nest: Nest) -> Atom | None:
     """The outermost variable whose range can be cut into independent pieces."""
     if nest.blocking:
         return _product_tile_variable(machine, nest, nest.blocking)
-    if nest.consumes and not nest.updates_one_window:
+    if nest.needs_copies:
         return nest.variables[0] if most_chunks(machine, nest) != 1 else None
     if nest.consumes and nest.writes[0].in_registers:
         return None
+    if nest.sequential:
+        return nest.variables[0] if nest.points >= machine.tile_points else None
     seams = find_seams(machine, nest)
     for variable in nest.variables:
         is_inner = variable != nest.variables[0]
@@ -57,7 +59,7 @@ def most_chunks(machine: Machine, nest: Nest) -> int | None:
     """
     if nest.blocking and nest.blocking.splits_sum:  # Each chunk clears a copy of the result.
         return max(nest.points // estimate(nest.writes[0].size) // (4 * machine.product_rows), 4)
-    if not nest.sequential:
+    if not nest.needs_copies:
         return None
     (update,) = nest.assignments
     if update.combine is None or nest.points < machine.tile_points:
@@ -203,7 +205,7 @@ class Group:
 
 def overwrite_each_other(nests: Sequence[Nest]) -> bool:
     """Whether one is to update in place what another reads, which sharing tiles would prevent."""
-    updates = [nest for nest in nests if nest.updates_one_window]
+    updates = [nest for nest in nests if nest.updates_own_rows]
     return any(x is not y and x.consumes[0] in y.reads for x in updates for y in nests)
 
 

@@ -40,7 +40,7 @@ def overlap_groups(items: list[Step | Group], readers: Counter[Tensor]) -> list[
                 later.least_rows = max(later.least_rows, later.machine.minor * halo.rows)
                 later.cost += earlier.cost
                 del pending[k]
-            elif any(nest.updates_one_window for nest in earlier.nests):
+            elif any(nest.updates_own_rows for nest in earlier.nests):
                 break
     return done[::-1]
 

@@ -152,7 +152,7 @@ def _partial_bytes(group: Group) -> int:
             a.target
             for nest, variable in group.nests.items()
             for a in nest.assignments
-            if variable in a.reduced or nest.sequential
+            if variable in a.reduced or nest.needs_copies
         ]
     )
 
@@ -161,7 +161,7 @@ def _chunks_for_accuracy(group: Group, tiles: int) -> int:
     """Enough chunks that no partial sum is added to very often."""
     additions = 0
     for nest, variable in group.nests.items():
-        if nest.sequential:
+        if nest.needs_copies:
             return 1  # Its copies are combined in straight-line code.
         # Sums along different axes cannot all stay in registers, and go to memory at each step.
         is_mixed = len({a.reduced for a in nest.assignments if a.reduced}) > 1

@@ -151,7 +151,7 @@ class Tiler:
             for k in partials if chunks > 1 else ():
                 assignments[k], total = self._split_reduction(assignments[k], chunk, chunks)
                 totals.append(total)
-            if nest.sequential:
+            if nest.needs_copies:
                 assignments[0], fill, total = self._split_update(assignments[0], chunk, chunks)
                 prologue += self._schedule(fill)
                 totals.append(total)

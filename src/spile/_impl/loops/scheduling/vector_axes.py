@@ -181,6 +181,11 @@ def _choices(
             is_short = period <= 9 and nest.cost <= machine.cheap_body and kept == variables
             if math.lcm(period, width) > 5 * width and not is_short:
                 continue
+        if nest.sequential and any(
+            x.is_store and cost == 2 * width and x.computed_from.isdisjoint(run)
+            for x, cost in zip(accesses, costs, strict=True)
+        ):
+            continue  # Lanes in different rows would take a scatter away from the row in cache.
         squares = None
         if period == 1 and width >= machine.short_axis:
             apart = [x for x, cost in zip(accesses, costs, strict=True) if cost == 2 * width]
