@@ -12,7 +12,7 @@ import pytest
 import spile
 
 SOURCE = Path(spile.__file__).parent
-INTERNAL = "base ir trace transforms ops model passes loops backends api".split()
+INTERNAL = "collector base ir trace transforms ops model passes loops backends api".split()
 LIBRARY = "._old_homes", "._loading", "._arrays", ".lax", "", ".compat"
 LAYERS = [f"spile{name}" for name in ("._native", *[f"._impl.{x}" for x in INTERNAL], *LIBRARY)]
 
@@ -157,3 +157,20 @@ def test_the_compiler_loads_while_a_program_gets_ready_and_a_fork_finds_it_whole
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=100) == b"7\n"
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_an_import_collects_little_and_leaves_the_collector_as_it_was(before):
+    program = f"""if True:
+        import gc
+        {before}
+        def state():
+            return gc.isenabled(), gc.get_freeze_count() > 1000
+        was, collections = state(), []
+        gc.callbacks.append(lambda phase, _: collections.append(phase))
+        import spile
+        print(state() == was, collections.count("start"))
+    """
+    is_same, count = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert is_same == "True"
+    assert int(count) < 30

@@ -7,12 +7,19 @@ import typing as _typing
 if _sys.argv[1:2] == ["run"]:  # `spile run` would throw away all that is imported below.
     _importlib.import_module("spile.compat._run").run_if_asked()
 
-from spile import _loading  # First, since the public modules load through it.
+from spile._impl.collector import collector_skipped as _collector_skipped
+
+with _collector_skipped():  # This is most of the import.
+    from spile import _loading  # First, since the public modules load through it.
+
+    # isort: split
+    from spile import numpy
+
 from spile._impl.base import budget as _budget  # noqa: F401  It defines an option.
 from spile._impl.base import tracebacks as _tracebacks
 
 # isort: split
-from spile import config, errors, numpy, tree, tree_util
+from spile import config, errors, tree, tree_util
 from spile._arrays._strictness import numpy_dtype_promotion, numpy_rank_promotion
 from spile._impl.api import preload as _preload
 from spile._impl.api.differentiation.checkpoint import checkpoint

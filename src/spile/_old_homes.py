@@ -44,6 +44,6 @@ def find_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         spec.loader = _Forwarding(name, spec.origin, _PUBLIC_HOMES[name])
         return spec
     now = name.replace("spile.numpy._", "spile._arrays._")
-    if now != name and importlib.util.find_spec(now):
+    if now != name and not PathFinder.find_spec(name, path) and importlib.util.find_spec(now):
         return ModuleSpec(name, _Forwarding(name, "", [now]))
     return None

@@ -159,3 +159,16 @@ def test_the_code_of_a_lexsort_does_not_grow_with_its_keys():
     np.testing.assert_array_equal(jax.jit(jnp.lexsort)(keys), np.lexsort(keys))
     lengths = [len(jax.make_jaxpr(jnp.lexsort)(x).eqns) for x in (keys, keys[:100])]
     assert lengths[0] == lengths[1]
+
+
+@pytest.mark.parametrize("index", [0, -3, 2, (1,), (2, -1), (0, 3, -2), (1, 0, 1), (), 3, (0, -5)])
+@pytest.mark.parametrize("method", ["get", "set", "add", "max"])
+def test_python_ints_stage_what_numpy_ints_do(index, method):
+    def staged(index):
+        def use(x):
+            return x[index] if method == "get" else getattr(x.at[index], method)(30.5)
+
+        x = jnp.arange(24.0).reshape(3, 4, 2)
+        return str(jax.make_jaxpr(use)(x)), use(x).tolist()
+
+    assert staged(index) == staged(jax.tree.map(np.int64, index))

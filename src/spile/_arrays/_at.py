@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from spile._arrays._conversion import asarray
-from spile._arrays._indexing import Selection
+from spile._arrays._indexing import Selection, leading_positions, write_at
 from spile._arrays._operands import as_array
 from spile._arrays._shapes import broadcast_to
 from spile._impl.api.control_flow.loops import scan
@@ -58,11 +58,14 @@ def update(
         dtype = own.dtype
     if dtype == dtypes.bool_ and combine != "set":
         dtype, combine = dtypes.uint8, _FOR_BOOLEANS[combine]
-    selection = Selection(own.shape, index)
-    values = broadcast_to(convert_element_type(values, dtype, own.weak_type), selection.shape)
-    out = selection.write(
-        convert_element_type(x, dtype, own.weak_type), values, combine, mode, unique, wrap
-    )
+    x = convert_element_type(x, dtype, own.weak_type)
+    values = convert_element_type(values, dtype, own.weak_type)
+    if wrap and 0 not in own.shape and (positions := leading_positions(own.shape, index)):
+        values = broadcast_to(values, own.shape[len(positions) :])
+        out = write_at(x, positions, values, combine, mode)
+    else:
+        selection = Selection(own.shape, index)
+        out = selection.write(x, broadcast_to(values, selection.shape), combine, mode, unique, wrap)
     return convert_element_type(out, own.dtype, own.weak_type)
 
 

@@ -328,10 +328,43 @@ def _start_array(positions: Any, size: Size, wrap: bool) -> Value:
     return positions
 
 
+def leading_positions(shape: Shape, index: Any) -> list[int]:
+    """The positions in `x[i]` or `x[i, j]`, counted from 0, if all are Python ints in range.
+
+    Python loops index this way at every step, and a `Selection` costs more than the work itself.
+    """
+    entries = index if type(index) is tuple else (index,)
+    if len(entries) > len(shape):
+        return []
+    positions: list[int] = []
+    for entry in entries:
+        size = shape[len(positions)]
+        if type(entry) is not int or type(size) is not int or not -size <= entry < size:
+            return []
+        positions.append(entry % size)
+    return positions
+
+
+def write_at(x: Value, positions: list[int], values: Value, combine: str, mode: Any) -> Value:
+    """`Selection.write`, for `leading_positions`."""
+    rank = len(positions)
+    return write_windows(
+        x,
+        values,
+        *[convert_element_type(position, position_dtype(position)) for position in positions],
+        axes=list(range(rank)),
+        sizes=[1] * rank + list(x.shape[rank:]),
+        combine=combine,
+        mode=scatter_mode(mode),
+        unique_indices=True,
+    )
+
+
 def get_item(x: Value, index: Any) -> Value:
     """`x[index]`. A position out of range is moved to the nearest one that is in range."""
     shape = x.aval.shape
-    if type(index) is int and shape and type(shape[0]) is int and -shape[0] <= index < shape[0]:
-        start, rest = index % shape[0], shape[1:]
-        return reshape(rearrange.slice(x, (start,) + (0,) * len(rest), (start + 1, *rest)), rest)
+    if starts := leading_positions(shape, index):
+        rest = shape[len(starts) :]
+        limits = [start + 1 for start in starts]
+        return reshape(rearrange.slice(x, starts + [0] * len(rest), [*limits, *rest]), rest)
     return Selection(shape, index).read(x)

@@ -12,7 +12,6 @@ from spile import _native
 from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.config import settings
-from spile._impl.base.placement.devices import default_device
 from spile._impl.base.source import explain
 from spile._impl.ir.avals import ShapedArray, get_aval
 from spile._impl.ops.arguments import as_shape
@@ -123,16 +122,16 @@ def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
         >>> jax.vmap(jax.random.normal)(jax.random.split(subkey, 5)).shape
         (5,)
     """
-    shape = as_shape(num)
+    shape, options = as_shape(num), settings()
     if (
         type(key) is _native.ArrayImpl
         and current_trace() is eager_trace
-        and settings().threefry_partitionable
+        and options.threefry_partitionable
     ):
         aval = key.aval
-        is_usual = key._placement is None and default_device.value is None
+        is_usual = key._placement is None and options.default_device is None
         if is_usual and (
-            aval is _ONE_TYPED or (aval is _ONE_RAW and settings().legacy_prng_key == "allow")
+            aval is _ONE_TYPED or (aval is _ONE_RAW and options.legacy_prng_key == "allow")
         ):
             return _native.split_key(ShapedArray(shape + aval.shape, aval.dtype), key)
     return offspring(single_key("split", key), shape=shape)

@@ -12,7 +12,6 @@ from spile._impl.api.placement import backend
 from spile._impl.api.protocol.showing import show_closed
 from spile._impl.api.shapes import close, describe_arrays, own_results, plain_type
 from spile._impl.base.absent import absent_attribute
-from spile._impl.base.collector import collector_paused
 from spile._impl.base.config import settings
 from spile._impl.base.placement.devices import (
     Device,
@@ -22,6 +21,7 @@ from spile._impl.base.placement.devices import (
 )
 from spile._impl.base.placement.shardings import Placement, common_home
 from spile._impl.base.source import explain
+from spile._impl.collector import collector_paused
 from spile._impl.ir.avals import Description, ShapedArray, get_aval
 from spile._impl.ir.jaxpr import ClosedJaxpr
 from spile._impl.ops.calls.execution import Launch, compile_across, install_compiler, prepare_launch

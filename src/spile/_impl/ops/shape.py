@@ -111,11 +111,13 @@ def slice(
     starts, limits = tuple(map(as_size, start_indices)), tuple(map(as_size, limit_indices))
     unit = (1,) * len(starts)
     steps = unit if strides is None else tuple(map(operator.index, strides))
-    if limits == get_aval(operand).shape and steps == unit and starts == (0,) * len(limits):
+    shape = get_aval(operand).shape
+    if steps != unit:
+        for size, start, limit, step in zip(shape, starts, limits, steps):
+            if step > 1 and sizes.is_static(start, limit):
+                _require_slice(size, start, limit, step)
+    elif limits == shape and starts == (0,) * len(limits):
         return to_array(operand)
-    for size, start, limit, step in zip(get_aval(operand).shape, starts, limits, steps):
-        if step > 1 and sizes.is_static(start, limit):
-            _require_slice(size, start, limit, step)
     return slice_p.bind(operand, start_indices=starts, limit_indices=limits, strides=steps)
 
 

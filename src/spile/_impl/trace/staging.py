@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -40,11 +41,14 @@ class StagingTracer(Tracer):
         return self._location
 
 
+_aval_of = operator.attrgetter("aval")
+
+
 def new_equation(
     primitive: Primitive, invars: Sequence[Operand], params: dict[str, Any]
 ) -> Equation:
     """An equation with fresh results, typed by the primitive's rule."""
-    avals, effects = primitive.native_abstract_eval(*[v.aval for v in invars], **params)
+    avals, effects = primitive.native_abstract_eval(*map(_aval_of, invars), **params)
     outvars = [Var(aval) for aval in avals] if primitive.multiple_results else [Var(avals)]
     effects = frozenset(effects) if effects else no_effects
     location = provenance.location or here()
@@ -165,7 +169,14 @@ class StagingTrace(NativeTrace):
     ) -> Any:
         if primitive.transparent:
             return StagingTracer(self, self.to_operand(args[0]), here())
-        eqn, _ = self.equation(primitive, args, params)
+        if primitive.stage is None and not self.is_checked:  # Nearly always, so calls are saved.
+            invars = []
+            for x in args:
+                is_own = type(x) is StagingTracer and x._trace is self
+                invars.append(x._var if is_own else self.to_operand(x))
+            eqn = new_equation(primitive, invars, params)
+        else:
+            eqn, _ = self.equation(primitive, args, params)
         self.eqns.append(eqn)
         if primitive.multiple_results:
             return [StagingTracer(self, var, eqn.location) for var in eqn.outvars]

@@ -84,12 +84,17 @@ class _ByIdentity:
         return type(other) is _ByIdentity and self.value is other.value
 
 
+_PLAIN = frozenset({int, bool, str, type(None)})
+
+
 def freeze(value: Any) -> Any:
     """A key for parameters. It tells apart what `==` confuses: 1 from True, and 0.0 from -0.0."""
+    if type(value) in _PLAIN:
+        return type(value), value
     if type(value) is ClosedJaxpr:
         return _ByIdentity(value) if value.consts else structural_key(value.original())
     if type(value) is dict:
-        return tuple((key, freeze(item)) for key, item in value.items())
+        return tuple([(key, freeze(item)) for key, item in value.items()])
     if isinstance(value, (tuple, list)):
         return type(value), *map(freeze, value)
     if isinstance(value, (float, complex, np.generic)):

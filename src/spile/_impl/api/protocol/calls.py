@@ -38,6 +38,8 @@ def _map_jaxprs(function: Callable[[Any], Any], params: dict[str, Any]) -> dict[
 
 def _have_native_jaxprs(params: dict[str, Any]) -> bool:
     for value in params.values():
+        if type(value) in (int, bool):
+            continue
         for x in value if type(value) is tuple else (value,):
             if type(x) is ClosedJaxpr and (x.consts or not is_native(x.jaxpr)):
                 return False

@@ -64,10 +64,10 @@ class Callback:
         is_flat = not static_leaves and tree == flatten(((0,) * tree.num_leaves, {}))[1]
         call = function if is_flat else unpack
 
-        def with_results(*operands: Any) -> list[Any]:
+        def with_results(*operands: Any) -> Sequence[Any]:
             result = call(*operands)
             if type(result) in _ARRAYS:
-                return [result]
+                return (result,)
             return [x if type(x) in _ARRAYS else np.asarray(x) for x in flatten(result)[0]]
 
         for wrapper in (unpack, with_results):  # C export gives equal callbacks one pointer.

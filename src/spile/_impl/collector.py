@@ -25,6 +25,16 @@ def collector_paused() -> Iterator[None]:
         _resume()
 
 
+@contextlib.contextmanager
+def collector_skipped() -> Iterator[None]:
+    """For work whose objects all stay alive, such as an import. They start out as old ones."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():  # What the program has frozen stays so.
+            gc.freeze()
+            gc.unfreeze()  # This puts them in the oldest generation, and looks at none.
+
+
 def _resume() -> None:
     global _is_paused
     if _is_paused:
