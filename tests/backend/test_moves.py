@@ -64,6 +64,31 @@ def test_squares_are_transposed_up_to_each_edge(shape, dtype, any_target):
         np.testing.assert_array_equal(jax.jit(move)(x), move(x))
 
 
+@pytest.mark.parametrize(
+    "shape, axes",
+    [((2, 750, 1000), (2, 1, 0)), ((1000, 750, 2), (2, 1, 0)), ((700, 700, 2), (1, 0, 2))],
+)
+def test_pixels_are_transposed_in_squares_too(shape, axes, any_target):
+    program = checked(lambda x: x.transpose(axes), data(*shape))
+    assert all(x.adjacent for kernel in kernels(program) for x in kernel.body)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "bfloat16", "float32"])
+@pytest.mark.parametrize("cell", [2, 3, 4])
+def test_squares_of_pixels_are_transposed_up_to_each_edge(cell, dtype, any_target):
+    x = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 200, (703, 517, cell))
+    x = x.astype(dtype)
+    for move in (
+        lambda x: x.T,
+        lambda x: x.swapaxes(0, 1),
+        lambda x: x[::-1, 1:, ::-1].swapaxes(0, 1),
+        lambda x: x[..., -1].T,
+        lambda x: x[..., 1:].T,
+        lambda x: x.reshape(cell, 703, 517).T,
+    ):
+        np.testing.assert_array_equal(jax.jit(move)(x), move(x))
+
+
 def test_a_row_of_three_vectors_takes_no_loop(any_target):
     rows = np.random.default_rng(0).integers(0, 50, 20_000, np.int32)
     lanes = compiler.current_target().vector_bytes // 4

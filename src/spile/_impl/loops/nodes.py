@@ -193,6 +193,28 @@ def unflatten(position: Size, shape: Iterable[Size]) -> Index:
     return (position, *reversed(index))[: len(list(shape))]
 
 
+class Cell(NamedTuple):
+    """A tensor's innermost axis, taken as one item such as a pixel, and an index within it."""
+
+    size: int = 1
+    component: Size = 0
+
+
+def cell_along(tensor: Tensor, index: Index, offset: Size, variable: Atom) -> Cell | None:
+    """What the variable steps over, if that is adjacent elements or adjacent whole cells.
+
+    `offset` is that of `index`, and `variable` may have been substituted into it.
+    """
+    if steps_by_one(offset, variable):
+        return Cell()
+    axis = tensor.order[-1] if tensor.order else -1
+    size = tensor.shape[axis] if index and not tensor.origin else None
+    if type(size) is not int:
+        return None
+    rest = offset - sizes.from_terms({(variable,): size})
+    return None if variable in sizes.variables(rest) else Cell(size, index[axis])
+
+
 def steps_by_one(offset: Size, variable: Atom) -> bool:
     """Whether successive values of the variable give successive offsets."""
     rest = offset - sizes.from_terms({(variable,): 1})

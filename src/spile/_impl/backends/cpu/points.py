@@ -29,8 +29,8 @@ from spile._impl.loops.nodes import (
     Load,
     Node,
     Tensor,
+    cell_along,
     estimate,
-    steps_by_one,
     walk,
 )
 from spile._impl.loops.scheduling.arms import Arms, is_select
@@ -300,11 +300,17 @@ class Point:
         side, step = int(loop.extent), self._numbers[loop.counter]
         if np.size(at.fixed) < side or abs(np.diff(at.fixed)).min() < side:
             return None
-        if not steps_by_one(self.indexing.offset(tensor, load.index), loop.counter):
+        offset = self.indexing.offset(tensor, load.index)
+        cell = cell_along(tensor, load.index, offset, loop.counter)
+        if cell is None or cell.size > side:
+            return None
+        within = self.offset(self.indexing.size(cell.component))
+        if within.uniform or within.varying or type(within.fixed) is not int:
             return None
         assert type(step) is int
-        rows = at._replace(fixed=at.fixed - step)
-        return access.load_column(self.b, self.frame.memory(tensor), rows, side, step)
+        column = (step * cell.size + within.fixed) % side
+        rows = at._replace(fixed=at.fixed - column)
+        return access.load_column(self.b, self.frame.memory(tensor), rows, side, column)
 
     def _counts_along_lanes(self, load: Load) -> bool:
         """Whether the index is made of counters and scalars, as it is for a shift by some data."""

@@ -12,6 +12,7 @@ from spile._impl.ir.sizes import Atom
 from spile._impl.loops.nodes import Size, Tensor, estimate
 from spile._impl.loops.scheduling.independence import axis_of
 from spile._impl.loops.scheduling.split import find_seams
+from spile._impl.loops.scheduling.vectorise import transposed_variables
 from spile._impl.loops.steps import (
     Assignment,
     Blocking,
@@ -35,7 +36,12 @@ def _tile_variable(machine: Machine, nest: Nest) -> Atom | None:
     if nest.sequential:
         return nest.variables[0] if nest.points >= machine.tile_points else None
     seams = find_seams(machine, nest)
+    # Cut between the few columns of a tall operand, each tile would read all of its lines.
+    is_tall = bool(nest.variables) and estimate(nest.variables[-1].limit) >= machine.tile_points
+    columns = transposed_variables(machine, nest) if is_tall else ()
     for variable in nest.variables:
+        if variable in columns and estimate(variable.limit) < 4 * machine.row_piece:
+            continue
         is_inner = variable != nest.variables[0]
         if is_inner and seams and variable == seams[0]:
             continue

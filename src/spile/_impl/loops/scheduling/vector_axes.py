@@ -16,8 +16,8 @@ from spile._impl.loops.nodes import (
     Index,
     Size,
     Tensor,
+    cell_along,
     estimate,
-    steps_by_one,
 )
 from spile._impl.loops.steps import Kind, Nest
 from spile._impl.model.machine import Machine, operation_cost, serial
@@ -31,6 +31,7 @@ class _Access(NamedTuple):
     is_store: bool
     is_free: bool  # Its layout is still to be chosen.
     innermost: Atom | None = None  # The variable along a stored tensor's last axis, if it is long.
+    loaded: tuple[Tensor, Index] | None = None
 
     def is_curved(self, variables: Sequence[Atom]) -> bool:
         """Whether any of the variables is inside a division or a clamp."""
@@ -53,7 +54,8 @@ class Choice(NamedTuple):
     width: int
     period: int
     components: int = 1  # If more, the last variable has so many steps, which are spelt out.
-    squares: Atom | None = None  # A few steps of this variable can share their loads.
+    # A few steps of the first of these can share their loads, with all the steps of the others.
+    squares: tuple[Atom, ...] = ()
 
 
 def cost_per_point(nest: Nest, machine: Machine) -> float:
@@ -143,7 +145,8 @@ def _access(tensor: Tensor, index: Index, is_store: bool, is_free: bool) -> _Acc
     sources = [v.payload.node.variables for v in sizes.variables(offset) if v.payload]
     is_long = is_store and index and estimate(tensor.shape[-1]) % 8 == 0
     innermost = sizes.as_atom(index[-1]) if is_long else None
-    return _Access(offset, frozenset().union(*sources), is_store, is_free, innermost)
+    loaded = None if is_store else (tensor, index)
+    return _Access(offset, frozenset().union(*sources), is_store, is_free, innermost, loaded)
 
 
 def _choices(
@@ -186,13 +189,9 @@ def _choices(
             for x, cost in zip(accesses, costs, strict=True)
         ):
             continue  # Lanes in different rows would take a scatter away from the row in cache.
-        squares = None
-        if period == 1 and width >= machine.short_axis:
-            apart = [x for x, cost in zip(accesses, costs, strict=True) if cost == 2 * width]
-            others = {v: extents[v] for v in variables if v not in run}
-            squares, shared = _read_in_squares(machine, nest, run, others, apart)
-            share = 2 * width / machine.short_axis + 2
-            costs = [share if x in shared else c for x, c in zip(accesses, costs, strict=True)]
+        squares: tuple[Atom, ...] = ()
+        if period == 1:
+            squares, costs = _read_in_squares(machine, nest, run, extents, accesses, costs, width)
         per_vector = arithmetic + sum(3 if cost is None else cost for cost in costs)
         if len(run) > 1 and period == 1:  # A counter that is used as a value is then divided out.
             divided = any(not _joins(index, run, run_extents) for index in counters)
@@ -210,31 +209,53 @@ def _read_in_squares(
     machine: Machine,
     nest: Nest,
     run: tuple[Atom, ...],
-    others: dict[Atom, Size],
-    apart: list[_Access],
-) -> tuple[Atom | None, list[_Access]]:
-    """A variable along the rows of operands of which each lane reads another row, and those loads.
+    extents: dict[Atom, Size],
+    accesses: list[_Access],
+    costs: list[float | None],
+    width: int,
+    spelt: tuple[Atom, ...] = (),
+) -> tuple[tuple[Atom, ...], list[float | None]]:
+    """`Choice.squares`, for operands of which each lane reads another row, and the costs then.
 
-    With a few of its steps spelt out, one load of each row serves them all, and shuffles transpose
-    the squares. All the steps must read the operand, so the nest may have no test of its indices.
+    With a few steps along the rows spelt out, one load of each row serves them all, and shuffles
+    transpose the squares. A row may be made of short cells, whose components are spelt out too.
+    All the steps must read the operand, so the nest may test only what is `spelt` out anyway.
     """
     side = machine.short_axis
-    loads = [x for x in apart if not (x.is_store or x.computed_from or x.is_curved(run))]
+    loads = [
+        x
+        for x, cost in zip(accesses, costs, strict=True)
+        if cost == 2 * width and not (x.is_store or x.computed_from or x.is_curved(run))
+    ]
+    tests = [test for node in nest.nodes if type(node) is Choose for test in node.tests]
     if (
         not loads
+        or width < side
         or side * nest.cost > machine.cheap_body
         or any(a.kind is not Kind.STORE for a in nest.assignments)
-        or any(type(node) is Choose for node in nest.nodes)
+        or not all(sizes.variables(test).issubset(spelt) for test in tests)
     ):
-        return None, []
+        return (), costs
+    others = {v: n for v, n in extents.items() if v not in run and n != 1}
+    short = {v for v, n in others.items() if type(n) is int and n <= side}
     may_overlap = not any(a.reuses for a in nest.assignments)
     for variable, extent in reversed(others.items()):
-        fits = sizes.is_multiple(extent, side) or (
-            may_overlap and sizes.is_nonnegative(extent - side)
-        )
-        if fits and (shared := [x for x in loads if steps_by_one(x.offset, variable)]):
-            return variable, shared
-    return None, []
+        if variable in spelt or not (
+            sizes.is_multiple(extent, side) or (may_overlap and sizes.is_nonnegative(extent - side))
+        ):
+            continue
+        shared, components = list[_Access](), set(spelt)
+        for load in loads:
+            cell = load.loaded and cell_along(*load.loaded, load.offset, variable)
+            if cell and cell.size <= side:
+                with_its = components | sizes.variables(cell.component)
+                if len(with_its) <= 1 and with_its <= short - {variable}:
+                    shared, components = [*shared, load], with_its
+        if shared:
+            share = 2 * width / side + 2
+            costs = [share if x in shared else c for x, c in zip(accesses, costs, strict=True)]
+            return (variable, *components), costs
+    return (), costs
 
 
 def _choices_by_component(
@@ -273,8 +294,11 @@ def _choices_by_component(
         counters = [node.index for node in nest.nodes if type(node) is FromIndex]
         if count < lanes or not all(_joins(index, run, run_extents) for index in counters):
             continue
-        for access in accesses:
-            cost = _access_cost(access, run, run_extents, lanes)
+        costs = [_access_cost(access, run, run_extents, lanes) for access in accesses]
+        squares, costs = _read_in_squares(
+            machine, nest, run, extents, accesses, costs, lanes, spelt=(last,)
+        )
+        for access, cost in zip(accesses, costs, strict=True):
             stride = sizes.terms_of(access.offset).get(run[-1:])
             if (
                 access in stores
@@ -285,7 +309,7 @@ def _choices_by_component(
             is_shared = last not in sizes.variables(access.offset) | access.computed_from
             per_vector += (cost or 3 * lanes) / (components if is_shared else 1)
         cost = (per_vector * -(-count // lanes) + 2) / count
-        yield Choice(cost, run, lanes, 1, components)
+        yield Choice(cost, run, lanes, 1, components, squares)
 
 
 def _joins(index: Size, run: tuple[Atom, ...], extents: list[Size]) -> bool:

@@ -102,12 +102,14 @@ def _schedule_loops(
     schedule.components = best.components
     if is_hot and best.components == 1 and _shares_between_rows(machine, nest, others, extents):
         copies = _unroll_and_jam(schedule, others[0], extents[others[0]], machine.chains)
-    elif is_hot and (across := best.squares):
-        _unroll(machine, schedule, others, extents, is_hot=False)
-        copies = _unroll_and_jam(schedule, across, extents[across], machine.short_axis)
-        schedule.adjacent = schedule.unrolled[-1]
+    elif is_hot and best.squares:
+        across, *spelt = best.squares
+        copies = _unroll(machine, schedule, others, extents, False, spelt)
+        copies *= _unroll_and_jam(schedule, across, extents[across], machine.short_axis)
+        schedule.adjacent = schedule.unrolled[0]
     else:
-        copies = _unroll(machine, schedule, others, extents, is_hot)
+        spelt = others[-1:] if best.components > 1 else []
+        copies = _unroll(machine, schedule, others, extents, is_hot, spelt)
     if best.variables:
         _add_vector_loop(machine, schedule, best, extents, copies, is_hot, whole)
     _order_loops(schedule)
@@ -225,8 +227,12 @@ def _unroll(
     variables: list[Atom],
     extents: dict[Atom, Size],
     is_hot: bool,
+    spelt: Container[Atom],
 ) -> int:
-    """Give each variable a loop, short ones unrolled. Returns how often the body is spelt out."""
+    """Give each variable a loop, and return how often the body is spelt out.
+
+    Those in `spelt` are unrolled, and so are short ones where that pays.
+    """
     nest, copies = schedule.nest, 1
     in_order = nest.sequential.union(
         *[a.reduced for a in nest.assignments if a.kind is Kind.CUMULATE]
@@ -241,7 +247,7 @@ def _unroll(
         is_short &= is_hot and (
             variable != schedule.tiled or nest.cost * copies <= machine.cheap_body // 4
         )
-        if (schedule.components > 1 and number == len(variables) - 1) or (
+        if variable in spelt or (
             is_short
             and copies * extent <= 12
             and nest.cost * copies * extent <= machine.longest_body
@@ -285,7 +291,7 @@ def _unroll_and_jam(schedule: Schedule, variable: Atom, extent: Size, copies: in
     schedule.substitution[variable] = first + row
     loop = Loop(sizes.as_atom(counter), count, covers)
     schedule.loops = [loop if x.covers == covers else x for x in schedule.loops] or [loop]
-    schedule.unrolled.append(Loop(sizes.as_atom(row), copies, covers))
+    schedule.unrolled.insert(0, Loop(sizes.as_atom(row), copies, covers))
     return copies
 
 
@@ -352,16 +358,28 @@ def _order_loops(schedule: Schedule) -> None:
 
 
 def transposed_variables(machine: Machine, nest: Nest) -> set[Atom]:
-    """The outer variables of a transposition, which run along the rows of a large operand."""
+    """The outer variables of a transposition, which run along the rows of a large operand.
+
+    Where a last axis is short, as a pixel's colours are, the rows run along the one before it too.
+    """
     if any(a.kind is not Kind.STORE for a in nest.assignments):
         return set()
-    along_rows = {
-        sizes.as_atom(load.index[(load.tensor.order or (-1,))[-1]])
-        for load in nest.loads
-        if estimate(load.tensor.nbytes) > machine.cached_bytes
-        and not load.variables.isdisjoint(nest.variables[-1:])
-    }
-    return {v for v in nest.variables[:-1] if v in along_rows}
+
+    def innermost(extents: Sequence[Size]) -> int:
+        return 2 if extents and estimate(extents[-1]) <= machine.short_axis else 1
+
+    found, variables = set[Atom](), nest.variables
+    for load in nest.loads:
+        if estimate(load.tensor.nbytes) <= machine.cached_bytes:
+            continue
+        order = load.tensor.order or range(len(load.index))
+        axes = order[-innermost([load.tensor.shape[axis] for axis in order]) :]
+        rows = [sizes.as_atom(load.index[axis]) for axis in axes]
+        for last in variables[-innermost([v.limit for v in variables]) :]:
+            if last in load.variables:
+                inside = rows[rows.index(last) + 1 :] if last in rows else rows
+                found.update(v for v in variables[: variables.index(last)] if v in inside)
+    return found
 
 
 def _finish_lines(machine: Machine, schedule: Schedule) -> None:
