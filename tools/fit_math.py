@@ -146,6 +146,10 @@ def dawson_ratio(z: Real) -> Real:
     return mp.sqrt(mp.pi) / 2 * mp.erfi(x) * mp.exp(-z) * (1 + 2 * z) / x
 
 
+def normal_tail_ratio(u: Real) -> Real:
+    return erfcx(3 * u / (1 - u) / mp.sqrt(2)) / 2 / (1 - u)
+
+
 def ndtri_ratio(w: Real) -> Real:
     with mp.workdps(120):
         return mp.sqrt(2) * erf_inv_ratio(w)
@@ -189,6 +193,11 @@ def special_fits(precision: int) -> Iterator[Fit]:
             f"FRESNEL_{name}", f"Fresnel's auxiliary {name.lower()}(a) a = P(1 / a - 0.5)", 0, 1,
             lambda u, part=part: part(fresnel_envelope(1 / u)), lambda u: 2 * u, 0.8, center=0.5,
         )  # fmt: skip
+    yield Fit(  # Rounding a^2 costs a^2 / 2 ulps, so the fit need not be close far out.
+        "NDTR", "ndtr(-a) exp(a^2 / 2) / (1 - u) = 0.5 + u P(u), where u = a / (a + 3)", 0, 0.83,
+        lambda u: (normal_tail_ratio(u) - 0.5) / u,
+        lambda u: u / normal_tail_ratio(u) / (1 + (1.5 * u / (1 - u)) ** 2), 1.5,
+    )  # fmt: skip
     yield Fit(
         "NDTRI", "ndtri(p) / (2 p - 1) = P(w - 2), where w = -log(4 p (1 - p))", 0, 4,
         ndtri_ratio, lambda w: 1 / ndtri_ratio(w), 0.8, center=2,

@@ -247,3 +247,12 @@ def test_error_bound_in_float32(case):
         np.testing.assert_array_equal(result[~finite], rounded[~finite])
         errors = abs(result[finite] - truth[finite]) / np.spacing(abs(rounded[finite]))
         assert errors.max() <= ulps, x[finite][errors.argmax()]
+
+
+def test_ndtr_in_float32_errs_as_much_as_rounding_the_square_does():
+    x = np.concatenate([from_bits(1e-37, 14, (1, -1)), EDGES])
+    truth, result = scipy.special.ndtr(x.astype(float)), np.asarray(jax.jit(special.ndtr)(x))
+    ulps = 5 + np.clip(x, -15, 0) ** 2 / 2
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(x))
+    assert not np.any(abs(result - truth) > ulps * np.spacing(truth.astype(np.float32)))
+    assert jax.jit(special.ndtr)(np.float32([-np.inf, 0, np.inf])).tolist() == [0, 0.5, 1]

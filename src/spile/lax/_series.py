@@ -16,7 +16,7 @@ from spile._impl.base.pytrees.leaves import tree_map
 from spile._impl.ops.convert import convert_element_type
 from spile._impl.ops.elementwise import no_derivative
 from spile._impl.trace.core import Value, to_array
-from spile.lax import _saddle_point, _single
+from spile.lax import _saddle_point, _single, _special
 from spile.lax._stirling import even_bernoulli, polynomial, stirling_remainder
 
 NEGLIGIBLE = 2.0**-56
@@ -347,3 +347,6 @@ def slope(name: str, position: int, *args: Value) -> Value:
     *shapes, x = args
     ends = [(x == end) & (shape <= 1) for end, shape in enumerate(shapes)]
     return change + no_derivative(x, functools.reduce(jnp.logical_or, ends))
+
+
+ndtr = _single.unless_single(_single.ndtr)(_special.ndtr_by_erfc)

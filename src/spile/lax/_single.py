@@ -77,6 +77,14 @@ def _normal_tail(x: Value) -> tuple[Value, Value]:
     return _positive_erfcx(abs(x) * math.sqrt(0.5)) / 2, _exp_of_square(abs(x), -0.5)
 
 
+def ndtr(x: Value) -> Value:
+    """One division and one exponential, since networks apply it to every activation."""
+    t = 3 / (abs(x) + 3)
+    u = 1 - t
+    tail = (_polynomial(fits.NDTR, u) * u + 0.5) * (t * jnp.exp(-0.5 * x * x))
+    return jnp.where(x < 0, tail, 1 - tail)
+
+
 def log_ndtr(x: Value) -> Value:
     scaled, bell = _normal_tail(x)
     return jnp.where(x > 0, jnp.log1p(-scaled * bell), jnp.log(scaled) - 0.5 * x * x)

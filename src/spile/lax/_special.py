@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from spile._impl.base.renaming import renamed
 from spile._impl.ops.compare import ge, select
 from spile._impl.ops.elementwise import add, mul, neg, sub
 from spile._impl.ops.pointwise import Unary, adapt, binary, pointwise, unary
+from spile._impl.ops.transcendental import erfc, exp
 from spile._impl.trace.core import Primitive, Rule, Value
 from spile._native import Array
 
@@ -70,6 +72,14 @@ def _i1e_partial(t: Value, y: Value, x: Value) -> Value:
     return mul(t, sub(sub(bessel_i0e(x), _series().bessel_i1e_over(x, y)), _signed(y, x)))
 
 
+def ndtr_by_erfc(x: Value) -> Value:
+    return mul(0.5, erfc(mul(x, -math.sqrt(0.5))))
+
+
+def _normal_density(t: Value, y: Value, x: Value) -> Value:
+    return mul(t, mul(exp(mul(mul(-0.5, x), x)), 1 / math.sqrt(math.tau)))
+
+
 lgamma_p = _declare(
     "lgamma",
     lambda s, x: np.where(np.isinf(x), np.inf, s.gammaln(x)),
@@ -103,7 +113,9 @@ bessel_i0e_p = _declare(
     "bessel_i0e", lambda s, x: s.i0e(x), lambda t, y, x: mul(t, sub(bessel_i1e(x), _signed(y, x)))
 )
 bessel_i1e_p = _declare("bessel_i1e", lambda s, x: s.i1e(x), _i1e_partial)
+ndtr_p = _declare("ndtr", lambda s, x: s.ndtr(x), _normal_density)
 
+ndtr: Unary = unary(ndtr_p, "The standard normal distribution function.")
 lgamma = unary(lgamma_p, "The logarithm of the magnitude of the gamma function.")
 digamma: Unary = unary(digamma_p, "The derivative of `lgamma`.")
 bessel_i0e: Unary = unary(

@@ -11,9 +11,10 @@ from spile._impl.base.array_types import ArrayLike
 from spile._impl.base.source import explain
 from spile._impl.ops.arguments import normalize_axis
 from spile._impl.ops.shape import split
-from spile._impl.ops.transcendental import erfc, exp, expm1, log, log1p, logistic, sqrt, tanh
+from spile._impl.ops.transcendental import exp, expm1, log, log1p, logistic, sqrt, tanh
 from spile._impl.trace.core import Value
 from spile._native import Array
+from spile.lax._special import ndtr
 
 _SELU_ALPHA = 1.6732632423543772848
 _SELU_SCALE = 1.0507009873554804934
@@ -98,7 +99,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """
     (x,) = promote_inexact("gelu", x)
     if not approximate:
-        return 0.5 * x * erfc(x * -math.sqrt(0.5))
+        return x * ndtr(x)
     # (1 + tanh(z)) / 2 is the sigmoid of 2 z, which is cheaper, and exact in the lower tail.
     slope = math.sqrt(8 / math.pi)
     # In float16 the cube would overflow for ordinary values, and the derivative be NaN.

@@ -30,6 +30,7 @@ for _name in "cbrt cos exp exp2 expm1 log log1p logistic rsqrt sin sqrt tan tanh
 _has_unprinted_hint(convert_element_type_p, "sharding")
 spell_as_custom_jvp(transcendental.logaddexp_p)
 spell_as_custom_jvp(elementwise.undefined_p)
+spells(_special.ndtr_p)(_special.ndtr_by_erfc)
 
 _has_unprinted_hint(mul_p, "out_dtype")
 accepts(mul_p, "out_dtype")(_arithmetic.mul)

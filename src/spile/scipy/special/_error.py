@@ -16,7 +16,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike
 from spile._impl.trace.core import Value, to_array
 from spile._native import Array
-from spile.lax import _single
+from spile.lax import _single, _special
 from spile.lax._series import in_double
 from spile.lax._single import unless_single
 from spile.lax._stirling import polynomial
@@ -82,7 +82,7 @@ def erfcx(x: Value) -> Array:
 @promoting
 def ndtr(x: Value) -> Array:
     """The standard normal distribution function."""
-    return 0.5 * lax.erfc(x * -_ROOT_HALF)
+    return _special.ndtr(x)
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
