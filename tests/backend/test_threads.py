@@ -55,9 +55,9 @@ def test_a_map_that_bounds_memory_or_calls_python_stays_on_one_thread(step):
 
 
 @pytest.mark.parametrize("mode", ["drop", "clip"])
-@pytest.mark.parametrize("shape, rank", [((600_001,), 1), ((701, 803), 2), ((19_001, 33), 1)])
+@pytest.mark.parametrize("shape, rank", [((2_100_001,), 1), ((1401, 1503), 2), ((19_001, 33), 1)])
 def test_a_scatter_into_a_large_array_is_dealt_into_buckets(shape, rank, mode):
-    count, rng = 1_100_000 if len(shape) == rank else 70_000, np.random.default_rng(0)
+    count, rng = 2_200_000 if len(shape) == rank else 70_000, np.random.default_rng(0)
     starts = [rng.integers(-n - 9, n + 9, count, np.int32) for n in shape[:rank]]
     starts[0][: count // 2] = np.sort(starts[0][: count // 2] % shape[0])
     add = lambda x, updates, *starts: x.at[starts].add(updates, mode=mode)
@@ -67,8 +67,8 @@ def test_a_scatter_into_a_large_array_is_dealt_into_buckets(shape, rank, mode):
 
 
 def test_buckets_are_summed_accurately_and_alike_on_any_number_of_threads():
-    ids = np.where(np.arange(3_000_000) % 3, 77, np.arange(3_000_000) % 600_000).astype(np.int32)
-    total = jax.jit(lambda: jax.ops.segment_sum(jnp.full(len(ids), 0.1), ids, 600_000))
+    ids = np.where(np.arange(3_000_000) % 3, 77, np.arange(3_000_000) % 2_100_000).astype(np.int32)
+    total = jax.jit(lambda: jax.ops.segment_sum(jnp.full(len(ids), 0.1), ids, 2_100_000))
     results, before = [], _native.thread_count()
     try:
         for threads in (1, 5):
@@ -78,7 +78,7 @@ def test_buckets_are_summed_accurately_and_alike_on_any_number_of_threads():
         _native.set_thread_count(before)
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(
-        results[0], np.bincount(ids, minlength=600_000) * np.float32(0.1), rtol=3e-7
+        results[0], np.bincount(ids, minlength=2_100_000) * np.float32(0.1), rtol=3e-7
     )
 
 

@@ -104,6 +104,7 @@ table(
     (FLOATS, ROUNDED, *calls("asin acos atanh tan erf_inv", "{x} / (1 + {x} * {x})")),
     (FLOATS, ROUNDED, "lax.atan2({x}, 0.5 + {y} * {y})", "(1 + {x} * {x}) ** jnp.sin({y})"),
     (FLOATS, ROUNDED, "jnp.logaddexp({x}, {y})", "jax.nn.softplus({x})", "jax.nn.gelu({x})"),
+    (FLOATS, ROUNDED, "jax.nn.gelu({x}, False)"),
     (FLOATS, ROUNDED, *calls("bessel_i0e bessel_i1e", "{x}")),
     (FLOATS, ROUNDED, *calls("lgamma digamma", "3 + {x} * {x}"), "lax.polygamma(1, 1 + {x} * {x})"),
     (FLOATS, ROUNDED, "{x} ** 2.0", "(1 + abs({x})) ** 0.5", "(1 + abs({x})) ** -1.0"),

@@ -6,6 +6,7 @@ import pytest
 import spile as jax
 import spile.numpy as jnp
 from spile import export, lax
+from tests.backend.test_plans import checked, data, kernels
 
 N = 2_400_000
 TERM = float(np.float32(0.1))
@@ -93,6 +94,25 @@ def test_a_large_array_is_widened_only_if_its_updates_are_crowded():
     add = jax.jit(lambda x, index: x.at[index].add(2**-24))
     apart, crowded = jnp.arange(4096) // 4, jnp.zeros(4096, int)
     assert add(jnp.ones(N), apart)[0] == 1 and add(jnp.ones(N), crowded)[0] == 1 + 2**-12
+
+
+@pytest.mark.parametrize("shape", [(2048 * 512,), (2048, 512), (512, 2048), (32, 32, 32, 32)])
+def test_a_crowd_is_seen_in_any_regular_pattern(shape):
+    add = jax.jit(lambda x, index: x.at[index].add(2**-24)[0])
+    ones, apart = jnp.ones(1_500_000), np.arange(1, 1 + 2048 * 512, dtype=np.int32)
+    for stride in (1, 2, 3, 31, 32, 33, 64, 96, 160, 256, 416, 500, 512):
+        for first in (0, 1, 17, 511):
+            index = apart.copy()
+            index[first : first + 2048 * stride : stride] = 0
+            assert add(ones, index.reshape(shape)) == 1 + 2**-13, (stride, first)
+
+
+def test_only_a_sample_of_the_updates_is_counted():
+    program = checked(
+        lambda x, index: x.at[index].add(1), data(2**20), np.arange(2**20, dtype="i4")
+    )
+    nests = [schedule.nest for kernel in kernels(program) for schedule in kernel.body]
+    assert [x.points for x in nests if x.sequential and x.writes[0].dtype == np.int32] == [2**15]
 
 
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan, 3e38])

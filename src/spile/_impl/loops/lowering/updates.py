@@ -195,9 +195,12 @@ def _suits_buckets(lowering: Lowering, eqn: Equation, updates: Array) -> bool:
     first = _locate(lowering.elements, eqn, [lowering[x] for x in eqn.invars[2:]], position)[0][0]
     if position and first == position[0] and starts.shape[0] >= machine.cores:
         return False  # The elements of a batch are buckets already.
-    # In place, one thread fetches whole lines for each update, and writes them back.
+    # In place, one thread fetches whole lines for each update, and writes them back. The shared
+    # cache serves many such fetches at once.
     itemsize, count = operand.dtype.itemsize, starts.size
-    in_place = serial(2 * count * machine.stream(max(width * itemsize, machine.line_bytes)))
+    each = 2 * machine.stream(max(width * itemsize, machine.line_bytes))
+    is_cached = width == 1 and 4 * rows * itemsize <= machine.l3_bytes
+    in_place = serial(count * each / (machine.minor if is_cached else 1))
     dealt = lowering.context.routine_cost("scatter_add", (itemsize, rows, width, count), [])
     return rows <= 2 * count and machine.accepts("buckets", in_place, dealt)
 
