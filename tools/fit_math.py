@@ -113,12 +113,13 @@ def fits(precision: int) -> Iterator[Fit]:
     yield odd_series("atan", mp.atan, 1)
     yield odd_series("asin", mp.asin, 0.5)
     yield Fit(
-        "ERF", "erf(x) = x + x P(x^2)", 0, 1,
+        "ERF", "erf(x) = x + x P(x^2)", 0, 1.125**2,
         lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: mp.sqrt(z) / mp.erf(mp.sqrt(z)),
     )  # fmt: skip
     yield Fit(
-        "ERF_TAIL", "erf(a) = 1 - 2^P(a - 1)", 1, 4 if single else 6,
-        lambda a: mp.log(mp.erfc(a), 2), lambda a: mp.erfc(a) + 2.0 ** (5 - precision), center=1,
+        "ERF_TAIL", "erf(a) = 1 - P(a - 1.125)^4", 1.125, 4 if single else 6,
+        lambda a: mp.root(mp.erfc(a), 4), lambda a: 4 * (mp.erfc(a) + 2.0**-precision) ** 0.75,
+        0.4, center=1.125,
     )  # fmt: skip
     yield Fit(
         "ERFC", "erfc(a) exp(a^2) (1 + 2 a) = 1 + t P(t - 0.375), where t = a / (a + 4)",

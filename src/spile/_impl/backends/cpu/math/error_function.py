@@ -8,11 +8,9 @@ from spile._impl.backends.cpu.instructions import Builder
 from spile._impl.backends.cpu.math.coefficients import ERF, ERF_INV, ERF_INV_TAIL, ERF_TAIL, ERFC
 from spile._impl.backends.cpu.math.exponential import (
     reduce_by_ln2,
-    reduce_by_one,
     scale_or_zero,
     small_expm1,
 )
-from spile._impl.backends.cpu.math.floats import power_of_two
 from spile._impl.backends.cpu.math.logarithmic import log_of_normal
 from spile._impl.backends.cpu.math.number import (
     Number,
@@ -30,10 +28,12 @@ _CENTER_ENDS = math.exp(-6.25)  # Of 1 - x^2. One uniform sample in a thousand l
 
 
 def erf(x: Number) -> Number:
+    """A polynomial fits the fourth root of the tail, so two squarings replace an exponential."""
     a = abs(x)
-    center = fma(a, polynomial(a * a, ERF, leading=2), a)
-    n, mantissa = reduce_by_one(polynomial(at_most(a, x.by_width(4, 6)) - 1, ERF_TAIL))
-    return copysign(where(a < 1, center, fma(-mantissa, power_of_two(n), 1)), x)
+    center = fma(a, polynomial(a * a, ERF, leading=5), a)
+    root = polynomial(at_most(a, x.by_width(4, 6)) - 1.125, ERF_TAIL, leading=6)
+    square = root * root
+    return copysign(where(a < 1.125, center, fma(-square, square, 1)), x)
 
 
 def erfc(x: Number) -> Number:
