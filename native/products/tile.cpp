@@ -131,7 +131,9 @@ void multiply_floats(const ProductTile& tile, char* scratch) {
                           [&]<class Reader>(Reader) { multiply_by_dots<Reader>(tile, scratch); });
   }
   Floats<T> kernel;
-  Blocks blocks = choose_blocks<Floats<T>>(tile, 2048 / sizeof(T));
+  // A transposed left operand is packed anew for each block of columns, so those are made wider.
+  const bool is_packed_often = tile.left.column != 1 && !tile.has_few_rows;
+  Blocks blocks = choose_blocks<Floats<T>>(tile, (is_packed_often ? 1024 : 2048) / sizeof(T));
   if (tile.has_few_rows && tile.right.element == kernel.kOwn) {
     kernel.reads_right_in_place = true, blocks.columns = tile.columns;
   } else if (tile.panel) {
