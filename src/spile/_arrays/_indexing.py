@@ -365,6 +365,8 @@ def get_item(x: Value, index: Any) -> Value:
     shape = x.aval.shape
     if starts := leading_positions(shape, index):
         rest = shape[len(starts) :]
-        limits = [start + 1 for start in starts]
-        return reshape(rearrange.slice(x, starts + [0] * len(rest), [*limits, *rest]), rest)
+        if (limits := (*[start + 1 for start in starts], *rest)) != shape or any(starts):
+            first, unit = (*starts, *[0] * len(rest)), (1,) * len(shape)
+            x = rearrange.slice_p.bind(x, start_indices=first, limit_indices=limits, strides=unit)
+        return reshape(x, rest)
     return Selection(shape, index).read(x)
