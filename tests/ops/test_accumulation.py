@@ -128,3 +128,11 @@ def test_choice_follows_its_probabilities_to_the_end_of_a_long_axis():
     draw = jax.jit(lambda p: jax.random.choice(jax.random.key(0), N, (400_000,), p=p))
     shares = np.bincount(np.asarray(draw(jnp.full(N, 1 / N))) * 4 // N) / 100_000
     np.testing.assert_allclose(shares, 1, atol=0.01)
+
+
+@pytest.mark.parametrize("count", [1, 33, 4096, 100_001])
+def test_a_crowd_is_seen_among_a_symbolic_number_of_updates(count):
+    add = jax.jit(lambda x, index: x.at[index].add(2**-24)[0])
+    indices = jax.ShapeDtypeStruct(export.symbolic_shape("n"), np.int32)
+    total = export.export(add)(jnp.ones(N), indices).call(jnp.ones(N), jnp.zeros(count, int))
+    assert abs(total - (1 + count * 2**-24)) <= 512 * 2**-24

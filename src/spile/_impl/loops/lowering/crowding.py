@@ -47,7 +47,7 @@ def widen_if_crowded(lowering: Lowering, nest: Nest) -> Step:
 def _sample(windows: Sequence[Atom]) -> tuple[tuple[Atom, ...], dict[Atom, Size], int]:
     """Variables that take one window out of each run, the old ones in their terms, and its length.
 
-    Which one it is advances by the golden ratio, so that no regular pattern of indices is missed.
+    Which one it is advances by the golden ratio, so as not to fall in step with the indices.
     """
     longest = max(windows, key=lambda v: estimate(v.limit))
     # One in 32 leaves 16 of a crowd, so one of two thousand is all but sure to be seen.
