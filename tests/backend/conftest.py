@@ -15,3 +15,4 @@ TARGETS = {
 def any_target(request, monkeypatch):
     target = Target(**vars(current_target()) | TARGETS[request.param])
     monkeypatch.setattr(compiler, "current_target", lambda: target)
+    return target

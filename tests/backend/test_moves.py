@@ -138,8 +138,40 @@ def test_a_step_takes_no_more_lanes_than_are_adjacent(any_target):
 
 
 def test_the_padding_for_a_moving_window_is_made_tile_by_tile(any_target):
-    blur = lambda x: lax.reduce_window(x, 0.0, lax.add, (2, 2), (1, 2), ((0, 1), (0, 0)))
-    assert checked(blur, data(750, 1000)).arena_bytes == 0
+    blur = lambda x: lax.reduce_window(x, 0.0, lax.add, (3, 3), (1, 1), "SAME")
+    program = checked(blur, data(750, 1000))
+    assert program.arena_bytes == 0 and kernels(program)[0].locals
+
+
+def test_a_gather_along_rows_takes_one_row_at_a_time(any_target):
+    columns = np.random.default_rng(0).integers(0, 1000, (75, 1000), np.int32)
+    (kernel,) = kernels(checked(lambda x, j: jnp.take_along_axis(x, j, 1), data(75, 1000), columns))
+    assert [len(x.vector.covers) for x in kernel.body if x.vector] in ([1], [])
+
+
+def test_a_result_is_not_copied_to_reshape_it():
+    put = lambda x, i: x.ravel().at[i].set(7).reshape(x.shape)
+    assert checked(put, data(75, 1000), np.int32([3, 70_000])).arena_bytes == 0
+
+
+def test_an_array_and_its_reshapes_are_separate_results():
+    def function(x):
+        y = jnp.cumsum(x, 1)
+        return y.ravel(), y, y.reshape(50, -1), x.ravel(), (x @ x.T).ravel(), y.T.ravel()
+
+    checked(function, data(75, 200))
+    flat = jax.jit(jnp.ravel, donate_argnums=0)(jnp.array(data(75, 200)))
+    np.testing.assert_array_equal(flat, data(75, 200).ravel())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("step", [2, 3, -2])
+def test_strided_loads_under_a_mask_are_no_gathers(step, dtype, any_target):
+    with jax.enable_x64():
+        x = (9 * data(300, 205)).astype(dtype)
+        program = checked(lambda x: jnp.pad(x, ((0, 0), (3, 4)))[:, ::step] + 1, x)
+    if any_target.vector_bytes == 64:
+        assert "masked.gather" not in program.text
 
 
 @pytest.mark.parametrize("across", [jnp.sum, jnp.max, jnp.cumsum])

@@ -17,7 +17,7 @@ from spile._impl.ops.shape import slice_p
 from spile._impl.passes import rewrite
 from spile._impl.trace.basic import add_any_p
 from tests.api import test_limits
-from tests.backend import test_plans, test_skipping, test_threads
+from tests.backend import test_moves, test_plans, test_short_reductions, test_skipping, test_threads
 
 
 def off(target, replacement=lambda *args: None):
@@ -54,6 +54,7 @@ def whole_interior(schedule):
 
 
 TESTS = vars(test_limits) | vars(test_plans) | vars(test_skipping) | vars(test_threads)
+TESTS |= vars(test_moves) | vars(test_short_reductions)
 
 # By the name of a test: what turns its mechanism off, and the test's arguments.
 SWITCHES = {
@@ -209,6 +210,17 @@ SWITCHES = {
     ],
     "the_gradient_through_many_slices_takes_linear_work": [
         without_rule(add_any_p, "accumulate_slice_in_place")
+    ],
+    "a_chain_of_short_reductions_is_one_nest": [
+        off("loops.lowering.reductions._is_worth_spelling_out"),
+        jnp.var,
+    ],
+    "a_short_sum_of_long_chains_merges_with_their_nest": [
+        off("loops.lowering.reductions._is_worth_spelling_out", lambda *args: True)
+    ],
+    "the_derivative_of_a_padded_pool_is_one_nest": [off("loops.lowering.lower._rereads_cheaply")],
+    "a_result_is_not_copied_to_reshape_it": [
+        off("loops.lowering.builder.Lowering._before_reshapes", lambda self: self.jaxpr.outvars)
     ],
 }
 

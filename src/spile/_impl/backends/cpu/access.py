@@ -293,6 +293,21 @@ def _load(b: Builder, memory: Memory, at: Offset, lanes: Lanes, size: int | None
                 return b.shuffle(_masked_load(b, "load", memory, address, mask), order)
             start = reduce(partial(b.binary, "add"), at.uniform, int64(run[0]))
             return b.shuffle(_load_short_lanes(b, memory, start, mask), order)
+        parts = {(position - low) // width for position in positions}
+        is_near = len(parts) <= min(_MAX_SHUFFLED_LOADS, width // 2)
+        if is_near and len(set(positions)) == width and not _lacks_masks(b, dtype):
+            # A few masked loads cost far less than a gather. Each element has its lane's mask.
+            lanes_at = {position - low: lane for lane, position in enumerate(positions)}
+            wanted, none = lanes.condition(b), constant(False, dtypes.bool_, width)
+            assert wanted
+
+            def fetch_wanted(k: int) -> SsaValue:
+                order = [lanes_at.get(k * width + j, width) for j in range(width)]
+                mask = b.shuffle(b.spread(wanted, width), order, none)
+                address = advance(b, base, dtype, low + k * width)
+                return _masked_load(b, "load", memory, address, mask)
+
+            return permute(b, fetch_wanted, width, list(lanes_at))
     return _gather(b, memory, base, at, lanes)
 
 

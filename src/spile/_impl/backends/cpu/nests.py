@@ -201,7 +201,10 @@ class NestEmitter:
             and end != 0
         ):
             end = 0
-        elif is_static(start, end, steps) and 2 * (end - start) < steps and answers:
+        elif answers and (
+            (is_static(start, end, steps) and 2 * (end - start) < steps)
+            or (has_tail and steps == 2)  # Each step gets a copy, whose masks are constants.
+        ):
             start, end, answers = 0, loop.extent // block, {}
         first, inside = point.integer(start), place._replace(vectors=whole, answers=answers)
 

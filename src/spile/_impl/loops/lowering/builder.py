@@ -56,6 +56,7 @@ class Lowering:
         self._last_readers.update(dict.fromkeys(jaxpr.outvars))
         self._reduced: set[Operand] = set()
         self._updated: set[Operand] = set()
+        self._moved: set[Operand] = set()
         for eqn in jaxpr.eqns:
             # An elementwise operation reads a repeated operand at one place, and a join at several.
             self._readers.update(eqn.invars if eqn.primitive.element else set(eqn.invars))
@@ -65,6 +66,8 @@ class Lowering:
                 self._updated.add(eqn.invars[0])
             elif eqn.primitive.is_control_flow:
                 self._updated.update(eqn.invars)
+            if not (eqn.primitive.elementwise or eqn.primitive.reduction):
+                self._moved.update(eqn.invars)
         self.feeds_next_update = self._terms_of_updates()
 
     def _terms_of_updates(self) -> set[Operand]:
@@ -79,7 +82,7 @@ class Lowering:
                     pending.update(eqn.invars)
         return found
 
-    def run(self, fixed: Iterable[int] = ()) -> Block:
+    def run(self, fixed: Iterable[int] = (), is_program: bool = False) -> Block:
         parameters = self.define([*self.jaxpr.invars, *self.jaxpr.constvars])
         self.fixed = {parameters[k] for k in fixed}
         self.context.constants += parameters[len(self.jaxpr.invars) :]
@@ -88,9 +91,21 @@ class Lowering:
             self._lower_equation(self, eqn)
             for step in self.steps[start:]:
                 step.location = eqn.location
-        results = [self.stored(self[x]) for x in self.jaxpr.outvars]
+        outvars = self._before_reshapes() if is_program else self.jaxpr.outvars
+        results = [self.stored(self[x]) for x in outvars]
         self.context.packed.update(self.packed.values())
         return Block(parameters, self.steps, results)
+
+    def _before_reshapes(self) -> list[Operand]:
+        """The results, or the stored arrays that they reshape: a caller sees only bytes."""
+        sources: dict[Operand, Operand] = {}
+        for eqn in self.jaxpr.eqns:
+            if eqn.primitive is reshape_p and eqn.outvars[0].aval.size != 0:
+                source, view = self[eqn.invars[0]], self[eqn.outvars[0]]
+                is_view = isinstance(view, Deferred) and view.stored is None
+                if is_view and isinstance(source, Tensor) and not source.in_registers:
+                    sources[eqn.outvars[0]] = eqn.invars[0]
+        return [sources.get(x, x) for x in self.jaxpr.outvars]
 
     def inner_block(self, jaxpr: Jaxpr, fixed: Iterable[int] = ()) -> Block:
         """The body of a loop, a branch or a function."""
@@ -115,6 +130,10 @@ class Lowering:
     def is_kept(self, var: Var) -> bool:
         """Whether it is a result of the block, or has several readers."""
         return self._readers[var] > 1 or self._last_readers.get(var) is None
+
+    def is_only_combined(self, var: Var) -> bool:
+        """Whether all that reads it is elementwise, or a reduction."""
+        return var not in self._moved
 
     def is_last_reader(self, eqn: Equation, operand: Operand) -> bool:
         return self._last_readers[operand] is eqn

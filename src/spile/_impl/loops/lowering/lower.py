@@ -12,10 +12,11 @@ from spile._impl.ir import sizes
 from spile._impl.ir.avals import ShapedArray
 from spile._impl.ir.jaxpr import Equation, Jaxpr
 from spile._impl.loops.elements import Array, Deferred
-from spile._impl.loops.lowering import control, products, updates
+from spile._impl.loops.lowering import control, products, reductions, updates
 from spile._impl.loops.lowering.builder import Lowering
 from spile._impl.loops.lowering.context import Context
 from spile._impl.loops.nodes import (
+    Choose,
     FromIndex,
     Index,
     Node,
@@ -25,12 +26,9 @@ from spile._impl.loops.nodes import (
     estimate,
 )
 from spile._impl.loops.steps import (
-    Assignment,
     Block,
     Call,
     Fence,
-    Kind,
-    identity,
 )
 from spile._impl.model.machine import operation_cost
 from spile._impl.ops.calls.identity import optimization_barrier_p
@@ -38,10 +36,11 @@ from spile._impl.ops.compare import select_n_p
 from spile._impl.ops.control.cond import cond_p
 from spile._impl.ops.control.scan import scan_p
 from spile._impl.ops.control.sized import sized_call_p
-from spile._impl.ops.control.while_ import any_live_p, while_p
+from spile._impl.ops.control.while_ import while_p
 from spile._impl.ops.dot import dot_general_p
 from spile._impl.ops.indexing import scatter_p
 from spile._impl.ops.shape import concatenate_p, pad_p, slice_p
+from spile._impl.ops.windows import windows_p
 from spile._impl.passes.primitives import invoke_p, known_array_p, original_of
 from spile._impl.trace.lowering import HostCall
 
@@ -57,7 +56,7 @@ _OWN_LOWERINGS = {
 
 
 def lower(context: Context, jaxpr: Jaxpr) -> Block:
-    program = Lowering(context, jaxpr, _lower_equation).run()
+    program = Lowering(context, jaxpr, _lower_equation).run(is_program=True)
     program.parameters += context.packings
     return program
 
@@ -78,9 +77,9 @@ def _lower_equation(lowering: Lowering, eqn: Equation) -> None:
     elif primitive.elementwise or primitive.element:
         _defer(lowering, eqn)
     elif primitive.reduction:
-        _reduction(lowering, eqn)
+        reductions.lower_reduction(lowering, eqn)
     elif primitive.cumulation:
-        _cumulation(lowering, eqn)
+        reductions.lower_cumulation(lowering, eqn)
     elif primitive.routine:
         _call(lowering, eqn)
     else:
@@ -141,7 +140,7 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
     operands = [lowering[x] for x in eqn.invars]
     if primitive is concatenate_p:
         operands = [updates.for_joining(lowering, eqn, x) for x in operands]
-    elif primitive is not pad_p:
+    elif primitive is not pad_p and not _rereads_cheaply(lowering, eqn, operands):
         operands = [lowering.for_reuse(x, count) for x in operands]
     if primitive.elementwise:
         element = partial(_elementwise, lowering, eqn, operands)
@@ -173,6 +172,25 @@ def _defer(lowering: Lowering, eqn: Equation) -> None:
     lowering.bind(var, result, store=result.reads_updated and is_part)
 
 
+def _rereads_cheaply(lowering: Lowering, eqn: Equation, operands: list[Array]) -> bool:
+    """Whether it is a few overlapping windows of a padded array, whose tests cost less than a copy.
+
+    A test of an outer axis is made once for a row. One of the last axis takes masks, which several
+    readers would each pay for. A product needs plain loads.
+    """
+    if eqn.primitive is not windows_p or not isinstance(array := operands[0], Deferred):
+        return False
+    (var,), domain = eqn.outvars, domain_index(array.shape)
+    most = lowering.context.machine.short_axis * estimate(math.prod(array.shape))
+    if array.cost != 1 or estimate(var.aval.size) > most or not lowering.is_only_combined(var):
+        return False
+    node = lowering.elements.read(array, domain)
+    if type(node) is not Choose:
+        return False
+    last = sizes.variables(domain[-1])
+    return not lowering.is_kept(var) or all(last.isdisjoint(sizes.variables(x)) for x in node.tests)
+
+
 def _is_counted(x: Array) -> bool:
     return math.prod(x.shape) == 1 or (isinstance(x, Deferred) and x.is_counted and not x.stored)
 
@@ -187,31 +205,6 @@ def _elementwise(lowering: Lowering, eqn: Equation, operands: list[Array], index
 
 def _element(lowering: Lowering, eqn: Equation, operands: list[Array], index: Index) -> Node:
     return eqn.primitive.element(lowering.elements, index, *operands, **eqn.params)
-
-
-def _reduction(lowering: Lowering, eqn: Equation) -> None:
-    (operand,), (var,), combine = eqn.invars, eqn.outvars, eqn.primitive.reduction
-    if _is_empty(operand.aval):
-        lowering.fill(var, identity(combine, var.aval.dtype))
-        return
-    domain = domain_index(operand.aval.shape)
-    index = tuple(i for axis, i in enumerate(domain) if axis not in eqn.params["axes"])
-    lowering.reduce(var, combine, domain, index, lowering.elements.read(lowering[operand], domain))
-    if eqn.primitive is any_live_p:
-        lowering.steps[-1].assignments[0].is_loop_test = True  # type: ignore[attr-defined]
-
-
-def _cumulation(lowering: Lowering, eqn: Equation) -> None:
-    operand, axis = lowering[eqn.invars[0]], eqn.params["axis"]
-    (target,) = lowering.define(eqn.outvars)
-    domain = index = domain_index(target.shape)
-    if eqn.params["reverse"]:
-        index = (*domain[:axis], target.shape[axis] - 1 - domain[axis], *domain[axis + 1 :])
-    along, value = frozenset(sizes.atoms(domain[axis])), lowering.elements.read(operand, index)
-    kind = Kind.CUMULATE if along else Kind.STORE
-    lowering.add_nest(
-        domain, Assignment(kind, target, index, value, eqn.primitive.cumulation, along)
-    )
 
 
 def _call(lowering: Lowering, eqn: Equation) -> None:

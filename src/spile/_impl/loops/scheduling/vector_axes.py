@@ -71,7 +71,8 @@ def better_layouts(nest: Nest, machine: Machine, runs: int) -> dict[Tensor, tupl
     reused = {
         load.tensor
         for load in nest.loads
-        if len(load.variables) > 1
+        if load.variables
+        and len(load.index) > 1
         and not any(atom.operation for position in load.index for atom in sizes.atoms(position))
         and not (load.children or load.tensor.in_registers)
         and estimate(load.tensor.size) < nest.points
@@ -325,8 +326,8 @@ def _access_cost(
     """Instructions for one vector of an access; None if its lanes repeat a short pattern."""
     if access.is_free:  # Readers are likelier to want the natural order, if that fills vectors.
         return 1 if access.innermost is None or access.innermost in run else 2
-    if not access.computed_from.isdisjoint(run):
-        return 2 * width
+    if not access.computed_from.isdisjoint(run):  # Lanes in several rows must each find their own.
+        return 2 * width + (0 if _joins(access.offset, run, extents) else operation_cost("div"))
     strides = dict.fromkeys(run, 0)
     for monomial, c in sizes.terms_of(access.offset).items():
         for k, atom in enumerate(monomial):

@@ -144,7 +144,7 @@ def _interleave(nest: Nest, choice: Choice, extents: dict[Atom, Size]) -> Choice
     count = math.prod(estimate(extents[v]) for v in choice.variables)
     for factor in (4, 2) if nest.cost <= 32 else (2,):  # Longer bodies lack registers for four.
         width = factor * choice.width
-        if count % width == 0 or count >= 8 * width:
+        if 8 * (-count % width) <= count:  # Few lanes of the last step are idle.
             return choice._replace(width=width)
     return choice
 
