@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -195,3 +196,11 @@ def test_the_primitives_inside_a_custom_derivative_count_towards_compiling(compi
     matrix = 2 * np.eye(201, dtype=np.float32)
     np.testing.assert_allclose(jnp.linalg.slogdet(matrix)[1], 201 * np.log(2), rtol=1e-6)
     assert compiled() == ["slogdet"]
+
+
+@pytest.mark.parametrize("k", [0, -1, 2, 99, -(2**40)])
+def test_a_small_triangle_binds_only_its_select(k):
+    m = jnp.arange(35.0).reshape(5, 7)
+    with mock.patch("spile._arrays._matrices.tri", side_effect=AssertionError):
+        np.testing.assert_array_equal(jnp.triu(m, k), np.triu(m, max(k, -99)))
+        np.testing.assert_array_equal(jnp.tril(m, k), np.tril(m, max(k, -99)))

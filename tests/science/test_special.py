@@ -256,3 +256,19 @@ def test_ndtr_in_float32_errs_as_much_as_rounding_the_square_does():
     np.testing.assert_array_equal(np.isnan(result), np.isnan(x))
     assert not np.any(abs(result - truth) > ulps * np.spacing(truth.astype(np.float32)))
     assert jax.jit(special.ndtr)(np.float32([-np.inf, 0, np.inf])).tolist() == [0, 0.5, 1]
+
+
+def test_logit_in_float32_keeps_its_digits_around_one_half():
+    near = 0.5 + np.arange(-99, 99) * 2.0**-24
+    x = np.float32([*np.linspace(1e-3, 0.999, 20_001), *near, 1e-40])
+    exact = np.append(2 * np.arctanh(2 * x[:-1].astype(float) - 1), np.log(float(x[-1])))
+    for function in (special.logit, jax.jit(special.logit)):
+        errors = abs(np.asarray(function(x)) - exact)
+        assert (errors <= 5 * np.spacing(abs(exact).astype(np.float32))).all()
+
+
+def test_betainc_is_deep_enough_where_its_fraction_converges_slowest():
+    a, b = np.meshgrid(*[[1e-3, 0.1, 0.5, 1.5, 4.5, 10.3, 33.3, 70.1, 300.3]] * 2)
+    x = (a + 1) / (a + b + 2)
+    with jax.enable_x64():
+        np.testing.assert_allclose(special.betainc(a, b, x), scipy.special.betainc(a, b, x), 1e-12)

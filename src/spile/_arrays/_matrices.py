@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -19,6 +20,7 @@ from spile._impl.base import dtypes
 from spile._impl.base.array_types import ArrayLike, DTypeLike
 from spile._impl.base.source import explain
 from spile._impl.ir import sizes
+from spile._impl.ir.avals import ShapedArray
 from spile._impl.ops.arguments import as_shape, requested_dtype, static_size
 from spile._impl.ops.compare import select
 from spile._impl.ops.cumulative import shifted
@@ -26,7 +28,8 @@ from spile._impl.ops.pointwise import scalar_like
 from spile._impl.ops.shape import broadcasted_iota, pad_in_dim
 from spile._impl.trace.basic import broadcast_in_dim, broadcast_to
 from spile._impl.trace.core import Tracer, Value
-from spile._native import Array
+from spile._impl.trace.eager import eager_trace
+from spile._native import LARGE_SIZE, Array, adopt, current_trace
 
 
 def _rows_and_columns(rows: Any, columns: Any, k: ArrayLike) -> tuple[Value, Value]:
@@ -86,7 +89,18 @@ def _lower_mask(name: str, m: Value, k: ArrayLike) -> Value:
         raise ValueError(
             explain(f"Argument to jax.numpy.{name} must be at least 2D", "Pass a matrix.")
         )
-    return broadcast_to(tri(m.shape[-2], m.shape[-1], k, bool), m.shape)
+    rows, columns = m.shape[-2:]
+    if current_trace() is eager_trace and type(k) is int and rows * columns < LARGE_SIZE:
+        mask: Value = adopt(*_small_lower_mask(rows, columns, max(min(k, columns), -rows)))
+    else:
+        mask = tri(rows, columns, k, bool)
+    return broadcast_to(mask, m.shape)
+
+
+@functools.lru_cache(64)
+def _small_lower_mask(rows: int, columns: int, k: int) -> tuple[ShapedArray, np.ndarray]:
+    """Outside `jit`, making it would take four times as long as using it."""
+    return ShapedArray((rows, columns), dtypes.bool_), np.tri(rows, columns, k, bool)
 
 
 def tril(m: ArrayLike, k: ArrayLike = 0) -> Array:

@@ -74,11 +74,15 @@ def _size(total: Value) -> Value:
     return lax.stop_gradient(jnp.maximum(total, 1))
 
 
-def log_binomial_mass(hits: Value, misses: Value, p: Value, q: Value, dtype: DType) -> Value:
-    """Of so many outcomes with the probability `p`, and so many with `q`, which is `1 - p`."""
-    size, density = _size(hits + misses), functools.partial(log_gamma_density, dtype=dtype)
-    parts = density(size * p, hits + 1) + density(size * q, misses + 1)
-    return parts - density(size, hits + misses + 1)
+def log_binomial_mass(
+    hits: Value, misses: Value, total: Value, p: Value, q: Value, dtype: DType
+) -> Value:
+    """Of so many outcomes with the probability `p`, and so many with `q`, which is `1 - p`.
+
+    Their `total` is often one number for a whole array, and its term is then computed once.
+    """
+    size, density = _size(total), functools.partial(log_gamma_density, dtype=dtype)
+    return density(size * p, hits + 1) + density(size * q, misses + 1) - density(size, total + 1)
 
 
 def log_beta_density(x: Value, rest: Value, a: Value, b: Value, dtype: DType) -> Value:

@@ -293,7 +293,9 @@ def betainc(a: Value, b: Value, x: Value) -> Value:
         even = m * (q - m) * y / ((p + 2 * m - 1) * (p + 2 * m))
         return odd / (1 + even / (1 + deeper))
 
-    tail = weight / p / (1 + continued_fraction(level, 90 + 2 * jnp.sqrt(jnp.minimum(a, b)), x))
+    # A level gains a factor of about exp(4 * sqrt(1 - y)), and 1 - y is above 1 / (a + b + 2).
+    depth = jnp.minimum(10 * jnp.sqrt(a + b + 2), 90) + 2 * jnp.sqrt(jnp.minimum(a, b))
+    tail = weight / p / (1 + continued_fraction(level, depth, x))
     value = jnp.where(is_trivial, trivial, jnp.where(mirror, 1 - tail, tail))
     return jnp.where(is_valid, value, math.nan)
 

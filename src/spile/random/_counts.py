@@ -120,7 +120,7 @@ def poisson(
 def _log_binomial_ratio(k: Value, mode: Value, n: Value, p: Value) -> Value:
     @in_double
     def ratio(hits: Value, mode: Value, n: Value, p: Value) -> Value:
-        top, bottom = (log_binomial_mass(j, n - j, p, 1 - p, k.dtype) for j in (hits, mode))
+        top, bottom = (log_binomial_mass(j, n - j, n, p, 1 - p, k.dtype) for j in (hits, mode))
         return top - bottom
 
     return ratio(k, mode, n, p)

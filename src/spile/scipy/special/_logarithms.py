@@ -25,9 +25,12 @@ def expit(x: Value) -> Array:
 @with_slopes(lambda y, x: 1 / (x * (1 - x)))
 def logit(x: Value) -> Array:
     """`log(x / (1 - x))`, the inverse of `expit`."""
-    # The ratio is near 1 in the middle, where its logarithm would have lost its leading digits.
-    middle = lax.log1p((2 * x - 1) / (1 - x))
-    return jnp.where(abs(x - 0.5) < 0.25, middle, lax.log(x / (1 - x)))
+    # The ratio is near 1 in the middle, where its rounding would cost the logarithm its leading
+    # digits. There it is made from its excess over 1, and what that sum loses is put back.
+    is_middle = abs(x - 0.5) < 0.25
+    quotient = jnp.where(is_middle, 2 * x - 1, x) / (1 - x)
+    ratio = jnp.where(is_middle, 1 + quotient, quotient)
+    return lax.log(ratio) + jnp.where(is_middle, (quotient - (ratio - 1)) / ratio, 0)
 
 
 def softmax(x: ArrayLike, /, *, axis: Any = None) -> Array:

@@ -21,7 +21,7 @@ def logpmf(k: Value, n: Value, a: Value, b: Value, *, dtype: DType) -> Array:
     misses = n - hits
     # Bayes's rule holds at any probability, and cancels least at the posterior mean.
     p, q = (lax.stop_gradient(x / (a + b + n)) for x in (a + hits, b + misses))
-    joint = log_binomial_mass(hits, misses, p, q, dtype) + log_beta_density(p, q, a, b, dtype)
+    joint = log_binomial_mass(hits, misses, n, p, q, dtype) + log_beta_density(p, q, a, b, dtype)
     return impossible(is_outside, joint - log_beta_density(p, q, a + hits, b + misses, dtype))
 
 

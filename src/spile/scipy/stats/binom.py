@@ -20,7 +20,7 @@ __all__ = ["logpmf", "pmf"]
 @wide_log_mass
 @defined_where(lambda n, p: (n >= 0) & is_probability(p))
 def logpmf(k: Value, n: Value, p: Value, *, dtype: DType) -> Array:
-    return impossible((k < 0) | (k > n), log_binomial_mass(k, n - k, p, 1 - p, dtype))
+    return impossible((k < 0) | (k > n), log_binomial_mass(k, n - k, n, p, 1 - p, dtype))
 
 
 pmf = exp_of(logpmf)

@@ -20,7 +20,9 @@ def logpmf(k: Value, n: Value, p: Value, *, dtype: DType) -> Array:
     # Of the orders in which the outcomes can come, those count that end with a success.
     is_outside = (k < 0) | (k == math.inf)
     k = jnp.where(is_outside, 0, k)
-    return impossible(is_outside, log_binomial_mass(n, k, p, 1 - p, dtype) - jnp.log1p(k / n))
+    return impossible(
+        is_outside, log_binomial_mass(n, k, n + k, p, 1 - p, dtype) - jnp.log1p(k / n)
+    )
 
 
 pmf = exp_of(logpmf)
