@@ -4,7 +4,7 @@
 
 The last label is set against the fastest of the others, and the cases where it is behind are
 listed. The others' times are kept in build/sweep for each number of cores, so a second run measures
-only the last. On a busy machine, use `taskset -c 0`.
+them again only where the last seems behind. On a busy machine, use `taskset -c 0`.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ LEAST_SECONDS = 5e-5  # A case that neither side takes this long for measures on
 # A case that seems behind is timed for longer. That sees through noise, and reaches the calls of an
 # exact operation that eager mode compiles only once it has been repeated.
 BRIEF_S, LONG_S = 0.02, 0.15
+ROUNDS = 3
 TIMEOUT_S = 30
 CASES_PER_PROCESS = 400  # Compiled programs pile up.
 
@@ -94,6 +95,20 @@ def remark(theirs: Answer, ours: Answer) -> str:
     return "" if is_same else "the results differ"
 
 
+def by_turns(request: str, peers: list[Timer], ours: Timer) -> tuple[Answer, Answer]:
+    """The fastest peer's answer and ours, from the round with the median ratio.
+
+    A shared host's speed changes by half from one minute to the next, so times from an earlier run
+    serve only to pick the cases that get here.
+    """
+    able = [peer for peer in peers if "error" not in peer.recall(request)]
+    rounds = []
+    for _ in range(ROUNDS):
+        theirs = min((peer.measure(request, LONG_S) for peer in able), key=seconds)
+        rounds.append((theirs, ours.measure(request, LONG_S)))
+    return sorted(rounds, key=lambda pair: seconds(pair[0]) / seconds(pair[1]))[ROUNDS // 2]
+
+
 def compare(request: str, peers: list[Timer], ours: Timer, under: float | None) -> float | None:
     """How many times faster we are, if the case counts. One that is behind is printed."""
     theirs = min((peer.recall(request) for peer in peers), key=seconds)
@@ -104,9 +119,7 @@ def compare(request: str, peers: list[Timer], ours: Timer, under: float | None) 
     if not (is_settled and seconds(theirs) >= under * seconds(answer)):
         answer = ours.measure(request)
         if "error" not in answer and seconds(theirs) < LEVEL * seconds(answer):
-            answer = ours.measure(request, LONG_S)
-            if theirs.get("budget") != LONG_S:
-                theirs = min((peer.measure(request, LONG_S) for peer in peers), key=seconds)
+            theirs, answer = by_turns(request, peers, ours)
     if max(seconds(theirs), seconds(answer)) < LEAST_SECONDS:
         return None
     ratio, note = seconds(theirs) / seconds(answer), remark(theirs, answer)

@@ -74,7 +74,7 @@ def measure(
         result, start = None, clock()
         result = jax.block_until_ready(function(**inputs))
         times.append(clock() - start)
-    return {"seconds": min(times), "digest": digest(result), "budget": budget}
+    return {"seconds": min(times), "digest": digest(result)}
 
 
 def main() -> None:
