@@ -8,7 +8,7 @@
 namespace spile {
 namespace {
 
-constexpr int64_t kFewRows = 32;
+constexpr int64_t kFewRows = 32, kMostSlabs = 16;
 constexpr double kLongestTask = 1e9;  // Multiply-adds. An interrupt waits for a task to end.
 
 // Mirrored in spile/_impl/loops/lowering/gemm.py.
@@ -28,6 +28,36 @@ struct Extents {
 int64_t enough_tasks(const ProductTile& whole) {
   const bool is_bfloat16 = whole.left.element == Element::kBfloat16;
   return is_bfloat16 || whole.has_few_rows ? INT64_MAX : 4 * int64_t{thread_count() - 1};
+}
+
+// With few rows the time goes to reading the right operand, so threads share it out in slabs of its
+// rows, and their sums are added. Each then reads adjacent memory, and finds in its own cache what
+// it wrote in the kernel before. A slab is deep enough for its sums to be a small part of what it
+// reads. The count sets the order of the sum, so it goes by the shape alone.
+int64_t count_slabs(const ProductTile& whole, int64_t batch) {
+  if (!whole.has_few_rows || whole.right.column != 1 || whole.is_integer) return 1;
+  const double work = (whole.rows + 16.0) * whole.columns * whole.depth;
+  int64_t slabs = 1;
+  while (batch * slabs < kMostSlabs && work >= 2 * slabs * kChunkWork &&
+         whole.depth >= 2 * slabs * std::max<int64_t>(16 * whole.rows, 64)) {
+    slabs *= 2;
+  }
+  return slabs;
+}
+
+// Adds, in order, the sums of the later slabs to those of the first.
+template <class T>
+int32_t add_slabs(Context* context, char* result, const char* later, int64_t count, int64_t size) {
+  constexpr int64_t kPiece = 2048;
+  Tasks tasks(context);
+  tasks.in_pieces(size, kPiece, 16.0 * count, [&](int64_t first, int64_t length) {
+    T* const __restrict to = reinterpret_cast<T*>(result) + first;
+    for (int64_t slab = 0; slab < count; ++slab) {
+      const T* const __restrict from = reinterpret_cast<const T*>(later) + slab * size + first;
+      for (int64_t k = 0; k < length; ++k) to[k] += from[k];
+    }
+  });
+  return tasks.status();
 }
 
 // Each tile packs the operands again, so the more tiles there are, the larger they must stay.
@@ -105,21 +135,33 @@ int32_t gemm(Context* context, void** buffers, const int64_t* p) {
     return kOk;
   }
 
-  const Extents full = is_symmetric ? choose_symmetric_tile(whole) : choose_tile(whole, batch);
+  const int64_t slabs = is_symmetric ? 1 : count_slabs(whole, batch), size = batch * m * n;
+  Scratch scope;
+  char* const later = slabs > 1 ? scope.array<char>((slabs - 1) * size * sum_bytes) : nullptr;
+  if (slabs > 1 && !later) return kOutOfMemory;
+  ProductTile slab = whole;
+  slab.depth = k / slabs;
+
+  const Extents full =
+      is_symmetric ? choose_symmetric_tile(whole) : choose_tile(slab, batch * slabs);
   const int64_t down = divide_up(m, full.rows), across = divide_up(n, full.columns);
   const auto multiply = tile_function(p[0]);
   const auto run_task = [&](int64_t task, void* scratch) {
     const int64_t column = task % across * full.columns;
     const int64_t row = task / across % down * full.rows + (is_symmetric ? column : 0);
     if (row >= m) return;
-    int64_t in_a = row * a.row, in_b = column * b.column, in_c = row * n + column;
-    for (int64_t axis = rank, rest = task / across / down; axis-- > 0;) {
+    const int64_t number = task / across / down % slabs, term = k * number / slabs;
+    int64_t in_a = row * a.row + term * a.column, in_b = term * b.row + column * b.column;
+    int64_t in_c = row * n + column;
+    for (int64_t axis = rank, rest = task / across / down / slabs; axis-- > 0;) {
       const BatchAxis steps = batch_axis(axis);
       const int64_t index = rest % steps.extent;
       rest /= steps.extent;
       in_a += index * steps.a_step, in_b += index * steps.b_step, in_c += index * steps.c_step;
     }
     ProductTile tile = whole;
+    tile.depth = k * (number + 1) / slabs - term;
+    if (number > 0) tile.result = later + (number - 1) * size * sum_bytes;
     tile.left.data += in_a * kElementBytes[int(a.element)];
     tile.right.data += in_b * kElementBytes[int(b.element)];
     tile.result += in_c * sum_bytes;
@@ -127,8 +169,12 @@ int32_t gemm(Context* context, void** buffers, const int64_t* p) {
     multiply(tile, scratch);
     if (is_symmetric) (sum_bytes == 8 ? mirror<double> : mirror<float>)(tile, row, column);
   };
-  const double work = (full.rows + 16.0) * full.columns * k;
-  return for_each_task(context, batch * down * across, work, kTileScratchBytes, run_task);
+  const double work = (full.rows + 16.0) * full.columns * slab.depth;
+  const int64_t tasks = batch * slabs * down * across;
+  const int32_t status = for_each_task(context, tasks, work, kTileScratchBytes, run_task);
+  if (status != kOk || slabs == 1) return status;
+  const auto add = sum_bytes == 8 ? add_slabs<double> : add_slabs<float>;
+  return add(context, whole.result, later, slabs - 1, size);
 }
 
 }  // namespace spile

@@ -110,9 +110,9 @@ def test_long_vectors_are_convolved_by_fft_if_they_are_finite():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-@pytest.mark.parametrize("subscripts", ["ik,kj", "ki,jk"])
-def test_tiles_follow_the_thread_count_and_the_bits_do_not(subscripts, dtype):
-    sizes, generator = {"i": 811, "j": 1093, "k": 845}, np.random.default_rng(0)
+@pytest.mark.parametrize("subscripts, rows", [("ik,kj", 811), ("ki,jk", 811), ("ik,kj", 3)])
+def test_tiles_follow_the_thread_count_and_the_bits_do_not(subscripts, rows, dtype):
+    sizes, generator = {"i": rows, "j": 1093, "k": 845}, np.random.default_rng(0)
     shapes = [[sizes[axis] for axis in axes] for axes in subscripts.split(",")]
     x, y = (jnp.asarray(generator.standard_normal(shape, "f4"), dtype) for shape in shapes)
     product = jax.jit(lambda x, y: jnp.einsum(subscripts, x, y, preferred_element_type="float32"))

@@ -98,6 +98,7 @@ def gemm(a, b, result_dtype, vector_bytes=64):
         (4, 3, 0),
         (0, 3, 2),
         (9, 700, 67),
+        (5, 301, 1403),
         (23, 17, 2101),
         (67, 40, 1031),
         (430, 270, 40),
@@ -122,6 +123,16 @@ def test_gemm_reads_every_layout(left, right, result, m, n, k, pytestconfig):
         for vector_bytes in (16, 32, 64):
             check = np.testing.assert_array_equal if result == np.int32 else assert_close
             check(gemm(a, b, result, vector_bytes), expected)
+
+
+def test_gemm_with_few_rows_adds_the_sums_of_slabs():
+    def product(a, b):
+        a, b = a.flatten().reshape(a.shape), b.flatten().reshape(b.shape)
+        return gemm(a, b, np.float32)
+
+    a, b = sample((1, 4, 203), np.float32), sample((203, 900), np.float32)
+    halves = product(a[..., :101], b[:101]) + product(a[..., 101:], b[101:])
+    np.testing.assert_array_equal(product(a, b), halves)
 
 
 def test_gemm_keeps_subnormal_numbers_and_infinities_of_narrow_floats():
