@@ -22,6 +22,9 @@ struct Extents {
   int64_t rows, columns;
 };
 
+// Reading an element of the right operand from memory costs as much as 16 multiply-adds.
+double work_of(Extents tile, int64_t depth) { return (tile.rows + 16.0) * tile.columns * depth; }
+
 // The order of a sum does not depend on the tiles, so a few for each thread are enough. But the
 // instructions for bfloat16 round in their own way and are chosen tile by tile, so those go by the
 // shape alone.
@@ -36,7 +39,7 @@ int64_t enough_tasks(const ProductTile& whole) {
 // reads. The count sets the order of the sum, so it goes by the shape alone.
 int64_t count_slabs(const ProductTile& whole, int64_t batch) {
   if (!whole.has_few_rows || whole.right.column != 1 || whole.is_integer) return 1;
-  const double work = (whole.rows + 16.0) * whole.columns * whole.depth;
+  const double work = work_of({whole.rows, whole.columns}, whole.depth);
   int64_t slabs = 1;
   while (batch * slabs < kMostSlabs && work >= 2 * slabs * kChunkWork &&
          whole.depth >= 2 * slabs * std::max<int64_t>(16 * whole.rows, 64)) {
@@ -63,8 +66,7 @@ int32_t add_slabs(Context* context, char* result, const char* later, int64_t cou
 // Each tile packs the operands again, so the more tiles there are, the larger they must stay.
 Extents choose_tile(const ProductTile& whole, int64_t batch) {
   Extents tile{whole.rows, whole.columns};
-  // Reading an element of the right operand from memory costs as much as 16 multiply-adds.
-  const auto work = [&] { return (tile.rows + 16.0) * tile.columns * whole.depth; };
+  const auto work = [&] { return work_of(tile, whole.depth); };
   const auto halve = [](int64_t& n, int64_t step) { n = divide_up(n, 2 * step) * step; };
   // With few rows it is streamed, and short pieces of its rows would defeat the prefetcher.
   const int64_t narrowest = whole.has_few_rows && whole.right.column == 1 ? 512 : 128;
@@ -169,7 +171,7 @@ int32_t gemm(Context* context, void** buffers, const int64_t* p) {
     multiply(tile, scratch);
     if (is_symmetric) (sum_bytes == 8 ? mirror<double> : mirror<float>)(tile, row, column);
   };
-  const double work = (full.rows + 16.0) * full.columns * slab.depth;
+  const double work = work_of(full, slab.depth);
   const int64_t tasks = batch * slabs * down * across;
   const int32_t status = for_each_task(context, tasks, work, kTileScratchBytes, run_task);
   if (status != kOk || slabs == 1) return status;
